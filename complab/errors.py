@@ -1,0 +1,23 @@
+"""The one error that users are meant to see, and help with wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in a file, setting or argument. The message names the place and the fix."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else all of them."""
+    by_lower = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}."
+
+
+def excerpt(value: object, limit: int = 60) -> str:
+    """`value` quoted for a message, short enough for one line."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

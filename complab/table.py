@@ -1,0 +1,60 @@
+"""The results table: one row per run. Learners write it; statistics and reports read nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+FORMAT_VERSION = 1
+
+COLUMNS = ("family", "task", "role", "arm", "budget", "seed", "accuracy")
+SUBTASK, COMPOSED = "subtask", "composed"
+BASELINE_ARM = "alone"
+
+# The columns below are optional, and any of their cells may be empty.
+
+STATUS = "status"
+"""`done`, `diverged` (a failure, with its accuracy), or one of MISSING_STATUSES (no accuracy)."""
+MISSING_STATUSES = ("failed", "running", "waiting")
+
+IMPROVING = "improving"
+"""True where a run ended at its step limit with its validation score still rising."""
+
+RUN_ID = "run_id"
+"""Equal for rows that are one run. Arms can share a run; within one curve it counts once."""
+
+AXIS_PREFIX = "axis."
+"""`axis.sizes.hops` holds a swept setting. Rows that differ in any axis lie on different curves."""
+
+MIXED_PREFIX = "mixed."
+"""`mixed.pe` holds the test accuracy on a sub-task that was trained beside the row's task."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A test item that a run got wrong."""
+
+    prompt: str
+    expected: str
+    got: str
+
+
+@dataclass(frozen=True)
+class RunDetail:
+    """What a run's folder adds to its row."""
+
+    history: pd.DataFrame
+    """Columns `step`, `task`, `accuracy` (validation), `loss` (validation) and `train_accuracy`."""
+    mistakes: list[Mistake]
+
+
+@dataclass(frozen=True)
+class SweepDetail:
+    """What a sweep folder adds to its table, for the report."""
+
+    name: str
+    config: str
+    """The experiment as YAML, with command-line settings applied."""
+    versions: dict[str, Any]
+    runs: dict[str, RunDetail] = field(default_factory=dict)
+    """By run id."""

@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """Published samples and results. They are not ours to ship, so a bare clone skips these tests."""
+    if not REFERENCE_DATA.is_dir():
+        pytest.skip("the published reference data is not beside this checkout")
+    return REFERENCE_DATA
