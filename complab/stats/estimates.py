@@ -1,0 +1,243 @@
+"""What an analysis finds. Every count of samples here is a budget, not its logarithm."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from complab.table import FORMAT_VERSION
+
+HYPOTHESES = ("H1", "H2", "H3", "H4")
+CONCLUSIVE_FROM = 0.9
+
+Floats = NDArray[np.float64]
+Axes = dict[str, str | int | float | bool]
+"""Swept settings by name, without the `axis.` prefix. Empty where nothing is swept."""
+Censored = Literal["above", "below"] | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A median with its 95% interval, or else only the ends that the runs support.
+
+    With `value` None, `low` alone reads "more than low", `high` alone reads "at most high", and
+    neither means that the runs say nothing, as for the ratio of two lower bounds.
+    """
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+    def to_json(self) -> dict[str, float | None]:
+        return {"value": _rounded(self.value), "low": _rounded(self.low), "high": _rounded(self.high)}
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A fitted line with a band around it, as arrays of one length, ready to draw."""
+
+    x: Floats
+    y: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """N* of one curve: the budget at which half of all runs reach the target."""
+
+    family: str
+    task: str
+    role: str
+    arm: str
+    axes: Axes
+    samples: float | None
+    """The posterior median. None where `censored` is set, or where `runs` is 0."""
+    low: float | None
+    high: float | None
+    """The central 95%. Censored "above" has only `low` (N* is more); "below" only `high` (at most)."""
+    censored: Censored
+    runs: int
+    """Distinct runs that have an accuracy. With none, all the numbers above are None."""
+    missing: int
+    """Runs that crashed or have not finished."""
+    budgets: tuple[int, ...]
+    accuracies: tuple[float, ...]
+    """One entry per run, by budget: the points to draw."""
+    curve: Line | None
+    """Accuracy of the median run against budget, over the budgets tested; the band is the spread of
+    runs. None with fewer than two budgets."""
+    warnings: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "task": self.task,
+            "role": self.role,
+            "arm": self.arm,
+            "axes": self.axes,
+            "samples": _whole(self.samples),
+            "low": _whole(self.low),
+            "high": _whole(self.high),
+            "censored": self.censored,
+            "runs": self.runs,
+            "missing": self.missing,
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Where to shade: H1 up to `constant`, H2 up to `largest`, H3 up to `total`, H4 beyond."""
+
+    constant: float
+    largest: float
+    total: float
+    """Equal to `largest` with one sub-task. Never below it, as `largest` is never below `constant`."""
+    from_bounds: bool
+    """True where a sub-task is only a bound, which then stands in for its N* in these edges."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Which hypothesis holds for one arm of one family."""
+
+    family: str
+    arm: str
+    axes: Axes
+    hypothesis: str
+    """The most probable of HYPOTHESES."""
+    conclusive: bool
+    probabilities: dict[str, float]
+    composed: Requirement
+    subtasks: tuple[Requirement, ...]
+    regions: Regions
+    ratio_to_sum: Estimate
+    """The composed N* over the sum of the sub-tasks' N*."""
+    warnings: tuple[str, ...] = ()
+    """Includes those of `composed` and `subtasks`."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "arm": self.arm,
+            "axes": self.axes,
+            "hypothesis": self.hypothesis,
+            "conclusive": self.conclusive,
+            "probabilities": {name: round(share, 4) for name, share in self.probabilities.items()},
+            "task": self.composed.task,
+            "subtasks": [{"task": part.task, "arm": part.arm} for part in self.subtasks],
+            "ratio_to_sum": self.ratio_to_sum.to_json(),
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two arms on one task. Each pair appears once, with `alone` as the baseline where it is one of them."""
+
+    family: str
+    task: str
+    axes: Axes
+    arm: str
+    baseline: str
+    ratio: Estimate
+    """N* of `arm` over N* of `baseline`: below 1, `arm` needs fewer samples."""
+    probability_fewer: float | None
+    """That `arm` needs fewer samples. None where `ratio` has no end."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "task": self.task,
+            "axes": self.axes,
+            "arm": self.arm,
+            "baseline": self.baseline,
+            "ratio": self.ratio.to_json(),
+            "probability_fewer": _rounded(self.probability_fewer),
+        }
+
+
+@dataclass(frozen=True)
+class Growth:
+    """One law for N* against an axis value v."""
+
+    slope: Estimate
+    """The exponent k of N* ~ v^k, or the rate r of N* ~ exp(r v)."""
+    probability: float
+    """Of this law against the other, from even odds."""
+    line: Line | None
+    """N* against v, with a 95% band. None where the slope is only a bound."""
+
+    def to_json(self, slope_name: str) -> dict[str, Any]:
+        return {slope_name: self.slope.to_json(), "probability": round(self.probability, 4)}
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """How N* of one task and arm grows along a numeric axis."""
+
+    family: str
+    task: str
+    arm: str
+    axis: str
+    axes: Axes
+    """The other axes, held fixed."""
+    points: tuple[Requirement, ...]
+    """In order of `point.axes[axis]`."""
+    power: Growth | None
+    """None where an axis value is zero or negative."""
+    exponential: Growth
+    warnings: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "task": self.task,
+            "arm": self.arm,
+            "axis": self.axis,
+            "axes": self.axes,
+            "values": [point.axes[self.axis] for point in self.points],
+            "power": self.power.to_json("exponent") if self.power else None,
+            "exponential": self.exponential.to_json("rate"),
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Everything that a results table says, sorted by family, arm, axes and task."""
+
+    table: pd.DataFrame = field(compare=False, repr=False)
+    target: float
+    constant: float
+    """H1 holds where the composed N* is at most this."""
+    requirements: tuple[Requirement, ...]
+    verdicts: tuple[Verdict, ...]
+    comparisons: tuple[Comparison, ...]
+    scalings: tuple[Scaling, ...]
+    warnings: tuple[str, ...] = ()
+    """About the table as a whole, such as a family that has no verdict and why."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of `verdicts.json`."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "target": self.target,
+            "constant": self.constant,
+            "requirements": [requirement.to_json() for requirement in self.requirements],
+            "verdicts": [verdict.to_json() for verdict in self.verdicts],
+            "comparisons": [comparison.to_json() for comparison in self.comparisons],
+            "scalings": [scaling.to_json() for scaling in self.scalings],
+            "warnings": list(self.warnings),
+        }
+
+
+def _whole(samples: float | None) -> int | None:
+    return None if samples is None else max(1, round(samples))
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
