@@ -1,0 +1,94 @@
+"""Highest subsequence sum (HSS), and its step-by-step execution (SSE)."""
+
+import re
+from typing import Any, ClassVar
+
+import numpy as np
+
+from complab.fields import Span
+from complab.tasks import text
+from complab.tasks.base import Family, Task
+
+
+class _Sums(Task):
+    laptop: ClassVar[dict[str, Any]] = {"digits": (4, 5)}
+    piece_pattern = r"\S"
+
+    digits: Span = (5, 25)
+    """Digits in a sample."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        width = self.digits[1]
+        lengths = text.draw_sizes(rng, self.digits, count)
+        digits = rng.integers(10, size=(count, width))
+        best = np.zeros((count, width + 2), np.int64)  # two zeros stand before the first digit
+        for place in range(width):
+            best[:, place + 2] = np.maximum(best[:, place + 1], best[:, place] + digits[:, place])
+        body = text.join_words(text.digit_chars(digits)[..., None], lengths)
+        return text.render(body), text.render(self._answer(digits, best, lengths))
+
+    def _answer(self, digits: text.Ints, best: text.Ints, lengths: text.Ints) -> text.Chars:
+        raise NotImplementedError
+
+    def space(self) -> int:
+        return sum(10 ** min(length, 64) for length in range(self.digits[0], self.digits[1] + 1))
+
+    def longest(self) -> tuple[str, str]:
+        body = " ".join("9" * self.digits[1])
+        return body, self.solve(body)
+
+
+def execute(body: str) -> list[tuple[bool, int]]:
+    """For each digit: whether it is taken, and the best sum so far."""
+    if not re.fullmatch("[0-9]( [0-9])*", body):
+        raise ValueError("expected single digits with spaces between them, like `5 7 8`")
+    steps = []
+    before_last = last = 0
+    for place, digit in enumerate(map(int, body.split(" "))):
+        taking = before_last + digit
+        # The published task breaks a tie the other way at the second digit.
+        taken = digit > 0 and (taking > last if place == 1 else taking >= last)
+        before_last, last = last, max(last, taking)
+        steps.append((taken, last))
+    return steps
+
+
+class SubsequenceExecution(_Sums):
+    """For each digit, say whether it is taken and give the best sum so far."""
+
+    name = "sse"
+    tag = "hsnn exec"
+
+    def _answer(self, digits: text.Ints, best: text.Ints, lengths: text.Ints) -> text.Chars:
+        gain = best[:, :-2] + digits - best[:, 1:-1]
+        taken = (digits > 0) & (gain >= (np.arange(digits.shape[1]) == 1))
+        flags = np.where(taken, ord("y"), ord("n")).astype(np.uint8)
+        steps = np.concatenate([flags[..., None], text.number_chars(best[:, 2:])], axis=2)
+        return text.join_words(steps, lengths, separator="")
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        return "".join(f"{'y' if taken else 'n'}{best}" for taken, best in execute(body))
+
+    def pieces(self) -> list[str]:
+        return list("0123456789yn")
+
+
+class HighestSubsequenceSum(_Sums):
+    """Give the highest sum of digits of which no two are neighbours."""
+
+    name = "hss"
+    tag = "hsnn sum"
+
+    def _answer(self, digits: text.Ints, best: text.Ints, lengths: text.Ints) -> text.Chars:
+        return text.number_chars(best[np.arange(len(best)), lengths + 1])
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        return str(execute(body)[-1][1])
+
+    def pieces(self) -> list[str]:
+        return list("0123456789")
+
+
+FAMILY = Family("hss", HighestSubsequenceSum, (SubsequenceExecution,))

@@ -1,0 +1,117 @@
+"""Long multiplication (MUL), and its sub-tasks: multiplication by one digit, and addition."""
+
+import re
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from complab.fields import Span
+from complab.tasks import text
+from complab.tasks.base import Family, Task
+
+# Python refuses to print integers of more than 4,300 digits.
+MAX_DIGITS = 2000
+
+
+class _Arithmetic(Task):
+    operator: ClassVar[str]
+
+    digits: Span = (1, 6)
+    """Digits drawn for an operand. Leading zeros are then dropped."""
+    first_digits: Span | None = None
+    """The same for the first operand, where it differs."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if max(self._widths) > MAX_DIGITS:
+            raise ValueError(f"an operand has at most {MAX_DIGITS:,} digits. Lower `digits`")
+        return self
+
+    @property
+    def _widths(self) -> tuple[int, int]:
+        return (self.first_digits or self.digits)[1], self.digits[1]
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        # Digits are held least significant first, so that operands of any length line up.
+        first, second = (
+            rng.integers(10, size=(count, span[1]))
+            * (np.arange(span[1]) < text.draw_sizes(rng, span, count)[:, None])
+            for span in (self.first_digits or self.digits, self.digits)
+        )
+        columns = np.zeros((count, sum(self._widths)), np.int64)
+        if self.operator == "+":
+            columns[:, : first.shape[1]] += first
+            columns[:, : second.shape[1]] += second
+        else:
+            for shift in range(first.shape[1]):
+                columns[:, shift : shift + second.shape[1]] += first[:, shift, None] * second
+        for place in range(columns.shape[1] - 1):
+            columns[:, place + 1] += columns[:, place] // 10
+        left, right, result = (text.without_leading_zeros(n[:, ::-1]) for n in (first, second, columns % 10))
+        return text.render(left, self.operator, right), text.render(result)
+
+    @classmethod
+    def operands(cls, body: str) -> tuple[int, int]:
+        number = f"([0-9]{{1,{MAX_DIGITS}}})"
+        if not (match := re.fullmatch(number + re.escape(cls.operator) + number, body)):
+            raise ValueError(
+                f"expected two numbers of up to {MAX_DIGITS:,} digits, like `12{cls.operator}34`"
+            )
+        return int(match[1]), int(match[2])
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        first, second = cls.operands(body)
+        return str(first + second if cls.operator == "+" else first * second)
+
+    @classmethod
+    def problem(cls, body: str) -> str:
+        # 12*34 gives away 34*12.
+        return " ".join(sorted(body.split(cls.operator)))
+
+    def space(self) -> int:
+        return 10 ** min(sum(self._widths), 64)
+
+    def longest(self) -> tuple[str, str]:
+        body = self.operator.join("9" * width for width in self._widths)
+        return body, self.solve(body)
+
+    def pieces(self) -> list[str]:
+        return [*"0123456789", self.operator]
+
+
+class DigitMultiplication(_Arithmetic):
+    """Multiply a number by one digit."""
+
+    name = "dmul"
+    tag = "calc mul"
+    operator = "*"
+    laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3)}
+
+    first_digits: Span | None = (1, 1)
+    """Digits drawn for the first operand."""
+
+
+class Addition(_Arithmetic):
+    """Add two numbers."""
+
+    name = "add"
+    tag = "calc sum"
+    operator = "+"
+    laptop: ClassVar[dict[str, Any]] = {"digits": (1, 4)}
+
+    digits: Span = (1, 12)
+    """Digits drawn for an operand. Leading zeros are then dropped."""
+
+
+class Multiplication(_Arithmetic):
+    """Multiply two numbers."""
+
+    name = "mul"
+    tag = "calc mul"
+    operator = "*"
+    laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3), "first_digits": (1, 2)}
+
+
+FAMILY = Family("mul", Multiplication, (DigitMultiplication, Addition))

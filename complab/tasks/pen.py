@@ -1,0 +1,172 @@
+"""Pointer execution with neighbours (PEN), and its sub-tasks PE and PEV.
+
+A body is pairs of words: a chain-side word and its right neighbour. Word B matches word A when B's
+first key is A's last. The chain starts at word 0. Decoys among the neighbours rule out shortcuts.
+"""
+
+import math
+import re
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from complab.fields import Span
+from complab.tasks import text
+from complab.tasks.base import Family, Task
+from complab.tasks.copying import Copy, ReverseCopy
+
+CHAIN_SIDE, NEIGHBOUR = 0, 1
+DIGITS = 8
+
+
+class _Pointers(Task):
+    laptop: ClassVar[dict[str, Any]] = {"pairs": (5, 6), "hops": (2, 2), "keys": 36}
+    piece_pattern = text.KEY_PIECE
+    word_pattern = r"[a-z]{2}(?:\d[a-z]{2})?"
+    sides: ClassVar[tuple[int, ...]]
+    """The words of each visited pair that the answer gives."""
+
+    pairs: Span = (40, 50)
+    """Word pairs in a sample."""
+    hops: Span = (10, 20)
+    """Matches to follow. A sample with n pairs draws at most n // 2 - 1."""
+    keys: text.KeyCount = text.ALL_KEYS
+    """Different two-letter keys."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        for pairs, hops in zip(self.pairs, self.hops, strict=True):
+            if pairs < 2 * hops + 2:
+                raise ValueError(
+                    f"{hops} hops need at least {2 * hops + 2} pairs, not {pairs}. "
+                    "Raise `pairs` or lower `hops`"
+                )
+        if self.keys < self._keys_needed:
+            raise ValueError(
+                f"{self.pairs[1]} pairs with {self.hops[0]} hops need {self._keys_needed} keys, "
+                f"not {self.keys}. Raise `keys` (up to {text.ALL_KEYS}) or lower `pairs`"
+            )
+        return self
+
+    @property
+    def _keys_needed(self) -> int:
+        return 3 * (self.pairs[1] - self.hops[0])
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        pairs = text.draw_sizes(rng, self.pairs, count)
+        hops = rng.integers(self.hops[0], np.minimum(self.hops[1], pairs // 2 - 1) + 1)
+        # visits[row, i] is the pair at place i of the true chain for i <= hops, then of the other chain.
+        visits = np.pad(text.shuffled_range(rng, pairs - 1, self.pairs[1] - 1) + 1, ((0, 0), (1, 0)))
+        words = self._words(rng, pairs[:, None], hops[:, None], visits)
+        answer = text.pick(words, visits[:, : self.hops[1] + 1])[:, :, list(self.sides)]
+        return (
+            text.render(text.join_words(words.reshape(count, -1, 5), 2 * pairs)),
+            text.render(text.join_words(answer.reshape(count, -1, 5), len(self.sides) * (hops + 1))),
+        )
+
+    def _words(
+        self, rng: np.random.Generator, pairs: text.Ints, hops: text.Ints, visits: text.Ints
+    ) -> text.Chars:
+        """(rows, pairs, side, characters). Each word takes two adjacent keys from a row of distinct keys."""
+        count, width = visits.shape
+        place = np.argsort(visits, axis=1, kind="stable")
+        chosen = place <= hops
+        unchosen_rank = np.cumsum(~chosen, axis=1) - 1
+        twin = ~chosen & (unchosen_rank < hops)
+
+        # Keys 0..hops make the true chain, and the keys up to `pairs` the other chain.
+        chain_last = np.where(chosen, place, place + 1)
+        # The next hops + 1 keys make the decoy chain. Unmatched neighbours take the rest, two each.
+        decoy = text.pick(text.shuffled_range(rng, hops[:, 0], width), place - 1)
+        twinned = text.pick(text.shuffled_range(rng, hops[:, 0], width), unchosen_rank)
+        link = np.where(chosen, decoy, twinned)
+        neighbour_last = pairs + np.where(chosen | twin, 2 + link, 3 + 2 * unchosen_rank - hops)
+        neighbour_last[:, 0] = pairs[:, 0] + 1
+
+        digits = rng.integers(DIGITS, size=(count, width, 2))
+        link_digit = text.pick(rng.integers(DIGITS, size=(count, width)), link)
+        other_digit = (link_digit + rng.integers(1, DIGITS, (count, width))) % DIGITS
+        digits[:, :, NEIGHBOUR] = np.select([chosen, twin], [link_digit, other_digit], digits[..., NEIGHBOUR])
+
+        keys = text.distinct_keys(rng, self.keys, count, self._keys_needed)
+        last = np.stack([chain_last, neighbour_last], axis=2).reshape(count, -1)
+        words = np.concatenate(
+            [
+                text.key_chars(text.pick(keys, last - 1), self.keys),
+                text.digit_chars(digits).reshape(count, -1, 1),
+                text.key_chars(text.pick(keys, last), self.keys),
+            ],
+            axis=2,
+        ).reshape(count, width, 2, 5)
+        words[:, 0, :, :3] = 0  # pair 0 is two bare keys
+        return words
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        words = body.split(" ")
+        return " ".join(words[place + side] for place in follow_chain(body) for side in cls.sides)
+
+    def space(self) -> int:
+        return math.perm(self.keys, 3 * (self.pairs[0] - self.hops[0])) * DIGITS ** (self.pairs[0] - 1)
+
+    def longest(self) -> tuple[str, str]:
+        def words(per_pair: int, pairs: int) -> str:
+            return " ".join(["aa"] * per_pair + ["aa0aa"] * per_pair * (pairs - 1))
+
+        return words(2, self.pairs[1]), words(len(self.sides), self.hops[1] + 1)
+
+    def pieces(self) -> list[str]:
+        return [*text.key_names(self.keys), *map(str, range(DIGITS))]
+
+
+def follow_chain(body: str) -> list[int]:
+    """The positions of the chain's words among all words of `body`."""
+    if not re.fullmatch(r"[a-z]{2} [a-z]{2}(( [a-z]{2}[0-9][a-z]{2}){2})*", body):
+        raise ValueError("expected two bare keys and then pairs of words, like `do rl do0fs ea0gq`")
+    words = body.split(" ")
+    chain = [0]
+    while True:
+        key = words[chain[-1]][-2:]
+        matches = [place for place in range(2, len(words), 2) if words[place][:2] == key]
+        if not matches:
+            return chain
+        if len(matches) > 1:
+            raise ValueError(f"more than one word starts with `{key}`, so the chain is ambiguous")
+        if matches[0] in chain:
+            raise ValueError(f"the chain returns to `{words[matches[0]]}` and never ends")
+        chain.append(matches[0])
+
+
+class PointerExecution(_Pointers):
+    """Follow the chain of matching words."""
+
+    name = "pe"
+    tag = "pe seq"
+    sides = (CHAIN_SIDE,)
+
+
+class PointerExecutionVerbose(_Pointers):
+    """Follow the chain, and give each word with its right neighbour."""
+
+    name = "pev"
+    tag = "pe seqnext"
+    sides = (CHAIN_SIDE, NEIGHBOUR)
+
+    pairs: Span = (30, 40)
+    """Word pairs in a sample."""
+    hops: Span = (10, 15)
+    """Matches to follow. A sample with n pairs draws at most n // 2 - 1."""
+
+
+class PointerExecutionNeighbour(_Pointers):
+    """Follow the chain, and give only each word's right neighbour."""
+
+    name = "pen"
+    tag = "pe next"
+    sides = (NEIGHBOUR,)
+
+
+FAMILY = Family(
+    "pen", PointerExecutionNeighbour, (Copy, ReverseCopy, PointerExecution, PointerExecutionVerbose)
+)

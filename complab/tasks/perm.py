@@ -1,0 +1,148 @@
+"""Pointer execution, reversed and with a multicount (PERM), and its three sub-tasks.
+
+Matching is a permutation of the words, so it leads from the start word round a cycle. The reversing
+tasks break that cycle into a chain by giving the start word a fresh first key.
+"""
+
+import math
+import re
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from complab.fields import Span
+from complab.tasks import text
+from complab.tasks.base import Family, Task
+
+
+class _Cycles(Task):
+    laptop: ClassVar[dict[str, Any]] = {"words": (4, 6), "keys": 16}
+    piece_pattern = text.KEY_PIECE
+    word_pattern = r"[a-z]{4}(?:\.\d+)?"
+    reverses: ClassVar[bool] = False
+    counts: ClassVar[bool] = False
+
+    words: Span = (10, 20)
+    """Words in a sample, besides the padding word."""
+    keys: text.KeyCount = text.ALL_KEYS
+    """Different two-letter keys."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.keys < self._keys_needed(self.words[1]):
+            raise ValueError(
+                f"{self.words[1]} words need {self._keys_needed(self.words[1])} keys, not {self.keys}. "
+                f"Raise `keys` (up to {text.ALL_KEYS}) or lower `words`"
+            )
+        return self
+
+    def _keys_needed(self, words: int) -> int:
+        return words + 2 + self.reverses
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        width, rows = self.words[1], np.arange(count)
+        lengths = text.draw_sizes(rng, self.words, count)
+        keys = text.distinct_keys(rng, self.keys, count, self._keys_needed(width))
+        # Word i starts with key i, so its last key is also the position of its match.
+        # The padding word, at position `lengths`, starts with a key that no word ends with.
+        match = text.shuffled_range(rng, lengths, width + 1)
+        first, last = keys[:, : width + 1].copy(), text.pick(keys, match)
+        last[rows, lengths] = keys[:, width + 1]
+        start = rng.integers(lengths)
+        if self.reverses:
+            first[rows, start] = keys[:, width + 2]
+        words = np.concatenate([text.key_chars(first, self.keys), text.key_chars(last, self.keys)], axis=2)
+
+        path = np.tile(start[:, None], (1, width + 1))
+        for hop in range(width):
+            path[:, hop + 1] = match[rows, path[:, hop]]
+        visited = (path[:, 1:] == start[:, None]).argmax(axis=1) + 1
+        answer = text.pick(words, path)
+        if self.counts:
+            backward = np.cumsum(np.diff(path, axis=1, prepend=path[:, :1]) < 0, axis=1)
+            multicount = text.number_chars(backward * np.arange(width + 1))
+            answer = np.concatenate([answer, text.constant(".", path.shape), multicount], axis=2)
+        if self.reverses:
+            answer = text.pick(answer, visited[:, None] - 1 - np.arange(width))
+        return (
+            text.render(text.join_words(words, lengths + 1), " | ", words[rows, start]),
+            text.render(text.join_words(answer, visited)),
+        )
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        words, path = follow_matches(body)
+        answer, backward = [], 0
+        for hop, place in enumerate(path):
+            backward += hop > 0 and place < path[hop - 1]
+            answer.append(f"{words[place]}.{hop * backward}" if cls.counts else words[place])
+        return " ".join(reversed(answer) if cls.reverses else answer)
+
+    @classmethod
+    def problem(cls, body: str) -> str:
+        # A cycle gives away the chain made from it, and they differ only in the start word's first key.
+        start = body[-4:]
+        return body.replace(start, "--" + start[2:])
+
+    def space(self) -> int:
+        lengths = range(self.words[0], self.words[1] + 1)
+        return sum(math.perm(self.keys, self._keys_needed(n)) * math.factorial(n) * n for n in lengths)
+
+    def longest(self) -> tuple[str, str]:
+        answer = [f"aaaa.{hop * hop}" if self.counts else "aaaa" for hop in range(self.words[1])]
+        return "aaaa " * (self.words[1] + 1) + "| aaaa", " ".join(answer)
+
+    def pieces(self) -> list[str]:
+        return [*text.key_names(self.keys), "|", *(".0123456789" if self.counts else "")]
+
+
+def follow_matches(body: str) -> tuple[list[str], list[int]]:
+    """The words of `body`, and the positions visited from the start until a repeat or a dead end."""
+    if not re.fullmatch(r"([a-z]{4} )+\| [a-z]{4}", body):
+        raise ValueError("expected four-letter words, a bar and the start word, like `abcd cdab | cdab`")
+    *words, _, start = body.split(" ")
+    if start not in words:
+        raise ValueError(f"the start word `{start}` is not among the words")
+    place_of = {word[:2]: place for place, word in enumerate(words)}
+    if len(place_of) < len(words):
+        raise ValueError("two words start with the same key, so matching is ambiguous")
+    path = [words.index(start)]
+    while (place := place_of.get(words[path[-1]][2:])) is not None and place not in path:
+        path.append(place)
+    return words, path
+
+
+class Cycle(_Cycles):
+    """Follow the matches from the start word, once round."""
+
+    name = "perm-pe"
+    tag = "prand seq"
+
+
+class Multicount(_Cycles):
+    """Follow the matches, and count hops times backward hops."""
+
+    name = "pem"
+    tag = "prand multiseq"
+    counts = True
+
+
+class Reversed(_Cycles):
+    """Follow the matches, and give the words last first."""
+
+    name = "per"
+    tag = "prand seqrev"
+    reverses = True
+
+
+class ReversedMulticount(_Cycles):
+    """Follow the matches, count, and give the words last first."""
+
+    name = "perm"
+    tag = "prand multiseqrev"
+    reverses = True
+    counts = True
+
+
+FAMILY = Family("perm", ReversedMulticount, (Cycle, Multicount, Reversed))

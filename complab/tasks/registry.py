@@ -1,0 +1,67 @@
+"""Finding families and tasks by name, and tasks by their prompts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from complab.errors import InputError, excerpt, suggest
+from complab.fields import validated
+from complab.table import COMPOSED, SUBTASK
+from complab.tasks import hss, mul, pen, perm
+from complab.tasks.base import ANSWER_CUE, SCALES, Family, Task
+
+FAMILIES = {family.name: family for family in (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)}
+TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}
+
+MAX_PROMPT_CHARS = 100_000
+
+
+def builtin_roles() -> dict[str, tuple[str, str]]:
+    """The family and role of each built-in task."""
+    return {
+        name: (family.name, COMPOSED if task is family.composed else SUBTASK)
+        for family in FAMILIES.values()
+        for name, task in family.tasks.items()
+    }
+
+
+def find_family(name: str) -> Family:
+    if family := FAMILIES.get(name.lower()):
+        return family
+    raise InputError(f"unknown family {excerpt(name)}. {suggest(name, FAMILIES)}")
+
+
+def find_task(name: str, tasks: Mapping[str, type[Task]] = TASKS) -> type[Task]:
+    if task := tasks.get(name) or tasks.get(name.lower()):
+        return task
+    raise InputError(f"unknown task {excerpt(name)}. {suggest(name, tasks)}")
+
+
+def sized(task: type[Task], scale: str, sizes: Mapping[str, Any], source: str = "") -> Task:
+    """`task` at a named scale, with `sizes` changed."""
+    if scale not in SCALES:
+        raise InputError(f"unknown scale {excerpt(scale)}. {suggest(scale, SCALES)}")
+    values = {**(task.laptop if scale == "laptop" else {}), **sizes}
+    return validated(task, values, ", ".join(filter(None, [source, f"task {task.name}"])), "sizes")
+
+
+def parse_prompt(prompt: str, tasks: Mapping[str, type[Task]] = TASKS) -> tuple[type[Task], str]:
+    """The task that a prompt is tagged for, and its body. Runs of white space count as one space."""
+    if len(prompt) > MAX_PROMPT_CHARS:
+        raise InputError(f"the prompt is longer than the limit of {MAX_PROMPT_CHARS:,} characters.")
+    tag, _, rest = " ".join(prompt.split()).partition(": ")
+    cue = ANSWER_CUE.rstrip()
+    if not rest.endswith(cue):
+        raise InputError(f"the prompt {excerpt(prompt)} is not of the form `<tag>: <body> answer: `.")
+    by_tag = {task.tag: task for task in tasks.values()}
+    if tag not in by_tag:
+        raise InputError(f"the prompt has the unknown tag {excerpt(tag)}. {suggest(tag, by_tag)}")
+    return by_tag[tag], rest.removesuffix(cue)
+
+
+def solve(prompt: str) -> str:
+    """The true answer to a prompt of any built-in task."""
+    task, body = parse_prompt(prompt)
+    try:
+        return task.solve(body)
+    except ValueError as error:
+        raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None

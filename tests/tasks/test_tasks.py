@@ -1,0 +1,134 @@
+import itertools
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from complab.errors import InputError
+from complab.tasks.base import SCALES
+from complab.tasks.pen import follow_chain
+from complab.tasks.registry import TASKS, sized, solve
+from tests.tasks.rules import check_body
+
+
+def draw(task, count=200, seed=0):
+    return list(zip(*task.draw(np.random.default_rng(seed), count), strict=True))
+
+
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("name", TASKS)
+def test_every_task_keeps_the_contract(name, scale):
+    task = sized(TASKS[name], scale, {})
+    samples = draw(task, 100)
+    assert samples == draw(task, 100) != draw(task, 100, seed=1)
+    longest = task.longest()
+    for body, answer in samples:
+        assert solve(task.prompt(body)) == answer
+        assert set(re.findall(task.piece_pattern, f"{body}{answer}")) <= set(task.pieces())
+        assert task.respace("".join(re.findall(task.piece_pattern, answer))) == answer
+        assert longest is None or len(body + answer) <= len("".join(longest))
+
+
+@given(st.sampled_from(["pe", "pev", "pen"]), st.integers(1, 5), st.data())
+def test_pen_follows_the_rules_at_any_size(name, fewest_hops, data):
+    most_hops = fewest_hops + data.draw(st.integers(0, 3))
+    fewest_pairs = 2 * fewest_hops + 2 + data.draw(st.integers(0, 3))
+    most_pairs = max(fewest_pairs, 2 * most_hops + 2) + data.draw(st.integers(0, 3))
+    keys = 3 * (most_pairs - fewest_hops) + data.draw(st.integers(0, 2))
+    task = TASKS[name](pairs=(fewest_pairs, most_pairs), hops=(fewest_hops, most_hops), keys=keys)
+    for body, answer in draw(task, 20):
+        check_body(task, body)
+        assert task.solve(body) == answer
+
+
+@given(st.sampled_from(["perm-pe", "pem", "per", "perm"]), st.integers(1, 12), st.integers(0, 4))
+def test_perm_follows_the_rules_at_any_size(name, fewest, spread):
+    task = TASKS[name](words=(fewest, fewest + spread), keys=fewest + spread + 3)
+    for body, answer in draw(task, 20):
+        check_body(task, body)
+        assert task.solve(body) == answer
+
+
+@pytest.mark.parametrize("name", ["pe", "pev", "pen", "perm-pe", "pem", "per", "perm"])
+def test_paper_scale_follows_the_rules(name):
+    for body, _ in draw(TASKS[name]()):
+        check_body(TASKS[name](), body)
+
+
+def test_pen_gives_no_position_away():
+    """The chain's places, the decoys' order and the twins' order are uniform and independent."""
+    layouts = Counter()
+    for body, _ in draw(TASKS["pen"](pairs=6, hops=2, keys=12), 8000):
+        words, (_, first, second) = body.split(), follow_chain(body)
+        first_twin = next(words[place + 1] for place in range(2, 12, 2) if place not in (first, second))
+        layouts[first, second, words[first + 1][:2] == words[1], first_twin[:2] == words[1]] += 1
+    assert len(layouts) == 5 * 4 * 2 * 2
+    assert chisquare(list(layouts.values())).pvalue > 0.001
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=9))
+def test_hss_equals_brute_force(digits):
+    choices = itertools.product([0, 1], repeat=len(digits))
+    best = max(np.dot(c, digits) for c in choices if not any(a and b for a, b in itertools.pairwise(c)))
+    assert TASKS["hss"].solve(" ".join(map(str, digits))) == str(best)
+
+
+def test_arithmetic_is_exact_beyond_64_bits():
+    for body, answer in draw(TASKS["mul"](digits=(25, 30))):
+        first, second = body.split("*")
+        assert int(answer) == int(first) * int(second)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("cpy", {"words": (1, 2), "word_length": (1, 2), "letters": 2}),
+        ("perm-pe", {"words": (1, 2), "keys": 4}),
+        ("per", {"words": 2, "keys": 5}),
+        ("hss", {"digits": (1, 2)}),
+        ("dmul", {"digits": (1, 1)}),
+        ("add", {"digits": 1}),
+    ],
+)
+def test_space_counts_the_distinct_bodies(name, sizes):
+    task = TASKS[name](**sizes)
+    assert len(set(draw(task, 10_000))) == task.space()
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "message"),
+    [
+        ("pen", {"hops": 3}, "3 hops need at least 8 pairs, not 5"),
+        ("pen", {"keys": 5}, "need 12 keys, not 5"),
+        ("perm", {"keys": 8}, "need 9 keys"),
+        ("perm", {"keys": 700}, "sizes.keys: must be less than or equal to 676"),
+        ("hss", {"digits": [6, 4]}, r"sizes.digits: .* Write \[4, 6\]"),
+        ("hss", {"digit": 4}, "Did you mean 'digits'"),
+        ("hss", {"digits": 0}, "between 1 and"),
+    ],
+)
+def test_impossible_sizes_are_named(name, sizes, message):
+    with pytest.raises(InputError, match=message):
+        sized(TASKS[name], "laptop", sizes)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [
+        ("hsnn sum: 1 2 3", "not of the form"),
+        ("hsn sum: 1 2 answer: ", "Did you mean 'hsnn sum'"),
+        ("hsnn sum: 12 3 answer: ", "single digits"),
+        ("pe next: aa bb aa0cc answer: ", "pairs of words"),
+        ("pe next: aa bb aa0aa cc0dd answer: ", "never ends"),
+        ("pe next: aa bb aa0cc xx0yy aa1dd yy0zz answer: ", "ambiguous"),
+        ("prand seq: aabb bbaa | ccdd answer: ", "not among the words"),
+        ("calc mul: 3+4 answer: ", "two numbers"),
+    ],
+)
+def test_malformed_prompts_are_explained(prompt, message):
+    with pytest.raises(InputError, match=message):
+        solve(prompt)
