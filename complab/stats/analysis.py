@@ -1,0 +1,50 @@
+"""From a results table to requirements, verdicts, comparisons and scaling laws."""
+
+import math
+
+import pandas as pd
+
+from complab.errors import InputError
+from complab.stats.comparisons import compare_arms
+from complab.stats.curves import split_families
+from complab.stats.estimates import Analysis, Comparison, Requirement, Scaling, Verdict
+from complab.stats.requirements import fit_curves
+from complab.stats.scaling import find_scalings
+from complab.stats.verdicts import judge_family
+
+
+def analyze_table(table: pd.DataFrame, target: float = 0.95, constant: float = 10) -> Analysis:
+    """Analyses a validated table with the columns of `complab.table`.
+
+    A run passes if its accuracy is at least `target`. H1 holds if the composed N* is at most `constant`.
+    """
+    if not 0 < target <= 1:
+        raise InputError(f"The target accuracy must be above 0 and at most 1, like 0.95; got {target:g}.")
+    if not 1 <= constant < math.inf:
+        raise InputError(f"H1's constant is a number of samples, 1 or more; got {constant:g}.")
+    requirements: list[Requirement] = []
+    verdicts: list[Verdict] = []
+    comparisons: list[Comparison] = []
+    scalings: list[Scaling] = []
+    warnings = [] if len(table) else ["The table has no rows."]
+    for curves in split_families(table).values():
+        found, fits = fit_curves(curves, target)
+        judged, obstacles = judge_family(curves, fits, target, constant)
+        requirements += found
+        verdicts += judged
+        comparisons += compare_arms(fits.values())
+        scalings += find_scalings(fits.values())
+        warnings += obstacles
+    if missing := sum(requirement.missing for requirement in requirements):
+        planned = missing + sum(requirement.runs for requirement in requirements)
+        warnings.insert(0, f"{missing} of {planned} runs have no result, so these estimates may change.")
+    return Analysis(
+        table=table,
+        target=target,
+        constant=constant,
+        requirements=tuple(requirements),
+        verdicts=tuple(verdicts),
+        comparisons=tuple(comparisons),
+        scalings=tuple(scalings),
+        warnings=tuple(warnings),
+    )

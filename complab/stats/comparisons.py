@@ -1,0 +1,44 @@
+"""Compares the arms of a family, task by task."""
+
+from collections.abc import Iterable, Iterator
+from itertools import combinations
+
+from complab.stats.curves import Curve
+from complab.stats.estimates import Comparison
+from complab.stats.ratios import chance_fewer, ratio
+from complab.stats.requirements import Fit
+from complab.table import BASELINE_ARM
+
+
+def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:
+    """Every pair of arms that ran one task under the same axis values."""
+    baseline_first = sorted(fits, key=lambda fit: fit.curve.arm != BASELINE_ARM)
+    present = {(fit.curve.task, fit.curve.arm, tuple(fit.curve.axes.items())) for fit in baseline_first}
+    for base, other in combinations(baseline_first, 2):
+        if base.curve.task != other.curve.task or base.curve.arm == other.curve.arm:
+            continue
+        general, specific = sorted((base.curve, other.curve), key=lambda curve: len(curve.axes))
+        if not general.holds_for(specific.axes) or _same_runs(general, specific):
+            continue
+        if (
+            general.axes != specific.axes
+            and (general.task, general.arm, (*specific.axes.items(),)) in present
+        ):
+            continue
+        estimate = ratio(other.posterior, [base.posterior])
+        informative = estimate.low is not None or estimate.high is not None
+        yield Comparison(
+            family=specific.family,
+            task=specific.task,
+            axes=specific.axes,
+            arm=other.curve.arm,
+            baseline=base.curve.arm,
+            ratio=estimate,
+            probability_fewer=chance_fewer(other.posterior, base.posterior) if informative else None,
+        )
+
+
+def _same_runs(first: Curve, second: Curve) -> bool:
+    """Arms that share every run are one curve, and their ratio is 1 by construction."""
+    ids = {run.id for run in first.runs}
+    return "" not in ids and ids == {run.id for run in second.runs}

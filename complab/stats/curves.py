@@ -1,0 +1,145 @@
+"""Splits a results table into curves: the runs of one family, task, arm and combination of axis values."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from complab.errors import InputError
+from complab.stats.estimates import Axes
+from complab.stats.likelihood import Tally, reaches, tally
+from complab.table import AXIS_PREFIX, COMPOSED, IMPROVING, MISSING_STATUSES, MIXED_PREFIX, RUN_ID, STATUS
+
+
+@dataclass(frozen=True, order=True)
+class Run:
+    """A finished run."""
+
+    budget: int
+    seed: int
+    accuracy: float
+    diverged: bool
+    improving: bool
+    mixed: tuple[tuple[str, float], ...]
+    """Accuracy on each sub-task that was trained beside the curve's task."""
+    id: str
+    """Empty where the table gives none."""
+
+    def passed(self, target: float) -> bool:
+        return not self.diverged and reaches(self.accuracy, target)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The runs that share one N*."""
+
+    family: str
+    task: str
+    role: str
+    arm: str
+    axes: Axes
+    runs: tuple[Run, ...]
+    missing: tuple[str, ...]
+    """The status of each run that has no accuracy; empty strings where the table gives none."""
+
+    def counts(self, target: float) -> Tally:
+        return tally((run.budget, run.passed(target)) for run in self.runs)
+
+    def holds_for(self, axes: Axes) -> bool:
+        """An axis that this curve leaves empty matches every value."""
+        return all(axes.get(name) == value for name, value in self.axes.items())
+
+    @property
+    def label(self) -> str:
+        return f"{self.task} ({', '.join([self.arm, *(f'{k}={v}' for k, v in self.axes.items())])})"
+
+
+def split_families(table: pd.DataFrame) -> dict[str, list[Curve]]:
+    """The curves of each family, in an order that does not depend on the order of the rows."""
+    axis_columns = sorted(str(name) for name in table.columns if str(name).startswith(AXIS_PREFIX))
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+    for row in _filled_cells(table):
+        axes = tuple(
+            (name.removeprefix(AXIS_PREFIX), _plain(row[name])) for name in axis_columns if name in row
+        )
+        groups[str(row["family"]), str(row["task"]), str(row["role"]), str(row["arm"]), axes].append(row)
+    curves = [
+        Curve(family, task, role, arm, dict(axes), *_runs_of(rows))
+        for (family, task, role, arm, axes), rows in groups.items()
+    ]
+    families: dict[str, list[Curve]] = defaultdict(list)
+    for curve in sorted(curves, key=_position):
+        families[curve.family].append(curve)
+    for family, members in families.items():
+        _check_roles(family, members)
+    return dict(families)
+
+
+def _filled_cells(table: pd.DataFrame) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for name, column in table.items():
+        for row, value, filled in zip(rows, column.tolist(), column.notna().tolist(), strict=True):
+            if filled and not (isinstance(value, str) and not value):
+                row[str(name)] = value
+    return rows
+
+
+def _plain(value: Any) -> str | int | float | bool:
+    """An axis value fit for JSON. pandas turns a column of integers with an empty cell into floats."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return str(value) if math.isinf(value) else int(value) if value.is_integer() else value
+    return value if isinstance(value, int | str) else str(value)
+
+
+def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[Run, ...], tuple[str, ...]]:
+    finished: list[Run] = []
+    unfinished: list[tuple[str, str]] = []
+    for row in rows:
+        status, run_id = row.get(STATUS, ""), str(row.get(RUN_ID, ""))
+        diverged = status == "diverged"
+        if status in MISSING_STATUSES or not (diverged or "accuracy" in row):
+            unfinished.append((status, run_id))
+            continue
+        mixed = sorted(
+            (name.removeprefix(MIXED_PREFIX), float(value))
+            for name, value in row.items()
+            if name.startswith(MIXED_PREFIX)
+        )
+        accuracy, improving = float(row.get("accuracy", 0)), bool(row.get(IMPROVING))
+        finished.append(
+            Run(int(row["budget"]), int(row["seed"]), accuracy, diverged, improving, tuple(mixed), run_id)
+        )
+
+    seen: set[str] = set()
+
+    def is_new(run_id: str) -> bool:
+        new = not run_id or run_id not in seen
+        seen.add(run_id)
+        return new
+
+    # Finished rows go first, so a run that one folder lists as waiting and another as done is done.
+    runs = tuple(run for run in sorted(finished) if is_new(run.id))
+    return runs, tuple(status for status, run_id in sorted(unfinished) if is_new(run_id))
+
+
+def _position(curve: Curve) -> tuple[Any, ...]:
+    axes = [(name, isinstance(value, str), value) for name, value in curve.axes.items()]
+    return curve.family, curve.arm, axes, curve.task, curve.role
+
+
+def _check_roles(family: str, curves: list[Curve]) -> None:
+    composed = sorted({curve.task for curve in curves if curve.role == COMPOSED})
+    if len(composed) > 1:
+        raise InputError(
+            f"Family '{family}' has {len(composed)} composed tasks: {', '.join(composed)}. A family has "
+            "one. Give each its own family, or set the role of the others to 'subtask'."
+        )
+    if any(curve.task in composed and curve.role != COMPOSED for curve in curves):
+        raise InputError(
+            f"Task '{composed[0]}' of family '{family}' is 'composed' in some rows and 'subtask' in "
+            "others. Give it one role."
+        )

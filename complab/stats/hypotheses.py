@@ -1,0 +1,60 @@
+"""The probabilities of H1-H4, from the posteriors of a composed task and of its sub-tasks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from complab.stats.estimates import HYPOTHESES, Floats
+from complab.stats.posterior import DRAWS, Posterior, Reading
+
+EXTREME_WEIGHT = 0.15
+"""Of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may keep, so
+no verdict is conclusive that would flip if N* lay elsewhere on the open side of a bound."""
+
+
+def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: float) -> dict[str, float]:
+    """By hypothesis. They sum to 1."""
+    shares = _shares(composed, "likely", parts, "likely", constant)
+    if any(posterior.censored for posterior in (composed, *parts)):
+        lowest, highest = _extremes(composed, parts, constant)
+        shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
+    return dict(zip(HYPOTHESES, shares.tolist(), strict=True))
+
+
+def most_probable(shares: dict[str, float]) -> str:
+    return max(shares, key=shares.__getitem__)
+
+
+def left_open(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[str, str] | None:
+    """The lowest and highest hypothesis that the bounds allow, or None if they agree on one."""
+    if not any(posterior.censored for posterior in (composed, *parts)):
+        return None
+    lowest, highest = (HYPOTHESES[int(shares.argmax())] for shares in _extremes(composed, parts, constant))
+    return None if lowest == highest else (lowest, highest)
+
+
+def part_draws(parts: Sequence[Posterior], reading: Reading) -> Floats:
+    """(part, draw), independent of each other and of stream 0, whatever the order of `parts`."""
+    ordered = sorted(parts, key=lambda part: part.counts)
+    return np.stack([part.draws(stream, reading) for stream, part in enumerate(ordered, start=1)])
+
+
+def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
+    return (
+        _shares(composed, "least", parts, "most", constant),
+        _shares(composed, "most", parts, "least", constant),
+    )
+
+
+def _shares(
+    composed: Posterior, reading: Reading, parts: Sequence[Posterior], parts_reading: Reading, constant: float
+) -> Floats:
+    needs = np.sort(composed.draws(0, reading))
+    draws = part_draws(parts, parts_reading)
+    # Every draw of the composed task meets every draw of the parts, which leaves little sampling error.
+    in_h1 = int(np.searchsorted(needs, constant, side="right"))
+    up_to_h2, up_to_h3 = (
+        np.maximum(np.searchsorted(needs, np.sort(edge)), in_h1).mean()
+        for edge in (draws.max(axis=0), draws.sum(axis=0))
+    )
+    return np.diff([0, in_h1, up_to_h2, up_to_h3, DRAWS]) / DRAWS

@@ -1,0 +1,50 @@
+"""From a curve's runs to its Requirement."""
+
+from dataclasses import dataclass
+
+from complab.stats.accuracy_fit import fit_accuracy
+from complab.stats.cautions import curve_warnings
+from complab.stats.curves import Curve
+from complab.stats.estimates import Estimate, Requirement
+from complab.stats.posterior import Posterior, posterior_of
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A curve that has runs, with what is known of its N*."""
+
+    curve: Curve
+    posterior: Posterior
+    requirement: Requirement
+
+
+def fit_curves(curves: list[Curve], target: float) -> tuple[list[Requirement], dict[Curve, Fit]]:
+    """A requirement for every curve, and a fit for those that have a finished run."""
+    requirements, fits = [], {}
+    for curve in curves:
+        posterior = posterior_of(curve.counts(target)) if curve.runs else None
+        requirements.append(_requirement(curve, posterior, target))
+        if posterior:
+            fits[curve] = Fit(curve, posterior, requirements[-1])
+    return requirements, fits
+
+
+def _requirement(curve: Curve, posterior: Posterior | None, target: float) -> Requirement:
+    estimate = posterior.estimate() if posterior else Estimate(None, None, None)
+    return Requirement(
+        family=curve.family,
+        task=curve.task,
+        role=curve.role,
+        arm=curve.arm,
+        axes=curve.axes,
+        samples=estimate.value,
+        low=estimate.low,
+        high=estimate.high,
+        censored=posterior.censored if posterior else None,
+        runs=len(curve.runs),
+        missing=len(curve.missing),
+        budgets=tuple(run.budget for run in curve.runs),
+        accuracies=tuple(run.accuracy for run in curve.runs),
+        curve=fit_accuracy(curve.runs),
+        warnings=curve_warnings(curve, posterior, target),
+    )

@@ -1,0 +1,131 @@
+"""Pairs each composed curve of a family with its sub-task curves, and judges it."""
+
+from collections.abc import Iterator
+
+from complab.counts import format_count
+from complab.stats.curves import Curve
+from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
+from complab.stats.hypotheses import left_open, most_probable, probabilities
+from complab.stats.posterior import posterior_of
+from complab.stats.ratios import ratio
+from complab.stats.requirements import Fit
+from complab.table import BASELINE_ARM, COMPOSED
+
+USUAL_TARGETS = (0.90, 0.95, 0.99)
+
+
+def judge_family(
+    curves: list[Curve], fits: dict[Curve, Fit], target: float, constant: float
+) -> tuple[list[Verdict], list[str]]:
+    """The verdicts of one family, and the reason for each one that cannot be given."""
+    family = curves[0].family
+    wholes = [curve for curve in curves if curve.role == COMPOSED]
+    subtasks = [curve for curve in curves if curve.role != COMPOSED]
+    if not wholes or not subtasks:
+        return [], [f"Family {family} has no verdict: it has no {'sub-task' if wholes else 'composed'} rows."]
+    verdicts, warnings = [], []
+    for whole in wholes:
+        parts = _parts_for(whole, subtasks)
+        if obstacle := _obstacle(whole, parts):
+            warnings.append(f"Family {family} has no verdict for {whole.label}: {obstacle}.")
+            continue
+        left_out = sorted({curve.task for curve in subtasks} - set(parts))
+        part_fits = [fits[part] for part in parts.values() if part]
+        verdicts.append(_judge(fits[whole], part_fits, left_out, target, constant))
+    return verdicts, warnings
+
+
+def _parts_for(whole: Curve, subtasks: list[Curve]) -> dict[str, Curve | None]:
+    """By sub-task: the curve of the same arm, else the baseline's; then the one that names most axes."""
+    usable = [curve for curve in subtasks if curve.arm in (whole.arm, BASELINE_ARM)]
+    return {
+        task: max(
+            (curve for curve in usable if curve.task == task and curve.holds_for(whole.axes)),
+            key=lambda curve: (curve.arm == whole.arm, len(curve.axes)),
+            default=None,
+        )
+        for task in sorted({curve.task for curve in usable})
+    }
+
+
+def _obstacle(whole: Curve, parts: dict[str, Curve | None]) -> str | None:
+    if not whole.runs:
+        return "none of its runs has finished"
+    if not parts:
+        return f"there are no sub-task rows in its arm or in '{BASELINE_ARM}'"
+    # Leaving a sub-task out would shrink the sum, and tilt the verdict towards H4.
+    for task, part in parts.items():
+        if part is None:
+            return f"sub-task {task} has no rows for these axis values"
+        if not part.runs:
+            return f"no run of sub-task {part.label} has finished"
+    return None
+
+
+def _judge(whole: Fit, parts: list[Fit], left_out: list[str], target: float, constant: float) -> Verdict:
+    posteriors = [part.posterior for part in parts]
+    shares = probabilities(whole.posterior, posteriors, constant)
+    hypothesis = most_probable(shares)
+    warnings = [*_bound_warnings(whole, parts, constant), *_target_warnings(whole, parts, target, constant)]
+    if left_out:
+        warnings.append(f"Sub-tasks with rows only in other arms are left out: {', '.join(left_out)}.")
+    return Verdict(
+        family=whole.curve.family,
+        arm=whole.curve.arm,
+        axes=whole.curve.axes,
+        hypothesis=hypothesis,
+        conclusive=shares[hypothesis] >= CONCLUSIVE_FROM,
+        probabilities=shares,
+        composed=whole.requirement,
+        subtasks=tuple(part.requirement for part in parts),
+        regions=_regions([part.requirement for part in parts], constant),
+        ratio_to_sum=ratio(whole.posterior, posteriors),
+        warnings=(*warnings, *(text for fit in (whole, *parts) for text in fit.requirement.warnings)),
+    )
+
+
+def _regions(parts: list[Requirement], constant: float) -> Regions:
+    needs = [part.samples or part.low or part.high or 0 for part in parts]
+    from_bounds = any(part.censored for part in parts)
+    return Regions(constant, max(constant, *needs), max(constant, sum(needs)), from_bounds)
+
+
+def _bound_warnings(whole: Fit, parts: list[Fit], constant: float) -> Iterator[str]:
+    for part in parts:
+        if part.requirement.censored == "above":
+            yield (
+                f"Sub-task {part.curve.label} was not learned at any budget up to "
+                f"{format_count(part.posterior.largest)}. The hypotheses assume that each sub-task can be."
+            )
+    if span := left_open(whole.posterior, [part.posterior for part in parts], constant):
+        advice = ", ".join(
+            f"{fit.curve.task} above {format_count(fit.posterior.largest)}"
+            if fit.requirement.censored == "above"
+            else f"{fit.curve.task} below {format_count(fit.posterior.smallest)}"
+            for fit in (whole, *parts)
+            if fit.requirement.censored
+        )
+        yield (
+            f"The bounds allow anything from {span[0]} to {span[1]}, so these probabilities lean on the "
+            f"prior. Test {advice}."
+        )
+    elif bounded := [part.curve.task for part in parts if part.requirement.censored == "below"]:
+        yield (
+            f"N* is only an upper bound for {', '.join(bounded)}, so the sum over sub-tasks may be smaller "
+            "than shown."
+        )
+
+
+def _target_warnings(whole: Fit, parts: list[Fit], target: float, constant: float) -> Iterator[str]:
+    found = {}
+    for level in sorted({*USUAL_TARGETS, target}):
+        composed, *others = (posterior_of(fit.curve.counts(level)) for fit in (whole, *parts))
+        shares = probabilities(composed, others, constant)
+        best = most_probable(shares)
+        found[level] = best, shares[best] >= CONCLUSIVE_FROM
+    if len({best for best, _ in found.values()}) > 1:
+        listed = ", ".join(
+            f"{best}{'' if conclusive else ' (inconclusive)'} at {level:g}"
+            for level, (best, conclusive) in found.items()
+        )
+        yield f"The verdict changes with the target accuracy: {listed}."
