@@ -1,0 +1,1 @@
+"""Settings: those of one run, and the experiment files that expand into many."""

@@ -1,0 +1,1 @@
+"""From tasks to batches: splits, tokens and the order of training."""

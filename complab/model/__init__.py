@@ -1,0 +1,1 @@
+"""Our own LLaMA, and decoding with it."""

@@ -21,7 +21,7 @@ DIGITS = 8
 
 
 class _Pointers(Task):
-    laptop: ClassVar[dict[str, Any]] = {"pairs": (5, 6), "hops": (2, 2), "keys": 36}
+    laptop: ClassVar[dict[str, Any]] = {"pairs": (6, 7), "hops": (2, 2), "keys": 36}
     piece_pattern = text.KEY_PIECE
     word_pattern = r"[a-z]{2}(?:\d[a-z]{2})?"
     sides: ClassVar[tuple[int, ...]]

@@ -1,0 +1,1 @@
+"""Training one run with Lightning, and scoring it."""

@@ -102,8 +102,8 @@ def test_space_counts_the_distinct_bodies(name, sizes):
 @pytest.mark.parametrize(
     ("name", "sizes", "message"),
     [
-        ("pen", {"hops": 3}, "3 hops need at least 8 pairs, not 5"),
-        ("pen", {"keys": 5}, "need 12 keys, not 5"),
+        ("pen", {"hops": 3}, "3 hops need at least 8 pairs, not 6"),
+        ("pen", {"keys": 5}, "need 15 keys, not 5"),
         ("perm", {"keys": 8}, "need 9 keys"),
         ("perm", {"keys": 700}, "sizes.keys: must be less than or equal to 676"),
         ("hss", {"digits": [6, 4]}, r"sizes.digits: .* Write \[4, 6\]"),

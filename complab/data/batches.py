@@ -1,0 +1,69 @@
+"""Laying samples out for the model with next to no padding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from complab.data.corpus import Corpus
+from complab.data.order import Samples
+from complab.data.tokenizer import PAD, Lengths
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples in one flat row of tokens, longest first, in groups that are each padded to one length."""
+
+    tokens: Indices
+    positions: Indices
+    """Each token's place within its own sample."""
+    groups: tuple[tuple[int, int], ...]
+    """(samples, length) of each group."""
+    scored: Indices
+    """The places in `tokens` whose next token counts."""
+    targets: Indices
+    """That next token."""
+    origins: Indices
+    """Where each target lies in the corpus's tokens."""
+    owners: Indices
+    """Each target's sample, as a place in the list that was asked for."""
+
+
+def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: float) -> Batch:
+    """A further group is opened only where it saves more than `group_cost` padding tokens."""
+    order = np.argsort(-corpus.lengths[samples], kind="stable")
+    samples = samples[order]
+    inputs = corpus.lengths[samples] - 1  # END is only ever a target
+    groups = _group(inputs, group_cost)
+    padded = np.repeat([length for _, length in groups], [rows for rows, _ in groups])
+    rows = np.repeat(np.arange(len(samples)), padded)
+    positions = np.arange(len(rows)) - (np.cumsum(padded) - padded)[rows]
+    real = positions < inputs[rows]
+    sources = corpus.starts[samples][rows] + positions
+    tokens = np.where(real, corpus.tokens.take(sources, mode="clip"), PAD).astype(np.int64)
+    first_scored = corpus.prompt_lengths[samples][rows] - 1 if answer_only else 0
+    scored = np.flatnonzero(real & (positions >= first_scored))
+    origins = sources[scored] + 1
+    targets = corpus.tokens[origins].astype(np.int64)
+    return Batch(tokens, positions, tuple(groups), scored, targets, origins, order[rows[scored]])
+
+
+def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
+    """Cut falling lengths where that saves the most padding, and again while it pays."""
+    saved = (lengths[0] - lengths) * np.arange(len(lengths), 0, -1)
+    cut = int(saved.argmax())
+    if saved[cut] <= cost:
+        return [(len(lengths), int(lengths[0]))]
+    return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
+
+
+def count_targets(corpus: Corpus, samples: Samples, answer_only: bool) -> int:
+    return int((corpus.lengths[samples] - (corpus.prompt_lengths[samples] if answer_only else 1)).sum())
+
+
+def by_length(corpus: Corpus, samples: Samples, most: int) -> list[Samples]:
+    """`samples` in pieces of at most `most`, with those of like length together."""
+    ordered = samples[np.argsort(corpus.lengths[samples], kind="stable")]
+    return [ordered[start : start + most] for start in range(0, len(ordered), most)]

@@ -1,0 +1,86 @@
+"""The `char` and `key` tokenizers."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from complab.errors import InputError, excerpt
+from complab.tasks.base import ANSWER_CUE, Task
+
+PAD, END = 0, 1
+SPECIALS = ("<pad>", "<end>")
+
+Tokens = NDArray[np.int32]
+Lengths = NDArray[np.int64]
+
+
+class Tokenizer:
+    """Text to token numbers and back. `pieces` is the vocabulary, the special tokens first."""
+
+    def __init__(self, kind: str, pieces: Sequence[str]) -> None:
+        self.kind = kind
+        self.pieces = list(pieces)
+        self._numbers = {piece: number for number, piece in enumerate(self.pieces)}
+        singles = {ord(piece): number for piece, number in self._numbers.items() if len(piece) == 1}
+        self._by_code = np.full(max([255, *singles]) + 2, -1, np.int32)
+        self._by_code[list(singles)] = list(singles.values())
+
+    @classmethod
+    def for_tasks(cls, kind: str, tasks: Sequence[Task]) -> "Tokenizer":
+        pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE, *task.pieces())}
+        return cls(kind, [*SPECIALS, *sorted(set("".join(pieces)) if kind == "char" else pieces)])
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def cut(self, task: Task, text: str) -> list[str]:
+        """A body or an answer as the pieces that become its tokens."""
+        return list(text) if self.kind == "char" else re.findall(task.piece_pattern, text)
+
+    def encode(
+        self, task: Task, bodies: Sequence[str], answers: Sequence[str]
+    ) -> tuple[Tokens, Lengths, Lengths]:
+        """Samples end to end, each as prompt, answer and END; their lengths; their prompts' lengths."""
+        opening = _opening(task)
+        if self.kind == "char":
+            # Each sample gets one spare character, which becomes its END.
+            rows: list[Sequence[str]] = [
+                f"{opening}{body}{ANSWER_CUE}{answer} " for body, answer in zip(bodies, answers, strict=True)
+            ]
+            answer_lengths = [len(answer) for answer in answers]
+            tokens = self._look_up_characters("".join(map(str, rows)))
+        else:
+            find = re.compile(task.piece_pattern).findall
+            cut = [find(answer) for answer in answers]
+            rows = [
+                [opening, *find(body), ANSWER_CUE, *answer, SPECIALS[END]]
+                for body, answer in zip(bodies, cut, strict=True)
+            ]
+            answer_lengths = [len(answer) for answer in cut]
+            look_up = self._numbers.get
+            tokens = np.array([look_up(piece, -1) for piece in chain.from_iterable(rows)], np.int32)
+        if (tokens < 0).any():
+            piece = next(piece for piece in chain.from_iterable(rows) if piece not in self._numbers)
+            raise InputError(
+                f"task {task.name}: {excerpt(piece)} is not in the model's vocabulary. "
+                "Keep to the keys and characters that it was built for."
+            )
+        lengths = np.array([len(row) for row in rows], np.int64)
+        tokens[np.cumsum(lengths) - 1] = END
+        return tokens, lengths, lengths - np.array(answer_lengths, np.int64) - 1
+
+    def _look_up_characters(self, text: str) -> Tokens:
+        if text.isascii():
+            return self._by_code.take(np.frombuffer(text.encode(), np.uint8))
+        return self._by_code.take(np.frombuffer(text.encode("utf-32-le"), "<u4"), mode="clip")
+
+    def decode_answer(self, task: Task, tokens: Sequence[int]) -> str:
+        text = "".join(self.pieces[token] for token in tokens)
+        return text if self.kind == "char" else task.respace(text)
+
+
+def _opening(task: Task) -> str:
+    return task.prompt("").removesuffix(ANSWER_CUE)

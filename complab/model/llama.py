@@ -1,0 +1,124 @@
+"""LLaMA: RMSNorm, rotary positions, SwiGLU. With its options off, it is Hugging Face's model exactly.
+
+Shapes: `tokens` is the length of the flat row that a layout describes.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from complab.config.settings import ModelSettings
+from complab.model.layout import CONVOLUTION_WIDTH, Layout
+
+NORM_EPSILON = 1e-6
+ROTARY_BASE = 10_000.0
+INITIAL_SCALE = 0.02
+
+
+def rotary_angles(positions: Tensor, head_size: int) -> tuple[Tensor, Tensor]:
+    """Cosines and sines, each (tokens, 1, head size / 2)."""
+    exponents = torch.arange(0, head_size, 2, device=positions.device, dtype=torch.float32) / head_size
+    angles = positions[:, None, None].float() * (1.0 / ROTARY_BASE**exponents)
+    return angles.cos(), angles.sin()
+
+
+def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    # Hugging Face pairs the two halves of a head, where Meta pairs neighbours.
+    first, second = heads.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+class Convolution(nn.Module):
+    """A residual causal depthwise convolution: the "Canon layer" of Allen-Zhu (2025)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.taps = nn.Parameter(torch.empty(CONVOLUTION_WIDTH, width))
+
+    def forward(self, hidden: Tensor, earlier: list[Tensor]) -> Tensor:
+        now, *before = self.taps.unbind()
+        mixed = hidden * (1 + now)
+        for tap, state in zip(before, earlier, strict=True):
+            mixed = torch.addcmul(mixed, state, tap)
+        return mixed
+
+
+class Block(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width, self.heads = settings.width, settings.heads
+        self.attention_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.query_key_value = nn.Linear(width, 3 * width, bias=False)
+        self.attention_out = nn.Linear(width, width, bias=False)
+        self.mlp_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.gate_up = nn.Linear(width, 2 * settings.feed_forward, bias=False)
+        self.down = nn.Linear(settings.feed_forward, width, bias=False)
+        self.query_norm, self.key_norm = (
+            nn.RMSNorm(width // self.heads, NORM_EPSILON) if settings.qk_norm else nn.Identity() for _ in "qk"
+        )
+        self.convolutions = nn.ModuleList([Convolution(width) for _ in range(2 * settings.convolution)])
+
+    def forward(
+        self, hidden: Tensor, angles: tuple[Tensor, Tensor], layout: Layout, layer: int, keep: Tensor | None
+    ) -> Tensor:
+        """(tokens, width) to the same, or to the rows in `keep`."""
+        normed = self.attention_norm(hidden)
+        if self.convolutions:
+            normed = self.convolutions[0](normed, layout.earlier(2 * layer, normed))
+        query, key, value = self.query_key_value(normed).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        query = rotate(self.query_norm(query.float()), *angles).to(value.dtype)
+        key = rotate(self.key_norm(key.float()), *angles).to(value.dtype)
+        hidden = hidden + self.attention_out(layout.attend(layer, query, key, value).flatten(1))
+
+        normed = self.mlp_norm(hidden)
+        if self.convolutions:
+            normed = self.convolutions[1](normed, layout.earlier(2 * layer + 1, normed))
+        if keep is not None:
+            hidden, normed = hidden.index_select(0, keep), normed.index_select(0, keep)
+        gate, up = self.gate_up(normed).chunk(2, dim=-1)
+        return hidden + self.down(F.silu(gate) * up)
+
+    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+        """Each weight matrix, with the number of separate projections that are stacked in it."""
+        layers = ((self.query_key_value, 3), (self.attention_out, 1), (self.gate_up, 2), (self.down, 1))
+        return [(parameter, parts) for layer, parts in layers for parameter in layer.parameters()]
+
+
+class Llama(nn.Module):
+    def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
+        super().__init__()
+        self.settings = settings
+        # Building on the meta device spares a default initialisation and leaves the global RNG alone.
+        with torch.device("meta"):
+            self.embedding = nn.Embedding(vocabulary, settings.width, _weight=torch.empty(vocabulary, settings.width))
+            self.blocks = nn.ModuleList([Block(settings) for _ in range(settings.layers)])
+            self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
+            self.head = nn.Linear(settings.width, vocabulary, bias=False)
+        self.to_empty(device="cpu")
+        self._initialise(torch.Generator().manual_seed(seed))
+
+    @torch.no_grad()
+    def _initialise(self, generator: torch.Generator) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                module.weight.normal_(0, INITIAL_SCALE, generator=generator)
+            elif isinstance(module, nn.RMSNorm):
+                module.weight.fill_(1)
+            elif isinstance(module, Convolution):
+                bound = CONVOLUTION_WIDTH**-0.5
+                module.taps.uniform_(-bound, bound, generator=generator)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def forward(self, tokens: Tensor, layout: Layout, keep: Tensor | None = None) -> Tensor:
+        """Logits (tokens, vocabulary), or only the rows in `keep`, which spares the last MLP the rest."""
+        hidden = self.embedding(tokens)
+        angles = rotary_angles(layout.positions, self.settings.width // self.settings.heads)
+        for layer, block in enumerate(self.blocks):
+            hidden = block(hidden, angles, layout, layer, keep if layer == self.settings.layers - 1 else None)
+        return self.head(self.norm(hidden))
+
+    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+        return [matrix for block in self.blocks if isinstance(block, Block) for matrix in block.matrices()]

@@ -1,0 +1,87 @@
+"""AdamW, with Muon (Jordan et al. 2024) for the blocks' matrices where asked, and the schedule."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from complab.config.settings import TrainSettings
+from complab.model.llama import Llama
+
+ADAM_BETAS = (0.9, 0.95)
+MUON_MOMENTUM = 0.95
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 5
+
+
+def rate_factor(step: int, settings: TrainSettings) -> float:
+    """Warm-up, flat, linear decay: the share of the peak rate at `step`, counting from 0."""
+    warmup = (step + 1) / max(settings.warmup_steps, 1)
+    decay = (settings.steps - step) / max(settings.decay_share * settings.steps, 1)
+    return min(1.0, warmup, decay)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push the singular values of each of (count, rows, columns) towards 1, for rows <= columns."""
+    a, b, c = _NEWTON_SCHULZ
+    # bf16 is enough and is fast on a GPU, but most CPUs only emulate it.
+    work = matrices.bfloat16() if matrices.is_cuda else matrices
+    work = work / work.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = work @ work.mT
+        work = torch.baddbmm(work, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), work, beta=a)
+    return work.to(matrices.dtype)
+
+
+class Muon(torch.optim.Optimizer):
+    """`torch.optim.Muon`'s update, with all projections of one shape orthogonalised in one batch."""
+
+    def __init__(self, matrices: list[tuple[nn.Parameter, int]], rate: float, weight_decay: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix, parts in matrices:
+            by_shape[len(matrix) // parts, matrix.shape[1]].append(matrix)
+        groups = [{"params": members, "shape": shape} for shape, members in by_shape.items()]
+        super().__init__(groups, {"lr": rate, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            rows, columns = group["shape"]
+            members = [matrix.view(-1, rows, columns) for matrix in group["params"]]
+            gradient = torch.cat([matrix.grad.view(-1, rows, columns) for matrix in group["params"]])
+            state = self.state[group["params"][0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradient)
+            state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
+            ahead = gradient.lerp_(state["momentum"], MUON_MOMENTUM)
+            update = orthogonalise(ahead.mT).mT if rows > columns else orthogonalise(ahead)
+            torch._foreach_mul_(members, 1 - group["lr"] * group["weight_decay"])
+            scale = group["lr"] * max(1, rows / columns) ** 0.5
+            torch._foreach_add_(members, update.split([len(member) for member in members]), alpha=-scale)
+        return loss
+
+
+def make_optimizers(model: Llama, settings: TrainSettings) -> list[torch.optim.Optimizer]:
+    matrices = model.matrices()
+    in_blocks = {matrix for matrix, _ in matrices}
+    others = [parameter for parameter in model.parameters() if parameter not in in_blocks]
+    groups: list[dict[str, Any]] = [{"params": others, "weight_decay": 0.0}]
+    optimizers: list[torch.optim.Optimizer] = []
+    if settings.optimizer == "muon":
+        optimizers.append(Muon(matrices, settings.muon_learning_rate, settings.weight_decay))
+    else:
+        groups.append({"params": [matrix for matrix, _ in matrices], "weight_decay": settings.weight_decay})
+    optimizers.append(torch.optim.AdamW(groups, settings.learning_rate, ADAM_BETAS, fused=True))
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["peak_lr"] = group["lr"]
+    return optimizers
+
+
+def set_rates(optimizers: list[torch.optim.Optimizer], factor: float) -> None:
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
