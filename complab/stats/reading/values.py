@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from functools import partial
 
 import pandas as pd
@@ -103,11 +104,9 @@ def read_axis(cells: Cells, name: str) -> pd.Series:
         check_spellings(cells, name, names)
         return text_column(names)
     mark = numbers.decimal_mark(filled) or _table_mark(cells)
-    values = cells.parse(name, lambda text: numbers.parse_number(text, mark) if text else math.nan)
-    if all(abs(value) < 2**63 and value == int(value) for value in set(values) if not math.isnan(value)):
-        is_full = not any(math.isnan(value) for value in set(values))
-        if is_full:
-            return pd.Series([int(value) for value in values], dtype="int64")
+    values = cells.parse(name, lambda text: numbers.parse_number(text, mark) if text else Decimal("nan"))
+    if all(value.is_finite() and abs(value) < 2**63 and value == int(value) for value in set(values)):
+        return pd.Series([int(value) for value in values], dtype="int64")
     return pd.Series([float(value) for value in values], dtype="float64")
 
 

@@ -1,0 +1,114 @@
+"""The requirements figure: a bar for each N*, with its interval, or an arrow where it is a bound."""
+
+from collections.abc import Collection
+from typing import Any
+
+import seaborn as sns
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from complab.report.figures import layout
+from complab.report.figures.marks import draw_requirement, short_samples
+from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
+from complab.report.figures.style import (
+    COLUMN_INCHES,
+    INK,
+    PAGE_INCHES,
+    Look,
+    PaperFigure,
+    arm_looks,
+    paper_style,
+)
+from complab.stats.estimates import Analysis, Requirement
+from complab.table import COMPOSED
+
+MAX_ROWS = 48
+
+_ROW_INCHES = 0.155
+_SUBTASK_COLOUR = "#a6a6a6"
+_SUM_STYLE: dict[str, Any] = {
+    "color": INK,
+    "marker": "D",
+    "markersize": 3.2,
+    "mfc": "white",
+    "mew": 0.7,
+    "ls": "",
+}
+
+Row = tuple[Panel, Requirement | None]
+"""A bar, or with None the heading of a panel's bars."""
+
+
+def requirements(analysis: Analysis, families: Collection[str] | None = None) -> PaperFigure:
+    """Sub-tasks in grey and the composed task by arm, for `families` or else for all."""
+    notes: list[str] = []
+    rows = _rows(group_panels(analysis, families), notes)
+    labels = [layout.shorten(_label(*row), 44) for row in rows]
+    looks = arm_looks(part.arm for part in analysis.requirements)
+    with paper_style():
+        figure, grid = layout.panel_grid(min(len(rows), 1), "Samples needed, N*", "")
+        if not rows:
+            return figure
+        width = COLUMN_INCHES if max(map(len, labels)) <= 20 else PAGE_INCHES
+        figure.set_size_inches(width, 0.5 + _ROW_INCHES * len(rows))
+        axes = grid[0]
+        has_sums = _draw_bars(axes, rows, looks)
+        axes.set_yticks(range(len(rows)), labels)
+        for label, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
+            label.set_fontweight("normal" if part else "bold")
+        axes.tick_params(axis="y", length=0)
+        legend: list[tuple[Artist, str]] = []
+        parts = [part for _, part in rows if part]
+        if not all(part.censored for part in parts):
+            legend.append((Line2D([0, 1], [0, 0], color=INK, lw=1), "95% interval"))
+        if any(part.censored for part in parts):
+            legend.append((Patch(facecolor="#e3e3e3", edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
+        if has_sums:
+            legend.append((Line2D([], [], **_SUM_STYLE), "sub-task sum"))
+        return layout.finish(figure, legend, notes)
+
+
+def _rows(panels: list[Panel], notes: list[str]) -> list[Row]:
+    rows: list[Row] = []
+    for panel in panels:
+        rows += [(panel, None), *((panel, part) for part in panel.subtasks + panel.composed if ends(part))]
+    if len(rows) <= MAX_ROWS:
+        return rows if any(part for _, part in rows) else []
+    # Cut between panels where one fits, so that no family shows without its composed task.
+    shown = rows[: max((index for index in range(2, MAX_ROWS + 1) if not rows[index][1]), default=MAX_ROWS)]
+    bars, all_bars = (sum(part is not None for _, part in some) for some in (shown, rows))
+    notes.append(f"Showing the first {bars} of {all_bars:,} bars.")
+    return shown
+
+
+def _label(panel: Panel, part: Requirement | None) -> str:
+    if part is None:
+        return panel.title
+    return f"{part.task}, {part.arm}" if part.role == COMPOSED else subtask_name(part)
+
+
+def _draw_bars(axes: Axes, rows: list[Row], looks: dict[str, Look]) -> bool:
+    """Returns whether any sum of sub-tasks was marked."""
+    bars = {row: part for row, (_, part) in enumerate(rows) if part}
+    sums = {
+        row: verdict.regions.total
+        for row, part in bars.items()
+        for verdict in rows[row][0].verdicts
+        if (verdict.composed.task, verdict.arm) == (part.task, part.arm)
+    }
+    counts = [*sums.values(), *(end for part in bars.values() for end in ends(part))]
+    margin = max(2, (max(counts) / min(counts)) ** 0.15)
+    low, high = min(counts) / margin**1.5, max(counts) * margin
+    axes.set(xscale="log", xlim=(low, high), ylim=(len(rows) - 0.3, -0.6))
+    layout.count_axis(axes.xaxis, low, high, most=5)
+    axes.grid(axis="x", color="#e8e8e8", lw=0.5)
+    for row, part in bars.items():
+        colour = looks[part.arm].colour if part.role == COMPOSED else _SUBTASK_COLOUR
+        fill = sns.light_palette(colour, 10)[2 if part.censored else 6]
+        axes.barh(row, anchor(part) - low, 0.72, left=low, color=fill, edgecolor=colour, lw=0.6)
+        draw_requirement(axes, part, row, Look(INK, ""))
+        axes.text(1.02, row, short_samples(part), transform=axes.get_yaxis_transform(), va="center")
+    axes.plot(list(sums.values()), list(sums), zorder=6, **_SUM_STYLE)
+    return bool(sums)

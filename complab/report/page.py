@@ -1,0 +1,108 @@
+"""The HTML report: one file that needs no network and runs no script."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from complab.report import wording
+from complab.report.mistakes import choose_mistakes
+from complab.report.runs import runs_by_curve
+from complab.report.tables import Table
+from complab.stats.estimates import Analysis
+from complab.table import SweepDetail
+
+LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
+
+_FIGURES = {
+    "sample-efficiency": (
+        "Sample efficiency",
+        "Each point is one run. A curve follows the median run, and its band is the spread of runs. Above "
+        "the curves is each arm's N* with its 95% interval, or an arrow from its bound. Dotted lines mark "
+        "the sub-tasks' N*, which set the edges of the shaded hypotheses.",
+    ),
+    "requirements": (
+        "Sample requirements",
+        "N* on a log scale, with 95% intervals. A pale bar with an arrow is only a bound: N* lies on the "
+        "side to which the arrow points.",
+    ),
+    "scaling": (
+        "Scaling",
+        "N* along a swept setting, with 95% intervals, or arrows for bounds. The band is the 95% band of "
+        "the likelier law.",
+    ),
+    "learning-curves": (
+        "Learning curves",
+        "Each solid line is one run, coloured by its training budget. The dashed line is the target.",
+    ),
+}
+_BOUND_EDGES = " Where a sub-task's N* is only a bound, the bound stands in for it in the bands and sums."
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    svg: bytes
+    inches: float
+    notes: Sequence[str]
+
+
+def render_page(
+    analysis: Analysis, tables: Sequence[Table], pictures: Sequence[Picture], sweeps: Sequence[SweepDetail]
+) -> str:
+    environment = Environment(
+        loader=PackageLoader("complab.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    has_bound_edges = any(verdict.regions.from_bounds for verdict in analysis.verdicts)
+    figures = {
+        picture.name: {
+            "name": picture.name,
+            "title": _FIGURES[picture.name][0],
+            "caption": _FIGURES[picture.name][1]
+            + (
+                _BOUND_EDGES
+                if has_bound_edges and picture.name in ("sample-efficiency", "requirements")
+                else ""
+            ),
+            # As an image, an SVG keeps its ids and styles apart from those of the page and the other figures.
+            "source": f"data:image/svg+xml;base64,{base64.b64encode(picture.svg).decode()}",
+            "inches": picture.inches,
+            "notes": picture.notes,
+        }
+        for picture in pictures
+    }
+    finished = int(analysis.table["accuracy"].notna().sum())
+    return environment.get_template("report.html.j2").render(
+        name=", ".join(sweep.name for sweep in sweeps),
+        headline=wording.headline(analysis),
+        sentences=[
+            (
+                wording.place_text(verdict.family, verdict.arm, wording.axes_text(verdict.axes)),
+                wording.verdict_sentence(verdict, analysis.constant),
+            )
+            for verdict in analysis.verdicts
+        ],
+        target=f"{analysis.target:g}",
+        finished=finished,
+        missing=len(analysis.table) - finished,
+        warnings=wording.warnings_by_place(analysis),
+        figures=figures,
+        tables={table.name: table for table in tables},
+        mistakes=choose_mistakes(runs_by_curve(analysis.table, sweeps)),
+        sweeps=sweeps,
+        versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
+        limits=LIMITS,
+    )
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "unknown"

@@ -1,0 +1,45 @@
+"""Joining the rows of a table with what their sweep folders add."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from complab.report.wording import axes_text, place_text
+from complab.table import AXIS_PREFIX, COMPOSED, RUN_ID, RunDetail, SweepDetail
+
+
+@dataclass(frozen=True)
+class Run:
+    family: str
+    task: str
+    budget: int
+    seed: int
+    accuracy: float
+    """NaN for a run that crashed or has not finished."""
+    detail: RunDetail
+
+
+def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[str, list[Run]]:
+    """The runs that have a folder, by budget, under the title of their curve. Composed tasks lead."""
+    details = {run_id: detail for sweep in sweeps for run_id, detail in sweep.runs.items()}
+    if RUN_ID not in table or not details:
+        return {}
+    axes = [name for name in table.columns if name.startswith(AXIS_PREFIX)]
+    rows = table[table[RUN_ID].isin(details)].sort_values(["family", *axes, "arm", "task", "budget", "seed"])
+    curves: dict[str, list[Run]] = {}
+    for row in sorted(rows.to_dict("records"), key=lambda row: row["role"] != COMPOSED):
+        setting = {name.removeprefix(AXIS_PREFIX): _tidy(row[name]) for name in axes if pd.notna(row[name])}
+        family = row["family"] if row["family"] != row["task"] else ""
+        title = place_text(family, row["task"], row["arm"], axes_text(setting))
+        run = Run(
+            row["family"], row["task"], row["budget"], row["seed"], row["accuracy"], details[row[RUN_ID]]
+        )
+        curves.setdefault(title, []).append(run)
+    return curves
+
+
+def _tidy(value: Any) -> Any:
+    # A column of whole numbers becomes floats as soon as one of its cells is empty.
+    return int(value) if isinstance(value, float) and value.is_integer() else value

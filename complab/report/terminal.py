@@ -1,0 +1,50 @@
+"""An analysis in the terminal. Every string goes in as `Text`, so none is read as rich markup."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from complab.report import wording
+from complab.report.tables import Table, build_tables
+from complab.stats.estimates import Analysis
+
+MAX_ROWS = 60
+MAX_WARNINGS = 20
+
+
+def print_analysis(analysis: Analysis, console: Console) -> None:
+    """The tables, the warnings and last, where the eye lands, the verdict."""
+    for table in build_tables(analysis):
+        console.print(Text(table.title, style="bold"))
+        console.print(_grid(table))
+        _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
+        console.print(Text(table.caption, style="dim"), end="\n\n")
+        console.line()
+    if warnings := wording.warnings_by_place(analysis):
+        console.print(Text("Warnings", style="bold yellow"))
+        bullets = RichTable.grid(padding=(0, 1))
+        bullets.add_column(width=1)
+        bullets.add_column(overflow="fold")
+        for place, warning in warnings[:MAX_WARNINGS]:
+            bullets.add_row("-", Text.assemble((f"{place}: " if place else "", "bold"), warning))
+        console.print(bullets)
+        _print_left_out(console, len(warnings) - MAX_WARNINGS, "warnings")
+        console.line()
+    console.print(Text(wording.headline(analysis), style="bold"))
+
+
+def _grid(table: Table) -> RichTable:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for column, name in enumerate(table.header):
+        # Names fold onto more lines when room is short, so that no number is ever cut.
+        is_label = column < table.label_columns
+        grid.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
+    for row in table.rows[:MAX_ROWS]:
+        grid.add_row(*map(Text, row))
+    return grid
+
+
+def _print_left_out(console: Console, count: int, what: str) -> None:
+    if count > 0:
+        console.print(Text(f"... and {count:,} more {what}. The JSON output has them all.", style="yellow"))

@@ -1,0 +1,86 @@
+"""Writing a report: the page, and its figures and tables in the forms that papers take."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from complab.errors import InputError
+from complab.files import write_atomically
+from complab.report import figures
+from complab.report.figures.style import PaperFigure, paper_style
+from complab.report.files import SIGNATURE, remove_ours
+from complab.report.markup import to_latex, to_markdown
+from complab.report.page import Picture, render_page
+from complab.report.tables import TABLE_NAMES, build_tables
+from complab.stats.estimates import Analysis
+from complab.table import SweepDetail
+
+FIGURE_NAMES = ("sample-efficiency", "requirements", "scaling", "learning-curves")
+
+# With no date in them, the same results give the same bytes.
+_METADATA: dict[str, dict[str, Any]] = {
+    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
+    "svg": {"Creator": SIGNATURE, "Date": None},
+    "png": {"Software": SIGNATURE},
+}
+_MARKUPS = {"tex": to_latex, "md": to_markdown}
+
+
+def write_report(analysis: Analysis, out: Path, sweeps: Sequence[SweepDetail] = ()) -> None:
+    """Write `report.html`, `figures/` and `tables/` under `out`, and remove what an earlier report left."""
+    # Everything is made before anything is written, so that an interrupt leaves the old report whole.
+    contents: dict[Path, str | bytes] = {}
+    pictures = []
+    for name, figure in _figures(analysis, sweeps):
+        images = _render(figure)
+        contents |= {out / "figures" / f"{name}.{suffix}": image for suffix, image in images.items()}
+        pictures.append(Picture(name, images["svg"], figure.get_figwidth(), figure.notes))
+    tables = build_tables(analysis)
+    for table in tables:
+        contents |= {out / "tables" / f"{table.name}.{suffix}": to(table) for suffix, to in _MARKUPS.items()}
+    contents[out / "report.html"] = render_page(analysis, tables, pictures, sweeps)
+
+    possible = [out / "figures" / f"{name}.{suffix}" for name in FIGURE_NAMES for suffix in _METADATA]
+    possible += [out / "tables" / f"{name}.{suffix}" for name in TABLE_NAMES for suffix in _MARKUPS]
+    try:
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+        remove_ours(path for path in possible if path not in contents)
+    except OSError as error:
+        raise InputError(
+            f"{out}: the report cannot be written ({error.strerror}). Choose another folder."
+        ) from None
+
+
+def _figures(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> Iterator[tuple[str, PaperFigure]]:
+    """The figures that have something to show."""
+    drawn = (
+        figures.sample_efficiency(analysis),
+        figures.requirements(analysis),
+        figures.scaling(analysis),
+        figures.learning_curves(analysis, sweeps),
+    )
+    return ((name, figure) for name, figure in zip(FIGURE_NAMES, drawn, strict=True) if figure.axes)
+
+
+def _render(figure: PaperFigure) -> dict[str, bytes]:
+    images = {}
+    with paper_style(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        # Solving the layout costs as much as drawing, so it is done once for all formats.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        for suffix, metadata in _METADATA.items():
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=suffix, metadata=metadata)
+            images[suffix] = buffer.getvalue()
+    for warning in caught:
+        if "Glyph" not in str(warning.message):
+            warnings.warn(warning.message, stacklevel=1)
+    if any("Glyph" in str(warning.message) for warning in caught):
+        figure.notes.append("Some characters show as boxes, because no font that we use has them.")
+    return images
