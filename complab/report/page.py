@@ -12,7 +12,7 @@ from complab.report.mistakes import choose_mistakes
 from complab.report.runs import runs_by_curve
 from complab.report.tables import Table
 from complab.stats.estimates import Analysis
-from complab.table import SweepDetail
+from complab.table import RUN_ID, SweepDetail
 
 LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
 
@@ -77,7 +77,11 @@ def render_page(
         }
         for picture in pictures
     }
-    finished = int(analysis.table["accuracy"].notna().sum())
+    runs = analysis.table
+    if RUN_ID in runs:
+        # Arms can share a run, which then has a row in each.
+        runs = runs[runs[RUN_ID].isna() | ~runs[RUN_ID].duplicated()]
+    finished = int(runs["accuracy"].notna().sum())
     return environment.get_template("report.html.j2").render(
         name=", ".join(sweep.name for sweep in sweeps),
         headline=wording.headline(analysis),
@@ -90,7 +94,7 @@ def render_page(
         ],
         target=f"{analysis.target:g}",
         finished=finished,
-        missing=len(analysis.table) - finished,
+        missing=len(runs) - finished,
         warnings=wording.warnings_by_place(analysis),
         figures=figures,
         tables={table.name: table for table in tables},

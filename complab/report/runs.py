@@ -31,8 +31,8 @@ def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[st
     curves: dict[str, list[Run]] = {}
     for row in sorted(rows.to_dict("records"), key=lambda row: row["role"] != COMPOSED):
         setting = {name.removeprefix(AXIS_PREFIX): _tidy(row[name]) for name in axes if pd.notna(row[name])}
-        family = row["family"] if row["family"] != row["task"] else ""
-        title = place_text(family, row["task"], row["arm"], axes_text(setting))
+        family = f"{row['family']}: " if row["family"] != row["task"] else ""
+        title = f"{family}{row['task']} ({place_text(row['arm'], axes_text(setting))})"
         run = Run(
             row["family"], row["task"], row["budget"], row["seed"], row["accuracy"], details[row[RUN_ID]]
         )

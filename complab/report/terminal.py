@@ -1,6 +1,7 @@
 """An analysis in the terminal. Every string goes in as `Text`, so none is read as rich markup."""
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -17,9 +18,9 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     """The tables, the warnings and last, where the eye lands, the verdict."""
     for table in build_tables(analysis):
         console.print(Text(table.title, style="bold"))
-        console.print(_grid(table))
+        console.print(_grid(table, console.width))
         _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
-        console.print(Text(table.caption, style="dim"), end="\n\n")
+        console.print(Text(table.caption, style="dim"))
         console.line()
     if warnings := wording.warnings_by_place(analysis):
         console.print(Text("Warnings", style="bold yellow"))
@@ -34,13 +35,19 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     console.print(Text(wording.headline(analysis), style="bold"))
 
 
-def _grid(table: Table) -> RichTable:
+def _grid(table: Table, width: int) -> RichTable:
+    rows = table.rows[:MAX_ROWS]
+    columns = zip(table.header, *rows, strict=True)
+    if sum(max(map(cell_len, column)) + 2 for column in columns) - 2 > width:
+        # Better an interval on a line of its own than one broken in the middle.
+        split = table.label_columns
+        rows = [(*row[:split], *(cell.replace(" (", "\n(") for cell in row[split:])) for row in rows]
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column, name in enumerate(table.header):
-        # Names fold onto more lines when room is short, so that no number is ever cut.
+        # Cells fold onto more lines when room is short, so that nothing is ever cut.
         is_label = column < table.label_columns
         grid.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
-    for row in table.rows[:MAX_ROWS]:
+    for row in rows:
         grid.add_row(*map(Text, row))
     return grid
 

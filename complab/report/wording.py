@@ -1,4 +1,4 @@
-"""Findings in words, shared by the terminal, the page and the tables. All of it is plain ASCII text."""
+"""Findings in words, shared by the terminal, the page and the tables. Our own words are all ASCII."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def headline(analysis: Analysis) -> str:
     if others:
         sentence += f" The verdict is {', '.join(others)}."
     if undecided := len(verdicts) - conclusive.total():
-        sentence += f" {undecided} {'is' if undecided == 1 else 'are'} not conclusive."
+        sentence += f" {'One case is' if undecided == 1 else f'{undecided} cases are'} not conclusive."
     return sentence
 
 
@@ -118,14 +118,17 @@ def place_text(*parts: str) -> str:
 
 def warnings_by_place(analysis: Analysis) -> list[tuple[str, str]]:
     """Every warning once, with what it is about. The place is empty for the table as a whole."""
-    found = [("", warning) for warning in analysis.warnings]
+    arms: dict[tuple[str, str, str], list[str]] = {}
     for verdict in analysis.verdicts:
         inherited = {warning for part in (verdict.composed, *verdict.subtasks) for warning in part.warnings}
-        place = place_text(verdict.family, verdict.arm, axes_text(verdict.axes))
-        found += [(place, warning) for warning in verdict.warnings if warning not in inherited]
-    for part in analysis.requirements:
-        found += [(place_text(part.family, axes_text(part.axes)), warning) for warning in part.warnings]
-    for scaling in analysis.scalings:
-        place = place_text(scaling.family, scaling.arm, f"{scaling.task} against {scaling.axis}")
-        found += [(place_text(place, axes_text(scaling.axes)), warning) for warning in scaling.warnings]
+        for warning in verdict.warnings:
+            if warning not in inherited:
+                arms.setdefault((verdict.family, axes_text(verdict.axes), warning), []).append(verdict.arm)
+    found = [("", warning) for warning in analysis.warnings]
+    for (family, setting, warning), names in arms.items():
+        found.append((f"{place_text(family, setting)} ({', '.join(names)})", warning))
+    # The rest name their own task and arm.
+    found += [(part.family, warning) for part in analysis.requirements for warning in part.warnings]
+    for fit in analysis.scalings:
+        found += [(place_text(fit.family, axes_text(fit.axes)), warning) for warning in fit.warnings]
     return list(dict.fromkeys(found))

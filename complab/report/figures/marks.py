@@ -3,7 +3,7 @@
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import Transform, offset_copy
 
 from complab.counts import format_count
 from complab.report.figures.panels import anchor
@@ -11,6 +11,7 @@ from complab.report.figures.style import Look
 from complab.stats.estimates import Requirement
 
 _ARROW_POINTS = 13
+_ARROW_STYLE = {"arrowstyle": "<|-", "lw": 1, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 6}
 
 
 def short_samples(part: Requirement) -> str:
@@ -19,29 +20,29 @@ def short_samples(part: Requirement) -> str:
 
 
 def draw_requirement(
-    panel: Axes, part: Requirement, across: float, look: Look, upright: bool = False
+    panel: Axes, part: Requirement, across: float, look: Look, upright: bool = False, dodge: float = 0
 ) -> None:
-    """N* runs along x, or along y if `upright`. `across` is the place on the other axis."""
+    """N* runs along x, or along y if `upright`. `across` is its place on the other axis.
+
+    `dodge` moves the mark aside by that many points, so that marks at one place all show.
+    """
+
+    def shifted(along: float) -> Transform:
+        x, y = (dodge, along) if upright else (along, dodge)
+        return offset_copy(panel.transData, panel.figure.figure, x, y, units="points")
 
     def plot(counts: list[Any], **style: Any) -> None:
         places = [across] * len(counts)
-        panel.plot(*((places, counts) if upright else (counts, places)), color=look.colour, zorder=5, **style)
+        points = (places, counts) if upright else (counts, places)
+        panel.plot(*points, color=look.colour, transform=shifted(0), zorder=5, **style)
 
+    cap = "_" if upright else "|"
     if not part.censored:
-        plot([part.low, part.high], linewidth=1, marker="_" if upright else "|", markersize=3, mew=0.8)
+        plot([part.low, part.high], linewidth=1, marker=cap, markersize=3, mew=0.8)
         plot([part.samples], marker=look.marker or None, markersize=3.5, mew=0)
         return
-    plot([anchor(part)], marker="_" if upright else "|", markersize=4.5, mew=1)
-    start = (across, anchor(part)) if upright else (anchor(part), across)
-    reach = _ARROW_POINTS if part.censored == "above" else -_ARROW_POINTS
-    offset: dict[str, Any] = {"y" if upright else "x": reach}
-    arrow = {
-        "arrowstyle": "<|-",
-        "color": look.colour,
-        "lw": 1,
-        "shrinkA": 0,
-        "shrinkB": 0,
-        "mutation_scale": 6,
-    }
-    tip = offset_copy(panel.transData, panel.figure.figure, units="points", **offset)
-    panel.annotate("", start, start, textcoords=tip, arrowprops=arrow, zorder=5).set_in_layout(False)
+    plot([anchor(part)], marker=cap, markersize=4.5, mew=1)
+    bound = (across, anchor(part)) if upright else (anchor(part), across)
+    tip = shifted(_ARROW_POINTS if part.censored == "above" else -_ARROW_POINTS)
+    arrow = {**_ARROW_STYLE, "color": look.colour}
+    panel.annotate("", bound, bound, shifted(0), tip, arrow, zorder=5).set_in_layout(False)

@@ -56,8 +56,8 @@ def requirements(analysis: Analysis, families: Collection[str] | None = None) ->
         axes = grid[0]
         has_sums = _draw_bars(axes, rows, looks)
         axes.set_yticks(range(len(rows)), labels)
-        for label, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
-            label.set_fontweight("normal" if part else "bold")
+        for tick, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
+            tick.set_fontweight("normal" if part else "bold")
         axes.tick_params(axis="y", length=0)
         legend: list[tuple[Artist, str]] = []
         parts = [part for _, part in rows if part]
@@ -66,7 +66,9 @@ def requirements(analysis: Analysis, families: Collection[str] | None = None) ->
         if any(part.censored for part in parts):
             legend.append((Patch(facecolor="#e3e3e3", edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
         if has_sums:
-            legend.append((Line2D([], [], **_SUM_STYLE), "sub-task sum"))
+            is_bound = any(verdict.regions.from_bounds for panel, _ in rows for verdict in panel.verdicts)
+            label = "sub-task sum, or its bound" if is_bound else "sub-task sum"
+            legend.append((Line2D([], [], **_SUM_STYLE), label))
         return layout.finish(figure, legend, notes)
 
 

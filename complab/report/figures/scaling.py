@@ -36,9 +36,10 @@ def scaling(analysis: Analysis, families: Collection[str] | None = None) -> Pape
             layout.set_title(axes, place_text(family if family != task else "", task, setting))
             axes.set_xlabel(layout.shorten(axis, 30), visible=True)
             _set_scales(axes, fits)
-            for fit in fits:
-                if fit.arm in arms:
-                    _draw_fit(axes, fit, looks[fit.arm])
+            shown = [fit for arm in arms for fit in fits if fit.arm == arm]
+            for index, fit in enumerate(shown):
+                dodge = (index - (len(shown) - 1) / 2) * min(3, 12 / len(shown))
+                _draw_fit(axes, fit, looks[fit.arm], dodge)
         legend: list[tuple[Artist, str]] = [
             (Line2D([], [], color=looks[arm].colour, marker=looks[arm].marker, mew=0, ls=""), arm)
             for arm in arms
@@ -58,12 +59,14 @@ def _set_scales(axes: Axes, fits: list[Scaling]) -> None:
     layout.count_axis(axes.yaxis, low, high)
     if values[0] > 0 and values[-1] / values[0] >= 8:
         axes.set_xscale("log")
+    axes.update_datalim([(values[0], low), (values[-1], high)])
+    axes.margins(x=0.08)
     axes.xaxis.set_major_locator(FixedLocator(values, nbins=6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda v, _: format_count(v) if v >= 1e4 else f"{v:g}"))
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def _draw_fit(axes: Axes, fit: Scaling, look: Look) -> None:
+def _draw_fit(axes: Axes, fit: Scaling, look: Look, dodge: float) -> None:
     laws = [(law, dashes) for law, dashes in ((fit.power, "-"), (fit.exponential, _DASHES)) if law]
     likelier = max((law for law, _ in laws), key=lambda law: law.probability)
     for law, dashes in laws:
@@ -73,4 +76,4 @@ def _draw_fit(axes: Axes, fit: Scaling, look: Look) -> None:
                 axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0)
     for point in fit.points:
         if ends(point):
-            draw_requirement(axes, point, float(point.axes[fit.axis]), look, upright=True)
+            draw_requirement(axes, point, float(point.axes[fit.axis]), look, upright=True, dodge=dodge)

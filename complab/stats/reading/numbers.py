@@ -72,10 +72,10 @@ def parse_number(text: str, mark: str | None) -> Decimal:
 
 
 def _shape(text: str) -> re.Match[str] | None:
-    plain = unicodedata.normalize("NFKC", text) if not any(c in text for c in "\xb9\xb2\xb3") else text
-    # Superscripts stay as they are: flattened, ten to the fifth would read as 105.
-    if re.search("[\u2070-\u209f]", text) or len(text) > 60:
+    # Normalising flattens superscripts, so ten to the fifth would read as 105.
+    if re.search("[\xb9\xb2\xb3\u2070-\u209f]", text) or len(text) > 60:
         return None
+    plain = unicodedata.normalize("NFKC", text)
     return _SHAPE.fullmatch(plain.lower().replace("\u2212", "-").replace("\u2019", "'").strip().lstrip("'"))
 
 

@@ -96,14 +96,17 @@ def read_flags(cells: Cells, name: str) -> pd.Series:
 def read_axis(cells: Cells, name: str) -> pd.Series:
     """Numbers if every value is one, so that 3 and 3.0 are one point. Otherwise names."""
     filled = {cell.strip() for cell in cells.column(name)} - {""}
-    if not all(numbers.is_plain_number(cell) for cell in filled):
+    own_mark, table_mark = numbers.decimal_mark(filled), _table_mark(cells)
+    # Among decimal points, `1,2` is a list of two values.
+    is_list = own_mark == "," and table_mark == "."
+    if is_list or not all(numbers.is_plain_number(cell) for cell in filled):
         names = [
             text.lower() if text.lower() in ("true", "false") else text
             for text in cells.parse(name, parse_name)
         ]
         check_spellings(cells, name, names)
         return text_column(names)
-    mark = numbers.decimal_mark(filled) or _table_mark(cells)
+    mark = own_mark or table_mark
     values = cells.parse(name, lambda text: numbers.parse_number(text, mark) if text else Decimal("nan"))
     if all(value.is_finite() and abs(value) < 2**63 and value == int(value) for value in set(values)):
         return pd.Series([int(value) for value in values], dtype="int64")

@@ -1,0 +1,114 @@
+import io
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from complab.report import terminal, wording
+from complab.report.markup import to_latex, to_markdown
+from complab.report.mistakes import Marked, mark
+from complab.report.tables import Table, build_tables
+from complab.stats.estimates import Estimate
+from complab.table import Mistake
+
+
+def printed(analysis):
+    console = Console(file=io.StringIO(), width=80)
+    terminal.print_analysis(analysis, console)
+    return console.file.getvalue()
+
+
+def test_the_terminal_shows_names_as_they_are_and_bounds_as_bounds(analysis):
+    text = printed(analysis)
+    assert "<b>$x_1$</b>" in text
+    assert any("_[red]\\frac{" in line and "over 32K" in line for line in text.splitlines())
+    assert wording.headline(analysis) in " ".join(text.split())
+
+
+def test_no_number_is_cut_at_80_columns(scaled):
+    text = printed(scaled)
+    assert max(map(len, text.splitlines())) <= 80
+    for table in build_tables(scaled):
+        numbers = [cell for row in table.rows for cell in row[table.label_columns :]]
+        assert all(part in text for cell in numbers for part in cell.split(" ("))
+
+
+def test_the_terminal_says_what_it_leaves_out(analysis, monkeypatch):
+    monkeypatch.setattr(terminal, "MAX_ROWS", 3)
+    assert "and 2 more rows" in printed(analysis)
+
+
+def test_the_terminal_needs_no_plotting_library():
+    code = "import sys, complab.report.terminal; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("findings", "start", "end"),
+    [
+        ([("H4", True)], "The composed task needs more samples than all", "(H4)."),
+        ([("H2", False)], "Not conclusive", "(H2)."),
+        ([("H1", True)] * 2, "In both cases the composed task needs at most 10", "(H1)."),
+        ([("H3", False)] * 3, "No verdict is conclusive. In all 3 cases", "(H3)."),
+        (
+            [("H4", True)] * 2 + [("H2", True), ("H4", False)],
+            "In 2 of 4",
+            "H2 in 1. One case is not conclusive.",
+        ),
+        ([], "No verdict: it takes", "sub-tasks."),
+    ],
+)
+def test_the_headline_claims_only_what_is_conclusive(analysis, findings, start, end):
+    verdicts = [replace(analysis.verdicts[0], hypothesis=name, conclusive=sure) for name, sure in findings]
+    headline = wording.headline(replace(analysis, verdicts=tuple(verdicts)))
+    assert headline.startswith(start)
+    assert headline.endswith(end)
+
+
+def test_rounding_never_overstates_a_probability():
+    texts = [wording.probability_text(share) for share in (0.001, 0.899, 0.9, 0.999)]
+    assert texts == ["<0.01", "0.89", "0.90", ">0.99"]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((2.04, 0.5, 12.4), "2.0 (0.50 to 12)"),
+        ((None, 3100, None), "over 3.1K"),
+        ((None, None, -0.25), "at most -0.25"),
+        ((None, None, None), "unknown"),
+    ],
+)
+def test_estimates_in_words(numbers, text):
+    assert wording.estimate_text(Estimate(*numbers)) == text
+
+
+def test_every_warning_is_listed_once(scaled):
+    listed = wording.warnings_by_place(scaled)
+    sources = (scaled, *scaled.verdicts, *scaled.requirements, *scaled.scalings)
+    assert {text for _, text in listed} == {text for source in sources for text in source.warnings} != set()
+    assert len(set(listed)) == len(listed)
+
+
+def test_names_stay_text_in_latex_and_markdown():
+    table = Table("t", "Title", "Caption", ("Arm", "N*"), [("[a]<b>$x_1$|\\--&", "5K")], 1)
+    latex = r"{[}a]\textless{}b\textgreater{}\$x\_1\$\textbar{}\textbackslash{}-{}-\& & 5K \\"
+    assert latex in to_latex(table).splitlines()
+    assert r"| \[a\]&lt;b&gt;\$x\_1\$\|\\--&amp; | 5K |" in to_markdown(table).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "marked"),
+    [
+        ("ab cd ef", "ab cx ef", Marked("ab ", "cx", " ef")),
+        ("1234", "1294", Marked("12", "9", "4")),
+        ("1234", "12", Marked("12", "", "")),
+        ("12", "123", Marked("12", "3", "")),
+        ("1" * 999, "1" * 998 + "2", Marked("\u2026" + "1" * 160, "2", "")),
+    ],
+    ids=["word", "character", "stops early", "goes on", "long"],
+)
+def test_the_first_error_is_marked(expected, got, marked):
+    assert mark(Mistake("prompt", expected, got)).got == marked

@@ -1,0 +1,92 @@
+import shutil
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+
+from complab.errors import InputError
+from complab.report import page
+from complab.report.tables import build_tables
+from complab.report.wording import headline
+from complab.report.writer import write_report
+from complab.stats.analysis import analyze_table
+from complab.stats.reading import read_table
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def report(analysis, sweep, tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    write_report(analysis, out, [sweep])
+    return out
+
+
+@pytest.fixture(scope="module")
+def unfinished():
+    rows = {"task": ["sse", "hss"], "budget": 100, "accuracy": None, "status": ["running", "failed"]}
+    return analyze_table(read_table(pd.DataFrame(rows)))
+
+
+def test_the_files_of_a_report(report):
+    figures = ("sample-efficiency", "requirements", "learning-curves")
+    tables = ("requirements", "verdicts", "comparisons")
+    assert files(report) == {
+        "report.html",
+        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")),
+        *(f"tables/{name}.{suffix}" for name in tables for suffix in ("tex", "md")),
+    }
+
+
+def test_the_page_stands_alone_and_keeps_users_text_as_text(report, analysis, sweep):
+    parsed = Page(report / "report.html")
+    assert all(link.startswith(("data:", "#")) for link in parsed.links)
+    assert not parsed.tags & {"script", "link", "i"}
+    wanted = {headline(analysis), "<b>$x_1$</b>", "sort <i>7 3 9 1</i>", sweep.config.strip(), "2.13.0"}
+    assert wanted <= set(parsed.texts)
+
+
+def test_a_new_report_removes_our_old_files_and_no_others(report, unfinished, tmp_path):
+    out = shutil.copytree(report, tmp_path / "out")
+    theirs = {"figures/scaling.png", "figures/mine.pdf", "results.csv"}
+    for name in theirs:
+        (out / name).write_text("mine")
+    write_report(unfinished, out)
+    assert files(out) == {"report.html", "tables/requirements.md", "tables/requirements.tex", *theirs}
+    assert "No verdict: no run has finished." in Page(out / "report.html").texts
+
+
+def test_one_run_and_no_verdict_with_a_name_that_the_font_lacks(tmp_path):
+    rows = {"family": ["\U00013000"], "task": "t", "role": "composed", "budget": 1, "accuracy": 1}
+    write_report(analyze_table(read_table(pd.DataFrame(rows))), tmp_path)
+    text = " ".join(Page(tmp_path / "report.html").texts)
+    assert "No verdict" in text
+    assert "show as boxes" in text
+
+
+def test_the_page_says_what_it_leaves_out(analysis, sweep, monkeypatch):
+    monkeypatch.setattr(page, "LIMITS", dict.fromkeys(page.LIMITS, 2))
+    text = page.render_page(analysis, build_tables(analysis), [], [sweep])
+    assert all(note in text for note in ("1 more are under", "first 2 of 5 rows", "first 2 of 5 such runs"))
+
+
+def test_an_unwritable_folder_is_a_message(unfinished, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="the report cannot be written"):
+        write_report(unfinished, tmp_path / "file")
