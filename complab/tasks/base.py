@@ -1,9 +1,11 @@
 """What every task provides, and how tasks form a family."""
 
+import random
 import re
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -13,12 +15,22 @@ SCALES = ("laptop", "paper")
 ANSWER_CUE = " answer: "
 
 
+@dataclass(frozen=True)
+class Head:
+    """An auxiliary head. A token's target is its characters' labels, joined."""
+
+    depth: float
+    """The share of the layers below it."""
+    reads: Literal["answer", "body"] = "answer"
+    """An answer token's target is due just before the model writes it; a body token's once it is read."""
+
+
 class Task(Settings):
     """A task at given sizes. Its fields are the sizes, and their defaults are the `paper` scale."""
 
     name: ClassVar[str]
     tag: ClassVar[str]
-    """Opens the prompt: `<tag>: <body> answer: `."""
+    """Opens the prompt: `<tag>: <body> answer: `. By default the name."""
     version: ClassVar[int | str] = 1
     """Part of every run id. Change it with anything that changes the samples."""
     laptop: ClassVar[dict[str, Any]] = {}
@@ -27,10 +39,23 @@ class Task(Settings):
     """One token of the `key` tokenizer. Text between matches, such as spaces, is dropped."""
     word_pattern: ClassVar[str] = r"(?s:.+)"
     """One word of an answer whose spaces were dropped, so that they can be put back."""
+    aux_heads: ClassVar[dict[str, Head]] = {}
+    """The auxiliary heads that `labels` has targets for."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls) and "tag" not in vars(cls):
+            cls.tag = cls.name
+
+    def generate(self, rng: random.Random) -> tuple[str, str]:
+        """One problem, as its body and its answer. All randomness must come from `rng`."""
+        raise NotImplementedError
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
-        """`count` independent problems, as their bodies and their answers."""
-        raise NotImplementedError
+        """`count` independent problems, as their bodies and their answers. Override it to vectorise."""
+        plain = random.Random(int(rng.integers(2**63)))
+        samples = [self.generate(plain) for _ in range(count)]
+        return [body for body, _ in samples], [answer for _, answer in samples]
 
     @classmethod
     def solve(cls, body: str) -> str:
@@ -55,6 +80,11 @@ class Task(Settings):
         return list(string.printable)
 
     @classmethod
+    def labels(cls, head: str, body: str) -> Sequence[str]:
+        """A head's target for each character of the answer or the body; empty where it has none."""
+        raise NotImplementedError
+
+    @classmethod
     def prompt(cls, body: str) -> str:
         return f"{cls.tag}: {body}{ANSWER_CUE}"
 
@@ -70,7 +100,7 @@ class Family:
 
     name: str
     composed: type[Task]
-    subtasks: tuple[type[Task], ...]
+    subtasks: Sequence[type[Task]]
 
     @property
     def tasks(self) -> dict[str, type[Task]]:

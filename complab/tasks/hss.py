@@ -7,7 +7,7 @@ import numpy as np
 
 from complab.fields import Span
 from complab.tasks import text
-from complab.tasks.base import Family, Task
+from complab.tasks.base import Family, Head, Task
 
 
 class _Sums(Task):
@@ -79,6 +79,7 @@ class HighestSubsequenceSum(_Sums):
 
     name = "hss"
     tag = "hsnn sum"
+    aux_heads: ClassVar[dict[str, Head]] = {"taken": Head(0.5, "body"), "best": Head(0.75, "body")}
 
     def _answer(self, digits: text.Ints, best: text.Ints, lengths: text.Ints) -> text.Chars:
         return text.number_chars(best[np.arange(len(best)), lengths + 1])
@@ -86,6 +87,12 @@ class HighestSubsequenceSum(_Sums):
     @classmethod
     def solve(cls, body: str) -> str:
         return str(execute(body)[-1][1])
+
+    @classmethod
+    def labels(cls, head: str, body: str) -> list[str]:
+        """The two parts of SSE's step, due as soon as its digit has been read."""
+        steps = [str(best) if head == "best" else "ny"[taken] for taken, best in execute(body)]
+        return [label for step in steps for label in (step, "")][:-1]
 
     def pieces(self) -> list[str]:
         return list("0123456789")

@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from complab.fields import Span
 from complab.tasks import text
-from complab.tasks.base import Family, Task
+from complab.tasks.base import Family, Head, Task
 
 # Python refuses to print integers of more than 4,300 digits.
 MAX_DIGITS = 2000
@@ -112,6 +112,18 @@ class Multiplication(_Arithmetic):
     tag = "calc mul"
     operator = "*"
     laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3), "first_digits": (1, 2)}
+    aux_heads: ClassVar[dict[str, Head]] = {"column": Head(0.5), "carry": Head(0.75)}
+
+    @classmethod
+    def labels(cls, head: str, body: str) -> list[str]:
+        """For each answer digit: the sum of the digit products in its column, and the carry into it."""
+        first, second = ([int(digit) for digit in reversed(str(n))] for n in cls.operands(body))
+        labels, carry = [], 0
+        for place in range(len(cls.solve(body))):
+            column = sum(a * second[place - i] for i, a in enumerate(first) if 0 <= place - i < len(second))
+            labels.append(str(column if head == "column" else carry))
+            carry = (column + carry) // 10
+        return labels[::-1]
 
 
 FAMILY = Family("mul", Multiplication, (DigitMultiplication, Addition))

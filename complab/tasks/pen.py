@@ -13,7 +13,7 @@ from pydantic import model_validator
 
 from complab.fields import Span
 from complab.tasks import text
-from complab.tasks.base import Family, Task
+from complab.tasks.base import Family, Head, Task
 from complab.tasks.copying import Copy, ReverseCopy
 
 CHAIN_SIDE, NEIGHBOUR = 0, 1
@@ -165,6 +165,12 @@ class PointerExecutionNeighbour(_Pointers):
     name = "pen"
     tag = "pe next"
     sides = (NEIGHBOUR,)
+    aux_heads: ClassVar[dict[str, Head]] = {"word": Head(0.5), "left": Head(0.75)}
+
+    @classmethod
+    def labels(cls, head: str, body: str) -> str:
+        """`word`: the answer word being written. `left`: its left neighbour, which has the same shape."""
+        return cls.solve(body) if head == "word" else PointerExecution.solve(body)
 
 
 FAMILY = Family(

@@ -6,6 +6,7 @@ tasks break that cycle into a chain by giving the start word a fresh first key.
 
 import math
 import re
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from pydantic import model_validator
 
 from complab.fields import Span
 from complab.tasks import text
-from complab.tasks.base import Family, Task
+from complab.tasks.base import Family, Head, Task
 
 
 class _Cycles(Task):
@@ -73,10 +74,10 @@ class _Cycles(Task):
     @classmethod
     def solve(cls, body: str) -> str:
         words, path = follow_matches(body)
-        answer, backward = [], 0
-        for hop, place in enumerate(path):
-            backward += hop > 0 and place < path[hop - 1]
-            answer.append(f"{words[place]}.{hop * backward}" if cls.counts else words[place])
+        answer = [
+            f"{words[place]}.{hop * backward}" if cls.counts else words[place]
+            for hop, (place, backward) in enumerate(zip(path, backward_hops(path), strict=True))
+        ]
         return " ".join(reversed(answer) if cls.reverses else answer)
 
     @classmethod
@@ -113,6 +114,11 @@ def follow_matches(body: str) -> tuple[list[str], list[int]]:
     return words, path
 
 
+def backward_hops(path: list[int]) -> list[int]:
+    """At each word of `path`, how many hops so far went to an earlier position."""
+    return list(accumulate((after < before for before, after in pairwise(path)), initial=0))
+
+
 class Cycle(_Cycles):
     """Follow the matches from the start word, once round."""
 
@@ -143,6 +149,17 @@ class ReversedMulticount(_Cycles):
     tag = "prand multiseqrev"
     reverses = True
     counts = True
+    aux_heads: ClassVar[dict[str, Head]] = {"hops": Head(0.5), "backward": Head(0.75)}
+
+    @classmethod
+    def labels(cls, head: str, body: str) -> list[str]:
+        """The two factors of each multicount, due where its first digit is written."""
+        _, path = follow_matches(body)
+        factors = range(len(path)) if head == "hops" else backward_hops(path)
+        labels: list[str] = []
+        for word, factor in zip(cls.solve(body).split(" "), reversed(factors), strict=True):
+            labels += [""] * len("word.") + [str(factor)] + [""] * (len(word) - len("word."))
+        return labels[:-1]
 
 
 FAMILY = Family("perm", ReversedMulticount, (Cycle, Multicount, Reversed))

@@ -7,7 +7,7 @@ from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.table import COMPOSED, SUBTASK
 from complab.tasks import hss, mul, pen, perm
-from complab.tasks.base import ANSWER_CUE, SCALES, Family, Task
+from complab.tasks.base import ANSWER_CUE, SCALES, Task
 
 FAMILIES = {family.name: family for family in (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)}
 TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}
@@ -22,12 +22,6 @@ def builtin_roles() -> dict[str, tuple[str, str]]:
         for family in FAMILIES.values()
         for name, task in family.tasks.items()
     }
-
-
-def find_family(name: str) -> Family:
-    if family := FAMILIES.get(name.lower()):
-        return family
-    raise InputError(f"unknown family {excerpt(name)}. {suggest(name, FAMILIES)}")
 
 
 def find_task(name: str, tasks: Mapping[str, type[Task]] = TASKS) -> type[Task]:

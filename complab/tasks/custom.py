@@ -1,0 +1,161 @@
+"""Users' own families: from a Python file, an entry point, or files of prompts and answers."""
+
+import hashlib
+import importlib.metadata
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+
+from complab.errors import InputError, excerpt, suggest
+from complab.fields import Settings
+from complab.tasks.base import Family, Task
+from complab.tasks.fixed import task_from_file
+from complab.tasks.registry import FAMILIES
+
+ENTRY_POINT_GROUP = "complab.families"
+
+
+class FamilyFiles(Settings):
+    name: str
+    """The family's name in tables and plots."""
+    composed: dict[str, str]
+    """The composed task's name and its JSON Lines or CSV file."""
+    subtasks: dict[str, str] = {}
+    """Each sub-task's name and file."""
+
+    @model_validator(mode="after")
+    def _one_composed(self) -> Self:
+        if len(self.composed) != 1:
+            raise ValueError("a family has one composed task. Write `composed: {NAME: FILE}`")
+        return self
+
+
+Origin = str | FamilyFiles
+"""Where a family comes from: a name, the path of a Python file, or data files."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    family: Family
+    code_digest: str = ""
+    """Of the user's source. It enters run ids, so an edit never reuses old results."""
+
+    def version(self, task: Task) -> int | str:
+        return f"{task.version}-{self.code_digest}" if self.code_digest else task.version
+
+
+def anchored(origin: Origin, folder: Path) -> Origin:
+    """`origin` with its paths made absolute, taking them as relative to `folder`."""
+
+    def absolute(path: str) -> str:
+        return str((folder / Path(path).expanduser()).resolve())
+
+    if isinstance(origin, str):
+        return absolute(origin) if origin.lower().endswith(".py") else origin
+    composed, subtasks = ({n: absolute(p) for n, p in fs.items()} for fs in (origin.composed, origin.subtasks))
+    return FamilyFiles(name=origin.name, composed=composed, subtasks=subtasks)
+
+
+def load_family(origin: Origin) -> Loaded:
+    if isinstance(origin, FamilyFiles):
+        files = [*origin.composed.items(), *origin.subtasks.items()]
+        composed, *subtasks = (task_from_file(name, Path(path)) for name, path in files)
+        return Loaded(_checked(Family(origin.name, composed, subtasks), f"family {origin.name}"))
+    if origin.lower().endswith(".py"):
+        try:
+            return _from_source(origin, Path(origin).read_bytes())
+        except OSError as error:
+            raise InputError(f"{origin}: cannot be read ({error.strerror}). Check the path.") from None
+    if origin.lower() in FAMILIES:
+        return Loaded(FAMILIES[origin.lower()])
+    return _from_entry_point(origin)
+
+
+@cache
+def _from_source(path: str, source: bytes) -> Loaded:
+    # Running the very bytes that were hashed rules out a stale .pyc.
+    module = types.ModuleType(f"complab_family_{hashlib.sha256(path.encode() + source).hexdigest()[:12]}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    folder = Path(path).parent
+    before = set(sys.modules)
+    sys.path.append(str(folder))
+    try:
+        with blamed_on(path):
+            exec(compile(source, path, "exec"), module.__dict__)
+    finally:
+        sys.path.remove(str(folder))
+    families = {id(value): value for value in vars(module).values() if isinstance(value, Family)}
+    if len(families) != 1:
+        raise InputError(
+            f"{path}: defines {len(families)} families. Define one, as "
+            '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
+        )
+    # Modules that it imports from its own folder are its code too. Forgetting them lets the next load see them.
+    helpers = []
+    for name in sorted(set(sys.modules) - before):
+        file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        if file.is_relative_to(folder) and file.relative_to(folder).parts[0] in _names_of(name):
+            helpers.append(file.read_bytes())
+            del sys.modules[name]
+    return Loaded(_checked(next(iter(families.values())), path), _digest([source, *helpers]))
+
+
+def _names_of(module: str) -> tuple[str, str]:
+    top = module.partition(".")[0]
+    return top, f"{top}.py"
+
+
+@cache
+def _from_entry_point(name: str) -> Loaded:
+    points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+    if name not in points.names:
+        known = suggest(name, [*FAMILIES, *sorted(points.names)])
+        raise InputError(f"unknown family {excerpt(name)}. {known} For your own, give the path of its .py file.")
+    with blamed_on(f"entry point {name}"):
+        family = points[name].load()
+    if not isinstance(family, Family):
+        raise InputError(f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one.")
+    files = {inspect.getfile(task) for task in _checked(family, f"entry point {name}").tasks.values()}
+    return Loaded(family, _digest(sorted(Path(file).read_bytes() for file in files)))
+
+
+def _digest(sources: list[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(sources).replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+def _checked(family: Family, source: str) -> Family:
+    tasks = [family.composed, *family.subtasks]
+    for task in tasks:
+        if not (isinstance(task, type) and issubclass(task, Task)):
+            raise InputError(f"{source}: {excerpt(task)} is not a subclass of complab.Task. Give the class itself.")
+        if not isinstance(getattr(task, "name", None), str):
+            raise InputError(f'{source}: {task.__name__} has no name. Add `name = "..."` to the class.')
+        if task.generate is Task.generate and task.draw is Task.draw:
+            raise InputError(f"{source}: {task.__name__} cannot draw problems. Add `generate(self, rng)`.")
+    if len(family.tasks) < len(tasks):
+        raise InputError(f"{source}: two tasks have the same name. Give each its own.")
+    return family
+
+
+@contextmanager
+def blamed_on(source: str) -> Iterator[None]:
+    """Turn a crash in a user's code into a message that points at the line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == source]
+        place = f"{source}, line {lines[-1]}" if lines else source
+        raise InputError(f"{place}: {type(error).__name__}: {error}. Fix the task's code.") from None
