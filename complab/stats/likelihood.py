@@ -21,15 +21,15 @@ Tally = tuple[tuple[int, int, int], ...]
 
 STEP = 1 / 16
 """Between grid values of t. Like every distance here, in doublings of the budget."""
-MARGIN = 10
-"""The grid reaches this far beyond the budgets, where the prior has fallen to a thousandth."""
+MARGIN = 8
+"""The grid reaches this far beyond the budgets, where the prior has fallen to 1/256."""
 
 WIDTH_RANGE = (0.03, 2.0)
-WIDTH_TILT = 0.5
+WIDTH_TILT = 0.25
 """The prior density of log s grows as s to this power. Flat in log s, a few runs that happen to line
 up pass for a steep curve, and intervals on shallow curves come out too narrow."""
-_WIDTHS = np.geomspace(*WIDTH_RANGE, 21)[1::2]
-_STUCK_EDGES = np.array([0, 0.01, 0.04, 0.09, 0.16, 0.25, 0.35, 0.43, 0.5])
+_WIDTHS = np.geomspace(*WIDTH_RANGE, 19)[1::2]
+_STUCK_EDGES = np.array([0, 0.01, 0.05, 0.12, 0.22, 0.35, 0.5])
 
 # The chance depends on x - t alone, so one table over that distance serves every curve.
 _TABLE_STEP = 1 / 128

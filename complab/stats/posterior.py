@@ -65,6 +65,11 @@ class Posterior:
                 return Estimate(None, self.largest if self.unanimous else min(low, self.largest), None)
             case "below":
                 return Estimate(None, None, self.smallest if self.unanimous else max(high, self.smallest))
+        last_failure = max(budget for budget, _, failures in self.counts if failures)
+        first_pass = min(budget for budget, passes, _ in self.counts if passes)
+        if last_failure < first_pass:
+            # The curve may be a sheer step, and then N* is as likely at either end of the gap as within.
+            low, high = min(low, last_failure), max(high, first_pass)
         return Estimate(median, low, high)
 
     def draws(self, stream: int, reading: Reading = "likely") -> Floats:

@@ -8,8 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from complab.stats.estimates import Floats
 from complab.stats.hypotheses import probabilities
 from complab.stats.likelihood import (
+    STEP,
     Tally,
     grid_around,
     location_prior,
@@ -158,13 +160,15 @@ def _most_telling(candidates: list[int], counts: Tally, pending: Sequence[int], 
     chances = np.stack([pass_chance(budget, grid) for budget in candidates])  # (candidate, t, shape)
     if_passed = (futures @ chances.transpose(1, 2, 0)).astype(np.float64)  # (t, future, candidate)
     if_failed = np.maximum(futures.sum(axis=2, keepdims=True) - if_passed, 0)
-    doubt = sum(_weighted_spread(grid, mass).sum(axis=0) for mass in (if_passed, if_failed))
+    doubt = sum(_weighted_log_spread(grid, mass).sum(axis=0) for mass in (if_passed, if_failed))
     # Near-ties go to the smaller budget, so that rounding on another machine picks the same one.
-    return candidates[int(np.argmax(doubt <= np.min(doubt) * (1 + 1e-3)))]
+    return candidates[int(np.argmax(doubt <= np.min(doubt) + 1e-3))]
 
 
-def _weighted_spread(grid: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """The standard deviation of t times the chance of each case, from `mass` by (t, *cases)."""
+def _weighted_log_spread(grid: Floats, mass: Floats) -> Floats:
+    """The chance of each case times the log standard deviation of t in it, from `mass` by (t, *cases)."""
     centred = grid - grid.mean()
     chance, first, second = (np.tensordot(centred**power, mass, axes=1) for power in range(3))
-    return np.sqrt(np.maximum(chance * second - first**2, 0))
+    divisor = np.maximum(chance, 1e-12)
+    variance = np.maximum(second / divisor - (first / divisor) ** 2, 0)
+    return chance * np.log(variance + STEP**2 / 12) / 2

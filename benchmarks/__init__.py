@@ -1,0 +1,1 @@
+"""Seeded measurements behind the figures in the docs."""
