@@ -7,7 +7,7 @@ Prints Markdown tables. Every cell has its own random stream, so the output is t
 
 import argparse
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean, median
 
 import numpy as np
@@ -62,7 +62,8 @@ def race_score(scenario: Scenario, width: float, curves: int) -> Score:
 def scaling_rows(trials: int) -> Iterator[list[str]]:
     """N* grows 4 to 64 times over five axis values, from anywhere in the lower half of the budgets."""
     values = (2, 3, 5, 8, 12)
-    for index, (law, spacing) in enumerate((("power", math.log), ("exponential", float))):
+    laws: dict[str, Callable[[float], float]] = {"power": math.log, "exponential": float}
+    for index, (law, spacing) in enumerate(laws.items()):
         for seeds in (1, 3):
             rng = np.random.default_rng([len(SCENARIOS), index, seeds])
             covered, chances = [], []

@@ -1,0 +1,25 @@
+"""Small results tables for the tests of the statistics."""
+
+import pandas as pd
+
+BUDGETS = tuple(100 * 2**doublings for doublings in range(10))
+
+
+def rows(task, accuracies, role=None, arm="alone", family="f", **extra):
+    """One row for each accuracy of {budget: [accuracies]}. Only the task `whole` is composed by default."""
+    role = role or ("composed" if task == "whole" else "subtask")
+    return [
+        {"family": family, "task": task, "role": role, "arm": arm, "budget": budget, "seed": seed}
+        | {"accuracy": accuracy, **extra}
+        for budget, values in accuracies.items()
+        for seed, accuracy in enumerate(values)
+    ]
+
+
+def step(task, need, budgets=BUDGETS, seeds=5, **more):
+    """Every run passes from `need` up, and none below."""
+    return rows(task, {budget: [1.0 if budget >= need else 0.2] * seeds for budget in budgets}, **more)
+
+
+def table(*curves):
+    return pd.DataFrame([row for curve in curves for row in curve])

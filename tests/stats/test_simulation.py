@@ -1,0 +1,28 @@
+"""A small slice of `benchmarks.coverage`, and a check that its learners have the N* they claim."""
+
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from benchmarks.coverage import grid_score, pooled, search_score
+from benchmarks.true_curves import SCENARIOS, TARGET
+from complab.stats.likelihood import reaches
+
+
+@pytest.mark.parametrize("scenario", [s for s in SCENARIOS if s.name != "step"], ids=lambda s: s.name)
+def test_half_of_a_learners_runs_pass_at_its_requirement(scenario):
+    rng = np.random.default_rng(0)
+    rate = fmean(reaches(scenario.learner(0, rng), TARGET) for _ in range(4000))
+    assert rate == pytest.approx(0.5, abs=0.025)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [lambda s: grid_score(s, 1, 12), lambda s: grid_score(s, 5, 12), lambda s: search_score(s, 3)],
+    ids=["1 seed", "5 seeds", "search"],
+)
+def test_intervals_cover_and_verdicts_hold(study):
+    scores = [study(scenario) for scenario in SCENARIOS]
+    assert fmean(pooled(scores, "covered")) >= 0.9
+    assert fmean(pooled(scores, "wrong")) <= 0.05

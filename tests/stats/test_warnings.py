@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+
+from complab.stats.analysis import analyze_table
+from tests.stats.tables import rows, step, table
+
+PASS, FAIL = [1.0] * 4, [0.3] * 4
+HALF = [1.0, 1.0, 0.3, 0.3]
+
+
+def warnings_of(whole, part=None):
+    (verdict,) = analyze_table(table(whole, part or step("a", 300))).verdicts
+    return verdict.warnings
+
+
+def test_a_clean_sweep_has_none():
+    whole = step("whole", 5000, improving=False, status="done", **{"mixed.a": 0.95})
+    assert warnings_of(whole) == ()
+
+
+@pytest.mark.parametrize(
+    ("whole", "expected"),
+    [
+        (step("whole", 5000, **{"mixed.a": 0.5}), "not learned (a in 50 of 50 runs)"),
+        (step("whole", 5000, improving=True), "30 of 30 runs that missed the target were still improving"),
+        (rows("whole", {1000: FAIL, 2000: PASS, 4000: PASS, 8000: FAIL}), "success falls again"),
+        (rows("whole", {1000: [0.3], 2000: [1.0], 4000: [1.0], 8000: [0.9]}), "success falls again"),
+        (rows("whole", {1000: FAIL, 2000: HALF, 4000: HALF, 8000: HALF}), "levels off near one half"),
+        (
+            step("whole", 5000) + rows("whole", {10: [np.nan]}, status="running"),
+            "1 of 51 runs are unfinished",
+        ),
+        (step("whole", 5000) + rows("whole", {10: [np.nan]}, status="failed"), "1 of 51 runs crashed"),
+        (step("whole", 5000) + rows("whole", {10: [np.nan]}), "1 of 51 runs have no accuracy"),
+        (step("whole", 5000) + rows("whole", {10: [0.0]}, status="diverged"), "1 of 51 runs diverged"),
+        (step("whole", 5000) * 2, "50 of 100 rows repeat a budget and seed"),
+        (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches below the smallest budget, 1K"),
+        (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches above the largest budget, 2K"),
+        (rows("whole", {1000: [0.3]}), "the bound rests on one run at 1K"),
+        (
+            rows("whole", {50: FAIL, 100: [0.92] * 4, 3200: [0.92] * 4, 6400: PASS}),
+            "H2 at 0.9, H4 at 0.95, H4 at 0.99",
+        ),
+    ],
+)
+def test_trouble_with_the_composed_task_reaches_the_verdict(whole, expected):
+    assert any(expected in text for text in warnings_of(whole))
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        (step("a", math.inf), "a (alone) was not learned at any budget"),
+        (step("a", 1), "only an upper bound for a"),
+    ],
+)
+def test_subtasks_that_are_bounds_are_pointed_out(part, expected):
+    assert any(expected in text for text in warnings_of(step("whole", 5000), part))
+
+
+def test_a_subtask_of_another_arm_is_named_as_left_out():
+    found = warnings_of(step("whole", 5000), step("a", 300) + step("b", 300, arm="other"))
+    assert found == ("Sub-tasks with rows only in other arms are left out: b.",)
+
+
+@pytest.mark.parametrize(
+    "accuracies",
+    [
+        pytest.param({1000: FAIL, 2000: HALF, 4000: PASS}, id="a steady rise"),
+        pytest.param({1000: FAIL, 2000: [1.0], 2500: [0.9], 4000: PASS, 16_000: PASS}, id="close neighbours"),
+        pytest.param({1000: FAIL, 2000: PASS, 4000: PASS, 8000: [1, 1, 1, 0.3]}, id="one stuck run"),
+    ],
+)
+def test_ordinary_noise_is_not_called_a_fall_or_a_plateau(accuracies):
+    assert not [text for text in warnings_of(rows("whole", accuracies)) if "success" in text]
