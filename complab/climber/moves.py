@@ -4,14 +4,14 @@ import random
 from collections.abc import Sequence
 
 from complab.climber.machines.base import Machine
-from complab.climber.program import interpreter_for
+from complab.climber.program import Interpreter
 
 
 class Moves:
     def __init__(self, kind: type[Machine], rng: random.Random) -> None:
         self._rng = rng
         self._actions = len(kind.actions)
-        self._entries = interpreter_for(kind).entries
+        self._entries = Interpreter(kind).entries
         # Drawing an action per entry would cost more than scoring the table, so tables come from raw bytes.
         self._action_of = bytes(byte % self._actions for byte in range(256))
         self._surplus = bytes(range(256 - 256 % self._actions, 256))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from complab.climber.machines.base import END, Machine, Written
@@ -42,9 +41,6 @@ class Interpreter:
         return self.outcomes[older], self.outcomes[newer]
 
 
-interpreter_for = cache(Interpreter)
-
-
 @dataclass(frozen=True)
 class Program:
     """A whole table, and the entries that it read on its training samples, in order of first use."""
@@ -59,7 +55,7 @@ class Program:
 
     def trace(self, body: str) -> tuple[str, list[int]]:
         """The answer, and every entry read on the way."""
-        run, machine = interpreter_for(self.kind).run, self.kind(body)
+        run, machine = Interpreter(self.kind).run, self.kind(body)
         written, words, entries = Written(), [], []
         for _ in range(machine.word_limit + 1):
             word, path = run(self.table, machine, written)
@@ -75,7 +71,7 @@ class Program:
 
     def rules(self) -> list[tuple[str, str, str]]:
         """The used entries as (older outcome, newer outcome, action)."""
-        pair = interpreter_for(self.kind).pair
+        pair = Interpreter(self.kind).pair
         return [(*pair(entry), self.kind.actions[self.table[entry]]) for entry in self.used]
 
     def describe(self) -> str:

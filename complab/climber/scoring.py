@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from complab.climber.machines.base import END, Machine, Written
-from complab.climber.program import interpreter_for
+from complab.climber.program import Interpreter
 
 
 class Scored(NamedTuple):
@@ -30,7 +30,7 @@ class Scorer:
         self.kind = kind
         self.targets: list[tuple[Machine, Written, str]] = []
         self.evaluations = self.actions = 0
-        self._run = interpreter_for(kind).run
+        self._run = Interpreter(kind).run
 
     def add(self, body: str, answer: str) -> None:
         machine, written = self.kind(body), Written()
@@ -56,6 +56,8 @@ class Scorer:
         self.evaluations += 1
         right, paths = parent.right.copy(), parent.paths.copy()
         affected = [number for number, path in enumerate(paths) if not changed.isdisjoint(path)]
+        # Skipping a pass takes time too, and the limit on actions is there to bound the time.
+        self.actions += len(paths) - len(affected)
         misses_left = len(affected) - sum([right[number] for number in affected])
         for number in affected:
             machine, written, target = self.targets[number]

@@ -85,14 +85,20 @@ class _Search:
         return scorer.evaluations >= settings.max_evaluations or scorer.actions >= settings.max_actions
 
     def improve(self, table: Sequence[int]) -> Scored:
-        """Climb from `table`, then from random tables, until one fits the working set or the effort is spent."""
-        best = self._ascend(self.scorer.score(table))
-        while not all(best.right) and not self.spent:
-            self.restarts += 1
-            top = self._ascend(self.scorer.score(self.moves.table()))
-            if top.score > best.score:
+        """Climb from `table`, then from random ones. Of the best, the one that runs the fewest actions."""
+        best: Scored | None = None
+        fits = 0
+        while True:
+            top = self._ascend(self.scorer.score(table))
+            if all(top.right):
+                top = self._shorten(top)
+                fits += 1
+            if best is None or (top.score, -top.length) > (best.score, -best.length):
                 best = top
-        return self._shorten(best) if all(best.right) else best
+            if fits == self.settings.fits or self.spent:
+                return best
+            self.restarts += 1
+            table = self.moves.table()
 
     def _ascend(self, current: Scored) -> Scored:
         score, read = current.score, _entries_read(current)

@@ -1,0 +1,130 @@
+"""`complab climb`: one search, the program that it finds, and that program's test accuracy."""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from complab.errors import InputError
+
+if TYPE_CHECKING:
+    from complab.climber.problems import Samples
+    from complab.tasks.base import Task
+
+TEST_SAMPLES = 1000
+
+
+def climb(
+    task: Annotated[str, typer.Option(help="The task to learn.")] = "pen",
+    scale: Annotated[str, typer.Option(help="Size of generated problems: paper or laptop.")] = "paper",
+    train: Annotated[
+        Path | None, typer.Option(help="JSON Lines or CSV with prompt and answer. Generated if left out.")
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="The same for testing. If left out, 1,000 are generated.")
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            "--samples",
+            "-n",
+            min=1,
+            max=1_000_000,
+            help="Training samples. If left out: all of --train, or else 1 for pen and 10 for other tasks.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the search and the generated samples.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Learn a task from a few samples by hill climbing, and print the program found."""
+    from complab.climber import problems, search
+    from complab.climber.machines import machine_for
+    from complab.config.climber import ClimberSettings
+    from complab.tasks.registry import find_task, sized
+
+    chosen = sized(find_task(task), scale, {})
+    machine_for(chosen.name)
+    training = _training_samples(chosen, train, samples, seed)
+    known = set(map(chosen.problem, training.bodies))
+    if test is None:
+        testing, left_out = problems.draw_test(chosen, TEST_SAMPLES, seed, known)
+    else:
+        testing, left_out = _read(chosen, test), 0
+
+    typer.echo(f"Climbing on {_count(len(training), f'{chosen.name} sample')}...", err=True)
+    started = time.process_time()
+    found = search.climb(chosen.name, training.bodies, training.answers, seed, ClimberSettings())
+    seconds = time.process_time() - started
+
+    right = testing.right(found.program)
+    result = {
+        "format_version": 1,
+        "task": chosen.name,
+        "scale": None if train and test else scale,
+        "seed": seed,
+        "train_samples": len(training),
+        "fitted": found.fitted,
+        "train_accuracy": training.right(found.program) / len(training),
+        "evaluations": found.evaluations,
+        "restarts": found.restarts,
+        "seconds": round(seconds, 3),
+        "test_samples": len(testing),
+        "test_right": right,
+        "test_accuracy": right / len(testing) if testing else None,
+        "test_overlap": sum(chosen.problem(body) in known for body in testing.bodies),
+        "test_left_out": left_out,
+        "program": [{"after": pair, "action": action} for *pair, action in found.program.rules()],
+    }
+    if as_json:
+        typer.echo(json.dumps(result))
+        return
+    typer.echo(f"Program (last two outcomes -> action):\n\n{found.program.describe()}\n")
+    typer.echo("\n".join(_summary(result, test)))
+
+
+def _training_samples(task: "Task", path: Path | None, count: int | None, seed: int) -> "Samples":
+    from complab.climber.problems import Samples, draw_train
+
+    if path is None:
+        return draw_train(task, count or (1 if task.name == "pen" else 10), seed)
+    samples = _read(task, path)
+    if count and count > len(samples):
+        raise InputError(f"{path}: holds {_count(len(samples), 'sample')}, but -n is {count:,}. Lower -n.")
+    return Samples(samples.bodies[:count], samples.answers[:count])
+
+
+def _read(task: "Task", path: Path) -> "Samples":
+    from complab.climber.files import read_file
+
+    samples, differing = read_file(task, path)
+    if differing:
+        typer.echo(
+            f"{path}: the rules of {task.name} disagree with {_count(len(differing), 'answer')}, "
+            f"first on line {differing[0]}. The file's answers are used.",
+            err=True,
+        )
+    return samples
+
+
+def _summary(result: dict[str, Any], test: Path | None) -> list[str]:
+    trained = _count(result["train_samples"], f"{result['task']} sample")
+    fit = "fitted" if result["fitted"] else f"NOT fitted ({result['train_accuracy']:.2%} right)"
+    cost = f"{_count(result['evaluations'], 'evaluation')}, {_count(result['restarts'], 'restart')}"
+    lines = [f"Training:      {trained}, {fit}", f"Search:        {cost}, {result['seconds']:.2f} s"]
+    if result["test_samples"]:
+        source = f"from {test}" if test else f"generated at {result['scale']} scale"
+        tested = f"{result['test_right']:,} of {_count(result['test_samples'], 'sample')} {source}"
+        lines.append(f"Test accuracy: {result['test_accuracy']:.1%} ({tested})")
+    else:
+        lines.append("Test accuracy: unknown, since every test problem is in the training file. Give --test.")
+    if test:
+        lines.append(f"Overlap:       {_count(result['test_overlap'], 'test sample')} also in training")
+    elif result["test_left_out"]:
+        lines.append(f"Left out:      {_count(result['test_left_out'], 'test problem')} in the training file")
+    return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
