@@ -16,12 +16,14 @@ from complab.files import read_text
 MAX_MEGABYTES = 50
 MAX_RECORDS = 200_000
 MAX_CELLS = 10_000_000
+MAX_LINES = 2_000_000
 
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
-_JSON_START = re.compile(r"\s*(\[\s*)?\{")
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
+# Array punctuation, comment lines and Markdown fences.
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
+_JSON_START = re.compile(_BETWEEN_OBJECTS.pattern + r"\{")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = 
     text = read_text(path, MAX_MEGABYTES)
     if not text.strip():
         raise InputError(f"{path}: the file is empty. Expected the columns {', '.join(required)}.")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path}: more than the limit of {MAX_LINES:,} lines. Split the file.")
     reader = _read_json if _JSON_START.match(text) else _read_csv
     sheet = reader(text, str(path), required, optional)
     if not sheet.records:

@@ -36,6 +36,7 @@ def read(tmp_path):
         ("prompt,answer\na b,007,\n", 2),
         ("prompt,answer\n\ufeffprompt,answer\na b,007\n", 3),
         ('\n{"Prompt": "a b", "answer": "007"}\n\n', 2),
+        ('# items\n```\n{"prompt": "a b", "answer": "007"}\n```', 3),
         ('[\n {\n  "prompt": "a b",\n  "answer": "007"\n }\n]', 2),
     ],
 )

@@ -49,6 +49,13 @@ def test_bars_end_at_the_requirements_and_a_bound_is_an_arrow(analysis):
     assert [text.xy[0] for text in axes.texts if getattr(text, "arrow_patch", None)] == [32000]
 
 
+def test_a_sum_under_the_constant_of_h1_is_not_drawn_at_the_constant(analyse):
+    curves = [{"task": "swap", "role": "subtask", "needs": 0.1}, {"task": "sort", "needs": 0.1}]
+    tiny = analyse(curves, budgets=(1, 2, 4))
+    assert len(tiny.verdicts) == 1
+    assert [label.get_text() for label in figures.requirements(tiny).legends[0].get_texts()] == ["bound"]
+
+
 def test_each_axis_point_has_a_panel_and_the_axis_a_scaling_figure(scaled):
     assert titles(figures.sample_efficiency(scaled)) == [f"sort, length={n}" for n in (2, 4, 8, 16)]
     (axes,) = figures.scaling(scaled).axes

@@ -29,7 +29,8 @@ def sample_efficiency(analysis: Analysis, families: Collection[str] | None = Non
     present = {part.arm for panel in panels for part in panel.composed}
     arms = layout.first([arm for arm in looks if arm in present], layout.MAX_ARMS, "arms", notes)
     with paper_style():
-        figure, grid = layout.panel_grid(len(panels), "Training samples", "Test accuracy")
+        is_crowded = any(len(panel.composed) > 5 for panel in panels)
+        figure, grid = layout.panel_grid(len(panels), "Training samples", "Test accuracy", is_crowded)
         for axes, panel in zip(grid, panels, strict=True):
             shown = [part for arm in arms for part in panel.composed if part.arm == arm]
             _draw_panel(axes, replace(panel, composed=shown), looks, analysis.target, notes)

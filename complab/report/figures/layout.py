@@ -34,11 +34,14 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\u2026{text[-((limit - 1) // 2) :]}"
 
 
-def panel_grid(count: int, x_label: str, y_label: str) -> tuple[PaperFigure, list[Axes]]:
-    """One panel fills a column of a paper; more fill the page's width."""
+def panel_grid(
+    count: int, x_label: str, y_label: str, is_crowded: bool = False
+) -> tuple[PaperFigure, list[Axes]]:
+    """One panel fills a column of a paper; more, or a crowded one, fill the page's width."""
     columns = 1 if count <= 1 else 2 if count in (2, 4) else 3
     rows = max(1, math.ceil(count / columns))
-    size = (COLUMN_INCHES if columns == 1 else PAGE_INCHES, rows * (2.3 if columns < 3 else 1.9))
+    width = COLUMN_INCHES if columns == 1 and not is_crowded else PAGE_INCHES
+    size = (width, rows * (2.3 if columns < 3 else 1.9) * (1.4 if is_crowded else 1))
     figure = PaperFigure(figsize=size, layout="constrained")
     grid = figure.add_gridspec(rows, columns)
     panels = [figure.add_subplot(grid[index]) for index in range(count)]
@@ -53,8 +56,7 @@ def panel_grid(count: int, x_label: str, y_label: str) -> tuple[PaperFigure, lis
 def panel_inches(panel: Axes) -> float:
     """Roughly how wide a panel will be, before the layout is solved."""
     grid = panel.get_gridspec()
-    columns = grid.ncols if grid else 1
-    return (COLUMN_INCHES if columns == 1 else PAGE_INCHES / columns) - 0.45
+    return panel.figure.figure.get_figwidth() / (grid.ncols if grid else 1) - 0.45
 
 
 def set_title(panel: Axes, title: str, pad: float = 4) -> None:

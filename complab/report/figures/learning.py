@@ -57,7 +57,7 @@ def learning_curves(
         legend: list[tuple[Artist, str]] = []
         if len(budgets) <= _MAX_LEGEND_BUDGETS:
             for budget in budgets:
-                label = format_count(budget) + ("" if legend else " samples")
+                label = ("" if legend else "budget ") + format_count(budget)
                 legend.append((Line2D([], [], color=colours.cmap(norm(budget))), label))
         else:
             bar = figure.colorbar(colours, ax=grid, label="Training samples", aspect=40, pad=0.02)

@@ -1,5 +1,6 @@
 """The columns that say which curve a row lies on: family, task, role and arm."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from complab.tasks.registry import builtin_roles
 
 MAX_NAME_LENGTH = 200
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _ROLES = {
     **dict.fromkeys(("subtask", "subtasks", "sub"), SUBTASK),
     **dict.fromkeys(("composed", "composedtask", "composite", "composition", "compositional"), COMPOSED),
@@ -40,22 +42,27 @@ def read_names(cells: Cells) -> dict[str, list[str]]:
 def parse_name(text: str) -> str:
     if len(text) > MAX_NAME_LENGTH:
         raise ValueError(f"{excerpt(text)} is over {MAX_NAME_LENGTH} characters long. Shorten it")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+    if _CONTROL.search(text):
         raise ValueError(f"{excerpt(text)} contains a line break or control character. Remove it")
     return unicodedata.normalize("NFC", text)
+
+
+def spelling_key(name: str) -> str:
+    """Equal for names that differ only in case, spaces, letter width or a final full stop."""
+    return re.sub(r"[\s\u200b]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def check_spellings(cells: Cells, column: str, names: list[str], scopes: Sequence[str] = ()) -> None:
     """Refuse two spellings of one name, which would split a curve in two without anyone noticing."""
     first_rows: dict[tuple[str, str], int] = {}
-    keys = {name: "".join(name.casefold().replace("\u200b", "").split()) for name in set(names)}
+    keys = {name: spelling_key(name) for name in set(names)}
     for row, name in enumerate(names):
         first = first_rows.setdefault((scopes[row] if scopes else "", keys[name]), row)
         if names[first] != name:
             raise cells.error(
                 row,
                 column,
-                f"{excerpt(name)} differs only in case or spaces from {excerpt(names[first])} at "
+                f"{excerpt(name)} is nearly the same as {excerpt(names[first])} at "
                 f"{cells.places[first]}. Spell them alike, or give them clearly different names.",
             )
 

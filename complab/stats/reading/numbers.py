@@ -10,6 +10,7 @@ from complab.errors import excerpt
 
 _NO_VALUE = {"", "-", "\u2013", "\u2014", "nan", "na", "n/a", "#n/a", "<na>", "none", "null"}
 _SHAPE = re.compile(r"([-+]?)([\d.,' _]*\d[.,]?)(e[-+]?\d{1,3})? ?([kmb%]?)", re.ASCII)
+_PLAIN = re.compile(r"\d{1,20}|0\.\d{1,20}", re.ASCII)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' _])(\d{2,3}\1)*\d{3}")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
@@ -23,7 +24,7 @@ def is_blank(text: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that the cells prove, or None if they prove neither or both."""
-    shapes = (_shape(cell) for cell in set(cells))
+    shapes = (_shape(cell) for cell in set(cells) if not cell.isdigit())
     marks = {_proven_mark(shape[2]) for shape in shapes if shape} - {None}
     return marks.pop() if len(marks) == 1 else None
 
@@ -87,6 +88,8 @@ def _proven_mark(digits: str) -> str | None:
 
 
 def _parse(text: str, mark: str | None, fix: str) -> tuple[Decimal, str]:
+    if _PLAIN.fullmatch(text):
+        return Decimal(text), ""
     shape = _shape(text)
     if shape is None:
         raise ValueError(f"{excerpt(text)} is not a number. {fix}" if text else f"the cell is empty. {fix}")

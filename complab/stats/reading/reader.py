@@ -9,7 +9,7 @@ import pandas as pd
 from complab.errors import InputError
 from complab.stats.reading import values
 from complab.stats.reading.cells import Cells, as_text
-from complab.stats.reading.names import parse_name, read_names
+from complab.stats.reading.names import parse_name, read_names, spelling_key
 from complab.stats.reading.repeats import drop_repeats
 from complab.stats.reading.sources import load_cells
 from complab.table import AXIS_PREFIX, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS
@@ -39,6 +39,7 @@ def merge_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _validate(cells: Cells) -> pd.DataFrame:
+    _check_axis_names(cells)
     columns: dict[str, Any] = dict(read_names(cells))
     statuses = values.read_statuses(cells)
     columns["budget"] = values.read_integers(cells, "budget", least=1)
@@ -49,6 +50,14 @@ def _validate(cells: Cells) -> pd.DataFrame:
         if name not in columns:
             columns[name] = _read_optional(cells, name, statuses)
     return drop_repeats(pd.DataFrame(columns), cells)
+
+
+def _check_axis_names(cells: Cells) -> None:
+    spellings: dict[str, str] = {}
+    for name in cells.columns:
+        if name.startswith(AXIS_PREFIX) and (other := spellings.setdefault(spelling_key(name), name)) != name:
+            row = next((row for row, cell in enumerate(cells.column(name)) if cell), 0)
+            raise cells.error(row, name, f"there is also an axis {other!r}. Spell them alike, or rename one.")
 
 
 def _read_optional(cells: Cells, name: str, statuses: list[str]) -> Any:

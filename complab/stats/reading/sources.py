@@ -1,5 +1,6 @@
 """From a file or a data frame to cells under our column names."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,6 +19,7 @@ _REQUIRED = ("task", "budget", "accuracy")
 _NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID)
 _PREFIXES = (AXIS_PREFIX, MIXED_PREFIX)
 _WANDB_STATUS = "State"
+_PERCENT_HEADER = re.compile(r"accuracy[(\[]?%[)\]]?")
 
 
 def load_cells(source: Path | pd.DataFrame, mapping: Mapping[str, str]) -> Cells:
@@ -33,6 +35,9 @@ def load_cells(source: Path | pd.DataFrame, mapping: Mapping[str, str]) -> Cells
         else:
             cells = _file_cells(Path(source), required, optional)
     except MissingColumnError as error:
+        in_percent = [name for name in error.found if _PERCENT_HEADER.fullmatch(header_key(name))]
+        if error.name == "accuracy" and in_percent and "accuracy" not in headers:
+            return load_cells(source, {**mapping, "accuracy": in_percent[0]})
         raise InputError(f"{error.problem} {_missing_column_fix(error, headers)}") from None
     return _rename(_undo_our_format(cells), headers)
 

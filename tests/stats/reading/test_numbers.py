@@ -64,6 +64,7 @@ def test_a_doubtful_cell_is_named(read, cells, message):
 def test_a_percent_header_gives_the_unit_unless_the_values_look_like_shares(read):
     header, columns = "task,budget,Acc (%)", {"accuracy": "acc (%)"}
     assert read(header, "pen,4,0.5", "pen,8,95", columns=columns)["accuracy"].tolist() == [0.005, 0.95]
+    assert read("task,budget,Accuracy [%]", "pen,8,95")["accuracy"].tolist() == [0.95]
     with pytest.raises(InputError, match="could be a share or"):
         read(header, "pen,4,0.5", "pen,8,0.95", columns=columns)
 

@@ -54,8 +54,9 @@ def test_optional_columns_are_typed(read):
         ("f,add,,alone,2,0,1", "'role': no value"),
         ("f,t,main,alone,2,0,1", "'role': 'main' is not a role"),
         ("f,t,subtask,alone,2,0,1", "'role': 't' is 'subtask' here but 'composed' at .*line 2"),
-        ("F,t,composed,alone,2,0,1", "'family': 'F' differs only in case or spaces from 'f'"),
-        ("f,t,composed,my  arm,2,0,1", "'arm': 'my  arm' differs only in case or spaces"),
+        ("F,t,composed,alone,2,0,1", "'family': 'F' is nearly the same as 'f'"),
+        ("f,t,composed,my  arm,2,0,1", "'arm': 'my  arm' is nearly the same"),
+        ("f,\uff54.,composed,alone,2,0,1", "'task': .* is nearly the same as 't'"),
         ("f,t,composed,,2,0,1", "'arm': the cell is empty"),
         ("f,t\x1b[2J,composed,alone,2,0,1", "'task': .* control character"),
         ("f,t,composed,alone,1.0,0,1", "'seed': .* also appear at .*line 2, with the same seed 0"),
@@ -124,6 +125,12 @@ def test_merging_refuses_sources_that_disagree(read, row, message):
     header = "task,budget,seed,accuracy,run_id"
     with pytest.raises(InputError, match=f"source 2, run 1.*{message}"):
         merge_tables([read(header, "pen,8,0,0.5,a"), read(header, row)])
+
+
+def test_merging_refuses_two_spellings_of_an_axis(read):
+    tables = [read(f"task,budget,accuracy,axis.{name}", "pen,8,1,3") for name in ("lr", "LR")]
+    with pytest.raises(InputError, match=r"source 2, run 1, column 'axis\.LR': there is also"):
+        merge_tables(tables)
 
 
 def test_the_published_results_read_as_pandas_reads_them(reference_data):
