@@ -118,7 +118,7 @@ def runs_used(runs: Sequence[int]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--families", type=int, default=200, help="per grid cell; search cells get half")
+    parser.add_argument("--families", type=int, default=400, help="per grid cell; search cells get half")
     families = parser.parse_args().families
     half = max(1, families // 2)
     scores = {

@@ -11,14 +11,27 @@ EXTREME_WEIGHT = 0.15
 """Of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may keep, so
 no verdict is conclusive that would flip if N* lay elsewhere on the open side of a bound."""
 
+DISCOUNT_RUNS = 5
+FEWEST_RUNS = 8
+"""Odds are raised to the power n / (n + DISCOUNT_RUNS), with n the runs on the thinnest curve, or this many
+if that is more. A few runs cannot show that a curve is shallow or bimodal, and on such curves the plain
+posterior is overconfident: with one seed, a tenth of the verdicts that it puts above 0.9 are wrong."""
+
 
 def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: float) -> dict[str, float]:
-    """By hypothesis. They sum to 1."""
+    """By hypothesis, discounted for having few runs. They sum to 1."""
+    runs = max(FEWEST_RUNS, min(posterior.runs for posterior in (composed, *parts)))
+    weights = region_shares(composed, parts, constant) ** (runs / (runs + DISCOUNT_RUNS))
+    return dict(zip(HYPOTHESES, (weights / weights.sum()).tolist(), strict=True))
+
+
+def region_shares(composed: Posterior, parts: Sequence[Posterior], constant: float) -> Floats:
+    """The share of the joint posterior in each hypothesis's region."""
     shares = _shares(composed, "likely", parts, "likely", constant)
     if any(posterior.censored for posterior in (composed, *parts)):
         lowest, highest = _extremes(composed, parts, constant)
         shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
-    return dict(zip(HYPOTHESES, shares.tolist(), strict=True))
+    return shares
 
 
 def most_probable(shares: dict[str, float]) -> str:

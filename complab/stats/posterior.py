@@ -1,11 +1,12 @@
 """The posterior of t = log2(N*) for one curve, and what may be reported of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from complab.stats.estimates import Censored, Estimate, Floats
 from complab.stats.likelihood import STEP, Tally, grid_around, location_prior, shape_likelihood
@@ -39,6 +40,10 @@ class Posterior:
         return self.counts[-1][0]
 
     @property
+    def runs(self) -> int:
+        return sum(passes + failures for _, passes, failures in self.counts)
+
+    @property
     def unanimous(self) -> bool:
         """All runs passed, or none did."""
         return not any(row[1] for row in self.counts) or not any(row[2] for row in self.counts)
@@ -59,18 +64,17 @@ class Posterior:
 
     def estimate(self) -> Estimate:
         """N* with its interval, or its bound."""
-        low, median, high = (max(1.0, 2 ** self.quantile(share)) for share in (TAIL, 0.5, 1 - TAIL))
+        low, median, high = (self._samples_at(share) for share in (TAIL, 0.5, 1 - TAIL))
         match self.censored:
             case "above":
                 return Estimate(None, self.largest if self.unanimous else min(low, self.largest), None)
             case "below":
                 return Estimate(None, None, self.smallest if self.unanimous else max(high, self.smallest))
-        last_failure = max(budget for budget, _, failures in self.counts if failures)
-        first_pass = min(budget for budget, passes, _ in self.counts if passes)
-        if last_failure < first_pass:
-            # The curve may be a sheer step, and then N* is as likely at either end of the gap as within.
-            low, high = min(low, last_failure), max(high, first_pass)
         return Estimate(median, low, high)
+
+    def _samples_at(self, share: float) -> float:
+        # Rounded, so that an end which lies on a budget equals that budget.
+        return max(1.0, float(f"{2 ** self.quantile(share):.12g}"))
 
     def draws(self, stream: int, reading: Reading = "likely") -> Floats:
         """Evenly spaced quantiles of N*, in an order that is independent between streams."""
@@ -95,12 +99,31 @@ def posterior_of(counts: Tally) -> Posterior:
     likelihood = shape_likelihood(counts, grid).sum(axis=1).astype(np.float64)
     cumulative = np.concatenate([[0.0], np.cumsum(likelihood * location_prior(grid, smallest, largest))])
     edges = np.append(grid, grid[-1] + STEP) - STEP / 2
-    return Posterior(counts, grid, likelihood, edges, cumulative / cumulative[-1])
+    return _spanning_the_gap(Posterior(counts, grid, likelihood, edges, cumulative / cumulative[-1]))
+
+
+def _spanning_the_gap(posterior: Posterior) -> Posterior:
+    """Where all failures lie below all passes, stretches the posterior until its interval spans the gap.
+
+    Such a curve may be a sheer step, with N* as likely at the gap's ends as within, while every
+    logistic curve favours the middle.
+    """
+    failing = [math.log2(budget) for budget, _, failures in posterior.counts if failures]
+    passing = [math.log2(budget) for budget, passes, _ in posterior.counts if passes]
+    if not (failing and passing and failing[-1] < passing[0]):
+        return posterior
+    low, median, high = (posterior.quantile(share) for share in (TAIL, 0.5, 1 - TAIL))
+    down, up = (
+        max(1, (median - failing[-1]) / (median - low)),
+        max(1, (passing[0] - median) / (high - median)),
+    )
+    offsets = posterior.edges - median
+    return replace(posterior, edges=median + offsets * np.where(offsets < 0, down, up))
 
 
 _SHARES = (np.arange(DRAWS) + 0.5) / DRAWS
 
 
 @cache
-def _order(stream: int) -> np.ndarray:
+def _order(stream: int) -> NDArray[np.int64]:
     return np.random.default_rng([DRAWS, stream]).permutation(DRAWS)

@@ -25,7 +25,7 @@ from complab.stats.posterior import TAIL, posterior_of
 Outcome = tuple[int, float | None]
 """A run's budget and its test accuracy, which is None if the run crashed."""
 
-SETTLED_FROM = 0.975
+SETTLED_FROM = 0.95
 """Stricter than a conclusive verdict: a search looks after every run, so it gets many chances to be lucky."""
 
 _LATTICE = (100, 125, 160, 200, 250, 320, 400, 500, 640, 800)

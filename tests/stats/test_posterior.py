@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from complab.stats.hypotheses import probabilities
+from complab.stats.hypotheses import probabilities, region_shares
 from complab.stats.likelihood import grid_around, pass_chance, reaches, tally
 from complab.stats.posterior import posterior_of
 from complab.stats.ratios import chance_fewer, ratio
 
-SHARP = ((100, 0, 5), (200, 0, 5), (400, 5, 0), (800, 5, 0))
+SHARP = ((100, 0, 5), (200, 0, 5), (400, 4, 1), (800, 5, 0))
 NOISY = ((100, 0, 3), (300, 1, 2), (900, 2, 1), (2700, 3, 0), (8100, 3, 0))
 STUCK = ((100, 0, 4), (200, 0, 4), (400, 3, 1), (800, 3, 1), (1600, 2, 2), (3200, 4, 0))
 SPARSE = ((25_000, 0, 1), (50_000, 0, 1), (100_000, 1, 0), (200_000, 1, 0))
@@ -56,13 +56,21 @@ def test_hypotheses_and_ratios_match_plain_sampling():
     )
     composed, parts = posterior_of(NOISY), [posterior_of(SHARP), posterior_of(STUCK)]
 
-    found = probabilities(composed, parts, constant)
-    assert list(found.values()) == pytest.approx(np.bincount(region) / len(region), abs=0.01)
+    assert region_shares(composed, parts, constant) == pytest.approx(
+        np.bincount(region) / len(region), abs=0.01
+    )
 
     estimate = ratio(composed, parts)
     expected = np.quantile(whole / (first + second), [0.025, 0.5, 0.975])
     assert [estimate.low, estimate.value, estimate.high] == pytest.approx(expected, rel=0.1)
     assert chance_fewer(composed, parts[0]) == pytest.approx(np.mean(whole < first), abs=0.01)
+
+
+def test_odds_are_discounted_by_the_runs_on_the_thinnest_curve():
+    composed, parts = posterior_of(NOISY), [posterior_of(SHARP)]
+    _, h2, _, h4 = region_shares(composed, parts, 10)
+    found = probabilities(composed, parts, 10)
+    assert found["H4"] / found["H2"] == pytest.approx((h4 / h2) ** (15 / 20))
 
 
 def test_half_of_all_runs_pass_at_the_requirement_whatever_the_shape():
