@@ -1,1 +1,38 @@
-"""How many samples does a model need to learn a composed task, compared with its parts?"""
+"""How many samples does a model need to learn a composed task, compared with its parts?
+
+The public interface is `__all__`, the `complab` command and the keys of experiment files.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from complab.api import analyze, run
+    from complab.errors import InputError
+    from complab.fields import Span
+    from complab.stats.estimates import Analysis
+    from complab.tasks.base import Family, Head, Task
+
+__all__ = ["Analysis", "Family", "Head", "InputError", "Span", "Task", "analyze", "run"]
+
+_HOMES = {
+    "Analysis": "stats.estimates",
+    "Family": "tasks.base",
+    "Head": "tasks.base",
+    "InputError": "errors",
+    "Span": "fields",
+    "Task": "tasks.base",
+    "analyze": "api",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing on first use keeps `complab --help` instant.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'complab' has no attribute {name!r}")
+    return getattr(import_module(f"complab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

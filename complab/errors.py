@@ -1,4 +1,4 @@
-"""The one error that users are meant to see, and help with wording it."""
+"""The errors that users are meant to see, and help with wording them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A mistake in a file, setting or argument. The message names the place and the fix."""
+
+
+class DamagedError(Exception):
+    """A file that we stored cannot be read back."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

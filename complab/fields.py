@@ -47,6 +47,15 @@ Real = Annotated[float, BeforeValidator(_parse_real)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def check_fields(model: type[BaseModel], values: object, source: str, prefix: str) -> None:
+    """Check keys and values one by one, for settings that are only complete once merged with others."""
+    try:
+        model.model_validate(values)
+    except ValidationError as failure:
+        if any(error["loc"] or error["type"] != "value_error" for error in failure.errors()):
+            validated(model, values, source, prefix)
+
+
 def validated(model: type[Model], values: object, source: str, prefix: str = "") -> Model:
     """`values` as a `model`, or an InputError that names `source` and the field below `prefix`."""
     try:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -46,17 +47,38 @@ def decode_text(raw: bytes, source: str, max_megabytes: int) -> str:
     raise InputError(f"{source}: not a text file. Save it as UTF-8 text.")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def check_version(values: Any, path: Path, supported: int) -> None:
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > supported:
+        raise InputError(
+            f"{path}: written by a newer complab (format {version}). Upgrade complab to read it."
+        )
+
+
+def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
     """Replace `path` in one step. The draft lies beside it, since a rename cannot cross file systems."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
         with draft.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def make_folder(path: Path) -> None:
+    """Make sure now that results can be written to `path` later."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write to this folder ({error.strerror}). Choose another `--out`."
+        ) from None
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,5 +1,7 @@
 """The results table: one row per run. Learners write it; statistics and reports read nothing else."""
 
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +30,11 @@ AXIS_PREFIX = "axis."
 
 MIXED_PREFIX = "mixed."
 """`mixed.pe` holds the test accuracy on a sub-task that was trained beside the row's task."""
+
+
+def spelling_key(name: str) -> str:
+    """Equal for names that differ only in case, spaces, letter width or a final full stop."""
+    return re.sub(r"[\s\u200b]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""The `complab` command. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from complab.cli import analyze, climb, run, status, tasks
+from complab.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+for command in (run.run, status.status, analyze.analyze, tasks.tasks, tasks.sample, tasks.solve, climb.climb):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("complab"))
+        raise typer.Exit
+
+
+@app.callback()
+def _complab(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """How many samples does a model need to learn a composed task, compared with its parts?
+
+    Start with `complab run quickstart`.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's characters
+    try:
+        app(prog_name="complab")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # As under `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(
+            f"error: {error}. Nothing finished is lost; put it right and run the command again.",
+            file=sys.stderr,
+        )
+        sys.exit(1)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from complab.cli.options import count_of
 from complab.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from complab.tasks.base import Task
 
 TEST_SAMPLES = 1000
+MAX_SAMPLES = 1_000_000
 
 
 def climb(
@@ -26,12 +28,11 @@ def climb(
         Path | None, typer.Option(help="The same for testing. If left out, 1,000 are generated.")
     ] = None,
     samples: Annotated[
-        int | None,
+        str | None,
         typer.Option(
             "--samples",
             "-n",
-            min=1,
-            max=1_000_000,
+            metavar="COUNT",
             help="Training samples. If left out: all of --train, or else 1 for pen and 10 for other tasks.",
         ),
     ] = None,
@@ -46,7 +47,10 @@ def climb(
 
     chosen = sized(find_task(task), scale, {})
     machine_for(chosen.name)
-    training = _training_samples(chosen, train, samples, seed)
+    count = None if samples is None else count_of(samples)
+    if count and count > MAX_SAMPLES:
+        raise InputError(f"-n: must be at most {MAX_SAMPLES:,}.")
+    training = _training_samples(chosen, train, count, seed)
     known = set(map(chosen.problem, training.bodies))
     if test is None:
         testing, left_out = problems.draw_test(chosen, TEST_SAMPLES, seed, known)

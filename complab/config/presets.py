@@ -15,7 +15,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": {
         "data": {"tokenizer": "key", "validation_size": 500, "test_size": 1000},
-        "model": {**MODELS["130k"], "qk_norm": True, "convolution": True},
+        "model": {**MODELS["130k"], "qk_norm": True, "convolution": True, "init": "fan-in"},
         "train": {
             "steps": 3000,
             "batch_size": 32,

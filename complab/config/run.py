@@ -5,10 +5,12 @@ import json
 from functools import cached_property
 from typing import Any, Literal
 
+from complab.config.climber import ClimberSettings
 from complab.config.settings import DataSettings, ModelSettings, TrainSettings
+from complab.errors import InputError
 from complab.fields import Settings
 from complab.tasks.base import Task
-from complab.tasks.registry import find_family
+from complab.tasks.custom import Loaded, Origin, load_family
 
 
 class Source(Settings):
@@ -19,27 +21,37 @@ class Source(Settings):
     sizes: dict[str, Any]
     """Those that differ from the task's defaults, as JSON values."""
     budget: int
+    weight: float = 1.0
 
     @classmethod
-    def of(cls, task: Task, budget: int) -> "Source":
+    def of(cls, family: Loaded, task: Task, budget: int, weight: float = 1.0) -> "Source":
         sizes = task.model_dump(mode="json", exclude_defaults=True)
-        return cls(task=task.name, version=task.version, sizes=sizes, budget=budget)
+        return cls(task=task.name, version=family.version(task), sizes=sizes, budget=budget, weight=weight)
 
 
 class RunSpec(Settings):
-    family: str
+    family: Origin
+    """Only says where to find the tasks. Their names and versions are what the id hashes."""
     sources: tuple[Source, ...]
     """The task that is measured, then any that are mixed in."""
     seed: int
+    learner: Literal["transformer", "climber"] = "transformer"
     mixing: Literal["tasks", "samples"] = "tasks"
+    goal: Literal["first", "all"] = "first"
+    """The sources whose validation accuracy stops the run and chooses its checkpoint."""
+    start_from: "RunSpec | None" = None
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    climber: ClimberSettings = ClimberSettings()
 
     @cached_property
     def id(self) -> str:
-        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"model": {"context"}})
-        # A group whose only change was an excluded setting must hash like an untouched one.
+        ignored: dict[str, Any] = {"family": True, "start_from": True, "model": {"context"}}
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
+        if self.start_from:
+            values["start_from"] = self.start_from.id
+        # A group whose only change was an ignored setting must hash like an untouched one.
         canonical = json.dumps({key: value for key, value in values.items() if value != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
@@ -47,10 +59,29 @@ class RunSpec(Settings):
     def budget(self) -> int:
         return self.sources[0].budget
 
+    @property
+    def weights(self) -> list[float]:
+        """Each source's share of a batch, up to a factor."""
+        return [source.weight * (source.budget if self.mixing == "samples" else 1) for source in self.sources]
+
     def tasks(self) -> list[Task]:
-        family = find_family(self.family)
-        return [family.tasks[source.task](**source.sizes) for source in self.sources]
+        loaded = load_family(self.family)
+        tasks = []
+        for source in self.sources:
+            kind = loaded.family.tasks.get(source.task)
+            task = kind(**source.sizes) if kind and source.sizes.keys() <= kind.model_fields.keys() else None
+            if task is None or loaded.version(task) != source.version:
+                raise InputError(
+                    f"task {source.task} has been edited since this run was planned. "
+                    "Restore it, or run the experiment again."
+                )
+            tasks.append(task)
+        return tasks
 
     def changed(self, **changes: Any) -> "RunSpec":
         # model_copy would carry the cached id over.
         return RunSpec(**{**{name: getattr(self, name) for name in RunSpec.model_fields}, **changes})
+
+    def with_budget(self, budget: int, seed: int) -> "RunSpec":
+        measured = self.sources[0].model_copy(update={"budget": budget})
+        return self.changed(sources=(measured, *self.sources[1:]), seed=seed)

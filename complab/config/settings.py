@@ -6,23 +6,40 @@ therefore never change. They are the `paper` scale; other scales are in `presets
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from complab.fields import Count, Natural, Real, Settings
 
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
+ALL_HEADS = "all"
+
 
 class DataSettings(Settings):
     tokenizer: Literal["char", "key"] = "char"
     """`char`: a token per character. `key`: a key or tag is one token, and needless spaces are dropped."""
     split: Literal["disjoint", "iid"] = "disjoint"
-    """`disjoint`: distinct problems, none shared between splits. `iid`: independent draws, as in the paper."""
+    """`disjoint`: distinct problems, none in two splits. `iid`: independent draws, as in the paper."""
     validation_size: Annotated[Count, Field(le=1_000_000)] = 1000
     """Problems per task for choosing the checkpoint and for stopping."""
     test_size: Annotated[Count, Field(le=1_000_000)] = 2000
     """Problems per task for the reported accuracy."""
+
+
+class AuxHead(Settings):
+    depth: Annotated[Real, Field(gt=0, le=1)] | None = None
+    """The share of the layers below the head, rounded down. The task gives the default."""
+    weight: Positive = 1.0
+    """Of the head's loss, against the main loss."""
+
+
+def _expand_switch(value: object) -> object:
+    if isinstance(value, bool):
+        return {ALL_HEADS: {}} if value else {}
+    if isinstance(value, list):
+        return {str(name): {} for name in value}
+    return value
 
 
 class ModelSettings(Settings):
@@ -38,6 +55,12 @@ class ModelSettings(Settings):
     """RMS-normalise each head's queries and keys."""
     convolution: StrictBool = False
     """A residual causal depthwise convolution of width 4 before attention and before the MLP."""
+    init: Literal["llama", "fan-in"] = "llama"
+    """Deviation of the first weights. `llama`: 0.02. `fan-in`: embeddings 1, matrices 1/sqrt(3 x inputs)."""
+    share_layers: StrictBool = False
+    """Use one block's weights in every layer."""
+    aux_heads: Annotated[dict[str, AuxHead], BeforeValidator(_expand_switch)] = {}
+    """`true` trains the task's auxiliary heads; or name some, each with its own `depth` and `weight`."""
     context: Count = 2048
     """Most tokens in a sample. A task that can exceed it is refused; nothing is cut."""
 

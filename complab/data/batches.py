@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from complab.data.corpus import Corpus
+from complab.data.labels import NO_LABEL
 from complab.data.order import Samples
 from complab.data.tokenizer import PAD, Lengths
 
@@ -25,10 +26,10 @@ class Batch:
     """The places in `tokens` whose next token counts."""
     targets: Indices
     """That next token."""
-    origins: Indices
-    """Where each target lies in the corpus's tokens."""
     owners: Indices
     """Each target's sample, as a place in the list that was asked for."""
+    labels: dict[str, tuple[Indices, Indices]]
+    """For each auxiliary head: the places in `tokens` that have a label, and those labels."""
 
 
 def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: float) -> Batch:
@@ -45,9 +46,12 @@ def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: flo
     tokens = np.where(real, corpus.tokens.take(sources, mode="clip"), PAD).astype(np.int64)
     first_scored = corpus.prompt_lengths[samples][rows] - 1 if answer_only else 0
     scored = np.flatnonzero(real & (positions >= first_scored))
-    origins = sources[scored] + 1
-    targets = corpus.tokens[origins].astype(np.int64)
-    return Batch(tokens, positions, tuple(groups), scored, targets, origins, order[rows[scored]])
+    targets = corpus.tokens[sources[scored] + 1].astype(np.int64)
+    labels = {}
+    for head, every in corpus.labels.items():
+        places = np.flatnonzero(real & (every.take(sources, mode="clip") != NO_LABEL))
+        labels[head] = places, every[sources[places]].astype(np.int64)
+    return Batch(tokens, positions, tuple(groups), scored, targets, order[rows[scored]], labels)
 
 
 def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
@@ -61,6 +65,13 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
 
 def count_targets(corpus: Corpus, samples: Samples, answer_only: bool) -> int:
     return int((corpus.lengths[samples] - (corpus.prompt_lengths[samples] if answer_only else 1)).sum())
+
+
+def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:
+    spans = zip(corpus.starts[samples], corpus.lengths[samples], strict=True)
+    return sum(
+        int(np.count_nonzero(corpus.labels[head][start : start + n] != NO_LABEL)) for start, n in spans
+    )
 
 
 def by_length(corpus: Corpus, samples: Samples, most: int) -> list[Samples]:

@@ -36,9 +36,9 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def cut(self, task: Task, text: str) -> list[str]:
-        """A body or an answer as the pieces that become its tokens."""
-        return list(text) if self.kind == "char" else re.findall(task.piece_pattern, text)
+    def opening(self, task: Task) -> list[str]:
+        """The pieces that come before a body."""
+        return list(_opening(task)) if self.kind == "char" else [_opening(task)]
 
     def encode(
         self, task: Task, bodies: Sequence[str], answers: Sequence[str]

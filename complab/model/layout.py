@@ -40,7 +40,9 @@ class Groups:
         results = []
         for shape, *parts in zip(self.groups, *(t.split(sizes) for t in (query, key, value)), strict=True):
             q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
-            results.append(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(0, 1))
+            results.append(
+                F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(0, 1)
+            )
         return torch.cat(results) if len(results) > 1 else results[0]
 
     def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:

@@ -90,8 +90,12 @@ class Llama(nn.Module):
         self.settings = settings
         # Building on the meta device spares a default initialisation and leaves the global RNG alone.
         with torch.device("meta"):
-            self.embedding = nn.Embedding(vocabulary, settings.width, _weight=torch.empty(vocabulary, settings.width))
-            self.blocks = nn.ModuleList([Block(settings) for _ in range(settings.layers)])
+            self.embedding = nn.Embedding(
+                vocabulary, settings.width, _weight=torch.empty(vocabulary, settings.width)
+            )
+            self.blocks = nn.ModuleList(
+                [Block(settings) for _ in range(1 if settings.share_layers else settings.layers)]
+            )
             self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
             self.head = nn.Linear(settings.width, vocabulary, bias=False)
         self.to_empty(device="cpu")
@@ -99,9 +103,13 @@ class Llama(nn.Module):
 
     @torch.no_grad()
     def _initialise(self, generator: torch.Generator) -> None:
+        by_fan_in = self.settings.init == "fan-in"
         for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                module.weight.normal_(0, INITIAL_SCALE, generator=generator)
+            if isinstance(module, nn.Linear):
+                scale = (3 * module.in_features) ** -0.5 if by_fan_in else INITIAL_SCALE
+                module.weight.normal_(0, scale, generator=generator)
+            elif isinstance(module, nn.Embedding):
+                module.weight.normal_(0, 1 if by_fan_in else INITIAL_SCALE, generator=generator)
             elif isinstance(module, nn.RMSNorm):
                 module.weight.fill_(1)
             elif isinstance(module, Convolution):
@@ -112,13 +120,28 @@ class Llama(nn.Module):
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def forward(self, tokens: Tensor, layout: Layout, keep: Tensor | None = None) -> Tensor:
-        """Logits (tokens, vocabulary), or only the rows in `keep`, which spares the last MLP the rest."""
+    def forward(
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        keep: Tensor | None = None,
+        taps: dict[int, Tensor] | None = None,
+    ) -> Tensor:
+        """Logits (tokens, vocabulary), or only the rows in `keep`, which spares the last MLP the rest.
+
+        `taps` is filled with the residual stream after as many layers as each of its keys says.
+        """
         hidden = self.embedding(tokens)
         angles = rotary_angles(layout.positions, self.settings.width // self.settings.heads)
-        for layer, block in enumerate(self.blocks):
-            hidden = block(hidden, angles, layout, layer, keep if layer == self.settings.layers - 1 else None)
-        return self.head(self.norm(hidden))
+        for layer in range(self.settings.layers):
+            tapped = taps is not None and layer + 1 in taps
+            narrows = layer + 1 == self.settings.layers and not tapped
+            hidden = self.blocks[layer % len(self.blocks)](
+                hidden, angles, layout, layer, keep if narrows else None
+            )
+            if taps is not None and tapped:
+                taps[layer + 1] = hidden
+        return self.head(self.norm(hidden if narrows or keep is None else hidden[keep]))
 
     def matrices(self) -> list[tuple[nn.Parameter, int]]:
         return [matrix for block in self.blocks if isinstance(block, Block) for matrix in block.matrices()]

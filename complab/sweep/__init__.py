@@ -1,0 +1,1 @@
+"""Many runs: planning them, placing them on workers, and collecting their rows."""

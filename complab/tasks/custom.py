@@ -61,7 +61,9 @@ def anchored(origin: Origin, folder: Path) -> Origin:
 
     if isinstance(origin, str):
         return absolute(origin) if origin.lower().endswith(".py") else origin
-    composed, subtasks = ({n: absolute(p) for n, p in fs.items()} for fs in (origin.composed, origin.subtasks))
+    composed, subtasks = (
+        {n: absolute(p) for n, p in fs.items()} for fs in (origin.composed, origin.subtasks)
+    )
     return FamilyFiles(name=origin.name, composed=composed, subtasks=subtasks)
 
 
@@ -100,7 +102,8 @@ def _from_source(path: str, source: bytes) -> Loaded:
             f"{path}: defines {len(families)} families. Define one, as "
             '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
         )
-    # Modules that it imports from its own folder are its code too. Forgetting them lets the next load see them.
+    # Modules that it imports from its own folder are its code too.
+    # They are forgotten again, so that the next load sees any edit.
     helpers = []
     for name in sorted(set(sys.modules) - before):
         file = Path(getattr(sys.modules[name], "__file__", None) or "")
@@ -120,11 +123,15 @@ def _from_entry_point(name: str) -> Loaded:
     points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
     if name not in points.names:
         known = suggest(name, [*FAMILIES, *sorted(points.names)])
-        raise InputError(f"unknown family {excerpt(name)}. {known} For your own, give the path of its .py file.")
+        raise InputError(
+            f"unknown family {excerpt(name)}. {known} For your own, give the path of its .py file."
+        )
     with blamed_on(f"entry point {name}"):
         family = points[name].load()
     if not isinstance(family, Family):
-        raise InputError(f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one.")
+        raise InputError(
+            f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one."
+        )
     files = {inspect.getfile(task) for task in _checked(family, f"entry point {name}").tasks.values()}
     return Loaded(family, _digest(sorted(Path(file).read_bytes() for file in files)))
 
@@ -137,7 +144,9 @@ def _checked(family: Family, source: str) -> Family:
     tasks = [family.composed, *family.subtasks]
     for task in tasks:
         if not (isinstance(task, type) and issubclass(task, Task)):
-            raise InputError(f"{source}: {excerpt(task)} is not a subclass of complab.Task. Give the class itself.")
+            raise InputError(
+                f"{source}: {excerpt(task)} is not a subclass of complab.Task. Give the class itself."
+            )
         if not isinstance(getattr(task, "name", None), str):
             raise InputError(f'{source}: {task.__name__} has no name. Add `name = "..."` to the class.')
         if task.generate is Task.generate and task.draw is Task.draw:

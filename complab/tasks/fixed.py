@@ -27,7 +27,9 @@ def _read(task_name: str, path: Path, stamp: object) -> type[Task]:
     framed = all(s.prompt.strip().startswith(opening) and s.prompt.rstrip().endswith(cue) for s in samples)
     answer_of: dict[str, str] = {}
     for sample in samples:
-        body = sample.prompt.strip().removeprefix(opening).removesuffix(cue) if framed else sample.prompt.strip()
+        body = (
+            sample.prompt.strip().removeprefix(opening).removesuffix(cue) if framed else sample.prompt.strip()
+        )
         if answer_of.setdefault(body, sample.answer) != sample.answer:
             raise InputError(
                 f"{path}, line {sample.line}: the prompt {excerpt(sample.prompt)} has the answer "

@@ -22,6 +22,10 @@ def read_samples(path: Path, with_answers: bool = True) -> list[FileSample]:
     for record in read_records(path, required, [] if with_answers else ["answer"]).records:
         for name in required:
             if not record.cells.get(name, "").strip():
-                raise InputError(f"{path}, line {record.line}: `{name}` is missing. Add it, or remove the line.")
-        samples.append(FileSample(record.line, record.cells["prompt"], record.cells.get("answer", "").strip()))
+                raise InputError(
+                    f"{path}, line {record.line}: `{name}` is missing. Add it, or remove the line."
+                )
+        samples.append(
+            FileSample(record.line, record.cells["prompt"], record.cells.get("answer", "").strip())
+        )
     return samples

@@ -1,14 +1,13 @@
 """AdamW, with Muon (Jordan et al. 2024) for the blocks' matrices where asked, and the schedule."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from complab.config.settings import TrainSettings
-from complab.model.llama import Llama
 
 ADAM_BETAS = (0.9, 0.95)
 MUON_MOMENTUM = 0.95
@@ -64,10 +63,11 @@ class Muon(torch.optim.Optimizer):
         return loss
 
 
-def make_optimizers(model: Llama, settings: TrainSettings) -> list[torch.optim.Optimizer]:
-    matrices = model.matrices()
+def make_optimizers(
+    parameters: Iterable[nn.Parameter], matrices: list[tuple[nn.Parameter, int]], settings: TrainSettings
+) -> list[torch.optim.Optimizer]:
     in_blocks = {matrix for matrix, _ in matrices}
-    others = [parameter for parameter in model.parameters() if parameter not in in_blocks]
+    others = [parameter for parameter in parameters if parameter not in in_blocks]
     groups: list[dict[str, Any]] = [{"params": others, "weight_decay": 0.0}]
     optimizers: list[torch.optim.Optimizer] = []
     if settings.optimizer == "muon":

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from complab.delimited import header_key
 from complab.errors import excerpt
 from complab.stats.reading.cells import Cells
-from complab.table import BASELINE_ARM, COMPOSED, SUBTASK
+from complab.table import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.registry import builtin_roles
 
 MAX_NAME_LENGTH = 200
@@ -45,11 +45,6 @@ def parse_name(text: str) -> str:
     if _CONTROL.search(text):
         raise ValueError(f"{excerpt(text)} contains a line break or control character. Remove it")
     return unicodedata.normalize("NFC", text)
-
-
-def spelling_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, letter width or a final full stop."""
-    return re.sub(r"[\s\u200b]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def check_spellings(cells: Cells, column: str, names: list[str], scopes: Sequence[str] = ()) -> None:

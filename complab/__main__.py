@@ -1,0 +1,3 @@
+from complab.cli import main
+
+main()

@@ -1,0 +1,114 @@
+"""The public functions: the commands' jobs, from Python."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from complab.config.document import load_document
+from complab.errors import InputError
+from complab.fields import validated
+from complab.files import make_folder
+from complab.outputs import write_outputs
+from complab.stats.analysis import analyze_table
+from complab.stats.estimates import Analysis
+from complab.stats.reading import merge_tables, read_table
+from complab.sweep.folder import Manifest, SweepFolder
+from complab.sweep.launch import opened, run_sweep
+from complab.sweep.plan import Plan, make_plan
+from complab.sweep.resources import Resources
+
+PathLike = str | os.PathLike[str]
+TableSource = PathLike | pd.DataFrame
+
+
+def run(
+    experiment: PathLike | Mapping[str, Any],
+    out: PathLike | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **flags: Any,
+) -> Analysis:
+    """Train an experiment's missing runs, write its table, verdicts and report, and return its analysis.
+
+    `experiment` is a file, a bundled experiment's name or a dict. `settings` is `--set`, as in
+    `{"train.steps": 500}`. `flags` are those of `complab run`, as in `workers=4`. A failed run is a row
+    with the status `failed` and a warning, not an exception.
+    """
+    plan, folder = prepare(experiment, out, settings or {}, flags)
+    return carry_out(plan, folder, Console(stderr=True, quiet=quiet))[0]
+
+
+def prepare(
+    experiment: PathLike | Mapping[str, Any],
+    out: PathLike | None,
+    settings: Mapping[str, Any],
+    flags: Mapping[str, Any],
+) -> tuple[Plan, Path]:
+    document = load_document(experiment if isinstance(experiment, Mapping) else Path(experiment))
+    plan = make_plan(document.with_settings(settings), validated(Resources, flags, "flags"))
+    return plan, Path("sweeps", document.name) if out is None else Path(out)
+
+
+def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis, int]:
+    """The analysis, and the number of failures."""
+    with opened(out) as folder:
+        failures = run_sweep(plan, folder, console)
+        return analyze(out, out=out), failures
+
+
+def analyze(
+    source: TableSource | Sequence[TableSource],
+    out: PathLike | None = None,
+    *,
+    target: float | None = None,
+    constant: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Analysis:
+    """Requirements and verdicts from sweep folders, tables or DataFrames; with `out`, also a report.
+
+    `target` and `constant` default to those of the sweeps, or else to 0.95 and 10. `columns` maps our
+    column names to a table's own.
+    """
+    sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
+    if not sources:
+        raise InputError("there is nothing to analyse. Give a sweep folder or a table.")
+    tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
+    for item in sources:
+        if isinstance(item, pd.DataFrame):
+            tables.append(read_table(item, columns))
+        elif Path(item).is_dir():
+            folder = SweepFolder(Path(item))
+            sweeps.append((folder, folder.read_manifest()))
+            tables.append(read_table(folder.table(sweeps[-1][1])))
+        else:
+            paths.append(Path(item))
+            tables.append(read_table(Path(item), columns))
+    manifests = [manifest for _, manifest in sweeps]
+    target = _agreed("target", target, [manifest.target for manifest in manifests], 0.95)
+    constant = _agreed("constant", constant, [manifest.constant for manifest in manifests], 10)
+    if not 0 < target <= 1 or constant < 1:
+        raise InputError(
+            "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
+        )
+    if out is not None:
+        make_folder(Path(out))
+    analysis = analyze_table(merge_tables(tables), target, constant)
+    notes = [note for manifest in manifests for note in manifest.warnings()]
+    analysis = dataclasses.replace(analysis, warnings=(*analysis.warnings, *notes))
+    if out is not None:
+        write_outputs(analysis, Path(out), [folder.detail(manifest) for folder, manifest in sweeps], paths)
+    return analysis
+
+
+def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:
+    if given is None and len(set(stored)) > 1:
+        raise InputError(
+            f"the sweeps differ in `{name}` ({', '.join(map(str, stored))}). Choose one with `--{name}`."
+        )
+    return given if given is not None else next(iter(stored), default)

@@ -1,0 +1,107 @@
+"""`complab tasks`, `sample` and `solve`."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from complab.errors import InputError
+
+if TYPE_CHECKING:
+    from complab.tasks.base import Family
+
+Scale = Annotated[str, typer.Option(help="`laptop` or `paper`.")]
+OwnFamily = Annotated[str | None, typer.Option(help="A family's name, or the Python file of your own.")]
+
+
+def families(name: str | None) -> "list[Family]":
+    from complab.tasks.custom import anchored, load_family
+    from complab.tasks.registry import FAMILIES
+
+    return [load_family(anchored(name, Path.cwd())).family] if name else list(FAMILIES.values())
+
+
+def tasks(scale: Scale = "laptop", family: OwnFamily = None) -> None:
+    """List the families and their tasks, with sizes and an example of each."""
+    from complab.data.splits import stream
+    from complab.tasks.registry import sized
+
+    for listed in families(family):
+        lines = [f"{listed.name}"]
+        for name, kind in listed.tasks.items():
+            task = sized(kind, scale, {})
+            (body,), (answer,) = task.draw(stream(0, 0, name), 1)
+            sizes = ", ".join(f"{key}: {json.dumps(value)}" for key, value in task if value is not None)
+            role = "composed" if kind is listed.composed else "sub-task"
+            summary = (kind.__doc__ or "").strip().partition("\n")[0]
+            lines += [
+                f"  {name} ({role}) {summary}",
+                f"      sizes: {{{sizes}}}",
+                f"      {task.prompt(body)}{answer}",
+            ]
+        print("\n".join(lines), end="\n\n")
+
+
+def sample(
+    task: Annotated[str, typer.Argument(help="A task's name; `complab tasks` lists them.")],
+    scale: Scale = "laptop",
+    count: Annotated[
+        str, typer.Option("-n", "--count", metavar="N", help="How many, such as 5 or 10k.")
+    ] = "5",
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same samples.")] = 0,
+    sizes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="SIZE=VALUE", help="Change a size, as in `hops=3`.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="Give distinct problems of one split: `train`, `validation` or `test`.")
+    ] = None,
+    family: OwnFamily = None,
+) -> None:
+    """Write samples of a task as JSON Lines."""
+    from complab.cli.options import count_of, sizes_of
+    from complab.data.capacity import check_supply
+    from complab.data.splits import SPLITS, draw_split
+    from complab.errors import suggest
+    from complab.tasks.registry import find_task, sized
+
+    known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
+    chosen, total = sized(find_task(task, known), scale, sizes_of(sizes)), count_of(count)
+    part = next((name for name in SPLITS if name == (split or "train")), None)
+    if part is None:
+        raise InputError(f"--split: unknown split {split!r}. {suggest(str(split), SPLITS)}")
+    if split:
+        check_supply(chosen, part, total)
+    for bodies, answers in draw_split(chosen, part, total, seed, budget=0, disjoint=bool(split)):
+        for body, answer in zip(bodies, answers, strict=True):
+            print(json.dumps({"task": chosen.name, "prompt": chosen.prompt(body), "answer": answer}))
+
+
+def solve(
+    file: Annotated[
+        Path, typer.Argument(help="JSON Lines or CSV with a `prompt` in each row; `-` for stdin.")
+    ],
+) -> None:
+    """Write the true answer to each prompt of a file."""
+    from complab.delimited import MAX_MEGABYTES
+    from complab.tasks import registry
+    from complab.tasks.sample_files import read_samples
+
+    name = "standard input" if str(file) == "-" else str(file)
+    with tempfile.TemporaryDirectory() as scratch:
+        if str(file) == "-":
+            file = Path(scratch, "input")
+            file.write_bytes(sys.stdin.buffer.read(MAX_MEGABYTES * 2**20 + 1))
+        try:
+            samples = read_samples(file, with_answers=False)
+        except InputError as error:
+            raise InputError(str(error).replace(str(file), name)) from None
+    lines = []
+    for item in samples:
+        try:
+            lines.append(json.dumps({"prompt": item.prompt, "answer": registry.solve(item.prompt)}))
+        except InputError as error:
+            raise InputError(f"{name}, line {item.line}: {error}") from None
+    print("\n".join(lines))

@@ -1,0 +1,131 @@
+"""Finding and reading an experiment file, and changing it from the command line."""
+
+import copy
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import YAMLError
+
+from complab.errors import InputError, excerpt, suggest
+from complab.files import read_text
+
+MAX_MEGABYTES = 1
+MAX_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Document:
+    """An experiment as plain values, not yet checked."""
+
+    values: dict[str, Any]
+    source: str
+    """How messages name it."""
+    name: str
+    folder: Path
+    """What its relative paths start from."""
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Document":
+        """A copy in which each dotted path, such as `train.steps`, has a new value."""
+        values = copy.deepcopy(self.values)
+        for path, value in settings.items():
+            *parents, key = path.split(".")
+            place = values
+            for depth, parent in enumerate(parents):
+                if parent == "model" and isinstance(place.get(parent), str):
+                    place[parent] = {"preset": place[parent]}
+                if place.get(parent) is None:
+                    place[parent] = {}
+                if not isinstance(place[parent], dict):
+                    raise InputError(
+                        f"{self.source}: cannot set {path}, as {'.'.join(parents[: depth + 1])} holds no "
+                        "settings. Set it as a whole."
+                    )
+                place = place[parent]
+            place[key] = copy.deepcopy(value)
+            if key in ("budgets", "search") and value is not None:
+                place.pop("search" if key == "budgets" else "budgets", None)
+        return Document(values, self.source, self.name, self.folder)
+
+    def to_yaml(self) -> str:
+        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+        yaml.dump(self.values, text)
+        return text.getvalue()
+
+
+def bundled() -> dict[str, Path]:
+    """The experiments that come with complab, by name."""
+    package = Path(__file__).parents[1]
+    # The wheel carries them inside the package; in a checkout they lie beside it.
+    folder = package / "experiments" if (package / "experiments").is_dir() else package.parent / "experiments"
+    return {
+        path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.yaml"))
+    }
+
+
+def load_document(experiment: str | Path | Mapping[str, Any]) -> Document:
+    """From a file, the name of a bundled experiment, or the values themselves."""
+    if isinstance(experiment, Mapping):
+        return Document(_plain(experiment, "experiment"), "experiment", "experiment", Path.cwd())
+    path, name = Path(experiment), Path(experiment).stem
+    if not path.is_file():
+        known = bundled()
+        if (key := path.as_posix().removesuffix(".yaml")) not in known:
+            raise InputError(f"{experiment}: no such file or bundled experiment. {suggest(key, known)}")
+        path, name = known[key], key.replace("/", "-")
+    values = _parse(read_text(path, MAX_MEGABYTES), str(experiment))
+    if not isinstance(values, dict):
+        raise InputError(f"{experiment}: expected `key: value` lines, starting with one like `family: hss`.")
+    return Document(values, str(experiment), name, path.resolve().parent)
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """`train.steps=2k` as a path and a value."""
+    path, equals, value = text.partition("=")
+    if not equals or not all(path.strip().split(".")):
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as `--set train.steps=500`.")
+    return path.strip(), _parse(value, f"--set {path}")
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return _plain(YAML(typ="safe", pure=True).load(text), source)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        if isinstance(error, InputError):
+            raise
+        if isinstance(error, DuplicateKeyError):
+            raise InputError(f"{place}: {str(problem).partition(' with value')[0]}. Keep one.") from None
+        if "\t" in text:
+            raise InputError(f"{place}: not valid YAML ({problem}). Indent with spaces, not tabs.") from None
+        raise InputError(
+            f"{place}: not valid YAML ({problem}). Check indents, colons and brackets."
+        ) from None
+
+
+def _plain(value: Any, source: str) -> Any:
+    """A copy in plain JSON types, in which no two places share an object as YAML aliases do."""
+    allowance: Iterator[int] = iter(range(MAX_VALUES))
+
+    def convert(item: Any) -> Any:
+        if next(allowance, None) is None:
+            raise InputError(f"{source}: more than the limit of {MAX_VALUES:,} values. Shorten it.")
+        if isinstance(item, Mapping):
+            return {str(key): convert(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple | range):
+            return [convert(inner) for inner in item]
+        if hasattr(item, "tolist"):
+            return convert(item.tolist())
+        if item is None or isinstance(item, str | int | float):
+            return item
+        if isinstance(item, Path):
+            return str(item)
+        raise InputError(f"{source}: {excerpt(item)} is not a number, text or list. Put it in quotes.")
+
+    return convert(value)

@@ -1,0 +1,226 @@
+"""The keys of an experiment file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from complab.config.settings import Positive
+from complab.counts import parse_count
+from complab.errors import excerpt
+from complab.fields import Count, Natural, Real, Settings
+from complab.table import BASELINE_ARM
+from complab.tasks.custom import FamilyFiles
+
+FORMAT_VERSION = 1
+MAX_BUDGET = 10**9
+MAX_SEEDS = 10_000
+NEEDED = "needed"
+EACH = "each"
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple | dict) else [value]
+
+
+def _no_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise ValueError("the list is empty. Give at least one value")
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{value} is listed twice. List each value once")
+        seen.add(value)
+    return values
+
+
+def _budget_list(value: object) -> object:
+    # YAML reads [1,000, 2,000] as 1, 0, 2, 0.
+    if isinstance(value, list) and 0 in value[1:]:
+        raise ValueError("a budget of 0 is impossible. Write thousands as 20000 or 20k, not 20,000")
+    return _as_list(value)
+
+
+def _seed_list(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return value
+    if not 1 <= (count := parse_count(value)) <= MAX_SEEDS:
+        raise ValueError(f"give a number of seeds from 1 to {MAX_SEEDS:,}, or a list of seeds")
+    return list(range(count))
+
+
+def _name(value: object) -> str:
+    text = str(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else ""
+    if not (text and text == text.strip() and text.isprintable() and len(text) <= 100):
+        raise ValueError(
+            f"{excerpt(value)} is not a name. Use 1-100 printable characters, in quotes if need be"
+        )
+    return text
+
+
+def _group(value: object) -> object:
+    return {} if value is None else value
+
+
+def _model_group(value: object) -> object:
+    return {"preset": value} if isinstance(value, str) else _group(value)
+
+
+Budget = Annotated[Count, Field(le=MAX_BUDGET)]
+Name = Annotated[str, BeforeValidator(_name)]
+Group = Annotated[dict[str, Any], BeforeValidator(_group)]
+Seed = Annotated[Natural, Field(lt=2**31)]
+
+
+def _share_budget(value: object) -> int | str:
+    if value == NEEDED:
+        return NEEDED
+    if not 1 <= (budget := parse_count(value)) <= MAX_BUDGET:
+        raise ValueError(f"give a budget from 1 to {MAX_BUDGET:,}, or `{NEEDED}`")
+    return budget
+
+
+class Search(Settings):
+    low: Budget
+    """The small end of the range to look in first."""
+    high: Budget
+    """The large end. The search goes outside the range when its runs point there."""
+    limit: Budget | None = None
+    """The largest budget that it may ever try. By default 16 times `high`, or what the task can supply."""
+    precision: Annotated[Real, Field(gt=1)] = 2.0
+    """Stop when the 95% interval's high end is within this factor of its low end."""
+    stop: Literal["precision", "verdict"] = "precision"
+    """`verdict` also stops as soon as every verdict that rests on the curve is conclusive."""
+    min_runs: Count = 8
+    """Runs per curve before it may stop."""
+    max_runs: Annotated[Count, Field(le=1000)] = 24
+    """The cap on runs per curve."""
+    parallel: Annotated[Count, Field(le=64)] = 2
+    """Runs of one curve that may be in flight at once. More fills a cluster, but each tells less."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("`low` is above `high`. Swap them")
+        if self.limit and self.limit < self.high:
+            raise ValueError("`limit` is below `high`. Raise it, or lower `high`")
+        if self.min_runs > self.max_runs and "min_runs" in self.model_fields_set:
+            raise ValueError("`min_runs` is above `max_runs`. Lower it, or raise `max_runs`")
+        return self
+
+
+class Share(Settings):
+    budget: Annotated[int | str, PlainValidator(_share_budget)]
+    """Distinct problems of the sub-task, or `needed` for its measured N*."""
+    weight: Positive = 1.0
+    """Its share of each batch, against 1 for the composed task."""
+
+
+ALL_SUBTASKS = "all"
+
+
+def _shares(value: object) -> object:
+    shares = value if isinstance(value, dict) else {ALL_SUBTASKS: value}
+    return {name: share if isinstance(share, dict) else {"budget": share} for name, share in shares.items()}
+
+
+class Layer(Settings):
+    """What can be set for the whole experiment, for one task or for one arm."""
+
+    sizes: Group = {}
+    """Problem sizes. Each applies to every task of the family that has it."""
+    data: Group = {}
+    """Tokens and splits."""
+    model: Annotated[dict[str, Any], BeforeValidator(_model_group)] = {}
+    """A preset's name, or settings, which may include a `preset`."""
+    train: Group = {}
+    """The optimiser, the loss and when to stop."""
+
+
+class Sweep(Layer):
+    budgets: (
+        Annotated[tuple[Budget, ...], BeforeValidator(_budget_list), AfterValidator(_no_repeats)] | None
+    ) = None
+    """Numbers of distinct training problems, such as `[500, 2k, 1e4]`."""
+    search: Search | None = None
+    """Let the lab choose the budgets, in place of `budgets`."""
+    seeds: Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), AfterValidator(_no_repeats)] | None = None
+    """Runs per budget (3 by default), or a list of seeds."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.budgets and self.search:
+            raise ValueError("`budgets` and `search` are both set. Remove one, or set it to null")
+        return self
+
+
+class Stage(Settings):
+    task: Name
+    """The task of the run to start from."""
+    budget: Budget
+    """That run's budget."""
+    data: Group = {}
+    """`data` settings for that run alone."""
+    train: Group = {}
+    """`train` settings for that run alone. The arm's own `train` does not apply to it."""
+
+
+class Arm(Sweep):
+    learner: Literal["transformer", "climber"] = "transformer"
+    """What learns."""
+    climber: Group = {}
+    """The hill climber's settings."""
+    task: Name | None = None
+    """The task to measure, if not the composed one."""
+    subtasks: Annotated[dict[Name, Share], BeforeValidator(_shares)] | None = None
+    """Sub-tasks to mix in: one budget for all, or a budget (and `weight`) for each by name."""
+    leave_out: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
+    """Sub-tasks not to mix in. `each` makes one arm for each sub-task."""
+    mixing: Literal["tasks", "samples"] = "tasks"
+    """Whether a batch is uniform over tasks or over samples."""
+    order: Literal["together", "subtasks-first", "subtasks-first-then-together"] = "together"
+    """Whether the sub-tasks get a stage of their own first, and whether they then stay in the mix."""
+    start_from: Stage | None = None
+    """Fine-tune the weights of another run."""
+    baseline: Literal["own", "alone"] | None = None
+    """Whose sub-task runs judge the arm. By default its own, if it changes anything that they would see."""
+
+
+def _origin(value: object) -> object:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return FamilyFiles.model_validate(value)
+    raise ValueError(
+        f"{excerpt(value)} is not a family. Give a name such as `hss`, or the path of a .py file"
+    )
+
+
+def _version(value: object) -> object:
+    if value != FORMAT_VERSION:
+        raise ValueError(
+            f"this complab reads version {FORMAT_VERSION}, not {excerpt(value)}. Upgrade complab"
+        )
+    return value
+
+
+class Experiment(Sweep):
+    format_version: Annotated[int, BeforeValidator(_version)] = FORMAT_VERSION
+    """The version of this file format."""
+    name: Name | None = None
+    """Shown in the report. By default the file's name."""
+    family: Annotated[str | FamilyFiles, PlainValidator(_origin)]
+    """`pen`, `perm`, `hss`, `mul`, or your own."""
+    scale: Literal["laptop", "paper"] = "laptop"
+    """The defaults for `sizes`, `data`, `model` and `train`."""
+    target: Annotated[Real, Field(gt=0, le=1)] = 0.95
+    """The test accuracy that counts as learned."""
+    constant: Count = 10
+    """H1 holds if the composed task needs at most this many samples."""
+    tasks: Annotated[dict[Name, Annotated[Sweep, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
+    """Settings for single tasks, by name."""
+    arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
+    """The ways of training to compare, by name."""
+    axes: Annotated[
+        dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_list)]], BeforeValidator(_group)
+    ] = {}
+    """Settings to sweep, such as `sizes.hops: [1, 2, 3]`. Every combination is run."""

@@ -1,0 +1,34 @@
+"""Saving weights, and starting from another run's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complab.model.llama import Llama
+from complab.tensor_files import load_arrays, save_arrays
+
+_BY_TOKEN = ("embedding.weight", "head.weight")
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
+    save_arrays(
+        path, {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}, notes
+    )
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    arrays, notes = load_arrays(path)
+    # The copy gives torch's own alignment, on which the rounding of matrix products can depend.
+    return {name: torch.from_numpy(array).clone() for name, array in arrays.items()}, notes
+
+
+def adopt(model: Llama, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]) -> None:
+    """Load another stage's weights. Tokens that it did not have keep their fresh rows."""
+    ours = model.state_dict()
+    rows = [pieces.index(piece) for piece in their_pieces]
+    for name in _BY_TOKEN:
+        ours[name][rows] = weights[name]
+    model.load_state_dict({name: ours[name] if name in _BY_TOKEN else weights[name] for name in ours})

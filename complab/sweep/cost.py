@@ -1,0 +1,95 @@
+"""What a run will take, estimated without torch and without its data."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from complab.config.run import RunSpec
+from complab.config.settings import ModelSettings
+from complab.data.run_data import tokenizer_for
+from complab.data.splits import stream
+from complab.data.tokenizer import Tokenizer
+from complab.tasks.base import Task
+
+PROCESS_BYTES = 600 * 2**20
+_BYTES_PER_PARAMETER = 16
+"""Weights, gradients and two moments, in fp32."""
+_HOST_BYTES_PER_PARAMETER = 36
+"""The best weights so far, and a checkpoint on its way to disk."""
+_BYTES_PER_SAMPLE = 120
+"""Offsets, and the set of fingerprints that keeps problems distinct."""
+_PROBE_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Cost:
+    parameters: int
+    longest: int
+    """Tokens in the longest sample."""
+    tokens: float
+    """Trained on, if the run goes to its step limit."""
+    flops: float
+    model_bytes: int
+    """On the device."""
+    sample_bytes: int
+    """On the device, for each sample of a micro-batch."""
+    host_bytes: int
+
+    def memory(self, micro_batch: int) -> int:
+        return self.host_bytes + self.model_bytes + micro_batch * self.sample_bytes
+
+
+def block_parameters(model: ModelSettings) -> int:
+    matrices = 4 * model.width**2 + 3 * model.width * model.feed_forward
+    return (
+        matrices + (2 + 8 * model.convolution) * model.width + 2 * model.qk_norm * model.width // model.heads
+    )
+
+
+def count_parameters(model: ModelSettings, vocabulary: int) -> int:
+    blocks = 1 if model.share_layers else model.layers
+    return blocks * block_parameters(model) + (2 * vocabulary + 1) * model.width
+
+
+@cache
+def sample_lengths(task: Task, kind: str) -> tuple[float, int]:
+    """The mean and the largest number of tokens in a sample."""
+    tokenizer = Tokenizer.for_tasks(kind, [task])
+    longest = task.longest()
+    count = 2048 if longest is None else min(512, 1 + _PROBE_CHARACTERS // len("".join(longest)))
+    bodies, answers = task.draw(stream(0, 0, "lengths"), count)
+    lengths = tokenizer.encode(task, bodies, answers)[1]
+    bound = tokenizer.encode(task, longest[:1], longest[1:])[1] if longest else lengths
+    return float(lengths.mean()), int(max(bound.max(), lengths.max()))
+
+
+def estimate(spec: RunSpec) -> Cost:
+    means, longests = zip(*(sample_lengths(task, spec.data.tokenizer) for task in spec.tasks()), strict=True)
+    held_out = spec.data.validation_size + spec.data.test_size
+    labels = 2 * len(spec.model.aux_heads)
+    data_bytes = sum(
+        source.budget * (mean * (2 + labels) + _BYTES_PER_SAMPLE) + held_out * (8 * mean + _BYTES_PER_SAMPLE)
+        for source, mean in zip(spec.sources, means, strict=True)
+    )
+    if spec.learner == "climber":
+        return Cost(0, max(longests), 0, 0, 0, 0, PROCESS_BYTES + int(4 * data_bytes))
+
+    model, vocabulary = spec.model, len(tokenizer_for(spec))
+    parameters = count_parameters(model, vocabulary)
+    samples = spec.train.steps * spec.train.batch_size
+    length = float(np.average(means, weights=spec.weights))
+    # Forward and backward: 6 per weight and token, and 6 per layer, channel and earlier token in attention.
+    per_token = 6 * (
+        model.layers * (block_parameters(model) + model.width * length) + model.width * vocabulary
+    )
+    saved_per_token = model.layers * ((16 + 10 * model.convolution) * model.width + 4 * model.feed_forward)
+    return Cost(
+        parameters=parameters,
+        longest=max(longests),
+        tokens=samples * length,
+        flops=samples * length * per_token,
+        model_bytes=parameters * _BYTES_PER_PARAMETER,
+        sample_bytes=4 * max(longests) * (saved_per_token + 3 * vocabulary),
+        host_bytes=PROCESS_BYTES + int(data_bytes) + parameters * _HOST_BYTES_PER_PARAMETER,
+    )

@@ -1,0 +1,180 @@
+"""The sweep's loop: ask the planner, skip what is finished, hand the rest to an executor."""
+
+import contextlib
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from complab.config.curves import Curve
+from complab.config.placement import Placement
+from complab.config.run import RunSpec
+from complab.errors import DamagedError
+from complab.runs import Failure, Result, RunFolder
+from complab.sweep.execute import diagnose
+from complab.sweep.executor import Ended, Executor
+from complab.sweep.folder import ListedCell, Manifest, SweepFolder
+from complab.sweep.plan import Plan
+from complab.sweep.planner import Planner
+from complab.sweep.progress import Display
+from complab.tensor_files import load_arrays
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass
+class _Job:
+    spec: RunSpec
+    folder: RunFolder
+    placement: Placement
+    label: str
+    work: float
+
+
+class Driver:
+    def __init__(self, plan: Plan, folder: SweepFolder, executor: Executor, display: Display) -> None:
+        self.plan, self.folder, self.executor, self.display = plan, folder, executor, display
+        self.planner = Planner(plan.study)
+        self.failures: dict[str, Failure] = {}
+        self._accuracies: dict[str, float | None] = {}
+        self._unfinished: dict[str, _Job] = {}
+        self._ready: deque[_Job] = deque()
+        self._running: dict[str, _Job] = {}
+        self._after: dict[str, list[_Job]] = defaultdict(list)
+        """The jobs that wait for each first stage."""
+
+    def run(self) -> None:
+        self._plan_ahead(first=True)
+        while self._unfinished:
+            while self._ready and self.executor.room():
+                self._start(self._ready.popleft())
+            endings = self.executor.wait(_POLL_SECONDS) if self._running else []
+            for ended in endings:
+                self._collect(ended)
+            if self.planner.open and (endings or not self._running):
+                self._plan_ahead()
+            self._show()
+
+    def _plan_ahead(self, first: bool = False) -> None:
+        changed, was_open = first, len(self.planner.open)
+        # Runs found finished let a search place its next ones at once.
+        while cells := self.planner.advance(self._accuracies):
+            changed = True
+            for cell in cells:
+                self._want(cell.curve, cell.spec)
+        if changed or len(self.planner.open) < was_open:
+            self.folder.write_manifest(self._manifest())
+
+    def _want(self, curve: Curve, spec: RunSpec, as_stage: bool = False) -> None:
+        folder = self.folder.run(spec.id)
+        if spec.id in self._unfinished or spec.id in self.failures:
+            return
+        if (result := self._stored(folder, as_stage)) is not None:
+            if spec.id not in self._accuracies:
+                self._accuracies[spec.id] = result.accuracy
+                self.display.reused()
+            return
+        what = "first stage" if as_stage else f"budget {spec.budget:,}"
+        label = f"{curve.label}, {what}, seed {spec.seed}"
+        job = _Job(spec, folder, self.plan.placement(curve, spec), label, self.plan.cost(curve, spec).flops)
+        self._unfinished[spec.id] = job
+        if spec.start_from:
+            self._want(curve, spec.start_from, as_stage=True)
+        if spec.start_from and spec.start_from.id in self._unfinished:
+            self._after[spec.start_from.id].append(job)
+        else:
+            self._ready.append(job)
+
+    def _stored(self, folder: RunFolder, with_weights: bool) -> Result | None:
+        try:
+            result = folder.read_result()
+            if result and with_weights and result.stopped != "diverged":
+                load_arrays(folder.weights)
+        except DamagedError as error:
+            self.display.note(f"{error}, so that run is trained again.")
+            folder.result.replace(folder.result.with_suffix(".damaged"))
+            return None
+        return result
+
+    def _start(self, job: _Job) -> None:
+        stage = job.spec.start_from
+        try:
+            job.folder.prepare(job.spec)
+        except OSError as error:
+            self._settle(job, None, diagnose(error))
+            return
+        if stage and not self.folder.run(stage.id).weights.exists():
+            self._settle(
+                job, None, Failure(kind="blocked", message=f"its first stage, {stage.id}, left no weights")
+            )
+            return
+        self._running[job.spec.id] = job
+        self.executor.submit(job.folder, job.placement)
+
+    def _collect(self, ended: Ended) -> None:
+        job = self._running.pop(ended.run_id)
+        result = None
+        with contextlib.suppress(DamagedError):
+            result = job.folder.read_result()
+        failure = (
+            ended.failure or job.folder.read_failure() or Failure(kind="crashed", message="it left no result")
+        )
+        if (
+            not result
+            and failure.kind == "out of memory"
+            and job.spec.learner != "climber"
+            and job.placement.micro_batch > 1
+        ):
+            job.placement = job.placement.model_copy(
+                update={"micro_batch": (job.placement.micro_batch + 1) // 2}
+            )
+            self.display.note(
+                f"{job.label}: out of memory; trying micro-batches of {job.placement.micro_batch}."
+            )
+            self._ready.appendleft(job)
+        else:
+            self._settle(job, result, failure)
+
+    def _settle(self, job: _Job, result: Result | None, failure: Failure) -> None:
+        run_id = job.spec.id
+        del self._unfinished[run_id]
+        self._accuracies[run_id] = result.accuracy if result else None
+        if not result:
+            self.failures[run_id] = failure
+            with contextlib.suppress(OSError):  # the disk may be full; the display still says it
+                job.folder.write_failure(failure)
+        self._ready.extendleft(self._after.pop(run_id, []))
+        self.display.ended(job.label, result or failure, job.work)
+
+    def _show(self) -> None:
+        to_come = {curve: self.planner.runs_to_come(curve) for curve in self.planner.open}
+        work_to_come = sum(runs * self.plan.largest[curve].cost.flops for curve, runs in to_come.items())
+        self.display.update(
+            running=[
+                (job.label, job.folder.read_progress() / job.spec.train.steps, job.work)
+                for job in self._running.values()
+            ],
+            runs_left=len(self._unfinished) + sum(to_come.values()),
+            work_left=sum(job.work for job in self._unfinished.values()) + work_to_come,
+        )
+
+    def _manifest(self) -> Manifest:
+        study, cells = self.plan.study, self.planner.cells
+        listed = [
+            ListedCell(
+                **{name: getattr(cell.curve, name) for name in ("family", "task", "role", "arm", "axes")},
+                budget=cell.spec.budget,
+                seed=cell.spec.seed,
+                run_id=cell.spec.id,
+            )
+            for cell in cells
+        ]
+        stages = {cell.spec.start_from.id for cell in cells if cell.spec.start_from}
+        return Manifest(
+            name=study.name,
+            config=study.config,
+            target=study.target,
+            constant=study.constant,
+            cells=listed,
+            stages=sorted(stages - {cell.run_id for cell in listed}),
+            open_curves=[curve.label for curve in self.planner.open],
+            endings={curve.label: ending for curve, ending in self.planner.endings.items()},
+        )

@@ -1,0 +1,156 @@
+"""A sweep's folder: the list of its runs, and their rows.
+
+`sweep.json` lists the current experiment's cells. Tables are built from that list alone, so runs left
+by an earlier experiment are kept for reuse but never enter them.
+"""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from complab.claims import holder
+from complab.errors import DamagedError, InputError
+from complab.files import check_version, write_atomically
+from complab.runs import Result, RunFolder
+from complab.table import AXIS_PREFIX, COLUMNS, RUN_ID, STATUS, RunDetail, SweepDetail
+
+FORMAT_VERSION = 1
+NOT_RUN = "not run"
+
+
+class ListedCell(BaseModel):
+    family: str
+    task: str
+    role: str
+    arm: str
+    budget: int
+    seed: int
+    axes: dict[str, Any]
+    run_id: str
+
+    @property
+    def label(self) -> str:
+        axes = "".join(f", {name}={value}" for name, value in self.axes.items())
+        return f"task {self.task}, arm {self.arm}{axes}, budget {self.budget:,}, seed {self.seed}"
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    config: str
+    target: float
+    constant: int
+    cells: list[ListedCell]
+    stages: list[str]
+    """Runs that others start from, and that have no row of their own."""
+    open_curves: list[str]
+    """Curves that have runs still to place."""
+    endings: dict[str, str]
+    """Why each search ended, or why a curve has no runs."""
+
+    def warnings(self) -> list[str]:
+        """What the rows alone cannot show."""
+        unfinished = [f"{curve}: the sweep has further runs to place." for curve in self.open_curves]
+        return unfinished + [
+            f"{curve}: {why}." for curve, why in self.endings.items() if why.startswith(NOT_RUN)
+        ]
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    state: str
+    """`done`, `diverged`, `running`, `failed` or `waiting`."""
+    result: Result | None = None
+    note: str = ""
+
+
+def run_status(folder: RunFolder) -> RunStatus:
+    try:
+        if result := folder.read_result():
+            return RunStatus("diverged" if result.stopped == "diverged" else "done", result)
+    except DamagedError as error:
+        return RunStatus("failed", note=f"{error}; a rerun trains it again")
+    if not folder.path.is_dir():
+        return RunStatus("waiting")
+    if owner := holder(folder.path):
+        return RunStatus("running", note=f"step {folder.read_progress():,}, {owner}")
+    if failure := folder.read_failure():
+        return RunStatus("failed", note=str(failure))
+    return RunStatus("waiting", note="has a checkpoint" if folder.checkpoint.exists() else "")
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / "sweep.json"
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / run_id)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self.manifest, manifest.model_dump_json(indent=1))
+
+    def check_format(self) -> None:
+        """Refuse to write over a newer release's sweep."""
+        with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeDecodeError):
+            check_version(json.loads(self.manifest.read_bytes()), self.manifest, FORMAT_VERSION)
+
+    def read_manifest(self) -> Manifest:
+        try:
+            values = json.loads(self.manifest.read_bytes())
+            check_version(values, self.manifest, FORMAT_VERSION)
+            return Manifest.model_validate(values)
+        except OSError:
+            raise InputError(
+                f"{self.path}: not a sweep folder. Give the `--out` folder of `complab run`."
+            ) from None
+        except (json.JSONDecodeError, UnicodeDecodeError, ValidationError):
+            raise InputError(
+                f"{self.manifest}: damaged. Run the experiment again; finished runs are kept."
+            ) from None
+
+    def statuses(self, manifest: Manifest) -> dict[str, RunStatus]:
+        run_ids = dict.fromkeys([*(cell.run_id for cell in manifest.cells), *manifest.stages])
+        return {run_id: run_status(self.run(run_id)) for run_id in run_ids}
+
+    def table(self, manifest: Manifest) -> pd.DataFrame:
+        statuses, rows = self.statuses(manifest), []
+        for cell in manifest.cells:
+            status = statuses[cell.run_id]
+            row = {name: getattr(cell, name, None) for name in COLUMNS}
+            row |= {AXIS_PREFIX + name: value for name, value in cell.axes.items()}
+            row |= {STATUS: status.state, RUN_ID: cell.run_id}
+            if result := status.result:
+                row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
+            rows.append(row)
+        # As objects, so that a column of whole numbers with gaps is not turned into floats.
+        return pd.DataFrame(rows, dtype=object)
+
+    def detail(self, manifest: Manifest) -> SweepDetail:
+        runs, seen = {}, dict[str, dict[str, None]]()
+        for run_id, status in self.statuses(manifest).items():
+            folder = self.run(run_id)
+            runs[run_id] = RunDetail(_history(folder), status.result.mistakes if status.result else [])
+            provenance = folder.read_provenance()
+            facts = provenance.get("versions", {}) | {
+                key: provenance.get(key) for key in ("hardware", "precision")
+            }
+            for name, value in facts.items():
+                seen.setdefault(name, {}).update({str(value): None} if value else {})
+        versions = {name: ", ".join(values) for name, values in seen.items() if values}
+        return SweepDetail(manifest.name, manifest.config, versions, runs)
+
+
+def _history(folder: RunFolder) -> pd.DataFrame:
+    rows = []
+    for row in folder.read_history():
+        tasks = [name.removeprefix("accuracy/") for name in row if name.startswith("accuracy/")]
+        for task in tasks:
+            train_accuracy = row["train_accuracy"] if task == tasks[0] else float("nan")
+            rows.append((row["step"], task, row[f"accuracy/{task}"], row[f"loss/{task}"], train_accuracy))
+    return pd.DataFrame(rows, columns=["step", "task", "accuracy", "loss", "train_accuracy"])

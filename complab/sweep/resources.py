@@ -1,0 +1,100 @@
+"""The flags that say where a sweep runs, and the hardware that they find."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import psutil
+from pydantic import Field
+
+from complab.errors import InputError
+from complab.fields import Count, Real, Settings
+
+_PROBE = """
+import json, torch
+sizes = [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+print(json.dumps({"cuda": sizes, "mps": torch.backends.mps.is_available()}))
+"""
+
+
+class Resources(Settings):
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    workers: Annotated[Count, Field(le=1024)] | None = None
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    runs_per_gpu: Annotated[Count, Field(le=64)] = 1
+    devices_per_run: Annotated[Count, Field(le=1024)] = 1
+    micro_batch: Count | None = None
+    compile: Literal["auto", "on", "off"] = "auto"
+    checkpoint_seconds: Annotated[Real, Field(ge=0)] = 60.0
+    hang_minutes: Annotated[Real, Field(gt=0)] = 30.0
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: Literal["cpu", "cuda", "mps"]
+    cores: int
+    memory: int
+    gpus: tuple[str, ...] = ()
+    """As CUDA_VISIBLE_DEVICES names them: numbers or UUIDs."""
+    gpu_memory: int = 0
+
+
+def find_hardware(device: str) -> Hardware:
+    cores, memory = _cores(), _memory()
+    sizes, mps = _accelerators() if device != "cpu" else ([], False)
+    if sizes and device in ("auto", "cuda"):
+        inherited = [
+            name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()
+        ]
+        gpus = inherited[: len(sizes)] or [str(number) for number in range(len(sizes))]
+        return Hardware("cuda", cores, memory, tuple(gpus), min(sizes))
+    if mps and device in ("auto", "mps"):
+        return Hardware("mps", cores, memory)
+    if device not in ("auto", "cpu"):
+        raise InputError(
+            f"--device {device}: torch finds no such device here. Use `--device cpu`, or leave it out."
+        )
+    return Hardware("cpu", cores, memory)
+
+
+@cache
+def _accelerators() -> tuple[list[int], bool]:
+    """Asked of a child process, so that the sweep itself neither loads torch nor holds a GPU."""
+    signs = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+    if (
+        sys.platform == "linux"
+        and not shutil.which("nvidia-smi")
+        and not any(Path(sign).exists() for sign in signs)
+    ):
+        return [], False
+    probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
+    if probe.returncode:
+        reason = (probe.stderr.strip().splitlines() or ["no message"])[-1]
+        raise InputError(
+            f"torch failed while looking for a GPU ({reason}). Repair it, or use `--device cpu`."
+        )
+    found = json.loads(probe.stdout.splitlines()[-1])
+    return found["cuda"], found["mps"]
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _container_limit("cpu.max")
+    return max(1, min(cores, quota[0] // quota[1])) if len(quota) == 2 else cores
+
+
+def _memory() -> int:
+    return min([psutil.virtual_memory().total, *_container_limit("memory.max")])
+
+
+def _container_limit(name: str) -> list[int]:
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    except (OSError, ValueError):  # no such limit, or "max"
+        return []

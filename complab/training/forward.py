@@ -1,0 +1,40 @@
+"""Running the model on a batch."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complab.data.batches import Batch, Indices
+from complab.model.layout import Groups
+from complab.model.llama import Llama
+
+
+def group_cost(model: Llama) -> float:
+    """The padding tokens that take about as long as one more attention call."""
+    return (2**12 if model.device.type == "cpu" else 2**19) / model.settings.width
+
+
+def on_device(values: Indices, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
+    # A copy from pinned memory lets the host run ahead of the GPU.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def scored_logits(model: Llama, batch: Batch, taps: dict[int, Tensor] | None = None) -> Tensor:
+    """Logits (targets, vocabulary), in fp32."""
+    tokens, positions, scored = (
+        on_device(v, model.device) for v in (batch.tokens, batch.positions, batch.scored)
+    )
+    return model(tokens, Groups(positions, batch.groups), scored, taps).float()
+
+
+def resolve_precision(setting: str, device: str) -> str:
+    if setting != "auto":
+        return setting
+    return "bf16" if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")

@@ -1,0 +1,87 @@
+"""The LightningModule: one optimiser step for each item of one stream of steps."""
+
+import contextlib
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.strategies import ParallelStrategy
+from torch import Tensor
+from torch.nn import functional as F
+
+from complab.config.run import RunSpec
+from complab.data.batches import by_length, collate, count_labels, count_targets
+from complab.data.corpus import Corpus
+from complab.data.order import Samples
+from complab.model.aux_heads import AuxHeads
+from complab.model.llama import Llama
+from complab.training.forward import autocast, group_cost, on_device, scored_logits
+from complab.training.optimizer import make_optimizers, rate_factor, set_rates
+from complab.training.scoring import our_share
+
+Step = tuple[int, Samples]
+"""A step's number from 0, and the samples of its whole batch."""
+
+
+class Learner(LightningModule):
+    def __init__(
+        self, model: Llama, heads: AuxHeads, corpus: Corpus, spec: RunSpec, micro_batch: int, precision: str
+    ) -> None:
+        super().__init__()
+        # Lightning's own accumulation averages micro-batches, which is wrong when their token counts differ.
+        self.automatic_optimization = False
+        self.model, self.heads = model, heads
+        self.corpus, self.spec, self.micro_batch, self.precision = corpus, spec, micro_batch, precision
+        self.answer_only = spec.train.loss == "answer"
+        self.steppers: list[torch.optim.Optimizer] = []
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        self.trained = list(self.parameters())
+        self.steppers = make_optimizers(self.trained, self.model.matrices(), self.spec.train)
+        return self.steppers
+
+    def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:
+        return batch  # only sample numbers so far
+
+    def training_step(self, batch: Step) -> dict[str, Tensor]:
+        step, samples = batch
+        ranks = self.trainer.world_size
+        parts = by_length(self.corpus, our_share(samples), self.micro_batch)
+        losses = []
+        for part in parts:
+            with self._syncing(part is parts[-1]):
+                losses.append(self.loss(part, samples))
+                # DDP averages over ranks, but each part is already a share of the whole batch.
+                self.manual_backward(losses[-1] * ranks if ranks > 1 else losses[-1])
+        self.update(step)
+        return {"loss": torch.stack(losses).detach().sum()}
+
+    def loss(self, part: Samples, whole: Samples) -> Tensor:
+        """`part`'s share of the mean loss over the batch `whole`."""
+        batch = collate(self.corpus, part, self.answer_only, group_cost(self.model))
+        device, taps = self.model.device, self.heads.empty_taps()
+        with autocast(device, self.precision):
+            logits = scored_logits(self.model, batch, taps)
+            loss = F.cross_entropy(logits, on_device(batch.targets, device), reduction="sum")
+            loss = loss / count_targets(self.corpus, whole, self.answer_only)
+            for name, head in self.spec.model.aux_heads.items():
+                places, labels = (on_device(values, device) for values in batch.labels[name])
+                total = F.cross_entropy(self.heads(name, taps, places).float(), labels, reduction="sum")
+                loss = loss + head.weight * total / max(1, count_labels(self.corpus, whole, name))
+        return loss
+
+    def update(self, step: int) -> None:
+        torch.nn.utils.clip_grad_norm_(
+            self.trained, self.spec.train.clip, foreach=self.model.device.type != "mps"
+        )
+        set_rates(self.steppers, rate_factor(step, self.spec.train))
+        for optimizer in self.steppers:
+            optimizer.step()
+        for parameter in self.trained:
+            parameter.grad = None
+
+    def _syncing(self, sync: bool) -> contextlib.AbstractContextManager[Any]:
+        strategy = self.trainer.strategy
+        if sync or not isinstance(strategy, ParallelStrategy):
+            return contextlib.nullcontext()
+        return strategy.block_backward_sync()

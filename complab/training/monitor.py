@@ -1,0 +1,110 @@
+"""Between steps: validate, keep the best weights, decide when to stop, and save checkpoints."""
+
+import math
+import threading
+import time
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from complab.config.placement import Placement
+from complab.data.batches import count_targets
+from complab.data.corpus import Problems
+from complab.data.run_data import RunData
+from complab.runs import RunFolder
+from complab.training.forward import autocast
+from complab.training.module import Learner, Step
+from complab.training.scoring import Score, score, summed_over_ranks
+from complab.training.state import State
+
+FITTED_FROM = 0.99
+_REPORT_SECONDS = 1.0
+_STEPS_BETWEEN_VOTES = 5
+
+
+class Monitor(Callback):
+    def __init__(
+        self,
+        learner: Learner,
+        data: RunData,
+        state: State,
+        folder: RunFolder,
+        placement: Placement,
+        stop: threading.Event,
+    ) -> None:
+        self.learner, self.data, self.state = learner, data, state
+        self.folder, self.placement, self.stop = folder, placement, stop
+        self.settings = learner.spec.train
+        self._clock = self._reported = self._saved = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.state.restore(self.learner)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Step, batch_idx: int
+    ) -> None:
+        progress = self.state.progress
+        progress.step = batch[0] + 1
+        progress.supervised_tokens += count_targets(self.data.train, batch[1], self.learner.answer_only)
+        if progress.step % self.settings.eval_every == 0 or progress.step == self.settings.steps:
+            self._validate(trainer, outputs["loss"])
+        now = time.monotonic()
+        progress.seconds, self._clock = progress.seconds + now - self._clock, now
+        interrupted = not progress.stopped and self._interrupted(trainer)
+        trainer.should_stop = interrupted or progress.stopped is not None
+        if not trainer.is_global_zero:
+            return
+        if progress.stopped or now - self._reported > _REPORT_SECONDS:
+            self.folder.write_progress(progress.step)
+            self._reported = now
+        if interrupted or (not progress.stopped and now - self._saved > self.placement.checkpoint_seconds):
+            self.state.save(self.folder.checkpoint, self.learner)
+            self._saved = time.monotonic()
+
+    def score(self, problems: Problems) -> Score:
+        learner = self.learner
+        with autocast(learner.model.device, learner.precision):
+            return score(learner.model, problems, learner.micro_batch, learner.heads)
+
+    def _interrupted(self, trainer: Trainer) -> bool:
+        if trainer.world_size == 1:
+            return self.stop.is_set()
+        # Ranks must stop at one step, and agreeing on it makes the host wait for the device.
+        if self.state.progress.step % _STEPS_BETWEEN_VOTES:
+            return False
+        return bool(summed_over_ranks(np.array([float(self.stop.is_set())]), self.learner.device)[0])
+
+    def _validate(self, trainer: Trainer, batch_loss: Tensor) -> None:
+        progress, data = self.state.progress, self.data
+        scores = {problems.task.name: self.score(problems) for problems in data.validation}
+        train_loss = float(summed_over_ranks(np.array([batch_loss.item()]), self.learner.device)[0])
+        if not all(map(math.isfinite, [train_loss, *(s.loss for s in scores.values())])):
+            progress.stopped = "diverged"
+            return
+        goals = list(scores.values())[: None if self.learner.spec.goal == "all" else 1]
+        row: dict[str, Any] = {"step": progress.step, "train_loss": train_loss}
+        row["train_accuracy"] = self.score(data.train_probe).accuracy
+        row |= {f"accuracy/{task}": s.accuracy for task, s in scores.items()}
+        row |= {f"loss/{task}": s.loss for task, s in scores.items()}
+        row |= {f"aux/{head}": accuracy for head, accuracy in goals[0].aux_accuracy.items()}
+        progress.history.append(row)
+        if progress.fitted_step is None and row["train_accuracy"] >= FITTED_FROM:
+            # Only recorded, for the study of memorisation: no choice ever depends on it.
+            progress.fitted_step, progress.accuracy_at_fit = progress.step, self.score(data.test[0]).accuracy
+
+        standing = [fmean(s.accuracy for s in goals), -fmean(s.loss for s in goals)]
+        if standing > progress.best_score:
+            progress.best_step, progress.best_score = progress.step, standing
+            weights = self.learner.model.state_dict()
+            self.state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+        if self.settings.stop_at is not None and min(s.accuracy for s in goals) >= self.settings.stop_at:
+            progress.stopped = "success"
+        elif progress.step == self.settings.steps:
+            progress.stopped = "limit"
+        if trainer.is_global_zero:
+            self.folder.write_history(progress.history)
+            for logger in trainer.loggers:
+                logger.log_metrics(row, progress.step)

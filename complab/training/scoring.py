@@ -1,0 +1,108 @@
+"""Exact-match accuracy.
+
+Greedy decoding writes the right answer exactly when every teacher-forced argmax is right, END
+included. So one forward pass decides it, with no decoding.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import distributed
+from torch.nn import functional as F
+
+from complab.data.batches import by_length, collate
+from complab.data.corpus import Problems
+from complab.data.labels import UNSEEN
+from complab.data.order import Samples
+from complab.data.tokenizer import END, Tokenizer
+from complab.model.aux_heads import AuxHeads
+from complab.model.decoding import generate
+from complab.model.llama import Llama
+from complab.runs import MISTAKES_KEPT
+from complab.table import Mistake
+from complab.training.forward import group_cost, on_device, scored_logits
+
+_CPU_TOKENS = 2**18
+"""Divided by the width: the tokens per pass that keep a CPU's activations in its cache."""
+
+
+@dataclass(frozen=True)
+class Score:
+    right: NDArray[np.bool_]
+    loss: float
+    """Mean over answer tokens."""
+    aux_accuracy: dict[str, float]
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+
+def our_share(samples: Samples) -> Samples:
+    """This rank's samples. Nothing is padded, so with few samples a rank may have none."""
+    if not distributed.is_initialized():
+        return samples
+    return samples[distributed.get_rank() :: distributed.get_world_size()]
+
+
+def summed_over_ranks(values: NDArray[np.float64], device: torch.device) -> NDArray[np.float64]:
+    if not distributed.is_initialized():
+        return values
+    total = torch.from_numpy(values).to(device)
+    distributed.all_reduce(total)
+    return total.cpu().numpy()
+
+
+@torch.no_grad()
+def score(model: Llama, problems: Problems, micro_batch: int, heads: AuxHeads | None = None) -> Score:
+    corpus, device = problems.corpus, model.device
+    if device.type == "cpu":
+        micro_batch = min(
+            micro_batch, max(1, _CPU_TOKENS // model.settings.width // int(corpus.lengths.max()))
+        )
+    names = list(corpus.labels) if heads else []
+    errors, sums = np.zeros(len(corpus)), np.zeros((1 + len(names), 2))  # rows of (total, count)
+    for samples in by_length(corpus, our_share(np.arange(len(corpus))), micro_batch):
+        batch = collate(corpus, samples, True, group_cost(model))
+        taps = heads.empty_taps() if heads else {}
+        logits, targets = scored_logits(model, batch, taps), on_device(batch.targets, device)
+        wrong = (logits.argmax(dim=-1) != targets).cpu().numpy()
+        errors[samples[batch.owners[wrong]]] = 1
+        sums[0] += F.cross_entropy(logits, targets, reduction="sum").item(), len(targets)
+        for row, name in enumerate(names, 1):
+            assert heads is not None
+            places, labels = batch.labels[name]
+            guesses = heads(name, taps, on_device(places, device)).argmax(dim=-1).cpu().numpy()
+            sums[row] += np.count_nonzero((guesses == labels) & (labels != UNSEEN)), len(labels)
+    errors, sums = summed_over_ranks(errors, device), summed_over_ranks(sums, device)
+    loss, *aux = (total / count if count else None for total, count in sums.tolist())
+    return Score(errors == 0, loss or 0.0, {n: a for n, a in zip(names, aux, strict=True) if a is not None})
+
+
+def write_answers(
+    model: Llama, tokenizer: Tokenizer, problems: Problems, samples: Samples, micro_batch: int
+) -> list[str]:
+    """What greedy decoding writes. An answer that never ends is cut off and marked with an ellipsis."""
+    corpus = problems.corpus
+    limit = 2 * int((corpus.lengths - corpus.prompt_lengths).max())
+    written = {}
+    for part in by_length(corpus, samples, micro_batch):
+        for sample, tokens in zip(
+            part, generate(model, [corpus.prompt(i) for i in part], limit, END), strict=True
+        ):
+            ended = tokens[-1] == END
+            written[sample] = tokenizer.decode_answer(
+                problems.task, tokens[:-1] if ended else tokens
+            ) + "…" * (not ended)
+    return [written[sample] for sample in samples]
+
+
+def some_mistakes(model: Llama, tokenizer: Tokenizer, problems: Problems, result: Score) -> list[Mistake]:
+    wrong = np.flatnonzero(~result.right)[:MISTAKES_KEPT]
+    answers = write_answers(model, tokenizer, problems, wrong, MISTAKES_KEPT)
+    return [
+        Mistake(problems.task.prompt(problems.bodies[sample]), problems.answers[sample], answer)
+        for sample, answer in zip(wrong, answers, strict=True)
+    ]
