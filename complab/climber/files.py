@@ -4,10 +4,10 @@ from pathlib import Path
 
 from complab.climber.machines import CLIMBABLE
 from complab.climber.problems import Samples
-from complab.data.sample_files import read_samples
 from complab.errors import InputError
 from complab.tasks.base import Task
 from complab.tasks.registry import parse_prompt
+from complab.tasks.sample_files import read_samples
 
 
 def read_file(task: Task, path: Path) -> tuple[Samples, list[int]]:
