@@ -39,6 +39,9 @@ class Groups:
         sizes = [rows * length for rows, length in self.groups]
         results = []
         for shape, *parts in zip(self.groups, *(t.split(sizes) for t in (query, key, value)), strict=True):
+            if shape[1] == 1:
+                results.append(parts[2])  # a lone token sees only itself
+                continue
             q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
             results.append(
                 F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(0, 1)

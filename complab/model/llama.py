@@ -3,12 +3,15 @@
 Shapes: `tokens` is the length of the flat row that a layout describes.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from complab.config.settings import ModelSettings
 from complab.model.layout import CONVOLUTION_WIDTH, Layout
+from complab.model.products import linear
 
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 10_000.0
@@ -58,25 +61,34 @@ class Block(nn.Module):
         )
         self.convolutions = nn.ModuleList([Convolution(width) for _ in range(2 * settings.convolution)])
 
-    def forward(
-        self, hidden: Tensor, angles: tuple[Tensor, Tensor], layout: Layout, layer: int, keep: Tensor | None
-    ) -> Tensor:
-        """(tokens, width) to the same, or to the rows in `keep`."""
+    # The two halves treat each token on its own, so they compile once for batches of any shape.
+
+    def before_attention(
+        self, hidden: Tensor, cos: Tensor, sin: Tensor, layout: Layout, layer: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(tokens, width) to queries, keys and values, each (tokens, heads, head size)."""
         normed = self.attention_norm(hidden)
         if self.convolutions:
             normed = self.convolutions[0](normed, layout.earlier(2 * layer, normed))
-        query, key, value = self.query_key_value(normed).unflatten(-1, (3, self.heads, -1)).unbind(1)
-        query = rotate(self.query_norm(query.float()), *angles).to(value.dtype)
-        key = rotate(self.key_norm(key.float()), *angles).to(value.dtype)
-        hidden = hidden + self.attention_out(layout.attend(layer, query, key, value).flatten(1))
+        query, key, value = (
+            linear(normed, self.query_key_value.weight).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        )
+        query = rotate(self.query_norm(query.float()), cos, sin).to(value.dtype)
+        key = rotate(self.key_norm(key.float()), cos, sin).to(value.dtype)
+        return query, key, value
 
+    def after_attention(
+        self, hidden: Tensor, attended: Tensor, layout: Layout, layer: int, keep: Tensor | None
+    ) -> Tensor:
+        """The block's output (tokens, width), or only the rows in `keep`."""
+        hidden = hidden + linear(attended.flatten(1), self.attention_out.weight)
         normed = self.mlp_norm(hidden)
         if self.convolutions:
             normed = self.convolutions[1](normed, layout.earlier(2 * layer + 1, normed))
         if keep is not None:
             hidden, normed = hidden.index_select(0, keep), normed.index_select(0, keep)
-        gate, up = self.gate_up(normed).chunk(2, dim=-1)
-        return hidden + self.down(F.silu(gate) * up)
+        gate, up = linear(normed, self.gate_up.weight).chunk(2, dim=-1)
+        return hidden + linear(F.silu(gate) * up, self.down.weight)
 
     def matrices(self) -> list[tuple[nn.Parameter, int]]:
         """Each weight matrix, with the number of separate projections that are stacked in it."""
@@ -84,10 +96,15 @@ class Block(nn.Module):
         return [(parameter, parts) for layer, parts in layers for parameter in layer.parameters()]
 
 
+Halves = tuple[Callable[..., tuple[Tensor, Tensor, Tensor]], Callable[..., Tensor]]
+EAGER: Halves = Block.before_attention, Block.after_attention
+
+
 class Llama(nn.Module):
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         super().__init__()
         self.settings = settings
+        self.training_halves = EAGER
         # Building on the meta device spares a default initialisation and leaves the global RNG alone.
         with torch.device("meta"):
             self.embedding = nn.Embedding(
@@ -131,14 +148,15 @@ class Llama(nn.Module):
 
         `taps` is filled with the residual stream after as many layers as each of its keys says.
         """
+        before, after = self.training_halves if torch.is_grad_enabled() else EAGER
         hidden = self.embedding(tokens)
         angles = rotary_angles(layout.positions, self.settings.width // self.settings.heads)
         for layer in range(self.settings.layers):
             tapped = taps is not None and layer + 1 in taps
             narrows = layer + 1 == self.settings.layers and not tapped
-            hidden = self.blocks[layer % len(self.blocks)](
-                hidden, angles, layout, layer, keep if narrows else None
-            )
+            block = self.blocks[layer % len(self.blocks)]
+            attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer))
+            hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
             if taps is not None and tapped:
                 taps[layer + 1] = hidden
         return self.head(self.norm(hidden if narrows or keep is None else hidden[keep]))

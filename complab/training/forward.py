@@ -3,12 +3,14 @@
 import contextlib
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from complab.data.batches import Batch, Indices
 from complab.model.layout import Groups
 from complab.model.llama import Llama
+from complab.model.products import ROUND_TOKENS
 
 
 def group_cost(model: Llama) -> float:
@@ -24,10 +26,13 @@ def on_device(values: Indices, device: torch.device) -> Tensor:
 
 def scored_logits(model: Llama, batch: Batch, taps: dict[int, Tensor] | None = None) -> Tensor:
     """Logits (targets, vocabulary), in fp32."""
+    spare, spare_scored = (-len(values) % ROUND_TOKENS for values in (batch.tokens, batch.scored))
     tokens, positions, scored = (
-        on_device(v, model.device) for v in (batch.tokens, batch.positions, batch.scored)
+        on_device(np.concatenate([values, np.zeros(count, np.int64)]), model.device)
+        for values, count in ((batch.tokens, spare), (batch.positions, spare), (batch.scored, spare_scored))
     )
-    return model(tokens, Groups(positions, batch.groups), scored, taps).float()
+    layout = Groups(positions, (*batch.groups, (spare, 1)) if spare else batch.groups)
+    return model(tokens, layout, scored, taps)[: len(batch.scored)].float()
 
 
 def resolve_precision(setting: str, device: str) -> str:

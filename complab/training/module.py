@@ -9,13 +9,15 @@ from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor
 from torch.nn import functional as F
 
+from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.data.batches import by_length, collate, count_labels, count_targets
 from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.model.aux_heads import AuxHeads
 from complab.model.llama import Llama
-from complab.training.forward import autocast, group_cost, on_device, scored_logits
+from complab.training.compiling import compile_blocks, repays
+from complab.training.forward import autocast, group_cost, on_device, resolve_precision, scored_logits
 from complab.training.optimizer import make_optimizers, rate_factor, set_rates
 from complab.training.scoring import our_share
 
@@ -25,13 +27,16 @@ Step = tuple[int, Samples]
 
 class Learner(LightningModule):
     def __init__(
-        self, model: Llama, heads: AuxHeads, corpus: Corpus, spec: RunSpec, micro_batch: int, precision: str
+        self, model: Llama, heads: AuxHeads, corpus: Corpus, spec: RunSpec, placement: Placement
     ) -> None:
         super().__init__()
         # Lightning's own accumulation averages micro-batches, which is wrong when their token counts differ.
         self.automatic_optimization = False
         self.model, self.heads = model, heads
-        self.corpus, self.spec, self.micro_batch, self.precision = corpus, spec, micro_batch, precision
+        self.corpus, self.spec, self.micro_batch = corpus, spec, placement.micro_batch
+        self.precision = resolve_precision(spec.train.precision, placement.device)
+        worth_it = repays(spec, float(corpus.lengths.mean()), placement.device)
+        self.compiled = placement.compile == "on" or (placement.compile == "auto" and worth_it)
         self.answer_only = spec.train.loss == "answer"
         self.steppers: list[torch.optim.Optimizer] = []
 
@@ -39,6 +44,9 @@ class Learner(LightningModule):
         self.trained = list(self.parameters())
         self.steppers = make_optimizers(self.trained, self.model.matrices(), self.spec.train)
         return self.steppers
+
+    def on_fit_start(self) -> None:
+        self.compiled = self.compiled and compile_blocks(self.model, self.precision)
 
     def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:
         return batch  # only sample numbers so far

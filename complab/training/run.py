@@ -21,7 +21,7 @@ from complab.model.llama import Llama
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
 from complab.table import IMPROVING, MIXED_PREFIX
-from complab.training.forward import autocast, resolve_precision
+from complab.training.forward import autocast
 from complab.training.module import Learner, Step
 from complab.training.monitor import Monitor
 from complab.training.scoring import some_mistakes
@@ -69,8 +69,7 @@ def build_learner(spec: RunSpec, data: RunData, folder: RunFolder, placement: Pl
         weights, notes = load_tensors(folder.sibling(spec.start_from.id).weights)
         adopt(model, data.tokenizer.pieces, weights, notes["pieces"])
     heads = AuxHeads(spec.model, data.aux_classes, int(heads_seed))
-    precision = resolve_precision(spec.train.precision, placement.device)
-    return Learner(model, heads, data.train, spec, placement.micro_batch, precision)
+    return Learner(model, heads, data.train, spec, placement)
 
 
 def steps(spec: RunSpec, start: int) -> Iterator[Step]:
@@ -97,6 +96,7 @@ def _test(spec: RunSpec, data: RunData, learner: Learner, monitor: Monitor) -> R
         "supervised_tokens": progress.supervised_tokens,
         "overlap": data.overlap,
         "precision": learner.precision,
+        "compiled": learner.compiled,
         "seconds": round(progress.seconds, 1),
     }
     if progress.stopped == "diverged":

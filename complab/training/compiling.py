@@ -1,0 +1,44 @@
+"""Compiling the blocks for training, where that repays its cost."""
+
+import sys
+from functools import cache
+
+import torch
+
+from complab.config.run import RunSpec
+from complab.model.layout import Groups
+from complab.model.llama import EAGER, Halves, Llama
+from complab.training.forward import autocast
+
+_WORTH_IT = {"cpu": 2.5e8, "cuda": 2.5e10}
+"""Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
+
+
+def repays(spec: RunSpec, mean_length: float, device: str) -> bool:
+    """It depends on the run alone, so that a run rounds the same way in every sweep."""
+    tokens = spec.train.steps * spec.train.batch_size * mean_length
+    return tokens * spec.model.layers * spec.model.width >= _WORTH_IT.get(device, float("inf"))
+
+
+@cache
+def _compiled() -> Halves:
+    """Shared by all of a worker's runs, so each model shape compiles once."""
+    torch._dynamo.config.recompile_limit = 64
+    before, after = EAGER
+    return torch.compile(before, dynamic=True), torch.compile(after, dynamic=True)
+
+
+def compile_blocks(model: Llama, precision: str) -> bool:
+    """Returns False, and leaves the model eager, where it cannot be compiled, as without a C++ compiler."""
+    model.training_halves = _compiled()
+    # The first shapes that the compiler sees steer its choices. A resumed run must show it the same ones.
+    layout = Groups.rectangle(rows=32, length=46, device=model.device)
+    keep = torch.arange(0, 1472, 3, device=model.device)[:448].clone()
+    try:
+        with autocast(model.device, precision):
+            logits = model(torch.zeros_like(layout.positions), layout, keep)
+        torch.autograd.grad(logits.sum(), list(model.parameters()))
+    except Exception as error:
+        print(f"warning: training without torch.compile, which failed: {error}", file=sys.stderr)
+        model.training_halves = EAGER
+    return model.training_halves is not EAGER
