@@ -1,0 +1,96 @@
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from complab.data.capacity import check_supply
+from complab.data.run_data import build_data
+from complab.data.splits import SPLITS, draw_split
+from complab.errors import InputError
+from complab.tasks.registry import FAMILIES, TASKS, sized
+from tests.specs import spec_of
+
+
+def bodies(task, split, count, seed=0, budget=1, disjoint=True):
+    return [body for chunk, _ in draw_split(task, split, count, seed, budget, disjoint) for body in chunk]
+
+
+SMALL = {
+    "hss": {"digits": 3},
+    "mul": {"digits": (1, 2), "first_digits": (1, 2)},
+    "perm": {"words": 2, "keys": 6},
+}
+
+
+def what_it_gives_away(family, body):
+    """Written apart from `Task.problem`, from what each family's answers reveal."""
+    if family == "mul":
+        return frozenset(body.replace("+", "*").split("*"))
+    if family == "perm":
+        *words, _, start = body.split()
+        return tuple(word[2:] if word == start else word for word in words)
+    return body
+
+
+@pytest.mark.parametrize("family", SMALL)
+def test_splits_are_disjoint_across_a_family_and_across_runs(family):
+    seen = {split: set() for split in SPLITS}
+    for seed, kind in enumerate(FAMILIES[family].tasks.values()):
+        task = kind(**SMALL[family])
+        for split, count in zip(SPLITS, (600, 70, 70), strict=True):
+            drawn = bodies(task, split, count, seed)
+            assert len(set(drawn)) == count
+            seen[split] |= {what_it_gives_away(family, body) for body in drawn}
+    assert not seen["train"] & seen["test"]
+    assert not seen["train"] & seen["validation"]
+    assert not seen["validation"] & seen["test"]
+
+
+def test_runs_get_independent_data():
+    task = sized(TASKS["pen"], "laptop", {})
+    sets = [
+        set(bodies(task, "train", 200, seed, budget)) for seed, budget in [(0, 1), (1, 0), (0, 2), (1, 1)]
+    ]
+    assert len(set.union(*sets)) == 800
+
+
+DIGEST = """
+import hashlib
+from complab.data.splits import draw_split
+from complab.tasks.registry import TASKS, sized
+data = [list(draw_split(sized(kind, "laptop", {}), "train", 50, 3, 50)) for kind in TASKS.values()]
+print(hashlib.sha256(repr(data).encode()).hexdigest()[:16])
+"""
+
+
+def test_data_is_the_same_in_every_process_and_release():
+    """If this fails after a change to a generator, raise that task's `version` as well."""
+    ours = [list(draw_split(sized(kind, "laptop", {}), "train", 50, 3, 50)) for kind in TASKS.values()]
+    environment = {**os.environ, "PYTHONHASHSEED": "1"}
+    theirs = subprocess.run(
+        [sys.executable, "-c", DIGEST], env=environment, capture_output=True, text=True
+    ).stdout
+    assert hashlib.sha256(repr(ours).encode()).hexdigest()[:16] == theirs.strip() == "71c2f8abde294f6a"
+
+
+def test_iid_reports_its_overlap_and_disjoint_has_none():
+    settings = {"sizes.digits": 2, "data.test_size": 5, "data.validation_size": 5}
+    assert build_data(spec_of(settings, budget=60)).overlap == 0
+    spec = spec_of({**settings, "data.split": "iid", "data.test_size": 500}, budget=60)
+    task = spec.tasks()[0]
+    trained = set(bodies(task, "train", 60, 0, 60, disjoint=False))
+    tested = bodies(task, "test", 500, 0, 60, disjoint=False)
+    assert len(trained) < 60
+    assert build_data(spec).overlap == sum(body in trained for body in tested) / 500 > 0.3
+
+
+def test_supply_is_checked_to_the_last_problem():
+    task = TASKS["hss"](digits=2)
+    available = len({body for seed in range(20) for body in bodies(task, "train", 40, seed)})
+    check_supply(task, "train", available)
+    with pytest.raises(InputError, match=f"only about {available} distinct"):
+        check_supply(task, "train", available + 1)
+    with pytest.raises(InputError, match="1,000,000,000 are asked for"):
+        check_supply(TASKS["hss"](digits=7), "train", 10**9)
