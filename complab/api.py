@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 from rich.console import Console
+from rich.text import Text
 
 from complab.config.document import load_document
 from complab.errors import InputError
@@ -17,10 +18,15 @@ from complab.outputs import write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
 from complab.stats.reading import merge_tables, read_table
+from complab.sweep.environment import import_path
 from complab.sweep.folder import Manifest, SweepFolder
-from complab.sweep.launch import opened, run_sweep
+from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.plan import Plan, make_plan
 from complab.sweep.resources import Resources
+from complab.sweep.slurm.submission import check_can_submit
+from complab.tracking.client import require_key
+from complab.tracking.projects import PREFIX, Project, read_project
+from complab.tracking.summary import log_summary
 
 PathLike = str | os.PathLike[str]
 TableSource = PathLike | pd.DataFrame
@@ -38,10 +44,11 @@ def run(
 
     `experiment` is a file, a bundled experiment's name or a dict. `settings` is `--set`, as in
     `{"train.steps": 500}`. `flags` are those of `complab run`, as in `workers=4`. A failed run is a row
-    with the status `failed` and a warning, not an exception.
+    with the status `failed` and a warning, not an exception. With `detach=True` the analysis is of
+    the runs finished so far.
     """
     plan, folder = prepare(experiment, out, settings or {}, flags)
-    return carry_out(plan, folder, Console(stderr=True, quiet=quiet))[0]
+    return carry_out(plan, folder, Console(stderr=True, quiet=quiet))[0] or analyze(folder)
 
 
 def prepare(
@@ -55,11 +62,21 @@ def prepare(
     return plan, Path("sweeps", document.name) if out is None else Path(out)
 
 
-def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis, int]:
-    """The analysis, and the number of failures."""
+def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None, Outcome]:
+    """There is no analysis while runs are in flight."""
+    tracking = plan.tracking
+    if tracking and tracking.mode == "online":
+        require_key("--wandb online", ", or use `--wandb offline`")
+    if plan.fit.resources.executor == "slurm":
+        check_can_submit(out)
     with opened(out) as folder:
-        failures = run_sweep(plan, folder, console)
-        return analyze(out, out=out), failures
+        outcome = run_sweep(plan, folder, console)
+        if outcome.in_flight:
+            return None, outcome
+        analysis = analyze(out, out=out)
+        if tracking and (problem := log_summary(out, tracking, import_path())):
+            console.print(Text(problem, "yellow"), soft_wrap=True)
+        return analysis, outcome
 
 
 def analyze(
@@ -70,8 +87,9 @@ def analyze(
     constant: int | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Analysis:
-    """Requirements and verdicts from sweep folders, tables or DataFrames; with `out`, also a report.
+    """Requirements and verdicts from sweep folders, tables, DataFrames or `wandb:ENTITY/PROJECT`.
 
+    With `out` it also writes a report.
     `target` and `constant` default to those of the sweeps, or else to 0.95 and 10. `columns` maps our
     column names to a table's own.
     """
@@ -79,9 +97,13 @@ def analyze(
     if not sources:
         raise InputError("there is nothing to analyse. Give a sweep folder or a table.")
     tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
+    projects = list[Project]()
     for item in sources:
         if isinstance(item, pd.DataFrame):
             tables.append(read_table(item, columns))
+        elif isinstance(item, str) and item.startswith(PREFIX):
+            projects.append(read_project(item, columns))
+            tables.append(projects[-1].table)
         elif Path(item).is_dir():
             folder = SweepFolder(Path(item))
             sweeps.append((folder, folder.read_manifest()))
@@ -90,8 +112,9 @@ def analyze(
             paths.append(Path(item))
             tables.append(read_table(Path(item), columns))
     manifests = [manifest for _, manifest in sweeps]
-    target = _agreed("target", target, [manifest.target for manifest in manifests], 0.95)
-    constant = _agreed("constant", constant, [manifest.constant for manifest in manifests], 10)
+    stored: list[Manifest | Project] = [*manifests, *projects]
+    target = _agreed("target", target, [each.target for each in stored if each.target], 0.95)
+    constant = _agreed("constant", constant, [each.constant for each in stored if each.constant], 10)
     if not 0 < target <= 1 or constant < 1:
         raise InputError(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."

@@ -1,5 +1,6 @@
 """A run's folder: what is stored in it, and how to read it back. `result.json` is written last."""
 
+import contextlib
 import importlib.metadata
 import json
 import platform
@@ -32,7 +33,7 @@ class Result(BaseModel):
 
 class Failure(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["crashed", "hung", "out of memory", "disk", "input", "blocked"]
+    kind: Literal["crashed", "hung", "out of memory", "disk", "input", "blocked", "cancelled"]
     message: str
 
     def __str__(self) -> str:
@@ -56,6 +57,7 @@ class RunFolder:
         self.weights = path / "weights.safetensors"
         self.log = path / "log.txt"
         self.progress = path / "progress.json"
+        self.notices = path / "notices.txt"
         self.failure = path / "failure.json"
         self.result = path / "result.json"
 
@@ -65,7 +67,8 @@ class RunFolder:
     def prepare(self, spec: RunSpec) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.config, {"format_version": FORMAT_VERSION, "run": spec.model_dump(mode="json")})
-        self.failure.unlink(missing_ok=True)
+        for earlier in (self.failure, self.notices):
+            earlier.unlink(missing_ok=True)
 
     def read_spec(self) -> RunSpec:
         try:
@@ -93,8 +96,30 @@ class RunFolder:
 
     def finish(self, result: Result) -> None:
         write_json(self.result, result.model_dump(mode="json"))
-        for leftover in (self.checkpoint, self.progress, self.failure, *self.path.glob(".*.draft")):
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Remove what a finished run has no use for."""
+        self.remove_drafts()
+        for leftover in (self.checkpoint, self.failure, self.progress):
             leftover.unlink(missing_ok=True)
+
+    def remove_drafts(self) -> None:
+        """Those of a killed process. A checkpoint's can be gigabytes."""
+        for file in (self.checkpoint, self.weights, self.metrics, self.progress, self.result):
+            for draft in self.path.glob(f".{file.name}.*.draft"):
+                draft.unlink(missing_ok=True)
+
+    def notify(self, message: str) -> None:
+        """Leave the sweep a line to show: a worker's own output only reaches the run's log."""
+        with contextlib.suppress(OSError), self.notices.open("a") as file:
+            print(message, file=file)
+
+    def read_notices(self) -> list[str]:
+        try:
+            return list(dict.fromkeys(self.notices.read_text(errors="replace").splitlines()))
+        except OSError:
+            return []
 
     def read_failure(self) -> Failure | None:
         try:
@@ -127,12 +152,13 @@ class RunFolder:
             return []
 
     def write_progress(self, step: int) -> None:
-        write_atomically(self.progress, json.dumps({"step": step}), durable=False)
+        content = json.dumps({"format_version": FORMAT_VERSION, "step": step})
+        write_atomically(self.progress, content, durable=False)
 
     def read_progress(self) -> int:
         try:
             return int(self._load(self.progress)["step"])
-        except (OSError, DamagedError, KeyError):
+        except (OSError, DamagedError, KeyError, TypeError, ValueError):
             return 0
 
     @staticmethod

@@ -7,14 +7,27 @@ from typing import Annotated
 
 import typer
 
-from complab.cli import analyze, climb, run, status, tasks
+from complab.cli import analyze, cancel, check, climb, run, status, sync, tasks, trained
 from complab.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-for command in (run.run, status.status, analyze.analyze, tasks.tasks, tasks.sample, tasks.solve, climb.climb):
+for command in (
+    run.run,
+    status.status,
+    cancel.cancel,
+    sync.sync,
+    analyze.analyze,
+    tasks.tasks,
+    tasks.sample,
+    tasks.solve,
+    check.check,
+    climb.climb,
+    trained.export,
+):
     app.command()(command)
+app.command("eval")(trained.evaluate)
 
 
 def _print_version(wanted: bool) -> None:

@@ -11,7 +11,10 @@ from complab.errors import InputError
 
 
 def analyze(
-    sources: Annotated[list[str], typer.Argument(help="Sweep folders, or CSV, TSV or JSON Lines tables.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(help="Sweep folders; CSV, TSV or JSON Lines tables; or `wandb:ENTITY/PROJECT`."),
+    ],
     out: Annotated[
         Path | None, typer.Option(help="Write the table, verdicts, report and figures here.")
     ] = None,

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -10,8 +11,11 @@ import typer
 WHERE = "Where it runs (none of these changes a run's id)"
 
 
-def _where(help_text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=help_text, rich_help_panel=WHERE, show_default=False)
+def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, help=help_text, rich_help_panel=panel, show_default=False)
+
+
+_where, _slurm, _wandb = (partial(_option, panel) for panel in (WHERE, "Slurm", "Weights & Biases"))
 
 
 def run(
@@ -25,7 +29,9 @@ def run(
         bool, typer.Option("--dry-run", help="Check it, and show runs, tokens and memory.")
     ] = False,
     device: Annotated[str | None, _where("`auto` (the default), `cpu`, `cuda` or `mps`.")] = None,
-    workers: Annotated[int | None, _where("Runs at a time. By default one per core or GPU.")] = None,
+    workers: Annotated[
+        int | None, _where("Runs at a time. By default one per core or GPU, and no cap on Slurm.")
+    ] = None,
     threads: Annotated[int | None, _where("CPU threads for each process.")] = None,
     runs_per_gpu: Annotated[int | None, _where("Runs that share a GPU.")] = None,
     devices_per_run: Annotated[int | None, _where("Devices that train one run together, with DDP.")] = None,
@@ -35,6 +41,17 @@ def run(
     hang_minutes: Annotated[
         float | None, _where("End a run that takes no step for this long; 30 by default.")
     ] = None,
+    executor: Annotated[str | None, _where("`local` (the default) or `slurm`.")] = None,
+    partition: Annotated[str | None, _slurm("By default the cluster's.")] = None,
+    account: Annotated[str | None, _slurm("The account to charge.")] = None,
+    time_minutes: Annotated[int | None, _slurm("Per job; 240 by default. A longer run is requeued.")] = None,
+    memory_gb: Annotated[float | None, _slurm("Per job and node. By default an estimate.")] = None,
+    nodes: Annotated[int | None, _slurm("Nodes that `--devices-per-run` is spread over.")] = None,
+    sbatch: Annotated[list[str] | None, _slurm("Another sbatch option, as in `constraint=a100`.")] = None,
+    detach: Annotated[bool, _slurm("Return once the jobs are queued.", "--detach")] = False,
+    wandb: Annotated[str | None, _wandb("`off` (the default), `offline` or `online`.")] = None,
+    wandb_project: Annotated[str | None, _wandb("`complab` by default.")] = None,
+    wandb_entity: Annotated[str | None, _wandb("A user or team. By default your own.")] = None,
 ) -> None:
     """Train a sweep, then write its table, verdicts and report. Run it again to resume."""
     given = dict(locals())
@@ -44,6 +61,7 @@ def run(
     from complab.config.document import parse_setting
     from complab.outputs import REPORT
     from complab.report.terminal import print_analysis
+    from complab.sweep.driver import CancelledError
     from complab.sweep.folder import SweepFolder
     from complab.sweep.preview import print_plan
     from complab.sweep.resources import Resources
@@ -53,24 +71,31 @@ def run(
     if dry_run:
         print_plan(plan, SweepFolder(folder), Console())
         return
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
     try:
-        analysis, failures = api.carry_out(plan, folder, Console(stderr=True))
-    except _Interrupted as stop:
-        print(
-            f"Stopped. Finished runs and checkpoints are in {folder}; the same command resumes.",
-            file=sys.stderr,
-        )
-        raise typer.Exit(128 + stop.args[0]) from None
-    print_analysis(analysis, Console())
-    print(f"Report: {folder / REPORT}", file=sys.stderr)
-    if failures:
-        print(
-            f"{failures} failed. `complab status {folder}` says why; the same command retries.",
-            file=sys.stderr,
-        )
+        analysis, outcome = api.carry_out(plan, folder, Console(stderr=True))
+    except (_Interrupted, CancelledError) as stop:
+        signalled = isinstance(stop, _Interrupted)
+        _say(f"Stopped. Finished runs and checkpoints are in {folder}; the same command resumes.")
+        if signalled and executor == "slurm":
+            _say(f"The queued jobs carry on; `complab cancel {folder}` ends them.")
+        raise typer.Exit(128 + (stop.args[0] if signalled else signal.SIGTERM)) from None
+    if analysis:
+        print_analysis(analysis, Console())
+        _say(f"Report: {folder / REPORT}")
+    else:
+        then = "to place the runs that depend on them" if outcome.open_curves else "for the report"
+        _say(f"{outcome.in_flight:,} runs are in flight; `complab status {folder}` follows them.")
+        _say(f"Repeat this command later {then}.")
+    if outcome.failures:
+        _say(f"{outcome.failures} failed. `complab status {folder}` says why; the same command retries.")
         raise typer.Exit(1)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 class _Interrupted(BaseException):

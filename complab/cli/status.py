@@ -1,5 +1,6 @@
 """`complab status`."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +13,22 @@ _LISTED = 50
 def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
     """Count a sweep's runs: done, running, failed (with the cause) and waiting."""
     from complab.claims import holder
-    from complab.sweep.folder import SweepFolder
+    from complab.sweep.folder import RunStatus, SweepFolder
+    from complab.sweep.slurm.commands import SlurmError
+    from complab.sweep.slurm.ledger import Ledger
 
     sweep = SweepFolder(folder)
     manifest = sweep.read_manifest()
+    try:
+        jobs = Ledger(folder).in_flight()
+    except SlurmError as error:
+        jobs = {}
+        print(f"warning: {error}. Queued jobs are not shown.", file=sys.stderr)
     statuses = sweep.statuses(manifest)
+    for run_id, job in jobs.items():
+        if (known := statuses.get(run_id)) and not known.result:
+            step = f"step {sweep.run(run_id).read_progress():,}, " if job.state != "PENDING" else ""
+            statuses[run_id] = RunStatus("running" if step else "waiting", note=f"{step}job {job.id}")
     counts = Counter(status.state for status in statuses.values())
     diverged = f" ({counts['diverged']:,} diverged)" if counts["diverged"] else ""
     print(
@@ -34,5 +46,16 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
         print(f"  {curve}: {ending}")
     if manifest.open_curves:
         print(f"{len(manifest.open_curves):,} curves have further runs to place.")
-    if (counts["waiting"] or counts["failed"] or manifest.open_curves) and not holder(folder):
+    if jobs:
+        states = Counter(
+            f"pending ({job.reason})" if job.state == "PENDING" else job.state.lower()
+            for job in jobs.values()
+        )
+        print(f"Slurm jobs: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
+    if unwanted := jobs.keys() - statuses.keys():
+        print(f"{len(unwanted):,} of them are of an earlier experiment; `complab cancel` ends all jobs.")
+    unattended = any(not known.result and run_id not in jobs for run_id, known in statuses.items())
+    if (unattended or manifest.open_curves) and not holder(folder):
         print("No sweep is running here. Repeat the `complab run` command to carry on.")
+    elif not (unattended or jobs or holder(folder)) and (sweep.path / "slurm").is_dir():
+        print("Every job has ended. Repeat the `complab run` command for an up-to-date report.")

@@ -1,8 +1,19 @@
 """Where and how one run executes. None of it enters the run's id."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from complab.fields import Settings
+
+
+class Tracking(Settings):
+    """Where in W&B something is logged. It never holds a key."""
+
+    mode: Literal["offline", "online"]
+    project: str
+    entity: str | None = None
+    experiment: str
+    cell: dict[str, Any] = {}
+    """A run's `family`, `task`, `role`, `arm` and axes. Arms that share a run log it under the first."""
 
 
 class Placement(Settings):
@@ -15,3 +26,4 @@ class Placement(Settings):
     nodes: int = 1
     compile: Literal["auto", "on", "off"] = "auto"
     checkpoint_seconds: float = 60.0
+    tracking: Tracking | None = None

@@ -9,7 +9,7 @@ from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import DamagedError
 from complab.runs import Failure, Result, RunFolder
-from complab.sweep.execute import diagnose
+from complab.sweep.execute import blocked, diagnose
 from complab.sweep.executor import Ended, Executor
 from complab.sweep.folder import ListedCell, Manifest, SweepFolder
 from complab.sweep.plan import Plan
@@ -18,6 +18,10 @@ from complab.sweep.progress import Display
 from complab.tensor_files import load_arrays
 
 _POLL_SECONDS = 0.5
+
+
+class CancelledError(Exception):
+    """`complab cancel` stopped the sweep."""
 
 
 @dataclass
@@ -40,18 +44,29 @@ class Driver:
         self._running: dict[str, _Job] = {}
         self._after: dict[str, list[_Job]] = defaultdict(list)
         """The jobs that wait for each first stage."""
+        self._sound: set[str] = set()
+        """First stages whose weights have been checked."""
 
-    def run(self) -> None:
+    def run(self) -> int:
+        """Returns how many runs are still in flight, which is none unless it was told to detach."""
         self._plan_ahead(first=True)
+        detach = self.plan.fit.resources.detach
         while self._unfinished:
+            if self.folder.stop_request.exists():
+                raise CancelledError(f"{self.folder.path}: the sweep was stopped by `complab cancel`")
             while self._ready and self.executor.room():
                 self._start(self._ready.popleft())
+            if detach or not self.planner.open:
+                self.executor.hand_over()
+            if detach and self._running:
+                break
             endings = self.executor.wait(_POLL_SECONDS) if self._running else []
             for ended in endings:
                 self._collect(ended)
             if self.planner.open and (endings or not self._running):
                 self._plan_ahead()
             self._show()
+        return len(self._running)
 
     def _plan_ahead(self, first: bool = False) -> None:
         changed, was_open = first, len(self.planner.open)
@@ -78,7 +93,7 @@ class Driver:
         self._unfinished[spec.id] = job
         if spec.start_from:
             self._want(curve, spec.start_from, as_stage=True)
-        if spec.start_from and spec.start_from.id in self._unfinished:
+        if spec.start_from and spec.start_from.id in self._unfinished and not self.executor.queues:
             self._after[spec.start_from.id].append(job)
         else:
             self._ready.append(job)
@@ -86,52 +101,43 @@ class Driver:
     def _stored(self, folder: RunFolder, with_weights: bool) -> Result | None:
         try:
             result = folder.read_result()
-            if result and with_weights and result.stopped != "diverged":
+            if result and with_weights and result.stopped != "diverged" and result.run_id not in self._sound:
                 load_arrays(folder.weights)
+                self._sound.add(result.run_id)
         except DamagedError as error:
             self.display.note(f"{error}, so that run is trained again.")
             folder.result.replace(folder.result.with_suffix(".damaged"))
             return None
+        if result and folder.progress.exists():  # it was killed just after its result was written
+            folder.tidy()
         return result
 
     def _start(self, job: _Job) -> None:
         stage = job.spec.start_from
-        try:
-            job.folder.prepare(job.spec)
-        except OSError as error:
-            self._settle(job, None, diagnose(error))
-            return
-        if stage and not self.folder.run(stage.id).weights.exists():
-            self._settle(
-                job, None, Failure(kind="blocked", message=f"its first stage, {stage.id}, left no weights")
-            )
-            return
+        after = stage.id if stage and stage.id in self._unfinished else None
+        if not self.executor.holds(job.spec.id):
+            if earlier := job.folder.read_failure():
+                self.display.note(f"{job.label}: trying again; last time {earlier}")
+            try:
+                job.folder.prepare(job.spec)
+            except OSError as error:
+                self._settle(job, None, diagnose(error))
+                return
+            if not after and (failure := blocked(job.spec, job.folder)):
+                self._settle(job, None, failure)
+                return
         self._running[job.spec.id] = job
-        self.executor.submit(job.folder, job.placement)
+        self.executor.submit(job.folder, job.placement, after)
 
     def _collect(self, ended: Ended) -> None:
         job = self._running.pop(ended.run_id)
         result = None
         with contextlib.suppress(DamagedError):
             result = job.folder.read_result()
-        failure = (
-            ended.failure or job.folder.read_failure() or Failure(kind="crashed", message="it left no result")
-        )
-        if (
-            not result
-            and failure.kind == "out of memory"
-            and job.spec.learner != "climber"
-            and job.placement.micro_batch > 1
-        ):
-            job.placement = job.placement.model_copy(
-                update={"micro_batch": (job.placement.micro_batch + 1) // 2}
-            )
-            self.display.note(
-                f"{job.label}: out of memory; trying micro-batches of {job.placement.micro_batch}."
-            )
-            self._ready.appendleft(job)
-        else:
-            self._settle(job, result, failure)
+        for notice in job.folder.read_notices():
+            self.display.note(f"{job.label}: {notice}", "yellow")
+        failure = ended.failure or job.folder.read_failure()
+        self._settle(job, result, failure or Failure(kind="crashed", message="it left no result"))
 
     def _settle(self, job: _Job, result: Result | None, failure: Failure) -> None:
         run_id = job.spec.id
@@ -150,7 +156,7 @@ class Driver:
         self.display.update(
             running=[
                 (job.label, job.folder.read_progress() / job.spec.train.steps, job.work)
-                for job in self._running.values()
+                for job in (self._running[run_id] for run_id in self.executor.active())
             ],
             runs_left=len(self._unfinished) + sum(to_come.values()),
             work_left=sum(job.work for job in self._unfinished.values()) + work_to_come,

@@ -5,12 +5,19 @@ import errno
 import os
 import threading
 import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from complab.claims import ClaimedError, claim
 from complab.climber.learner import learn
 from complab.config.placement import Placement
+from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
 from complab.runs import Failure, RunFolder
+from complab.tensor_files import load_arrays
+
+if TYPE_CHECKING:
+    from complab.tracking.logger import RunLogger
 
 _CLAIM_RETRY_SECONDS = 1.0
 
@@ -29,9 +36,20 @@ def execute(folder: RunFolder, placement: Placement, stop: threading.Event) -> N
             with contextlib.suppress(OSError):
                 traceback.print_exc()
             # A rank that fails takes its peers down, and the first cause is the one that matters.
-            if not folder.read_failure():
+            # During a stop it is no failure that a peer has left first.
+            if not folder.read_failure() and (not stop.is_set() or diagnose(error).kind == "disk"):
                 folder.write_failure(diagnose(error))
             return
+
+
+def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
+    """Why a run cannot start although its first stage has ended."""
+    if not spec.start_from:
+        return None
+    stage = folder.sibling(spec.start_from.id)
+    if stage.result.exists() and stage.weights.exists():
+        return None
+    return Failure(kind="blocked", message=f"its first stage, {spec.start_from.id}, left no weights")
 
 
 def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, leads: bool) -> None:
@@ -39,14 +57,65 @@ def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, lea
         if folder.read_result():
             return
     spec = folder.read_spec()
-    if spec.learner == "climber":
-        result = learn(spec, folder)
-    else:
-        from complab.training.run import train  # torch takes seconds to import, and the climber needs none
+    if failure := blocked(spec, folder):
+        folder.write_failure(failure)
+        return
+    if leads:
+        _clear_wreckage(folder)
+    with _tracked(spec, folder, placement, leads) as logger:
+        if spec.learner == "climber":
+            with _ticking(folder):
+                result = learn(spec, folder)
+        else:
+            # torch takes seconds to import, and the climber needs none.
+            from complab.training.run import train
+            from complab.training.trainer import join_ranks
 
-        result = train(spec, folder, placement, stop)
+            join_ranks(placement)
+            result = train(spec, folder, placement, stop, logger)
+        if result and logger:
+            logger.log_result(result)
     if result and leads:
         folder.finish(result)
+
+
+def _clear_wreckage(folder: RunFolder) -> None:
+    folder.remove_drafts()
+    try:
+        if folder.checkpoint.exists():
+            load_arrays(folder.checkpoint)
+    except DamagedError as error:
+        folder.notify(f"{error}, so the run started again.")
+        folder.checkpoint.unlink()
+
+
+def _tracked(
+    spec: RunSpec, folder: RunFolder, placement: Placement, leads: bool
+) -> "contextlib.AbstractContextManager[RunLogger | None]":
+    if not (placement.tracking and leads):
+        return contextlib.nullcontext()
+    from complab.tracking.logger import RunLogger
+
+    return RunLogger(spec, folder, placement.tracking)
+
+
+@contextlib.contextmanager
+def _ticking(folder: RunFolder) -> Iterator[None]:
+    """The climber takes no steps, and its own limit on evaluations ends it. It must not count as hung."""
+    done = threading.Event()
+
+    def tick() -> None:
+        while not done.wait(1):
+            with contextlib.suppress(OSError):
+                folder.write_progress(0)
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def diagnose(error: Exception) -> Failure:

@@ -15,10 +15,22 @@ class Ended:
 
 
 class Executor(Protocol):
+    queues: bool
+    """Whether it has a queue that outlives the sweep, in which a run can wait for its first stage."""
+
     def room(self) -> int:
         """How many more runs it takes now."""
 
-    def submit(self, folder: RunFolder, placement: Placement) -> None: ...
+    def active(self) -> list[str]:
+        """The runs that have hardware now."""
+
+    def holds(self, run_id: str) -> bool:
+        """Whether the run is in flight, perhaps since an earlier command. `submit` then only watches it."""
+
+    def submit(self, folder: RunFolder, placement: Placement, after: str | None = None) -> None: ...
+
+    def hand_over(self) -> None:
+        """Put every submitted run where it needs nothing more from this process."""
 
     def wait(self, seconds: float) -> list[Ended]:
         """The runs that have ended, waiting up to `seconds` for one."""

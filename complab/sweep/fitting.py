@@ -1,6 +1,8 @@
 """Fitting runs to hardware: how many at once, on which devices, and in what micro-batches."""
 
+import dataclasses
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +14,9 @@ from complab.sweep.cost import Cost
 from complab.sweep.resources import Hardware, Resources
 
 _USABLE = 0.85
+_CUDA_HOST_BYTES = 6 * 2**30
+"""CUDA's libraries, and the compiler's helper processes."""
+_TYPICAL_GPU_BYTES = 40 * 2**30
 _CPU_ACTIVATION_BYTES = 2**29
 """A CPU gains nothing from more. It is fixed, so that a run rounds alike on machines of any memory."""
 
@@ -23,15 +28,29 @@ class Fit:
     slots: list[tuple[str, ...]]
     """The GPUs of each run that can be in flight. Empty tuples where there are none."""
     threads: int
+    job_memory: int = 0
+    """Bytes that a Slurm job asks for on each node."""
+
+    @property
+    def summary(self) -> str:
+        if self.resources.executor == "local":
+            return f"{len(self.slots)} at a time on {self.hardware.device}"
+        resources = self.resources
+        ranks = resources.devices_per_run // resources.nodes
+        gpus = f"{ranks} GPU, " if self.hardware.device == "cuda" else ""
+        nodes = f" on each of {resources.nodes} nodes" if resources.nodes > 1 else ""
+        cap = f", {resources.workers} at a time" if resources.workers else ""
+        return f"Slurm jobs of {gpus}{ranks * self.threads} CPU and {gigabytes(self.job_memory)}{nodes}{cap}"
 
     def placement(self, spec: RunSpec, cost: Cost) -> Placement:
         if spec.learner == "climber":
-            return Placement()
+            return Placement(micro_batch=1)  # it has none to shrink
         return Placement(
             device=self.hardware.device,
             threads=self.threads,
             micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
             processes=self.resources.devices_per_run,
+            nodes=self.resources.nodes,
             compile=self.resources.compile,
             checkpoint_seconds=self.resources.checkpoint_seconds,
         )
@@ -74,6 +93,19 @@ def fit(largest: Iterable[Checked], runs: int, resources: Resources, hardware: H
         )
     threads = resources.threads or max(1, hardware.cores // (len(slots) * ranks))
     return Fit(resources, hardware, slots, threads)
+
+
+def fit_cluster(largest: Iterable[Checked], resources: Resources, source: str) -> Fit:
+    """The login node says nothing about the compute nodes, so each job chooses its own micro-batch."""
+    on_gpus = resources.device != "cpu"
+    hardware = Hardware("cuda" if on_gpus else "cpu", cores=1, memory=sys.maxsize, gpu_memory=sys.maxsize)
+    per_rank = max(_host_bytes(checked, resources, hardware, source) for checked in largest)
+    # Slurm kills a job that passes its request, so the estimate gets a wide margin.
+    per_rank = 2 * per_rank + on_gpus * _CUDA_HOST_BYTES
+    wanted = resources.memory_gb or math.ceil(per_rank * resources.devices_per_run / resources.nodes / 2**30)
+    # Only for the memory column of `--dry-run`.
+    typical = dataclasses.replace(hardware, gpu_memory=_TYPICAL_GPU_BYTES)
+    return Fit(resources, typical, [], resources.threads or (4 if on_gpus else 1), int(wanted * 2**30))
 
 
 def _slots(resources: Resources, hardware: Hardware) -> list[tuple[str, ...]]:

@@ -88,6 +88,7 @@ class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "sweep.json"
+        self.stop_request = path / "stop.json"
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
@@ -10,10 +11,14 @@ from complab.claims import ClaimedError, claim
 from complab.errors import InputError
 from complab.files import make_folder
 from complab.sweep.driver import Driver
+from complab.sweep.executor import Executor
 from complab.sweep.folder import SweepFolder
 from complab.sweep.local import LocalExecutor
 from complab.sweep.plan import Plan
 from complab.sweep.progress import Display
+from complab.sweep.slurm.commands import SlurmError
+from complab.sweep.slurm.executor import SlurmExecutor
+from complab.sweep.slurm.ledger import Ledger
 
 
 @contextlib.contextmanager
@@ -24,6 +29,7 @@ def opened(out: Path) -> Iterator[SweepFolder]:
     try:
         with claim(out):
             folder.check_format()
+            folder.stop_request.unlink(missing_ok=True)  # left by a `cancel` that was killed
             yield folder
     except ClaimedError as other:
         raise InputError(
@@ -31,15 +37,35 @@ def opened(out: Path) -> Iterator[SweepFolder]:
         ) from None
 
 
-def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> int:
-    """Train what is missing. Returns how many runs failed, counting an arm that could not start as one."""
-    fit = plan.fit
-    with Display(console) as display, contextlib.closing(LocalExecutor(fit)) as executor:
-        display.note(
-            f"{plan.study.name}: {len(fit.slots)} at a time on {fit.hardware.device}, in {folder.path}"
-        )
+@dataclass(frozen=True)
+class Outcome:
+    failures: int
+    """Failed runs, counting an arm that could not start as one."""
+    in_flight: int
+    """Runs left to Slurm by `--detach`."""
+    open_curves: int
+    """Curves whose further runs depend on those."""
+
+
+def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
+    """Train what is missing."""
+    with Display(console) as display, contextlib.closing(_executor(plan, folder, display)) as executor:
+        display.note(f"{plan.study.name}: {plan.fit.summary}, in {folder.path}")
         driver = Driver(plan, folder, executor, display)
-        driver.run()
-        for curve, ending in driver.planner.endings.items():
+        in_flight, planner = driver.run(), driver.planner
+        for curve, ending in planner.endings.items():
             display.note(f"{curve.label}: {ending}")
-    return len(driver.failures) + len(driver.planner.blocked)
+    return Outcome(len(driver.failures) + len(planner.blocked), in_flight, len(planner.open))
+
+
+def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
+    if plan.fit.resources.executor == "slurm":
+        return SlurmExecutor(plan.fit, folder, display.note)
+    # The folder may have been copied from a cluster. If jobs do run, their claims still keep us apart.
+    with contextlib.suppress(SlurmError):
+        if jobs := Ledger(folder.path).in_flight():
+            raise InputError(
+                f"{folder.path}: {len(jobs):,} Slurm jobs are in flight here. "
+                "Add `--executor slurm` to follow them, or use `complab cancel` first."
+            )
+    return LocalExecutor(plan.fit, display.note)

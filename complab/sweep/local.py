@@ -6,21 +6,20 @@ user's script needs no `__main__` guard.
 
 import contextlib
 import json
-import os
 import queue
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 
 from complab.config.placement import Placement
 from complab.runs import Failure, RunFolder
+from complab.sweep.environment import Meeting, rank_variables, worker_environment
 from complab.sweep.executor import Ended
 from complab.sweep.fitting import Fit
 
@@ -31,53 +30,61 @@ _STOP_SECONDS = 25
 class _Slot:
     gpus: tuple[str, ...]
     processes: list[subprocess.Popen[str]] = field(default_factory=list)
-    """One, kept warm; or the ranks of the current run."""
+    """One, kept warm; or this node's ranks of the current run."""
     folder: RunFolder | None = None
-    started: float = 0.0
-    replies_due: int = 0
+    placement: Placement = field(default_factory=Placement)
+    stamp: float = 0.0
+    stamp_seen: float = 0.0
+    """When the progress file last changed, by our own clock: a file server's may differ."""
 
 
 class LocalExecutor:
-    def __init__(self, fit: Fit) -> None:
-        self._fit = fit
+    queues = False
+
+    def __init__(self, fit: Fit, note: Callable[[str], None], meeting: Meeting | None = None) -> None:
+        self._fit, self._note, self._meeting = fit, note, meeting
         self._slots = [_Slot(gpus) for gpus in fit.slots]
         self._replies = queue.SimpleQueue[tuple[_Slot, subprocess.Popen[str], str | None]]()
 
     def room(self) -> int:
         return sum(slot.folder is None for slot in self._slots)
 
-    def submit(self, folder: RunFolder, placement: Placement) -> None:
+    def active(self) -> list[str]:
+        return [slot.folder.path.name for slot in self._slots if slot.folder]
+
+    def holds(self, run_id: str) -> bool:
+        return False
+
+    def submit(self, folder: RunFolder, placement: Placement, after: str | None = None) -> None:
         slot = next(slot for slot in self._slots if slot.folder is None)
-        if len(slot.processes) != placement.processes or slot.processes[0].poll() is not None:
+        if placement.processes > 1 or not slot.processes or slot.processes[0].poll() is not None:
             self._kill(slot)
-            slot.processes = [self._start(slot, extra) for extra in _rank_variables(placement.processes)]
-        slot.folder, slot.started, slot.replies_due = folder, time.time(), len(slot.processes)
+            slot.processes = [self._start(slot, extra) for extra in rank_variables(placement, self._meeting)]
+        slot.folder, slot.placement, slot.stamp_seen = folder, placement, time.monotonic()
         job = json.dumps({"folder": str(folder.path.resolve()), "placement": placement.model_dump()})
         for process in slot.processes:
             with contextlib.suppress(OSError):  # its reader reports a worker that has died
                 print(job, file=process.stdin, flush=True)
+
+    def hand_over(self) -> None:
+        """Workers live only as long as the sweep."""
 
     def wait(self, seconds: float) -> list[Ended]:
         ended = []
         with contextlib.suppress(queue.Empty):
             slot, process, reply = self._replies.get(timeout=seconds)
             if slot.folder and process in slot.processes:
-                slot.replies_due -= 1
                 failure = _death(process, slot.folder) if reply is None else None
                 if reply and reply.strip():
                     failure = Failure.model_validate_json(reply)
-                if failure := slot.folder.read_failure() or failure:
-                    ended.append(self._end(slot, failure))
-                elif not slot.replies_due:
-                    ended.append(self._end(slot, None))
+                failure = _killed_rank(slot) or slot.folder.read_failure() or failure
+                if failure or process is slot.processes[0]:  # the first rank writes the result
+                    ended += self._end(slot, failure)
         minutes = self._fit.resources.hang_minutes
         for slot in self._slots:
-            if (
-                slot.folder
-                and time.time() - max(slot.started, _modified(slot.folder.progress)) > 60 * minutes
-            ):
+            if slot.folder and _silent_seconds(slot, slot.folder) > 60 * minutes:
                 message = f"no step for {minutes:g} minutes. If that is normal, raise `--hang-minutes`."
-                ended.append(self._end(slot, Failure(kind="hung", message=message)))
+                ended += self._end(slot, Failure(kind="hung", message=message))
         return ended
 
     def close(self) -> None:
@@ -96,13 +103,21 @@ class LocalExecutor:
             for slot in self._slots:
                 self._kill(slot)
 
-    def _end(self, slot: _Slot, failure: Failure | None) -> Ended:
+    def _end(self, slot: _Slot, failure: Failure | None) -> list[Ended]:
+        """Nothing if the run gets another try."""
         assert slot.folder is not None
+        folder, placement, slot.folder = slot.folder, slot.placement, None
         # A failure may have left the device in any state, and a process group cannot be used twice.
-        if failure or len(slot.processes) > 1:
+        if failure or placement.processes > 1:
             self._kill(slot)
-        folder, slot.folder = slot.folder, None
-        return Ended(folder.path.name, failure)
+        # The nodes of a larger run have no way to agree on a new start.
+        if failure and failure.kind == "out of memory" and placement.micro_batch > 1 and placement.nodes == 1:
+            smaller = (placement.micro_batch + 1) // 2
+            self._note(f"Run {folder.path.name} ran out of memory; trying micro-batches of {smaller}.")
+            folder.failure.unlink(missing_ok=True)
+            self.submit(folder, placement.model_copy(update={"micro_batch": smaller}))
+            return []
+        return [Ended(folder.path.name, failure)]
 
     def _start(self, slot: _Slot, extra: dict[str, str]) -> subprocess.Popen[str]:
         process = subprocess.Popen(
@@ -141,25 +156,10 @@ class LocalExecutor:
         slot.processes = []
 
 
-def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
-    environment = dict(os.environ)
-    environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    if gpus:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    # A worker must import this very complab, even if a script put it on the path by hand.
-    home = Path(__file__).parents[2]
-    if home.name not in ("site-packages", "dist-packages"):
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(home), environment.get("PYTHONPATH")]))
-    return environment
-
-
-def _rank_variables(processes: int) -> list[dict[str, str]]:
-    if processes == 1:
-        return [{}]
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    return [{**meeting, "RANK": str(rank), "WORLD_SIZE": str(processes)} for rank in range(processes)]
+def _killed_rank(slot: _Slot) -> Failure | None:
+    """Its peers then complain of a lost connection, which is only the symptom."""
+    killed = [process for process in slot.processes if (process.poll() or 0) < 0]
+    return _death(killed[0], slot.folder) if killed and slot.folder else None
 
 
 def _death(process: subprocess.Popen[str], folder: RunFolder) -> Failure:
@@ -169,8 +169,8 @@ def _death(process: subprocess.Popen[str], folder: RunFolder) -> Failure:
     return Failure(kind="crashed", message=f"the worker {cause}{hint}. See {folder.log}.")
 
 
-def _modified(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except OSError:
-        return 0.0
+def _silent_seconds(slot: _Slot, folder: RunFolder) -> float:
+    with contextlib.suppress(OSError):
+        if (stamp := folder.progress.stat().st_mtime) != slot.stamp:
+            slot.stamp, slot.stamp_seen = stamp, time.monotonic()
+    return time.monotonic() - slot.stamp_seen

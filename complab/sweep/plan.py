@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from complab.config.curves import Curve
 from complab.config.document import Document
-from complab.config.placement import Placement
+from complab.config.placement import Placement, Tracking
 from complab.config.run import RunSpec
 from complab.config.study import Study, expand
 from complab.sweep.checks import Checked, check_study
 from complab.sweep.cost import Cost, estimate
-from complab.sweep.fitting import Fit, fit
+from complab.sweep.fitting import Fit, fit, fit_cluster
 from complab.sweep.resources import Resources, find_hardware
+from complab.table import AXIS_PREFIX
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,34 @@ class Plan:
     largest: dict[Curve, Checked]
     fit: Fit
 
+    @property
+    def tracking(self) -> Tracking | None:
+        flags = self.fit.resources
+        if flags.wandb == "off":
+            return None
+        return Tracking(
+            mode=flags.wandb,
+            project=flags.wandb_project,
+            entity=flags.wandb_entity,
+            experiment=self.study.name,
+        )
+
     def cost(self, curve: Curve, spec: RunSpec) -> Cost:
         """Of a curve's run or of its first stage. A budget changes only the memory for data."""
-        is_stage = spec.sources[0].task != curve.task or (curve.template.start_from and not spec.start_from)
-        return estimate(spec) if is_stage else self.largest[curve].cost
+        return estimate(spec) if _is_stage(curve, spec) else self.largest[curve].cost
 
     def placement(self, curve: Curve, spec: RunSpec) -> Placement:
-        return self.fit.placement(spec, self.cost(curve, spec))
+        placement = self.fit.placement(spec, self.cost(curve, spec))
+        if not (tracking := self.tracking):
+            return placement
+        role = "first stage" if _is_stage(curve, spec) else curve.role
+        cell = {"family": curve.family, "task": spec.sources[0].task, "role": role, "arm": curve.arm}
+        cell |= {AXIS_PREFIX + name: value for name, value in curve.axes.items()}
+        return placement.model_copy(update={"tracking": tracking.model_copy(update={"cell": cell})})
+
+
+def _is_stage(curve: Curve, spec: RunSpec) -> bool:
+    return spec.sources[0].task != curve.task or bool(curve.template.start_from and not spec.start_from)
 
 
 def make_plan(document: Document, resources: Resources) -> Plan:
@@ -34,6 +56,8 @@ def make_plan(document: Document, resources: Resources) -> Plan:
     stages = [
         Checked(c.spec.start_from, estimate(c.spec.start_from)) for c in largest.values() if c.spec.start_from
     ]
+    if resources.executor == "slurm":
+        return Plan(study, largest, fit_cluster([*largest.values(), *stages], resources, study.source))
     at_once = sum(c.search.parallel if c.search else len(c.budgets) * len(c.seeds) for c in study.curves)
     hardware = find_hardware(resources.device)
     return Plan(study, largest, fit([*largest.values(), *stages], at_once, resources, hardware, study.source))

@@ -47,7 +47,7 @@ def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
         f"{finished:,} found finished in {folder.path}.",
         f"At their step limits: {format_count(tokens)} tokens and {flops:.2g} FLOPs in all. "
         "The table's tokens and memory are per run.",
-        f"{len(plan.fit.slots)} at a time on {plan.fit.hardware.device}. Nothing was trained or written.",
+        f"{plan.fit.summary}. Nothing was trained or written.",
     ]
     console.print(Text("\n".join(lines)), soft_wrap=True)
 

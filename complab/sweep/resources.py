@@ -2,18 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import psutil
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
-from complab.errors import InputError
+from complab.errors import InputError, excerpt
 from complab.fields import Count, Real, Settings
 
 _PROBE = """
@@ -21,6 +22,39 @@ import json, torch
 sizes = [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
 print(json.dumps({"cuda": sizes, "mps": torch.backends.mps.is_available()}))
 """
+_SLURM_FLAGS = ("partition", "account", "time_minutes", "memory_gb", "nodes", "sbatch", "detach")
+_OUR_SBATCH_OPTIONS = (
+    *("account", "array", "clusters", "cpus-per-task", "dependency", "error", "job-name", "mem"),
+    *("no-requeue", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "signal", "time", "wait"),
+)
+
+
+def _one_line(text: str) -> str:
+    # No quoting keeps a line break inside an #SBATCH comment: what follows it would run as a command.
+    if not text or not text.isprintable():
+        raise ValueError(f"{excerpt(text)} is not one line of text. Remove the control characters")
+    return text
+
+
+def _sbatch_option(text: str) -> str:
+    option = text.removeprefix("--")
+    key = option.partition("=")[0]
+    if not re.fullmatch(r"[a-z][a-z-]*", key):
+        raise ValueError(f"{excerpt(text)} is not an sbatch option. Write one like `constraint=a100`")
+    if key in _OUR_SBATCH_OPTIONS:
+        raise ValueError(f"complab decides `{key}`. See `complab run --help` for the flags that it has")
+    return option
+
+
+def _wandb_name(text: str) -> str:
+    # Offline, the client would accept it and the sync would fail.
+    if set(text) & set("/\\#?%:"):
+        raise ValueError(f"{excerpt(text)} is not a W&B name. Leave out / \\ # ? % and :")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_one_line)]
+WandbName = Annotated[Text, AfterValidator(_wandb_name)]
 
 
 class Resources(Settings):
@@ -33,6 +67,39 @@ class Resources(Settings):
     compile: Literal["auto", "on", "off"] = "auto"
     checkpoint_seconds: Annotated[Real, Field(ge=0)] = 60.0
     hang_minutes: Annotated[Real, Field(gt=0)] = 30.0
+
+    executor: Literal["local", "slurm"] = "local"
+    partition: Text | None = None
+    account: Text | None = None
+    time_minutes: Annotated[Count, Field(ge=5, le=525_600)] = 240
+    memory_gb: Annotated[Real, Field(ge=0.1, le=100_000)] | None = None
+    nodes: Annotated[Count, Field(le=1024)] = 1
+    sbatch: tuple[Annotated[Text, AfterValidator(_sbatch_option)], ...] = ()
+    detach: bool = False
+
+    wandb: Literal["off", "offline", "online"] = "off"
+    wandb_project: WandbName = "complab"
+    wandb_entity: WandbName | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        def refuse(names: tuple[str, ...], why: str) -> None:
+            for name in names:
+                if getattr(self, name) != Resources.model_fields[name].default:
+                    raise ValueError(f"`--{name.replace('_', '-')}` {why}")
+
+        if self.executor == "local":
+            # Ignoring them would train on the login node.
+            refuse(_SLURM_FLAGS, "is for a cluster. Add `--executor slurm`")
+        else:
+            refuse(("runs_per_gpu",), "is for one node: a Slurm job holds one run. Leave it out")
+            if self.device == "mps":
+                raise ValueError("Slurm jobs run on `--device cuda` or `cpu`")
+        if self.wandb == "off":
+            refuse(("wandb_project", "wandb_entity"), "needs `--wandb online` or `--wandb offline`")
+        if self.devices_per_run % self.nodes:
+            raise ValueError("`--devices-per-run` counts over all nodes. Make it a multiple of `--nodes`")
+        return self
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,16 @@ class Monitor(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.state.restore(self.learner)
+        progress = self.state.progress
+        # A network file system can show one node an older checkpoint than another.
+        steps = np.zeros(trainer.world_size)
+        steps[trainer.global_rank] = progress.step
+        if np.ptp(summed_over_ranks(steps, self.learner.device)):
+            raise RuntimeError("the ranks read different checkpoints. Run it again.")
+        for logger in trainer.loggers:
+            for row in progress.history:
+                logger.log_metrics(row, row["step"])
+        self._clock = time.monotonic()
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Step, batch_idx: int
@@ -57,7 +67,7 @@ class Monitor(Callback):
         trainer.should_stop = interrupted or progress.stopped is not None
         if not trainer.is_global_zero:
             return
-        if progress.stopped or now - self._reported > _REPORT_SECONDS:
+        if trainer.should_stop or now - self._reported > _REPORT_SECONDS:
             self.folder.write_progress(progress.step)
             self._reported = now
         if interrupted or (not progress.stopped and now - self._saved > self.placement.checkpoint_seconds):

@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -16,6 +17,14 @@ from complab.config.placement import Placement
 def own_rank(placement: Placement) -> int:
     """Our executors start every rank themselves and set RANK. A lone run ignores what it inherits."""
     return int(os.environ["RANK"]) if placement.processes > 1 else 0
+
+
+def join_ranks(placement: Placement) -> None:
+    """Wait for the first rank, which has claimed the folder, so that all ranks read one checkpoint."""
+    if placement.processes > 1:
+        if placement.device == "cuda":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group("nccl" if placement.device == "cuda" else "gloo")
 
 
 class _StartedByExecutor(LightningEnvironment):
@@ -42,7 +51,7 @@ def make_trainer(placement: Placement, callback: Callback, logger: Logger | None
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"pytorch_lightning\.|lightning_fabric\.")
-    return Trainer(
+    trainer = Trainer(
         accelerator=placement.device,
         devices=placement.processes // placement.nodes,
         num_nodes=placement.nodes,
@@ -56,3 +65,6 @@ def make_trainer(placement: Placement, callback: Callback, logger: Logger | None
         enable_model_summary=False,
         use_distributed_sampler=False,
     )
+    # Lightning answers SIGTERM by exiting with status 0, unsaved. The worker's own handler saves first.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
