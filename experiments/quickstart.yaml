@@ -3,7 +3,7 @@
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1000, batch_size: 64}
+train: {steps: 1000, batch_size: 64, eval_every: 200}
 budgets: [250, 1k, 4k, 16k]
 seeds: 2
 arms:

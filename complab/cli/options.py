@@ -7,13 +7,13 @@ from complab.counts import parse_count
 from complab.errors import InputError
 
 
-def count_of(text: str) -> int:
+def count_of(text: str, option: str) -> int:
     try:
         count = parse_count(text)
     except ValueError as error:
-        raise InputError(f"-n: {error}.") from None
+        raise InputError(f"{option}: {error}.") from None
     if count < 1:
-        raise InputError("-n: must be at least 1.")
+        raise InputError(f"{option}: must be at least 1.")
     return count
 
 

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from complab.tasks.base import Family
 
 Scale = Annotated[str, typer.Option(help="`laptop` or `paper`.")]
+Sizes = Annotated[
+    list[str] | None, typer.Option("--set", metavar="SIZE=VALUE", help="Change a size, as in `hops=3`.")
+]
 OwnFamily = Annotated[str | None, typer.Option(help="A family's name, or the Python file of your own.")]
 
 
@@ -52,9 +55,7 @@ def sample(
         str, typer.Option("-n", "--count", metavar="N", help="How many, such as 5 or 10k.")
     ] = "5",
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same samples.")] = 0,
-    sizes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="SIZE=VALUE", help="Change a size, as in `hops=3`.")
-    ] = None,
+    sizes: Sizes = None,
     split: Annotated[
         str | None, typer.Option(help="Give distinct problems of one split: `train`, `validation` or `test`.")
     ] = None,
@@ -68,7 +69,7 @@ def sample(
     from complab.tasks.registry import find_task, sized
 
     known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
-    chosen, total = sized(find_task(task, known), scale, sizes_of(sizes)), count_of(count)
+    chosen, total = sized(find_task(task, known), scale, sizes_of(sizes)), count_of(count, "-n")
     part = next((name for name in SPLITS if name == (split or "train")), None)
     if part is None:
         raise InputError(f"--split: unknown split {split!r}. {suggest(str(split), SPLITS)}")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from complab.config.settings import Positive
 from complab.counts import parse_count
@@ -182,7 +182,7 @@ class Arm(Sweep):
     start_from: Stage | None = None
     """Fine-tune the weights of another run."""
     baseline: Literal["own", "alone"] | None = None
-    """Whose sub-task runs judge the arm. By default its own, if it changes anything that they would see."""
+    """Whose sub-task runs judge the arm. By default its own if it changes what they would see."""
 
 
 def _origin(value: object) -> object:
@@ -216,6 +216,8 @@ class Experiment(Sweep):
     """The test accuracy that counts as learned."""
     constant: Count = 10
     """H1 holds if the composed task needs at most this many samples."""
+    measure_subtasks: StrictBool = True
+    """`false` skips training each sub-task alone. There are then requirements but no verdict."""
     tasks: Annotated[dict[Name, Annotated[Sweep, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
     """Settings for single tasks, by name."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}

@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from complab.config.curves import Curve, CurveBuilder, check_distinct
+from complab.config.arms import CurveBuilder, check_distinct
+from complab.config.curves import Curve
 from complab.config.document import Document
 from complab.config.experiment import Experiment, Layer
 from complab.config.presets import MODELS
@@ -17,7 +18,18 @@ from complab.tasks.custom import anchored
 
 MAX_AXIS_POINTS = 1000
 MAX_RUNS = 100_000
-_NOT_AXES = {"family", "name", "target", "constant", "axes", "format_version", "budgets", "search", "seeds"}
+_NOT_AXES = {
+    "family",
+    "name",
+    "target",
+    "constant",
+    "axes",
+    "measure_subtasks",
+    "format_version",
+    "budgets",
+    "search",
+    "seeds",
+}
 
 
 @dataclass(frozen=True)

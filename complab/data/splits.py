@@ -17,9 +17,6 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SHARES: dict[Split, float] = {"train": 0.8, "validation": 0.1, "test": 0.1}
 _SPLIT_OF_TENTH = np.array([0] * 8 + [1, 2])
 
-CHUNK = 2048
-"""Problems per random stream. Changing it changes all data."""
-
 Chunk = tuple[list[str], list[str]]
 
 
@@ -50,8 +47,8 @@ def draw_split(
     for number in itertools.count():
         if found == count:
             return
-        bodies, answers = task.draw(stream(seed, budget, task.name, split, number), CHUNK)
-        kept = list(range(CHUNK))
+        bodies, answers = task.draw(stream(seed, budget, task.name, split, number), task.chunk)
+        kept = list(range(task.chunk))
         if disjoint:
             ours = np.flatnonzero(split_numbers(task, bodies) == SPLITS.index(split)).tolist()
             kept = []
@@ -61,7 +58,7 @@ def draw_split(
                     kept.append(place)
         del kept[count - found :]
         found += len(kept)
-        fruitless = 0 if kept else fruitless + CHUNK
+        fruitless = 0 if kept else fruitless + task.chunk
         # The last problems of a share turn up about once in `found / share` draws.
         if fruitless > 50_000 + 5 * found / SHARES[split]:
             raise too_few(task, split, count, found)

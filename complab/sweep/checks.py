@@ -9,6 +9,7 @@ from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
+from complab.data.faults import quick_faults
 from complab.data.labels import Labeller
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import stream
@@ -72,6 +73,9 @@ def _check_run(spec: RunSpec) -> Cost:
         raise InputError(
             f"learner: the climber has primitives only for {', '.join(CLIMBABLE)}. Use one of them."
         )
+    for task in tasks:
+        if type(task) is not TASKS.get(task.name) and (faults := quick_faults(task)):
+            raise InputError(f"task {task.name}: {faults[0]}")
     cost = estimate(spec)
     if spec.learner == "transformer":
         check_context(cost.longest, spec.model.context)

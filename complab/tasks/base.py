@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from complab.errors import InputError, excerpt
 from complab.fields import Settings
+from complab.tasks.steps import Step
 
 SCALES = ("laptop", "paper")
 ANSWER_CUE = " answer: "
@@ -39,6 +41,8 @@ class Task(Settings):
     """One token of the `key` tokenizer. Text between matches, such as spaces, is dropped."""
     word_pattern: ClassVar[str] = r"(?s:.+)"
     """One word of an answer whose spaces were dropped, so that they can be put back."""
+    chunk: ClassVar[int] = 2048
+    """Problems drawn at a time; fewer suit a slow generator. Changing it changes the samples."""
     aux_heads: ClassVar[dict[str, Head]] = {}
     """The auxiliary heads that `labels` has targets for."""
 
@@ -55,6 +59,9 @@ class Task(Settings):
         """`count` independent problems, as their bodies and their answers. Override it to vectorise."""
         plain = random.Random(int(rng.integers(2**63)))
         samples = [self.generate(plain) for _ in range(count)]
+        for sample in samples:
+            if not (isinstance(sample, tuple) and [type(part) for part in sample] == [str, str]):
+                raise InputError(f"task {self.name}: `generate` gave {excerpt(sample)}. Return two strings.")
         return [body for body, _ in samples], [answer for _, answer in samples]
 
     @classmethod
@@ -80,9 +87,27 @@ class Task(Settings):
         return list(string.printable)
 
     @classmethod
+    def steps(cls, body: str) -> Sequence[Step]:
+        """The working that leads to the answer, for the `scratchpad` and `pencil` formats."""
+        raise NotImplementedError
+
+    @classmethod
+    def has_steps(cls) -> bool:
+        return next(kind for kind in cls.__mro__ if "steps" in vars(kind)) is not Task
+
+    def step_pieces(self) -> list[str]:
+        """The matches of `piece_pattern` that steps can hold beyond `pieces`."""
+        return []
+
+    @classmethod
     def labels(cls, head: str, body: str) -> Sequence[str]:
         """A head's target for each character of the answer or the body; empty where it has none."""
         raise NotImplementedError
+
+    @classmethod
+    def partial_credit(cls, body: str, written: str) -> dict[str, tuple[int, int]]:
+        """Finer scores of a model's answer, each as (right, out of)."""
+        return {}
 
     @classmethod
     def prompt(cls, body: str) -> str:

@@ -6,6 +6,7 @@ first key is A's last. The chain starts at word 0. Decoys among the neighbours r
 
 import math
 import re
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -171,6 +172,20 @@ class PointerExecutionNeighbour(_Pointers):
     def labels(cls, head: str, body: str) -> str:
         """`word`: the answer word being written. `left`: its left neighbour, which has the same shape."""
         return cls.solve(body) if head == "word" else PointerExecution.solve(body)
+
+    @classmethod
+    def partial_credit(cls, body: str, written: str) -> dict[str, tuple[int, int]]:
+        """`match`: steps left, to the match, and right, from the model's own previous word.
+
+        `termination`: the last word is a neighbour whose left word has no match.
+        """
+        words, output = body.split(" "), written.split()
+        pairs = list(zip(words[0::2], words[1::2], strict=True))
+        neighbour_by_key = {left[:2]: right for left, right in pairs[1:]}
+        following = {right: neighbour_by_key.get(left[-2:]) for left, right in pairs}
+        steps = [following.get(before) == after for before, after in pairwise(output)]
+        ends = bool(output) and following.get(output[-1], "no neighbour") is None
+        return {"match": (sum(steps), len(steps)), "termination": (ends, 1)}
 
 
 FAMILY = Family(

@@ -161,5 +161,18 @@ class ReversedMulticount(_Cycles):
             labels += [""] * len("word.") + [str(factor)] + [""] * (len(word) - len("word."))
         return labels[:-1]
 
+    @classmethod
+    def partial_credit(cls, body: str, written: str) -> dict[str, tuple[int, int]]:
+        """`match`: steps to the word that the model's own previous word matches.
+
+        `termination`: the last word is the start word. Both ignore the multicounts.
+        """
+        *words, _, start = body.split(" ")
+        output = [word.partition(".")[0] for word in written.split()]
+        steps = [
+            {before, after} <= set(words) and before[:2] == after[2:] for before, after in pairwise(output)
+        ]
+        return {"match": (sum(steps), len(steps)), "termination": (output[-1:] == [start], 1)}
+
 
 FAMILY = Family("perm", ReversedMulticount, (Cycle, Multicount, Reversed))

@@ -1,0 +1,80 @@
+"""`complab eval` and `export`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from complab.cli.tasks import Sizes
+from complab.errors import InputError
+
+Run = Annotated[Path, typer.Argument(help="A run's folder: `runs/RUN_ID` in a sweep's.")]
+
+
+def evaluate(
+    run: Run,
+    sizes: Sizes = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIZE=A,B,...", help="A row for each value, as in `hops=1,2,3`."),
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="JSON Lines or CSV of prompts and answers to test on.")
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="Another of the tasks that the run was trained on.")
+    ] = None,
+    count: Annotated[
+        str | None,
+        typer.Option("-n", "--count", metavar="N", help="Problems per row; the run's test size by default."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Test a trained model on other sizes, or on a file."""
+    if file and (sizes or vary or count):
+        raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
+    from complab.cli.options import count_of, sizes_of
+    from complab.trained import evaluation
+    from complab.trained.loading import load_trained
+
+    fixed = sizes_of(sizes)
+    varied = sizes_of([f"{text.replace('=', '=[', 1)}]" if "=" in text else text for text in vary or []])
+    trained = load_trained(run)
+    chosen = evaluation.task_of(trained, task)
+    if file:
+        rows = [evaluation.on_file(trained, chosen, file)]
+    else:
+        total = count_of(count, "-n") if count else trained.spec.data.test_size
+        rows = evaluation.on_sizes(trained, chosen, fixed, varied, total)
+    if as_json:
+        print(
+            json.dumps(
+                {"format_version": 1, "run_id": trained.spec.id, "task": chosen.name, "rows": rows}, indent=2
+            )
+        )
+    else:
+        _print_rows([row.pop("sizes", {}) | row for row in rows])
+
+
+def _print_rows(rows: list[dict[str, Any]]) -> None:
+    lines = [
+        list(rows[0]),
+        *([f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))
+
+
+def export(
+    run: Run,
+    out: Annotated[Path | None, typer.Option(help="An empty or new folder. By default `RUN/export`.")] = None,
+) -> None:
+    """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads."""
+    from complab.trained import export as exporting
+    from complab.trained.loading import load_trained
+
+    exporting.export(load_trained(run), out or run / "export")
+    print(f"Exported to {out or run / 'export'}", file=sys.stderr)

@@ -1,0 +1,235 @@
+"""From an experiment's arms to their curves."""
+
+from complab.config.climber import ClimberSettings
+from complab.config.curves import UNKNOWN_BUDGET, Curve
+from complab.config.experiment import ALL_SUBTASKS, EACH, NEEDED, Arm, Experiment, Layer, Share, Sweep
+from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
+from complab.config.run import RunSpec, Source
+from complab.config.settings import DataSettings
+from complab.errors import InputError, excerpt, suggest
+from complab.fields import validated
+from complab.table import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
+from complab.tasks.custom import Origin, load_family
+
+DEFAULT_SEEDS = (0, 1, 2)
+
+
+def check_distinct(names: list[str], place: str) -> None:
+    """A results table cannot tell apart names that differ only in case or spaces."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(spelling_key(name), name)) != name:
+            raise InputError(f"{place}: {excerpt(name)} is nearly the same as {excerpt(other)}. Rename it.")
+
+
+class CurveBuilder:
+    """The curves of an experiment without axes."""
+
+    def __init__(self, experiment: Experiment, origin: Origin, source: str) -> None:
+        self.experiment, self.origin, self.source = experiment, origin, source
+        try:
+            self.loaded = load_family(origin)
+        except InputError as error:
+            raise InputError(f"{source}: family: {error}") from None
+        self.family = self.loaded.family
+        self._check_layers()
+
+    def curves(self) -> list[Curve]:
+        """Sub-tasks first."""
+        arms = {
+            name: arm
+            for name, listed in self.experiment.arms.items()
+            for name, arm in self._expand(name, listed)
+        }
+        if not arms:
+            raise InputError(f"{self.source}: arms: there are none. Add one, such as `{BASELINE_ARM}: {{}}`.")
+        check_distinct([BASELINE_ARM, *arms], f"{self.source}: arms")
+        measured = [self._measured(name, arm) for name, arm in arms.items()]
+        if not self.experiment.measure_subtasks:
+            self._check_nothing_is_needed(arms)
+            return measured
+        composed = [curve for curve in measured if curve.role == COMPOSED]
+        wanted = [
+            task.name for task in self.family.subtasks if composed or task.name in {c.task for c in measured}
+        ]
+        alone = self._baseline(BASELINE_ARM, arms.get(BASELINE_ARM, Arm()), wanted)
+        baselines = list(alone)
+        for curve in composed:
+            curve.subtasks = alone
+            if curve.arm != BASELINE_ARM and self._has_own_baseline(curve.arm, arms[curve.arm], alone):
+                curve.subtasks = self._baseline(curve.arm, arms[curve.arm], wanted)
+                baselines += curve.subtasks
+        return baselines + measured
+
+    def _measured(self, name: str, arm: Arm) -> Curve:
+        task = self._task_name(arm.task or self.family.composed.name, f"arms.{name}.task")
+        if name == BASELINE_ARM and task != self.family.composed.name:
+            raise InputError(f"{self.source}: arms.{name}.task: `{name}` is the baseline. Rename the arm.")
+        return self._curve(name, task, self._template(name, task, arm), arm)
+
+    def _check_nothing_is_needed(self, arms: dict[str, Arm]) -> None:
+        for name, arm in arms.items():
+            if any(share.budget == NEEDED for share in self._shares(name, arm).values()):
+                raise InputError(
+                    f"{self.source}: arms.{name}.subtasks: `{NEEDED}` has to be measured. "
+                    "Give a budget, or remove `measure_subtasks: false`."
+                )
+
+    def _check_layers(self) -> None:
+        everything = list(self.family.tasks.values())
+        check_layer(self.experiment, everything, self.source, "")
+        for name, layer in self.experiment.tasks.items():
+            check_layer(
+                layer, [self.family.tasks[self._task_name(name, "tasks")]], self.source, f"tasks.{name}."
+            )
+        for name, arm in self.experiment.arms.items():
+            check_layer(arm, everything, self.source, f"arms.{name}.")
+            if stage := arm.start_from:
+                own = Layer(data=stage.data, train=stage.train)
+                check_layer(own, everything, self.source, f"arms.{name}.start_from.")
+
+    def _task_name(self, name: str, place: str, among: list[str] | None = None) -> str:
+        known = list(self.family.tasks) if among is None else among
+        if name not in known:
+            kind = "task" if among is None else "sub-task"
+            raise InputError(
+                f"{self.source}: {place}: family {self.family.name} has no {kind} {excerpt(name)}. "
+                + suggest(name, known)
+            )
+        return name
+
+    def _expand(self, name: str, arm: Arm) -> list[tuple[str, Arm]]:
+        self._check_arm(name, arm)
+        if arm.leave_out != (EACH,):
+            return [(name, arm)]
+        return [
+            (f"{name} without {task}", arm.model_copy(update={"leave_out": (task,)}))
+            for task in self._shares(name, arm.model_copy(update={"leave_out": ()}))
+        ]
+
+    def _check_arm(self, name: str, arm: Arm) -> None:
+        """Refuse settings that would have no effect, since the arm's label would then mislead."""
+        given = {key for key in arm.model_fields_set if getattr(arm, key) != Arm.model_fields[key].default}
+        rules = [
+            (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
+            (
+                arm.learner == "climber",
+                {"model", "train", "subtasks", "start_from"},
+                "the climber has no use for it",
+            ),
+            (arm.learner != "climber", {"climber"}, "it needs `learner: climber`"),
+            (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
+            (
+                arm.task not in (None, self.family.composed.name),
+                {"subtasks", "baseline"},
+                "`task` is a sub-task",
+            ),
+        ]
+        for applies, keys, reason in rules:
+            if applies and given & keys:
+                raise InputError(
+                    f"{self.source}: arms.{name}.{min(given & keys)}: {reason}. Remove one of them."
+                )
+
+    def _layers(self, task: str, *more: Layer) -> list[Layer]:
+        return [self.experiment, self.experiment.tasks.get(task, Sweep()), *more]
+
+    def _source(self, task: str, arm: Layer, where: str, budget: int, weight: float = 1.0) -> Source:
+        sized = merged_task(self.family.tasks[task], self.experiment.scale, self._layers(task, arm), where)
+        return Source.of(self.loaded, sized, budget, weight)
+
+    def _plain(self, name: str, task: str, arm: Layer, budget: int = UNKNOWN_BUDGET) -> RunSpec:
+        """A transformer on `task` alone."""
+        where = self.source if name == BASELINE_ARM else f"{self.source}, arm {name}"
+        groups = merged_groups(self.experiment.scale, self._layers(task, arm), where)
+        spec = RunSpec(
+            family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
+        )
+        stop_at, target = spec.train.stop_at, self.experiment.target
+        if stop_at is not None and stop_at <= target and stop_at < 1:
+            raise InputError(
+                f"{where}: train.stop_at: runs would stop at {stop_at}, which leaves them short of the "
+                f"target {target} on test data. Raise `train.stop_at`, or set it to null."
+            )
+        return spec.changed(model=with_heads_of(spec.tasks()[0], self.family, spec.model, where))
+
+    def _template(self, name: str, task: str, arm: Arm) -> RunSpec:
+        spec = self._plain(name, task, arm)
+        if arm.learner == "climber":
+            settings = validated(ClimberSettings, arm.climber, self.source, f"arms.{name}.climber")
+            data = DataSettings(split=spec.data.split, test_size=spec.data.test_size)
+            return RunSpec(
+                family=self.origin,
+                sources=spec.sources,
+                seed=0,
+                learner="climber",
+                data=data,
+                climber=settings,
+            )
+        if stage := arm.start_from:
+            first = self._task_name(stage.task, f"arms.{name}.start_from.task")
+            layer = Layer(sizes=arm.sizes, model=arm.model, data=arm.data | stage.data, train=stage.train)
+            spec = spec.changed(start_from=self._plain(name, first, layer, stage.budget))
+        mixed = tuple(
+            self._source(
+                sub,
+                arm,
+                self.source,
+                UNKNOWN_BUDGET if share.budget == NEEDED else int(share.budget),
+                share.weight,
+            )
+            for sub, share in self._shares(name, arm).items()
+        )
+        if not mixed:
+            return spec
+        if arm.order != "together":
+            headless = spec.model.model_copy(update={"aux_heads": {}})
+            spec = spec.changed(
+                start_from=spec.changed(sources=mixed, mixing=arm.mixing, goal="all", model=headless)
+            )
+        if arm.order == "subtasks-first":
+            return spec
+        return spec.changed(sources=(*spec.sources, *mixed), mixing=arm.mixing)
+
+    def _shares(self, name: str, arm: Arm) -> dict[str, Share]:
+        """The sub-tasks that an arm mixes in, in the family's order."""
+        known = [task.name for task in self.family.subtasks]
+        listed = dict(arm.subtasks or {})
+        every = listed.pop(ALL_SUBTASKS, None)
+        for key, names in (("subtasks", listed), ("leave_out", arm.leave_out)):
+            for task in names:
+                self._task_name(task, f"arms.{name}.{key}", known)
+        return {
+            task: share for task in known if (share := listed.get(task, every)) and task not in arm.leave_out
+        }
+
+    def _baseline(self, name: str, arm: Arm, tasks: list[str]) -> list[Curve]:
+        """Each sub-task alone, with the arm's learner and settings."""
+        bare = Arm(
+            learner=arm.learner, climber=arm.climber, **{key: getattr(arm, key) for key in Layer.model_fields}
+        )
+        # Budgets that suit a transformer say nothing of the climber, so its sub-tasks share its own.
+        sweep = arm if arm.learner == "climber" else bare
+        return [self._curve(name, task, self._template(name, task, bare), sweep) for task in tasks]
+
+    def _has_own_baseline(self, name: str, arm: Arm, alone: list[Curve]) -> bool:
+        if arm.baseline:
+            return arm.baseline == "own"
+        own = [self._plain(name, curve.task, arm) for curve in alone]
+        if arm.learner == "climber":
+            return [spec.sources for spec in own] != [curve.template.sources for curve in alone]
+        return [spec.id for spec in own] != [curve.template.id for curve in alone]
+
+    def _curve(self, name: str, task: str, template: RunSpec, arm: Arm) -> Curve:
+        layers = [arm, self.experiment.tasks.get(task, Sweep()), self.experiment]
+        sweep = next((layer for layer in layers if layer.budgets or layer.search), None)
+        if sweep is None:
+            raise InputError(
+                f"{self.source}: budgets: task {task} in arm {name} has none. "
+                "Add `budgets: [500, 2k, 8k]` or `search: {low: 100, high: 64k}`."
+            )
+        seeds = next((layer.seeds for layer in layers if layer.seeds), DEFAULT_SEEDS)
+        role = COMPOSED if task == self.family.composed.name else SUBTASK
+        return Curve(
+            self.family.name, role, name, template, tuple(sorted(sweep.budgets or ())), sweep.search, seeds
+        )

@@ -1,0 +1,97 @@
+"""Testing a trained model on other sizes, or on a file."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from complab.data.capacity import check_supply
+from complab.data.corpus import Problems
+from complab.data.run_data import check_context, draw_for
+from complab.errors import InputError, excerpt, suggest
+from complab.fields import validated
+from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.sample_files import read_samples
+from complab.trained.loading import Trained
+from complab.training.scoring import write_answers
+
+_BATCH = 64
+Row = dict[str, Any]
+
+
+def task_of(trained: Trained, name: str | None) -> Task:
+    tasks = {task.name: task for task in trained.spec.tasks()}
+    if name is not None and name not in tasks:
+        raise InputError(f"--task: this run was not trained on {excerpt(name)}. {suggest(name, tasks)}")
+    return tasks[name or trained.spec.sources[0].task]
+
+
+def on_sizes(
+    trained: Trained, task: Task, fixed: Mapping[str, Any], varied: Mapping[str, Sequence[Any]], count: int
+) -> list[Row]:
+    """A row for each combination of `varied`, on problems of the test split."""
+    sets = []
+    for values in itertools.product(*varied.values()):
+        point = dict(zip(varied, values, strict=True))
+        resized = validated(type(task), {**dict(task), **fixed, **point}, f"task {task.name}", "sizes")
+        if trained.spec.data.split == "disjoint":
+            check_supply(resized, "test", count)
+        sets.append(
+            (point, Problems.of(resized, trained.tokenizer, draw_for(trained.spec, resized, "test", count)))
+        )
+    return [{"sizes": point, **_scores(trained, problems)} for point, problems in sets]
+
+
+def on_file(trained: Trained, task: Task, path: Path) -> Row:
+    opening, cue = task.prompt("").removesuffix(ANSWER_CUE), ANSWER_CUE.rstrip()
+    bodies, answers = [], []
+    for sample in read_samples(path):
+        prompt = sample.prompt.strip()
+        framed = prompt.startswith(opening) and prompt.endswith(cue)
+        try:
+            if prompt.endswith(cue) and not framed:
+                raise InputError(f"this is no `{task.tag}` prompt. Choose its task with `--task`.")
+            bodies.append(prompt.removeprefix(opening).removesuffix(cue) if framed else prompt)
+            answers.append(sample.answer)
+            _check(trained, task, bodies[-1], sample.answer)
+        except InputError as error:
+            raise InputError(f"{path}, line {sample.line}: {error}") from None
+    budget = next(source.budget for source in trained.spec.sources if source.task == task.name)
+    wanted = set(bodies)
+    seen = {
+        body for chunk, _ in draw_for(trained.spec, task, "train", budget) for body in chunk if body in wanted
+    }
+    row = _scores(trained, Problems.of(task, trained.tokenizer, [(bodies, answers)]))
+    return {**row, "overlap": sum(body in seen for body in bodies) / len(bodies)}
+
+
+def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
+    try:
+        task.solve(body)
+    except NotImplementedError:
+        pass
+    except ValueError as error:
+        raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None
+    trained.tokenizer.encode(task, [body], [answer])
+
+
+def _scores(trained: Trained, problems: Problems) -> Row:
+    """By real decoding, since partial credit needs the model's own words."""
+    check_context(int(problems.corpus.lengths.max()), trained.spec.model.context)
+    count = len(problems.bodies)
+    written = write_answers(trained.model, trained.tokenizer, problems, np.arange(count), _BATCH)
+    right = sum(got == answer for got, answer in zip(written, problems.answers, strict=True))
+    credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for body, got in zip(problems.bodies, written, strict=True):
+        for name, share in problems.task.partial_credit(body, got).items():
+            credit[name].append(share)
+    low, high = binomtest(right, count).proportion_ci(method="wilson")
+    row: Row = {"samples": count, "accuracy": right / count, "low": float(low), "high": float(high)}
+    for name, shares in credit.items():
+        earned, possible = map(sum, zip(*shares, strict=True))
+        row[f"{name}_accuracy"] = earned / possible if possible else None
+    return row

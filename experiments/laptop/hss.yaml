@@ -1,0 +1,12 @@
+# HSS at laptop scale: alone, mixed with its sub-task, with auxiliary heads, and by the hill climber.
+family: hss
+scale: laptop
+model: 50k
+train: {steps: 1500, batch_size: 64}
+budgets: [500, 1k, 2k, 4k, 8k]
+seeds: 3
+arms:
+  alone: {}
+  mixed: {subtasks: 4k}
+  aux-heads: {model: {aux_heads: true}}
+  climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}

@@ -1,0 +1,15 @@
+# One block's weights in every layer, as in the Universal Transformer, against the ordinary model.
+family: perm
+scale: paper
+budgets: [150k, 230k, 1m, 1.5m, 2m]
+seeds: 3
+tasks:
+  perm-pe: {budgets: [10k, 20k, 40k, 80k]}
+  pem: {budgets: [10k, 20k, 40k, 80k]}
+  per: {budgets: [37500, 75k, 150k, 300k]}
+arms:
+  alone: {}
+  shared: {model: {share_layers: true}}
+  shared-mixed:
+    model: {share_layers: true}
+    subtasks: {perm-pe: 40k, pem: 40k, per: 150k}
