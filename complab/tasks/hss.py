@@ -8,6 +8,7 @@ import numpy as np
 from complab.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
+from complab.tasks.steps import Call, Step
 
 
 class _Sums(Task):
@@ -87,6 +88,14 @@ class HighestSubsequenceSum(_Sums):
     @classmethod
     def solve(cls, body: str) -> str:
         return str(execute(body)[-1][1])
+
+    @classmethod
+    def steps(cls, body: str) -> list[Step]:
+        """SSE's answer, of which only the last sum is kept."""
+        return [Call([SubsequenceExecution.solve(body)], cls.solve(body))]
+
+    def step_pieces(self) -> list[str]:
+        return ["y", "n"]
 
     @classmethod
     def labels(cls, head: str, body: str) -> list[str]:

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from complab.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
+from complab.tasks.steps import Call, Restate, Step
 
 # Python refuses to print integers of more than 4,300 digits.
 MAX_DIGITS = 2000
@@ -113,6 +114,29 @@ class Multiplication(_Arithmetic):
     operator = "*"
     laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3), "first_digits": (1, 2)}
     aux_heads: ClassVar[dict[str, Head]] = {"column": Head(0.5), "carry": Head(0.75)}
+
+    @classmethod
+    def steps(cls, body: str) -> list[Step]:
+        """Horner's rule over the first operand: a DMUL problem for each digit, and an ADD to join it on."""
+        first, second = map(str, cls.operands(body))
+        steps: list[Step] = []
+        total = ""
+        for place, digit in enumerate(first):
+            if place > 1:
+                # The digits used so far are the only record of which one comes next.
+                steps.append(Restate(f"{first[:place]}*{second}={total};"))
+            product = DigitMultiplication.solve(f"{digit}*{second}")
+            steps.append(f"{digit}*{second}={product};")
+            if place == 0:
+                total = product
+            else:
+                shifted = 10 * int(total)
+                total = str(shifted + int(product))
+                steps.append(f"{shifted}+{product}={total};")
+        return [Call(steps, total)]
+
+    def step_pieces(self) -> list[str]:
+        return ["+", "=", ";"]
 
     @classmethod
     def labels(cls, head: str, body: str) -> list[str]:

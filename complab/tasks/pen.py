@@ -16,6 +16,7 @@ from complab.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
 from complab.tasks.copying import Copy, ReverseCopy
+from complab.tasks.steps import Call, Step
 
 CHAIN_SIDE, NEIGHBOUR = 0, 1
 DIGITS = 8
@@ -167,6 +168,11 @@ class PointerExecutionNeighbour(_Pointers):
     tag = "pe next"
     sides = (NEIGHBOUR,)
     aux_heads: ClassVar[dict[str, Head]] = {"word": Head(0.5), "left": Head(0.75)}
+
+    @classmethod
+    def steps(cls, body: str) -> list[Step]:
+        """PEV's answer, of which only the neighbours are kept."""
+        return [Call([PointerExecutionVerbose.solve(body)], cls.solve(body))]
 
     @classmethod
     def labels(cls, head: str, body: str) -> str:

@@ -15,6 +15,7 @@ from pydantic import model_validator
 from complab.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
+from complab.tasks.steps import Call, Step
 
 
 class _Cycles(Task):
@@ -150,6 +151,11 @@ class ReversedMulticount(_Cycles):
     reverses = True
     counts = True
     aux_heads: ClassVar[dict[str, Head]] = {"hops": Head(0.5), "backward": Head(0.75)}
+
+    @classmethod
+    def steps(cls, body: str) -> list[Step]:
+        """The plain walk, then PEM's counted walk in its place. What is left to do is to reverse it."""
+        return [Call([Cycle.solve(body)], Multicount.solve(body))]
 
     @classmethod
     def labels(cls, head: str, body: str) -> list[str]:

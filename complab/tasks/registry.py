@@ -6,10 +6,14 @@ from typing import Any
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.table import COMPOSED, SUBTASK
-from complab.tasks import hss, mul, pen, perm
+from complab.tasks import hss, mul, pen, perm, qbf, sat
 from complab.tasks.base import ANSWER_CUE, SCALES, Task
 
-FAMILIES = {family.name: family for family in (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)}
+COMPOSITIONS = (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)
+"""The families that have sub-tasks: the 14 tasks of Thomm et al. 2024."""
+_SINGLES = (sat.FAMILY, qbf.FAMILY)
+
+FAMILIES = {family.name: family for family in (*COMPOSITIONS, *_SINGLES)}
 TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}
 
 MAX_PROMPT_CHARS = 100_000
