@@ -20,6 +20,11 @@ class Meeting:
 def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
     environment = dict(os.environ)
     environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    # Threads that spin while they wait make training twenty times slower once anything else wants a core.
+    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # glibc would hand each step's activations back to the system, and fault them in again at the next.
+    environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+    environment.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     return environment | import_path()

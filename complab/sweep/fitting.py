@@ -14,6 +14,8 @@ from complab.sweep.cost import Cost
 from complab.sweep.resources import Hardware, Resources
 
 _USABLE = 0.85
+_WIDTH_PER_THREAD = 64
+"""The operations of a narrower model are too small to share between threads."""
 _CUDA_HOST_BYTES = 6 * 2**30
 """CUDA's libraries, and the compiler's helper processes."""
 _TYPICAL_GPU_BYTES = 40 * 2**30
@@ -47,7 +49,8 @@ class Fit:
             return Placement(micro_batch=1)  # it has none to shrink
         return Placement(
             device=self.hardware.device,
-            threads=self.threads,
+            threads=self.resources.threads
+            or min(self.threads, max(1, spec.model.width // _WIDTH_PER_THREAD)),
             micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
             processes=self.resources.devices_per_run,
             nodes=self.resources.nodes,
