@@ -74,7 +74,7 @@ def load_family(origin: Origin) -> Loaded:
         return Loaded(_checked(Family(origin.name, composed, subtasks), f"family {origin.name}"))
     if origin.lower().endswith(".py"):
         try:
-            return _from_source(origin, Path(origin).read_bytes())
+            return _from_file(origin)
         except OSError as error:
             raise InputError(f"{origin}: cannot be read ({error.strerror}). Check the path.") from None
     if origin.lower() in FAMILIES:
@@ -82,40 +82,48 @@ def load_family(origin: Origin) -> Loaded:
     return _from_entry_point(origin)
 
 
-@cache
-def _from_source(path: str, source: bytes) -> Loaded:
-    # Running the very bytes that were hashed rules out a stale .pyc.
-    module = types.ModuleType(f"complab_family_{hashlib.sha256(path.encode() + source).hexdigest()[:12]}")
-    module.__file__ = path
+_loaded: dict[str, tuple[Loaded, dict[Path, bytes]]] = {}
+"""By path: the family, and the source files that it was made from."""
+
+
+def _from_file(path: str) -> Loaded:
+    loaded, sources = _loaded.get(path, (None, {}))
+    if loaded is None or any(file.read_bytes() != source for file, source in sources.items()):
+        module, sources = _execute(Path(path))
+        families = {id(value): value for value in vars(module).values() if isinstance(value, Family)}
+        if len(families) != 1:
+            raise InputError(
+                f"{path}: defines {len(families)} families. Define one, as "
+                '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
+            )
+        loaded = Loaded(_checked(next(iter(families.values())), path), _digest(list(sources.values())))
+        _loaded[path] = loaded, sources
+    return loaded
+
+
+def _execute(path: Path) -> tuple[types.ModuleType, dict[Path, bytes]]:
+    """The file as a module, and its source with that of the modules that it imports from its own folder."""
+    sources = {path: path.read_bytes()}
+    module = types.ModuleType(f"complab_family_{_digest([bytes(path), sources[path]])}")
+    module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    folder = Path(path).parent
+    # A .pyc goes stale unnoticed if an edit keeps the size and comes within the second.
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.append(str(path.parent))
     before = set(sys.modules)
-    sys.path.append(str(folder))
     try:
-        with blamed_on(path):
-            exec(compile(source, path, "exec"), module.__dict__)
+        with blamed_on(str(path)):
+            exec(compile(sources[path], path, "exec"), module.__dict__)
     finally:
-        sys.path.remove(str(folder))
-    families = {id(value): value for value in vars(module).values() if isinstance(value, Family)}
-    if len(families) != 1:
-        raise InputError(
-            f"{path}: defines {len(families)} families. Define one, as "
-            '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
-        )
-    # Modules that it imports from its own folder are its code too.
-    # They are forgotten again, so that the next load sees any edit.
-    helpers = []
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = wrote_bytecode
     for name in sorted(set(sys.modules) - before):
-        file = Path(getattr(sys.modules[name], "__file__", None) or "")
-        if file.is_relative_to(folder) and file.relative_to(folder).parts[0] in _names_of(name):
-            helpers.append(file.read_bytes())
-            del sys.modules[name]
-    return Loaded(_checked(next(iter(families.values())), path), _digest([source, *helpers]))
-
-
-def _names_of(module: str) -> tuple[str, str]:
-    top = module.partition(".")[0]
-    return top, f"{top}.py"
+        file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
+        is_beside = file == path.parent / f"{top}.py" or file.is_relative_to(path.parent / top)
+        if is_beside and top != "complab":
+            sources[file] = file.read_bytes()
+            del sys.modules[name]  # so that the next load runs it, and hashes it, again
+    return module, sources
 
 
 @cache

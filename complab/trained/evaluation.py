@@ -37,7 +37,7 @@ def on_sizes(
     sets = []
     for values in itertools.product(*varied.values()):
         point = dict(zip(varied, values, strict=True))
-        resized = validated(type(task), {**dict(task), **fixed, **point}, f"task {task.name}", "sizes")
+        resized = validated(type(task), {**task.model_dump(), **fixed, **point}, f"task {task.name}", "sizes")
         if trained.spec.data.split == "disjoint":
             check_supply(resized, "test", count)
         sets.append(
