@@ -41,6 +41,8 @@ def main() -> int:
         threading.Thread(target=task, daemon=True).start()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
+    # Slurm warns every process of a job, and by default that kills. The job closes our input in answer.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 
     while (line := jobs.get()) is not None:
         job = json.loads(line)

@@ -102,10 +102,9 @@ class RunLogger(Logger):
         )
         run.define_metric(_STEP)
         run.define_metric("*", step_metric=_STEP)
-        logger, already_logged = WandbLogger(experiment=run), run.step
-        for index, row in enumerate(iter(self._rows.get, None)):
-            if index >= already_logged:
-                step = row.pop("step")
+        logger, logged_up_to = WandbLogger(experiment=run), run.summary.get(_STEP, 0)
+        for row in iter(self._rows.get, None):
+            if (step := row.pop("step")) > logged_up_to:
                 logger.log_metrics(row, step)
         if result := self._result:
             run.summary.update({**result.columns, "accuracy": result.accuracy, "stopped": result.stopped})

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.cluster.slurm import obstacle, running_cluster
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    pytest.importorskip("submitit", reason="needs complab[slurm]")
+    if reason := obstacle():
+        pytest.skip(f"no Slurm cluster: {reason}")
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(_cluster):
+    """Runs a command on the login node of an empty cluster."""
+    yield _cluster
+    _cluster.drain()

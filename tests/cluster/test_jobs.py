@@ -1,0 +1,93 @@
+"""Sweeps whose jobs really train."""
+
+import json
+
+from benchmarks.crashes import contents
+from tests.cluster.sweeps import (
+    CLIMBS,
+    COMPLAB,
+    ONE_RUN,
+    STAGED,
+    assert_within_rounding,
+    caught_training,
+    run_command,
+    runs,
+    train,
+    undisturbed,
+    until,
+)
+
+
+def release(slurm, job):
+    """Skip the two minutes that a requeued job has to wait."""
+    until(lambda: f"{job} PENDING" in slurm.queue("%i %T"), pause=0.2)
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+def job_of(out, run):
+    for record in map(json.loads, (path.read_text() for path in out.glob("slurm/complab-*.json"))):
+        for index, entry in enumerate(record["entries"]):
+            if entry["run_id"] == run.path.name:
+                return f"{record['job_id']}_{index}"
+    raise AssertionError("the run was never submitted")
+
+
+def test_a_staged_sweep_needs_no_driver_and_survives_a_requeue(slurm, tmp_path, tmp_path_factory):
+    out = tmp_path / 'it\'s a $(touch hacked); `touch hacked` "sweep"'
+    command = run_command(STAGED, out, "--executor=slurm", "--detach")
+    assert "3 runs are in flight" in slurm("env", f"--chdir={tmp_path}", *command)
+    run, _ = caught_training(out)
+    job = job_of(out, run)
+    slurm("scontrol", "requeue", job)  # as a pre-emption does; its SIGCONT wakes the worker
+    until(lambda: f"{job} PENDING" in slurm.queue("%i %T"), pause=0.2)
+    assert run.checkpoint.exists() and not run.result.exists() and not run.failure.exists()
+    release(slurm, job)
+    until(lambda: not slurm.queue(), pause=0.5)
+
+    assert contents(out) == contents(undisturbed(tmp_path_factory))
+    assert "3 finished runs were reused, and 0 trained" in slurm(*command)
+    assert (out / "report.html").exists()
+    assert not list(tmp_path.rglob("hacked")) and not list(out.rglob("*.pkl"))
+
+
+def test_two_nodes_match_one_process_across_a_time_limit(slurm, tmp_path, tmp_path_factory):
+    out = tmp_path / "sweep"
+    slurm(*run_command(ONE_RUN, out, "--executor=slurm", "--nodes=2", "--devices-per-run=2", "--detach"))
+    run, worker = caught_training(out)
+    job = job_of(out, run)
+    assert slurm.queue("%N") == ["left,right"]
+    slurm("scancel", "--signal=USR2", job)  # Slurm's warning of the time limit
+    # The job passes it on by closing the worker's input.
+    until(lambda: "save" in (out / "slurm" / f"{job}.log").read_text())
+    worker.resume()
+    release(slurm, job)
+    assert run.checkpoint.exists() and not run.result.exists()
+    until(lambda: not slurm.queue(), pause=0.5)
+
+    assert run.read_provenance()["placement"]["nodes"] == 2
+    assert_within_rounding(run, undisturbed(tmp_path_factory))
+
+
+def test_a_search_carries_on_when_repeated_and_places_the_local_runs(slurm, tmp_path):
+    search = CLIMBS | {"budgets": None, "search": {"low": 1, "high": 4, "min_runs": 3, "max_runs": 3}}
+    command = run_command(search, tmp_path / "sweep", "--executor=slurm", "--workers=2")
+    assert "to place the runs that depend on them" in slurm(*command, "--detach")
+    slurm(*command)
+
+    train(search, tmp_path / "local")
+    found, expected = (
+        [(run.path.name, run.read_result().accuracy) for run in runs(tmp_path / name)]
+        for name in ("sweep", "local")
+    )
+    assert found == expected and len(found) == 3
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("sweep/slurm/complab-*.json")]
+    assert sum(len(record["entries"]) for record in records) == 3
+
+
+def test_a_job_whose_gpu_torch_cannot_use_fails_instead_of_taking_the_cpu(slurm, tmp_path):
+    slurm(*run_command(ONE_RUN, tmp_path / "sweep", "--executor=slurm", "--device=auto", "--detach"))
+    until(lambda: not slurm.queue(), pause=0.3)
+    said = slurm(*COMPLAB, "status", tmp_path / "sweep")
+    assert "1 failed" in said or "1 done" in said  # the second only where the host has a GPU
+    (run,) = runs(tmp_path / "sweep")
+    assert run.read_provenance().get("hardware") != "cpu"
