@@ -6,12 +6,12 @@ from typing import Any
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.table import COMPOSED, SUBTASK
-from complab.tasks import hss, mul, pen, perm, qbf, sat
+from complab.tasks import addition, hss, mul, pen, perm, polynomial, programs, puzzle, qbf, sat, turing
 from complab.tasks.base import ANSWER_CUE, SCALES, Task
 
 COMPOSITIONS = (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)
 """The families that have sub-tasks: the 14 tasks of Thomm et al. 2024."""
-_SINGLES = (sat.FAMILY, qbf.FAMILY)
+_SINGLES = tuple(module.FAMILY for module in (addition, polynomial, programs, sat, qbf, puzzle, turing))
 
 FAMILIES = {family.name: family for family in (*COMPOSITIONS, *_SINGLES)}
 TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}
