@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from complab.fields import Span
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
+    from complab.tasks.steps import Call, Restate
 
-__all__ = ["Analysis", "Family", "Head", "InputError", "Span", "Task", "analyze", "run"]
+__all__ = ["Analysis", "Call", "Family", "Head", "InputError", "Restate", "Span", "Task", "analyze", "run"]
 
 _HOMES = {
     "Analysis": "stats.estimates",
+    "Call": "tasks.steps",
     "Family": "tasks.base",
     "Head": "tasks.base",
     "InputError": "errors",
+    "Restate": "tasks.steps",
     "Span": "fields",
     "Task": "tasks.base",
     "analyze": "api",

@@ -29,6 +29,8 @@ class Result(BaseModel):
     columns: dict[str, bool | int | float | str | None] = {}
     """What the learner adds to the run's row in the results table."""
     mistakes: list[Mistake] = []
+    contexts: list[int] = []
+    """For a format with steps: the context's length at each token written for the first test problem."""
 
 
 class Failure(BaseModel):

@@ -53,6 +53,8 @@ class RunDetail:
     history: pd.DataFrame
     """Columns `step`, `task`, `accuracy` (validation), `loss` (validation) and `train_accuracy`."""
     mistakes: list[Mistake]
+    contexts: list[int] = field(default_factory=list)
+    """For a format with steps: the context's length at each token written for one test problem."""
 
 
 @dataclass(frozen=True)

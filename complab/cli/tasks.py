@@ -1,17 +1,18 @@
 """`complab tasks`, `sample` and `solve`."""
 
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
 from complab.errors import InputError
 
 if TYPE_CHECKING:
-    from complab.tasks.base import Family
+    from complab.tasks.base import Family, Task
 
 Scale = Annotated[str, typer.Option(help="`laptop` or `paper`.")]
 Sizes = Annotated[
@@ -59,25 +60,68 @@ def sample(
     split: Annotated[
         str | None, typer.Option(help="Give distinct problems of one split: `train`, `validation` or `test`.")
     ] = None,
+    form: Annotated[
+        str,
+        typer.Option("--format", help="`scratchpad` or `pencil` adds the `trace`, which ends in the answer."),
+    ] = "direct",
+    show_context: Annotated[
+        bool,
+        typer.Option("--show-context", help="In place of JSON, print the context around each reduction."),
+    ] = False,
     family: OwnFamily = None,
 ) -> None:
     """Write samples of a task as JSON Lines."""
     from complab.cli.options import count_of, sizes_of
+    from complab.config.settings import Format
     from complab.data.capacity import check_supply
     from complab.data.splits import SPLITS, draw_split
     from complab.errors import suggest
     from complab.tasks.registry import find_task, sized
+    from complab.tasks.steps import trace_parts
 
     known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
     chosen, total = sized(find_task(task, known), scale, sizes_of(sizes)), count_of(count, "-n")
     part = next((name for name in SPLITS if name == (split or "train")), None)
     if part is None:
         raise InputError(f"--split: unknown split {split!r}. {suggest(str(split), SPLITS)}")
+    if form not in get_args(Format):
+        raise InputError(f"--format: unknown format {form!r}. {suggest(form, get_args(Format))}")
+    if form != "direct" and not chosen.has_steps():
+        raise InputError(f"--format: task {chosen.name} has no steps. Leave it out.")
+    if show_context and form != "pencil":
+        raise InputError("--show-context: only PENCIL reduces its context. Add `--format pencil`.")
     if split:
         check_supply(chosen, part, total)
     for bodies, answers in draw_split(chosen, part, total, seed, budget=0, disjoint=bool(split)):
         for body, answer in zip(bodies, answers, strict=True):
-            print(json.dumps({"task": chosen.name, "prompt": chosen.prompt(body), "answer": answer}))
+            line = {"task": chosen.name, "prompt": chosen.prompt(body), "answer": answer}
+            parts = [] if form == "direct" else trace_parts(chosen.steps(body), answer)
+            if show_context:
+                _print_contexts(chosen, body, parts)
+            else:
+                print(json.dumps({**line, "trace": " ".join(parts)} if parts else line))
+
+
+def _print_contexts(task: "Task", body: str, parts: list[str]) -> None:
+    """Each line starts with the context's length in `key` tokens, the prompt's included."""
+    from complab.tasks.steps import CALL, MARKERS, RETURN, SEP, reduce
+
+    def show(sign: str) -> None:
+        texts = [body, *(part for part in context if part not in MARKERS)]
+        frame_and_markers = 2 + len(context) - len(texts) + 1
+        length = frame_and_markers + sum(len(re.findall(task.piece_pattern, text)) for text in texts)
+        print(f"{length:6} {sign} {' '.join(context)}")
+
+    print(task.prompt(body))
+    context: list[str] = []
+    for part in parts:
+        context.append(part)
+        if part == RETURN:
+            show("+")
+            reduce(context, CALL, SEP)
+            show("-")
+    show("+")
+    print()
 
 
 def solve(

@@ -10,6 +10,8 @@ import typer
 from complab.cli.tasks import Sizes
 from complab.errors import InputError
 
+SOLVED_FROM = 0.95
+
 Run = Annotated[Path, typer.Argument(help="A run's folder: `runs/RUN_ID` in a sweep's.")]
 
 
@@ -30,6 +32,11 @@ def evaluate(
         str | None,
         typer.Option("-n", "--count", metavar="N", help="Problems per row; the run's test size by default."),
     ] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, help="A token budget: an output that needs more is unfinished, and wrong."),
+    ] = None,
+    context: Annotated[int | None, typer.Option(min=2, help="Allow a longer context than the run's.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Test a trained model on other sizes, or on a file."""
@@ -41,21 +48,21 @@ def evaluate(
 
     fixed = sizes_of(sizes)
     varied = sizes_of([f"{text.replace('=', '=[', 1)}]" if "=" in text else text for text in vary or []])
-    trained = load_trained(run)
+    trained = load_trained(run, context)
     chosen = evaluation.task_of(trained, task)
     if file:
-        rows = [evaluation.on_file(trained, chosen, file)]
+        rows = [evaluation.on_file(trained, chosen, file, max_tokens)]
     else:
         total = count_of(count, "-n") if count else trained.spec.data.test_size
-        rows = evaluation.on_sizes(trained, chosen, fixed, varied, total)
+        rows = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
+    summary = {"largest_solved": evaluation.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
     if as_json:
-        print(
-            json.dumps(
-                {"format_version": 1, "run_id": trained.spec.id, "task": chosen.name, "rows": rows}, indent=2
-            )
-        )
-    else:
-        _print_rows([row.pop("sizes", {}) | row for row in rows])
+        named = {"format_version": 1, "run_id": trained.spec.id, "task": chosen.name}
+        print(json.dumps({**named, "rows": rows, **summary}, indent=2))
+        return
+    _print_rows([row.pop("sizes", {}) | row for row in rows])
+    for largest in summary.values():
+        print(f"Largest {next(iter(varied))} solved at {SOLVED_FROM:.0%}: {largest or 'none'}")
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:

@@ -5,7 +5,7 @@ from complab.config.curves import UNKNOWN_BUDGET, Curve
 from complab.config.experiment import ALL_SUBTASKS, EACH, NEEDED, Arm, Experiment, Layer, Share, Sweep
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
 from complab.config.run import RunSpec, Source
-from complab.config.settings import DataSettings
+from complab.config.settings import DataSettings, Format
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.table import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
@@ -114,7 +114,7 @@ class CurveBuilder:
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (
                 arm.learner == "climber",
-                {"model", "train", "subtasks", "start_from"},
+                {"model", "train", "subtasks", "start_from", "format"},
                 "the climber has no use for it",
             ),
             (arm.learner != "climber", {"climber"}, "it needs `learner: climber`"),
@@ -169,7 +169,9 @@ class CurveBuilder:
         if stage := arm.start_from:
             first = self._task_name(stage.task, f"arms.{name}.start_from.task")
             layer = Layer(sizes=arm.sizes, model=arm.model, data=arm.data | stage.data, train=stage.train)
-            spec = spec.changed(start_from=self._plain(name, first, layer, stage.budget))
+            before = self._plain(name, first, layer, stage.budget or UNKNOWN_BUDGET)
+            spec = spec.changed(start_from=self._in_format(before, stage.format, f"arms.{name}.start_from"))
+        spec = self._in_format(spec, arm.format, f"arms.{name}")
         mixed = tuple(
             self._source(
                 sub,
@@ -190,6 +192,15 @@ class CurveBuilder:
         if arm.order == "subtasks-first":
             return spec
         return spec.changed(sources=(*spec.sources, *mixed), mixing=arm.mixing)
+
+    def _in_format(self, spec: RunSpec, form: Format, place: str) -> RunSpec:
+        if form != "direct" and not (task := spec.tasks()[0]).has_steps():
+            raise InputError(f"{self.source}: {place}.format: task {task.name} has no steps. Use `direct`.")
+        if form != "direct" and spec.model.aux_heads:
+            raise InputError(
+                f"{self.source}: {place}.format: auxiliary heads need `direct`. Remove one of them."
+            )
+        return spec.with_format(form)
 
     def _shares(self, name: str, arm: Arm) -> dict[str, Share]:
         """The sub-tasks that an arm mixes in, in the family's order."""

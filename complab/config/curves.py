@@ -15,7 +15,7 @@ class Curve:
     role: str
     arm: str
     template: RunSpec
-    """Its runs, but for budget and seed. A `needed` budget is UNKNOWN_BUDGET here."""
+    """Its runs, but for budget and seed. A budget that is not known yet is UNKNOWN_BUDGET here."""
     budgets: tuple[int, ...]
     search: Search | None
     seeds: tuple[int, ...]
@@ -36,7 +36,7 @@ class Curve:
     @property
     def needs(self) -> list["Curve"]:
         stage = self.template.start_from
-        mixed = [*self.template.sources[1:], *(stage.sources if stage else ())]
+        mixed = [*self.template.sources[1:], *(stage.sources if stage and stage.goal == "all" else ())]
         unknown = {source.task for source in mixed if source.budget == UNKNOWN_BUDGET}
         return [curve for curve in self.subtasks if curve.task in unknown]
 
@@ -48,6 +48,8 @@ class Curve:
             return spec.changed(sources=tuple(sources), **changes)
 
         spec = self.template.with_budget(budget, seed)
+        if (stage := spec.start_from) and stage.goal == "first" and stage.budget == UNKNOWN_BUDGET:
+            return filled(spec, start_from=stage.with_budget(budget, seed))
         if spec.start_from:
             return filled(spec, start_from=filled(spec.start_from, seed=stage_seed))
         return filled(spec) if needed else spec

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from complab.config.settings import Positive
+from complab.config.settings import Format, Positive
 from complab.counts import parse_count
 from complab.errors import excerpt
 from complab.fields import Count, Natural, Real, Settings
@@ -156,8 +156,10 @@ class Sweep(Layer):
 class Stage(Settings):
     task: Name
     """The task of the run to start from."""
-    budget: Budget
-    """That run's budget."""
+    budget: Budget | None = None
+    """That run's budget. By default each run's own, which on the same task means the same problems."""
+    format: Format = "direct"
+    """That run's format."""
     data: Group = {}
     """`data` settings for that run alone."""
     train: Group = {}
@@ -171,6 +173,8 @@ class Arm(Sweep):
     """The hill climber's settings."""
     task: Name | None = None
     """The task to measure, if not the composed one."""
+    format: Format = "direct"
+    """How the measured task is written: the answer alone, after its steps, or after steps that erase."""
     subtasks: Annotated[dict[Name, Share], BeforeValidator(_shares)] | None = None
     """Sub-tasks to mix in: one budget for all, or a budget (and `weight`) for each by name."""
     leave_out: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from complab.config.climber import ClimberSettings
-from complab.config.settings import DataSettings, ModelSettings, TrainSettings
+from complab.config.settings import DataSettings, Format, ModelSettings, TrainSettings
 from complab.errors import InputError
 from complab.fields import Settings
 from complab.tasks.base import Task
@@ -22,6 +22,7 @@ class Source(Settings):
     """Those that differ from the task's defaults, as JSON values."""
     budget: int
     weight: float = 1.0
+    format: Format = "direct"
 
     @classmethod
     def of(cls, family: Loaded, task: Task, budget: int, weight: float = 1.0) -> "Source":
@@ -47,7 +48,10 @@ class RunSpec(Settings):
 
     @cached_property
     def id(self) -> str:
-        ignored: dict[str, Any] = {"family": True, "start_from": True, "model": {"context"}}
+        ignored: dict[str, Any] = {"family": True, "start_from": True}
+        # The context cuts off a trace that runs on. It has no effect on a direct answer.
+        if self.sources[0].format == "direct":
+            ignored["model"] = {"context"}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         if self.start_from:
             values["start_from"] = self.start_from.id
@@ -81,6 +85,9 @@ class RunSpec(Settings):
     def changed(self, **changes: Any) -> "RunSpec":
         # model_copy would carry the cached id over.
         return RunSpec(**{**{name: getattr(self, name) for name in RunSpec.model_fields}, **changes})
+
+    def with_format(self, form: Format) -> "RunSpec":
+        return self.changed(sources=(self.sources[0].model_copy(update={"format": form}), *self.sources[1:]))
 
     def with_budget(self, budget: int, seed: int) -> "RunSpec":
         measured = self.sources[0].model_copy(update={"budget": budget})

@@ -13,6 +13,8 @@ from complab.fields import Count, Natural, Real, Settings
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
+Format = Literal["direct", "scratchpad", "pencil"]
+
 ALL_HEADS = "all"
 
 

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from complab.data.corpus import Corpus
+from complab.data.forests import BLOCK, Forest, Indices, forest_of
 from complab.data.labels import NO_LABEL
 from complab.data.order import Samples
 from complab.data.tokenizer import PAD, Lengths
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,14 @@ class Batch:
     """Each target's sample, as a place in the list that was asked for."""
     labels: dict[str, tuple[Indices, Indices]]
     """For each auxiliary head: the places in `tokens` that have a label, and those labels."""
+    forest: Forest | None = None
+    """In place of `groups`, where the samples are PENCIL trees."""
 
 
 def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: float) -> Batch:
     """A further group is opened only where it saves more than `group_cost` padding tokens."""
+    if corpus.depths is not None:
+        return _collate_trees(corpus, samples, answer_only)
     order = np.argsort(-corpus.lengths[samples], kind="stable")
     samples = samples[order]
     inputs = corpus.lengths[samples] - 1  # END is only ever a target
@@ -54,6 +56,22 @@ def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: flo
     return Batch(tokens, positions, tuple(groups), scored, targets, order[rows[scored]], labels)
 
 
+def _collate_trees(corpus: Corpus, samples: Samples, answer_only: bool) -> Batch:
+    assert corpus.depths is not None and corpus.copies is not None
+    lengths = corpus.lengths[samples]
+    owners = np.repeat(np.arange(len(samples)), lengths)
+    offsets = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+    sources = corpus.starts[samples][owners] + offsets
+    tokens, depths = (
+        np.pad(values[sources].astype(np.int64), (0, -len(sources) % BLOCK))
+        for values in (corpus.tokens, corpus.depths)
+    )
+    forest = forest_of(depths)
+    first = corpus.prompt_lengths[samples][owners] if answer_only else 1
+    written = np.flatnonzero((offsets >= first) & ~corpus.copies[sources])
+    return Batch(tokens, depths, (), forest.parents[written], tokens[written], owners[written], {}, forest)
+
+
 def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     """Cut falling lengths where that saves the most padding, and again while it pays."""
     saved = (lengths[0] - lengths) * np.arange(len(lengths), 0, -1)
@@ -61,10 +79,6 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     if saved[cut] <= cost:
         return [(len(lengths), int(lengths[0]))]
     return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
-
-
-def count_targets(corpus: Corpus, samples: Samples, answer_only: bool) -> int:
-    return int((corpus.lengths[samples] - (corpus.prompt_lengths[samples] if answer_only else 1)).sum())
 
 
 def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:

@@ -1,4 +1,4 @@
-"""A run's tokenised data, held flat so that a million long samples fit a laptop."""
+"""Tokenised samples, held flat so that a million long ones fit a laptop."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,21 +9,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from complab.config.settings import Format
 from complab.data.labels import Labeller, Labels
 from complab.data.splits import Chunk
 from complab.data.tokenizer import Lengths, Tokenizer
+from complab.data.traces import reduction_of, trace_tokens, unfold
 from complab.tasks.base import Task
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Samples end to end. Each is a prompt, an answer and END."""
+    """Samples end to end. Each is a prompt, then what the model should write, then END."""
 
     tokens: NDArray[np.unsignedinteger[Any]]
     lengths: Lengths
     prompt_lengths: Lengths
+    written_lengths: Lengths
+    """Tokens that the model writes, END included."""
     labels: dict[str, Labels]
     """Each auxiliary head's targets. They stand beside the tokens and never among them."""
+    depths: NDArray[np.int32] | None = None
+    copies: NDArray[np.bool_] | None = None
+    """These two are set where the samples are PENCIL trees; see `traces`."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -32,35 +39,76 @@ class Corpus:
     def starts(self) -> Lengths:
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def longest_context(self) -> int:
+        return int(self.lengths.max() if self.depths is None else self.depths.max() + 1)
+
     def prompt(self, sample: int) -> list[int]:
         return self.tokens[self.starts[sample] :][: self.prompt_lengths[sample]].tolist()
 
-    def answer(self, sample: int) -> list[int]:
-        return self.tokens[self.starts[sample] :][
-            self.prompt_lengths[sample] : self.lengths[sample] - 1
-        ].tolist()
+    def written(self, sample: int) -> list[int]:
+        span = slice(
+            self.starts[sample] + self.prompt_lengths[sample], self.starts[sample] + self.lengths[sample]
+        )
+        return (self.tokens[span] if self.copies is None else self.tokens[span][~self.copies[span]]).tolist()
+
+    def targets(self, samples: NDArray[np.int64] | slice, answer_only: bool) -> int:
+        """How many tokens of `samples` the loss covers."""
+        in_prompts = 0 if answer_only else (self.prompt_lengths[samples] - 1).sum()
+        return int(self.written_lengths[samples].sum() + in_prompts)
 
 
 def tokenize(
-    tokenizer: Tokenizer, parts: Iterable[tuple[Task, Chunk]], labeller: Labeller | None = None
+    tokenizer: Tokenizer,
+    parts: Iterable[tuple[Task, Format, Chunk]],
+    labeller: Labeller | None = None,
+    trees: bool = False,
 ) -> Corpus:
-    token_type = np.min_scalar_type(len(tokenizer) - 1)
+    """`trees` must be set if any part is in the `pencil` format."""
+    types = {"tokens": np.min_scalar_type(len(tokenizer) - 1), "depths": np.int32, "copies": np.bool_}
     # A bytearray grows in place, where joining arrays at the end would hold the tokens twice.
-    tokens, lengths, prompt_lengths = bytearray(), [], []
+    fields: dict[str, bytearray] = defaultdict(bytearray)
     labels: dict[str, bytearray] = defaultdict(bytearray)
-    for task, chunk in parts:
-        chunk_tokens, chunk_lengths, chunk_prompt_lengths = tokenizer.encode(task, *chunk)
-        tokens += chunk_tokens.astype(token_type).tobytes()
-        lengths.append(chunk_lengths)
-        prompt_lengths.append(chunk_prompt_lengths)
-        for head, found in (labeller.label(task, chunk, chunk_lengths) if labeller else {}).items():
+    for task, form, chunk in parts:
+        encoded = (
+            _direct(tokenizer, task, chunk, trees)
+            if form == "direct"
+            else _traced(tokenizer, task, form, chunk)
+        )
+        for name, values in encoded.items():
+            if trees or name not in ("depths", "copies"):
+                fields[name] += np.asarray(values, types.get(name, np.int64)).tobytes()
+        for head, found in (labeller.label(task, chunk, encoded["lengths"]) if labeller else {}).items():
             labels[head] += found.tobytes()
-    return Corpus(
-        np.frombuffer(tokens, token_type),
-        np.concatenate(lengths),
-        np.concatenate(prompt_lengths),
-        {head: np.frombuffer(found, np.int16) for head, found in labels.items()},
-    )
+    arrays: dict[str, Any] = {
+        name: np.frombuffer(raw, types.get(name, np.int64)) for name, raw in fields.items()
+    }
+    return Corpus(labels={head: np.frombuffer(raw, np.int16) for head, raw in labels.items()}, **arrays)
+
+
+def _direct(tokenizer: Tokenizer, task: Task, chunk: Chunk, trees: bool) -> dict[str, Any]:
+    tokens, lengths, prompt_lengths = tokenizer.encode(task, *chunk)
+    encoded = {"tokens": tokens, "lengths": lengths, "prompt_lengths": prompt_lengths}
+    if trees:
+        depths = np.arange(len(tokens)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        encoded |= {"depths": depths, "copies": np.zeros(len(tokens), np.int64)}
+    return {**encoded, "written_lengths": lengths - prompt_lengths}
+
+
+def _traced(tokenizer: Tokenizer, task: Task, form: Format, chunk: Chunk) -> dict[str, Any]:
+    direct, lengths, prompt_lengths = tokenizer.encode(task, *chunk)
+    reduction = reduction_of(tokenizer) if form == "pencil" else None
+    encoded: dict[str, list[Any]] = defaultdict(list)
+    starts = np.cumsum(lengths) - lengths
+    for start, length, written in zip(
+        starts, prompt_lengths, trace_tokens(tokenizer, task, *chunk), strict=True
+    ):
+        tree = unfold(direct[start : start + length].tolist(), written, reduction)
+        for name, values in vars(tree).items():
+            encoded[name] += values
+        encoded["lengths"].append(len(tree.tokens))
+        encoded["written_lengths"].append(len(written))
+    return {**encoded, "prompt_lengths": prompt_lengths}
 
 
 @dataclass(frozen=True)
@@ -68,14 +116,21 @@ class Problems:
     """Problems of one task to be scored, as text and as tokens."""
 
     task: Task
+    format: Format
     bodies: Sequence[str]
     answers: Sequence[str]
     corpus: Corpus
 
     @classmethod
     def of(
-        cls, task: Task, tokenizer: Tokenizer, chunks: Iterable[Chunk], labeller: Labeller | None = None
+        cls,
+        task: Task,
+        form: Format,
+        tokenizer: Tokenizer,
+        chunks: Iterable[Chunk],
+        labeller: Labeller | None = None,
     ) -> "Problems":
         pairs = [pair for chunk in chunks for pair in zip(*chunk, strict=True)]
         bodies, answers = [body for body, _ in pairs], [answer for _, answer in pairs]
-        return cls(task, bodies, answers, tokenize(tokenizer, [(task, (bodies, answers))], labeller))
+        corpus = tokenize(tokenizer, [(task, form, (bodies, answers))], labeller, trees=form == "pencil")
+        return cls(task, form, bodies, answers, corpus)

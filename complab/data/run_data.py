@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from complab.config.run import RunSpec
+from complab.config.settings import Format
 from complab.data.corpus import Corpus, Problems, tokenize
 from complab.data.labels import Labeller
 from complab.data.splits import Chunk, Split, draw_split, fingerprints
@@ -37,35 +38,36 @@ def draw_for(spec: RunSpec, task: Task, split: Split, count: int) -> Iterator[Ch
 
 
 def tokenizer_for(spec: RunSpec) -> Tokenizer:
-    """A fine-tuned model keeps the tokens of its earlier stages."""
-    tasks, stage = spec.tasks(), spec.start_from
-    while stage:
-        tasks, stage = tasks + stage.tasks(), stage.start_from
-    return Tokenizer.for_tasks(spec.data.tokenizer, tasks)
+    """A fine-tuned model keeps the tokens of its first stage."""
+    stages = [spec, spec.start_from] if spec.start_from else [spec]
+    tasks = [task for stage in stages for task in stage.tasks()]
+    with_steps = [stage.tasks()[0] for stage in stages if stage.sources[0].format != "direct"]
+    return Tokenizer.for_tasks(spec.data.tokenizer, tasks, with_steps)
 
 
 def build_data(spec: RunSpec) -> RunData:
-    tasks, tokenizer = spec.tasks(), tokenizer_for(spec)
-    labeller = Labeller(tokenizer, tasks[0], spec.model.aux_heads)
-    test = [Problems.of(task, tokenizer, draw_for(spec, task, "test", spec.data.test_size)) for task in tasks]
-    test_marks = fingerprints(list(test[0].bodies))
+    sources, tokenizer = list(zip(spec.tasks(), spec.sources, strict=True)), tokenizer_for(spec)
+    labeller = Labeller(tokenizer, sources[0][0], spec.model.aux_heads)
     trained_marks = []
 
-    def training_chunks() -> Iterable[tuple[Task, Chunk]]:
-        for task, source in zip(tasks, spec.sources, strict=True):
+    def training_chunks() -> Iterable[tuple[Task, Format, Chunk]]:
+        for task, source in sources:
             for chunk in draw_for(spec, task, "train", source.budget):
                 trained_marks.append(fingerprints(chunk[0]))
-                yield task, chunk
+                yield task, source.format, chunk
 
-    train = tokenize(tokenizer, training_chunks(), labeller)
+    def to_score(number: int, split: Split, count: int, labeller: Labeller | None = None) -> Problems:
+        task, source = sources[number]
+        return Problems.of(task, source.format, tokenizer, draw_for(spec, task, split, count), labeller)
+
+    train = tokenize(tokenizer, training_chunks(), labeller, trees=spec.sources[0].format == "pencil")
     labeller.growing = False
-    probe = Problems.of(tasks[0], tokenizer, draw_for(spec, tasks[0], "train", min(spec.budget, PROBE_SIZE)))
-    validation = [
-        Problems.of(task, tokenizer, draw_for(spec, task, "validation", spec.data.validation_size), labeller)
-        for task in tasks
-    ]
+    probe = to_score(0, "train", min(spec.budget, PROBE_SIZE))
+    validation = [to_score(n, "validation", spec.data.validation_size, labeller) for n in range(len(sources))]
+    test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
     corpora = (train, *(problems.corpus for problems in (*validation, *test)))
-    check_context(max(int(corpus.lengths.max()) for corpus in corpora), spec.model.context)
+    check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
+    test_marks = fingerprints(list(test[0].bodies))
     overlap = float(np.isin(test_marks, np.concatenate(trained_marks)).mean())
     classes = {head: len(known) for head, known in labeller.classes.items()}
     return RunData(tokenizer, train, probe, validation, test, overlap, classes)

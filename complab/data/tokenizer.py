@@ -1,7 +1,7 @@
 """The `char` and `key` tokenizers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.steps import MARKERS
 
 PAD, END = 0, 1
 SPECIALS = ("<pad>", "<end>")
@@ -29,9 +30,12 @@ class Tokenizer:
         self._by_code[list(singles)] = list(singles.values())
 
     @classmethod
-    def for_tasks(cls, kind: str, tasks: Sequence[Task]) -> "Tokenizer":
+    def for_tasks(cls, kind: str, tasks: Sequence[Task], with_steps: Sequence[Task] = ()) -> "Tokenizer":
         pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE, *task.pieces())}
-        return cls(kind, [*SPECIALS, *sorted(set("".join(pieces)) if kind == "char" else pieces)])
+        pieces.update(piece for task in with_steps for piece in task.step_pieces())
+        # A marker is one token with either tokenizer.
+        markers = MARKERS if with_steps else ()
+        return cls(kind, [*SPECIALS, *markers, *sorted(set("".join(pieces)) if kind == "char" else pieces)])
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -63,14 +67,25 @@ class Tokenizer:
             look_up = self._numbers.get
             tokens = np.array([look_up(piece, -1) for piece in chain.from_iterable(rows)], np.int32)
         if (tokens < 0).any():
-            piece = next(piece for piece in chain.from_iterable(rows) if piece not in self._numbers)
-            raise InputError(
-                f"task {task.name}: {excerpt(piece)} is not in the model's vocabulary. "
-                "Keep to the keys and characters that it was built for."
-            )
+            raise self._unknown(task, chain.from_iterable(rows))
         lengths = np.array([len(row) for row in rows], np.int64)
         tokens[np.cumsum(lengths) - 1] = END
         return tokens, lengths, lengths - np.array(answer_lengths, np.int64) - 1
+
+    def encode_text(self, task: Task, text: str) -> list[int]:
+        """An answer or a step."""
+        pieces = list(text) if self.kind == "char" else re.findall(task.piece_pattern, text)
+        try:
+            return [self._numbers[piece] for piece in pieces]
+        except KeyError:
+            raise self._unknown(task, pieces) from None
+
+    def _unknown(self, task: Task, pieces: Iterable[str]) -> InputError:
+        piece = next(piece for piece in pieces if piece not in self._numbers)
+        return InputError(
+            f"task {task.name}: {excerpt(piece)} is not in the model's vocabulary. "
+            "Keep to the keys and characters that it was built for."
+        )
 
     def _look_up_characters(self, text: str) -> Tokens:
         if text.isascii():

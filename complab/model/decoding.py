@@ -1,6 +1,7 @@
 """Greedy decoding with a key-value cache."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional as F
 
 from complab.model.layout import CONVOLUTION_WIDTH, Groups
 from complab.model.llama import Llama
+from complab.tasks.steps import reduce
 
 
 class Cache:
@@ -46,11 +48,11 @@ class _Prefill(Groups):
 class _Step:
     """One new token per row, each at its row's own position."""
 
-    def __init__(self, cache: Cache, positions: Tensor) -> None:
+    def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
         self.cache = cache
         self.positions = positions
         self.rows = torch.arange(len(positions), device=positions.device)
-        self.span = int(positions.max()) + 1
+        self.span = span
         self.visible = (torch.arange(self.span, device=positions.device) <= positions[:, None])[:, None, None]
 
     def _append(self, name: tuple[str, int], new: Tensor) -> Tensor:
@@ -71,31 +73,62 @@ class _Step:
         ]
 
 
-@torch.inference_mode()
-def generate(model: Llama, prompts: Sequence[Sequence[int]], limit: int, end: int) -> list[list[int]]:
-    """Each prompt's greedy continuation of at most `limit` tokens. A finished one ends with `end`."""
-    device, longest = model.device, max(map(len, prompts))
-    positions = torch.tensor([len(prompt) for prompt in prompts], device=device)
-    tokens = torch.tensor([[*prompt, *[end] * (longest - len(prompt))] for prompt in prompts], device=device)
-    cache = Cache(longest + limit)
-    last = torch.arange(len(prompts), device=device) * longest + positions - 1
-    logits = model(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
+@dataclass
+class _Row:
+    context: list[int]
+    prompt_length: int
+    cached: int
+    """How much of `context` is in the cache."""
+    written: list[int] = field(default_factory=list)
+    done: bool = False
 
-    outputs: list[list[int]] = [[] for _ in prompts]
-    rows = list(outputs)  # the outputs that still have a row in the cache
-    for written in range(1, limit + 1):
-        chosen = logits.argmax(dim=-1)
-        for output, token in zip(rows, chosen.tolist(), strict=True):
-            if output[-1:] != [end]:
-                output.append(token)
-        going = [row for row, output in enumerate(rows) if output[-1] != end]
-        if not going or written == limit:
-            break
+    def write(self, token: int, reduction: tuple[int, int, int] | None) -> None:
+        self.written.append(token)
+        self.context.append(token)
+        if reduction and token == reduction[2]:
+            kept = reduce(self.context, *reduction[:2], self.prompt_length)
+            if kept is not None:
+                # The prefix keeps its cache. What follows it is fed again, at least one token for the logits.
+                self.cached = min(kept, len(self.context) - 1)
+
+
+@torch.inference_mode()
+def generate(
+    model: Llama,
+    prompts: Sequence[Sequence[int]],
+    limit: int,
+    end: int,
+    context: int | None = None,
+    reduction: tuple[int, int, int] | None = None,
+) -> list[list[int]]:
+    """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
+
+    With `reduction`, the tokens CALL, SEP and RETURN, PENCIL's rule applies as they are written.
+    The continuations are returned unreduced.
+    """
+    device, longest = model.device, max(map(len, prompts))
+    context = context or longest + limit
+    every = rows = [_Row([*prompt], len(prompt), len(prompt)) for prompt in prompts]
+    tokens = torch.tensor([[*prompt, *[0] * (longest - len(prompt))] for prompt in prompts], device=device)
+    last = torch.tensor(
+        [row * longest + len(prompt) - 1 for row, prompt in enumerate(prompts)], device=device
+    )
+    cache = Cache(max(longest, min(context, longest + limit)))
+    logits = model(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
+    while True:
+        for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
+            if not row.done and row.cached == len(row.context):
+                row.write(token, reduction)
+                row.done = token == end or len(row.written) == limit or len(row.context) >= context
+        going = [number for number, row in enumerate(rows) if not row.done]
+        if not going:
+            return [row.written for row in every]
         # Dropping rows copies the cache, so it waits until enough have finished.
         if len(going) <= 0.75 * len(rows):
-            kept = torch.tensor(going, device=device)
-            cache.keep_rows(kept)
-            rows, chosen, positions = [rows[row] for row in going], chosen[kept], positions[kept]
-        logits = model(chosen, _Step(cache, positions))
-        positions = positions + 1
-    return outputs
+            cache.keep_rows(torch.tensor(going, device=device))
+            rows = [rows[number] for number in going]
+        fed = [(0, 0) if row.done else (row.context[row.cached], row.cached) for row in rows]
+        tokens, positions = torch.tensor(fed, device=device).unbind(1)
+        logits = model(tokens, _Step(cache, positions, max(position for _, position in fed) + 1))
+        for row in rows:
+            row.cached += 1

@@ -54,3 +54,29 @@ class Groups:
             padded[CONVOLUTION_WIDTH - 1 - back : -back] * (self.positions >= back)[:, None]
             for back in range(1, CONVOLUTION_WIDTH)
         ]
+
+
+class Trees:
+    """Tokens that each see only their ancestors. `keys` and `visible` say who those are, block by block."""
+
+    def __init__(self, positions: Tensor, parents: Tensor, keys: Tensor, visible: Tensor) -> None:
+        self.positions, self.keys = positions, keys
+        # Attention would turn a boolean mask into this in every layer.
+        self.bias = torch.where(visible, 0.0, -torch.inf)[:, None]
+        self.ancestors = [parents]
+        while len(self.ancestors) < CONVOLUTION_WIDTH - 1:
+            self.ancestors.append(parents[self.ancestors[-1]])
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        q = query.unflatten(0, (len(self.keys), -1)).transpose(1, 2)
+        k, v = (
+            t.index_select(0, self.keys.flatten()).unflatten(0, self.keys.shape).transpose(1, 2)
+            for t in (key, value)
+        )
+        return F.scaled_dot_product_attention(q, k, v, self.bias.to(q.dtype)).transpose(1, 2).flatten(0, 1)
+
+    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
+        return [
+            hidden.index_select(0, ancestors) * (self.positions >= back)[:, None]
+            for back, ancestors in enumerate(self.ancestors, 1)
+        ]

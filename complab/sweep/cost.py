@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from complab.config.run import RunSpec
-from complab.config.settings import ModelSettings
+from complab.config.settings import Format, ModelSettings
+from complab.data.corpus import Problems
 from complab.data.run_data import tokenizer_for
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
@@ -26,7 +27,7 @@ _PROBE_CHARACTERS = 200_000
 class Cost:
     parameters: int
     longest: int
-    """Tokens in the longest sample."""
+    """Tokens in the longest context."""
     tokens: float
     """Trained on, if the run goes to its step limit."""
     flops: float
@@ -53,21 +54,29 @@ def count_parameters(model: ModelSettings, vocabulary: int) -> int:
 
 
 @cache
-def sample_lengths(task: Task, kind: str) -> tuple[float, int]:
-    """The mean and the largest number of tokens in a sample."""
-    tokenizer = Tokenizer.for_tasks(kind, [task])
-    longest = task.longest()
-    count = 2048 if longest is None else min(512, 1 + _PROBE_CHARACTERS // len("".join(longest)))
-    bodies, answers = task.draw(stream(0, 0, "lengths"), count)
-    lengths = tokenizer.encode(task, bodies, answers)[1]
-    bound = tokenizer.encode(task, longest[:1], longest[1:])[1] if longest else lengths
-    return float(lengths.mean()), int(max(bound.max(), lengths.max()))
+def sample_lengths(task: Task, kind: str, form: Format) -> tuple[float, int, int]:
+    """A sample's mean tokens, its most tokens and its longest context. Estimates, for a trace."""
+    direct = form == "direct"
+    tokenizer = Tokenizer.for_tasks(kind, [task], [] if direct else [task])
+    longest = task.longest() if direct else None
+    count = min(512, 1 + _PROBE_CHARACTERS // len("".join(longest))) if longest else 2048 if direct else 128
+    corpus = Problems.of(
+        task, form, tokenizer, [task.draw(stream(0, 0, "lengths"), min(count, task.chunk))]
+    ).corpus
+    bound = int(tokenizer.encode(task, longest[:1], longest[1:])[1][0]) if longest else 0
+    return (
+        float(corpus.lengths.mean()),
+        max(bound, int(corpus.lengths.max())),
+        max(bound, corpus.longest_context),
+    )
 
 
 def estimate(spec: RunSpec) -> Cost:
-    means, longests = zip(*(sample_lengths(task, spec.data.tokenizer) for task in spec.tasks()), strict=True)
+    tasks = zip(spec.tasks(), spec.sources, strict=True)
+    lengths = [sample_lengths(task, spec.data.tokenizer, source.format) for task, source in tasks]
+    means, largest, longests = zip(*lengths, strict=True)
     held_out = spec.data.validation_size + spec.data.test_size
-    labels = 2 * len(spec.model.aux_heads)
+    labels = 2 * len(spec.model.aux_heads) + 5 * (spec.sources[0].format == "pencil")
     data_bytes = sum(
         source.budget * (mean * (2 + labels) + _BYTES_PER_SAMPLE) + held_out * (8 * mean + _BYTES_PER_SAMPLE)
         for source, mean in zip(spec.sources, means, strict=True)
@@ -81,7 +90,8 @@ def estimate(spec: RunSpec) -> Cost:
     length = float(np.average(means, weights=spec.weights))
     # Forward and backward: 6 per weight and token, and 6 per layer, channel and earlier token in attention.
     per_token = 6 * (
-        model.layers * (block_parameters(model) + model.width * length) + model.width * vocabulary
+        model.layers * (block_parameters(model) + model.width * min(length, max(longests)))
+        + model.width * vocabulary
     )
     saved_per_token = model.layers * ((16 + 10 * model.convolution) * model.width + 4 * model.feed_forward)
     return Cost(
@@ -90,6 +100,6 @@ def estimate(spec: RunSpec) -> Cost:
         tokens=samples * length,
         flops=samples * length * per_token,
         model_bytes=parameters * _BYTES_PER_PARAMETER,
-        sample_bytes=4 * max(longests) * (saved_per_token + 3 * vocabulary),
+        sample_bytes=4 * max(largest) * (saved_per_token + 3 * vocabulary),
         host_bytes=PROCESS_BYTES + int(data_bytes) + parameters * _HOST_BYTES_PER_PARAMETER,
     )

@@ -136,7 +136,8 @@ class SweepFolder:
         runs, seen = {}, dict[str, dict[str, None]]()
         for run_id, status in self.statuses(manifest).items():
             folder = self.run(run_id)
-            runs[run_id] = RunDetail(_history(folder), status.result.mistakes if status.result else [])
+            examples = (status.result.mistakes, status.result.contexts) if status.result else ([], [])
+            runs[run_id] = RunDetail(_history(folder), *examples)
             provenance = folder.read_provenance()
             facts = provenance.get("versions", {}) | {
                 key: provenance.get(key) for key in ("hardware", "precision")

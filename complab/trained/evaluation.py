@@ -2,22 +2,24 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
 
+from complab.config.run import Source
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
 from complab.data.run_data import check_context, draw_for
+from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.tasks.base import ANSWER_CUE, Task
 from complab.tasks.sample_files import read_samples
 from complab.trained.loading import Trained
-from complab.training.scoring import write_answers
+from complab.training.writing import trace_columns, write
 
 _BATCH = 64
 Row = dict[str, Any]
@@ -31,7 +33,12 @@ def task_of(trained: Trained, name: str | None) -> Task:
 
 
 def on_sizes(
-    trained: Trained, task: Task, fixed: Mapping[str, Any], varied: Mapping[str, Sequence[Any]], count: int
+    trained: Trained,
+    task: Task,
+    fixed: Mapping[str, Any],
+    varied: Mapping[str, Sequence[Any]],
+    count: int,
+    max_tokens: int | None = None,
 ) -> list[Row]:
     """A row for each combination of `varied`, on problems of the test split."""
     sets = []
@@ -40,13 +47,11 @@ def on_sizes(
         resized = validated(type(task), {**task.model_dump(), **fixed, **point}, f"task {task.name}", "sizes")
         if trained.spec.data.split == "disjoint":
             check_supply(resized, "test", count)
-        sets.append(
-            (point, Problems.of(resized, trained.tokenizer, draw_for(trained.spec, resized, "test", count)))
-        )
-    return [{"sizes": point, **_scores(trained, problems)} for point, problems in sets]
+        sets.append((point, _problems(trained, resized, draw_for(trained.spec, resized, "test", count))))
+    return [{"sizes": point, **_scores(trained, problems, max_tokens)} for point, problems in sets]
 
 
-def on_file(trained: Trained, task: Task, path: Path) -> Row:
+def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None = None) -> Row:
     opening, cue = task.prompt("").removesuffix(ANSWER_CUE), ANSWER_CUE.rstrip()
     bodies, answers = [], []
     for sample in read_samples(path):
@@ -60,12 +65,12 @@ def on_file(trained: Trained, task: Task, path: Path) -> Row:
             _check(trained, task, bodies[-1], sample.answer)
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
-    budget = next(source.budget for source in trained.spec.sources if source.task == task.name)
+    budget = _source_of(trained, task).budget
     wanted = set(bodies)
     seen = {
         body for chunk, _ in draw_for(trained.spec, task, "train", budget) for body in chunk if body in wanted
     }
-    row = _scores(trained, Problems.of(task, trained.tokenizer, [(bodies, answers)]))
+    row = _scores(trained, _problems(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": sum(body in seen for body in bodies) / len(bodies)}
 
 
@@ -79,19 +84,34 @@ def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
     trained.tokenizer.encode(task, [body], [answer])
 
 
-def _scores(trained: Trained, problems: Problems) -> Row:
+def _problems(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
+    problems = Problems.of(task, _source_of(trained, task).format, trained.tokenizer, chunks)
+    check_context(problems.corpus.longest_context, trained.model.settings.context)
+    return problems
+
+
+def _source_of(trained: Trained, task: Task) -> Source:
+    return next(source for source in trained.spec.sources if source.task == task.name)
+
+
+def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Row:
     """By real decoding, since partial credit needs the model's own words."""
-    check_context(int(problems.corpus.lengths.max()), trained.spec.model.context)
     count = len(problems.bodies)
-    written = write_answers(trained.model, trained.tokenizer, problems, np.arange(count), _BATCH)
-    right = sum(got == answer for got, answer in zip(written, problems.answers, strict=True))
+    outputs = write(trained.model, trained.tokenizer, problems, np.arange(count), None, _BATCH, max_tokens)
+    right = sum(output.right for output in outputs)
     credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for body, got in zip(problems.bodies, written, strict=True):
-        for name, share in problems.task.partial_credit(body, got).items():
+    for body, output in zip(problems.bodies, outputs, strict=True):
+        for name, share in problems.task.partial_credit(body, output.answer).items():
             credit[name].append(share)
     low, high = binomtest(right, count).proportion_ci(method="wilson")
     row: Row = {"samples": count, "accuracy": right / count, "low": float(low), "high": float(high)}
     for name, shares in credit.items():
         earned, possible = map(sum, zip(*shares, strict=True))
         row[f"{name}_accuracy"] = earned / possible if possible else None
-    return row
+    return row if problems.format == "direct" else row | trace_columns(problems, outputs)
+
+
+def largest_solved(rows: list[Row], target: float) -> Any:
+    """The last value of the one varied size up to which every row reaches `target`, if any."""
+    solved = itertools.takewhile(lambda row: row["accuracy"] >= target, rows)
+    return next((value for row in reversed([*solved]) for value in row["sizes"].values()), None)

@@ -10,6 +10,7 @@ from complab.data.tokenizer import END, PAD, SPECIALS
 from complab.errors import InputError
 from complab.files import make_folder, write_atomically, write_json
 from complab.tasks.base import ANSWER_CUE
+from complab.tasks.steps import MARKERS
 from complab.trained.hugging_face import llama_config, llama_weights
 from complab.trained.loading import Trained
 
@@ -22,6 +23,10 @@ def export(trained: Trained, out: Path) -> None:
         raise InputError(
             f"this model has {' and '.join(extras)}, which Hugging Face's LLaMA lacks, so it would give "
             f"other answers there. Train with `model: {{{': false, '.join(extras)}: false}}`."
+        )
+    if trained.spec.sources[0].format == "pencil":
+        raise InputError(
+            "this model erases its context as it writes, which `transformers` cannot. Use `complab eval`."
         )
     make_folder(out)
     if any(out.iterdir()):
@@ -50,7 +55,11 @@ def _tokenizer(trained: Trained) -> dict[str, Any]:
         measured, *_ = tasks = trained.spec.tasks()
         # A task that cuts its text another way would be misread, so its tag is left to fail as unknown.
         alike = [task for task in tasks if task.piece_pattern == measured.piece_pattern]
-        frames = [ANSWER_CUE, *(tokenizer.opening(task)[0] for task in alike)]
+        frames = [
+            *(marker for marker in MARKERS if marker in tokenizer.pieces),
+            ANSWER_CUE,
+            *(tokenizer.opening(task)[0] for task in alike),
+        ]
         pattern = "|".join(
             [*map(re.escape, frames), measured.piece_pattern.replace("(?s:.)", _ANY_CHARACTER)]
         )

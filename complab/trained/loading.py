@@ -18,7 +18,7 @@ class Trained:
     tokenizer: Tokenizer
 
 
-def load_trained(path: Path) -> Trained:
+def load_trained(path: Path, context: int | None = None) -> Trained:
     folder = RunFolder(path)
     if (path / "sweep.json").exists():
         raise InputError(
@@ -35,6 +35,8 @@ def load_trained(path: Path) -> Trained:
         weights, notes = load_tensors(folder.weights)
     except DamagedError as error:
         raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
-    model = Llama(spec.model, len(notes["pieces"]))
+    model = Llama(
+        spec.model.model_copy(update={"context": context or spec.model.context}), len(notes["pieces"])
+    )
     model.load_state_dict(weights)
     return Trained(spec, model, Tokenizer(spec.data.tokenizer, notes["pieces"]))

@@ -6,9 +6,10 @@ from functools import cache
 import torch
 
 from complab.config.run import RunSpec
-from complab.model.layout import Groups
+from complab.data.forests import forest_of
+from complab.model.layout import Groups, Layout
 from complab.model.llama import EAGER, Halves, Llama
-from complab.training.forward import autocast
+from complab.training.forward import autocast, trees_of
 
 _WORTH_IT = {"cpu": 2.5e8, "cuda": 2.5e10}
 """Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
@@ -28,11 +29,13 @@ def _compiled() -> Halves:
     return torch.compile(before, dynamic=True), torch.compile(after, dynamic=True)
 
 
-def compile_blocks(model: Llama, precision: str) -> bool:
+def compile_blocks(model: Llama, precision: str, trees: bool = False) -> bool:
     """Returns False, and leaves the model eager, where it cannot be compiled, as without a C++ compiler."""
     model.training_halves = _compiled()
     # The first shapes that the compiler sees steer its choices. A resumed run must show it the same ones.
-    layout = Groups.rectangle(rows=32, length=46, device=model.device)
+    layout: Layout = Groups.rectangle(rows=32, length=46, device=model.device)
+    if trees:
+        layout = trees_of(layout.positions, forest_of(layout.positions.cpu().numpy()))
     keep = torch.arange(0, 1472, 3, device=model.device)[:448].clone()
     try:
         with autocast(model.device, precision):

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from complab.data.batches import Batch, Indices
-from complab.model.layout import Groups
+from complab.data.batches import Batch
+from complab.data.forests import Forest
+from complab.model.layout import Groups, Layout, Trees
 from complab.model.llama import Llama
 from complab.model.products import ROUND_TOKENS
 
@@ -18,10 +19,16 @@ def group_cost(model: Llama) -> float:
     return (2**12 if model.device.type == "cpu" else 2**19) / model.settings.width
 
 
-def on_device(values: Indices, device: torch.device) -> Tensor:
+def on_device(values: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(values)
     # A copy from pinned memory lets the host run ahead of the GPU.
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def trees_of(positions: Tensor, forest: Forest) -> Trees:
+    return Trees(
+        positions, *(on_device(v, positions.device) for v in (forest.parents, forest.keys, forest.visible))
+    )
 
 
 def scored_logits(model: Llama, batch: Batch, taps: dict[int, Tensor] | None = None) -> Tensor:
@@ -31,7 +38,11 @@ def scored_logits(model: Llama, batch: Batch, taps: dict[int, Tensor] | None = N
         on_device(np.concatenate([values, np.zeros(count, np.int64)]), model.device)
         for values, count in ((batch.tokens, spare), (batch.positions, spare), (batch.scored, spare_scored))
     )
-    layout = Groups(positions, (*batch.groups, (spare, 1)) if spare else batch.groups)
+    layout: Layout
+    if batch.forest:
+        layout = trees_of(positions, batch.forest)
+    else:
+        layout = Groups(positions, (*batch.groups, (spare, 1)) if spare else batch.groups)
     return model(tokens, layout, scored, taps)[: len(batch.scored)].float()
 
 

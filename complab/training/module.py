@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
-from complab.data.batches import by_length, collate, count_labels, count_targets
+from complab.data.batches import by_length, collate, count_labels
 from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.model.aux_heads import AuxHeads
@@ -46,7 +46,9 @@ class Learner(LightningModule):
         return self.steppers
 
     def on_fit_start(self) -> None:
-        self.compiled = self.compiled and compile_blocks(self.model, self.precision)
+        self.compiled = self.compiled and compile_blocks(
+            self.model, self.precision, self.corpus.depths is not None
+        )
 
     def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:
         return batch  # only sample numbers so far
@@ -71,7 +73,7 @@ class Learner(LightningModule):
         with autocast(device, self.precision):
             logits = scored_logits(self.model, batch, taps)
             loss = F.cross_entropy(logits, on_device(batch.targets, device), reduction="sum")
-            loss = loss / count_targets(self.corpus, whole, self.answer_only)
+            loss = loss / self.corpus.targets(whole, self.answer_only)
             for name, head in self.spec.model.aux_heads.items():
                 places, labels = (on_device(values, device) for values in batch.labels[name])
                 total = F.cross_entropy(self.heads(name, taps, places).float(), labels, reduction="sum")

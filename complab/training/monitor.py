@@ -11,7 +11,6 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from complab.config.placement import Placement
-from complab.data.batches import count_targets
 from complab.data.corpus import Problems
 from complab.data.run_data import RunData
 from complab.runs import RunFolder
@@ -58,7 +57,7 @@ class Monitor(Callback):
     ) -> None:
         progress = self.state.progress
         progress.step = batch[0] + 1
-        progress.supervised_tokens += count_targets(self.data.train, batch[1], self.learner.answer_only)
+        progress.supervised_tokens += self.data.train.targets(batch[1], self.learner.answer_only)
         if progress.step % self.settings.eval_every == 0 or progress.step == self.settings.steps:
             self._validate(trainer, outputs["loss"])
         now = time.monotonic()

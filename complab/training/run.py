@@ -1,11 +1,9 @@
 """One transformer run, from its spec to its result."""
 
-import math
 import sys
 import threading
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 import torch
 from pytorch_lightning.loggers import Logger
@@ -20,12 +18,10 @@ from complab.model.aux_heads import AuxHeads
 from complab.model.llama import Llama
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
-from complab.table import IMPROVING, MIXED_PREFIX
-from complab.training.forward import autocast
 from complab.training.module import Learner, Step
 from complab.training.monitor import Monitor
-from complab.training.scoring import some_mistakes
-from complab.training.state import Progress, State
+from complab.training.state import State
+from complab.training.testing import final_result
 from complab.training.trainer import make_trainer, own_rank
 
 
@@ -54,7 +50,7 @@ def train(
     if not state.progress.stopped:
         return None
     learner.to(trainer.strategy.root_device)  # Lightning moves it back to the CPU
-    result = _test(spec, data, learner, monitor)
+    result = final_result(spec, data, learner, monitor)
     if own_rank(placement) == 0 and result.stopped != "diverged":
         save_tensors(folder.weights, state.best_weights, {"pieces": data.tokenizer.pieces})
     return result
@@ -84,52 +80,3 @@ def _starting_state(folder: RunFolder) -> State:
     except DamagedError as error:
         print(f"warning: {error}, so this run starts again.", file=sys.stderr)
         return State()
-
-
-def _test(spec: RunSpec, data: RunData, learner: Learner, monitor: Monitor) -> Result:
-    progress, corpus = monitor.state.progress, data.train
-    first_scored = corpus.prompt_lengths if learner.answer_only else 1
-    columns: dict[str, Any] = {
-        "steps": progress.step,
-        "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
-        "budget_tokens": int((corpus.lengths - first_scored)[: spec.budget].sum()),
-        "supervised_tokens": progress.supervised_tokens,
-        "overlap": data.overlap,
-        "precision": learner.precision,
-        "compiled": learner.compiled,
-        "seconds": round(progress.seconds, 1),
-    }
-    if progress.stopped == "diverged":
-        return Result(run_id=spec.id, accuracy=0.0, stopped="diverged", columns=columns)
-
-    learner.model.load_state_dict(monitor.state.best_weights)
-    scores = [monitor.score(problems) for problems in data.test]
-    best = next(row for row in progress.history if row["step"] == progress.best_step)
-    columns |= {
-        "best_step": progress.best_step,
-        "validation_accuracy": best[f"accuracy/{spec.sources[0].task}"],
-        "train_accuracy": max(row["train_accuracy"] for row in progress.history),
-        IMPROVING: _still_improving(progress, spec),
-        "fitted_step": progress.fitted_step,
-        "accuracy_at_fit": progress.accuracy_at_fit,
-    }
-    columns |= {name.replace("/", "."): value for name, value in best.items() if name.startswith("aux/")}
-    columns |= {
-        MIXED_PREFIX + source.task: s.accuracy for source, s in zip(spec.sources[1:], scores[1:], strict=True)
-    }
-    with autocast(learner.model.device, learner.precision):
-        mistakes = some_mistakes(learner.model, data.tokenizer, data.test[0], scores[0])
-    stopped: Any = progress.stopped
-    return Result(
-        run_id=spec.id, accuracy=scores[0].accuracy, stopped=stopped, columns=columns, mistakes=mistakes
-    )
-
-
-def _still_improving(progress: Progress, spec: RunSpec) -> bool:
-    """Whether the last tenth of the steps beat all earlier ones by more than two standard errors."""
-    scores = [(row["step"], row[f"accuracy/{spec.sources[0].task}"]) for row in progress.history]
-    before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.steps), default=0.0)
-    best = max(accuracy for _, accuracy in scores)
-    middle = (best + before) / 2
-    noise = math.sqrt(2 * middle * (1 - middle) / spec.data.validation_size)
-    return progress.stopped == "limit" and best - before > 2 * noise

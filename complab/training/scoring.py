@@ -1,7 +1,8 @@
 """Exact-match accuracy.
 
 Greedy decoding writes the right answer exactly when every teacher-forced argmax is right, END
-included. So one forward pass decides it, with no decoding.
+included. So one forward pass decides it, with no decoding. For a format with steps, this is the
+accuracy of the whole trace.
 """
 
 from dataclasses import dataclass
@@ -16,12 +17,8 @@ from complab.data.batches import by_length, collate
 from complab.data.corpus import Problems
 from complab.data.labels import UNSEEN
 from complab.data.order import Samples
-from complab.data.tokenizer import END, Tokenizer
 from complab.model.aux_heads import AuxHeads
-from complab.model.decoding import generate
 from complab.model.llama import Llama
-from complab.runs import MISTAKES_KEPT
-from complab.table import Mistake
 from complab.training.forward import group_cost, on_device, scored_logits
 
 _CPU_TOKENS = 2**18
@@ -79,30 +76,3 @@ def score(model: Llama, problems: Problems, micro_batch: int, heads: AuxHeads | 
     errors, sums = summed_over_ranks(errors, device), summed_over_ranks(sums, device)
     loss, *aux = (total / count if count else None for total, count in sums.tolist())
     return Score(errors == 0, loss or 0.0, {n: a for n, a in zip(names, aux, strict=True) if a is not None})
-
-
-def write_answers(
-    model: Llama, tokenizer: Tokenizer, problems: Problems, samples: Samples, micro_batch: int
-) -> list[str]:
-    """What greedy decoding writes. An answer that never ends is cut off and marked with an ellipsis."""
-    corpus = problems.corpus
-    limit = 2 * int((corpus.lengths - corpus.prompt_lengths).max())
-    written = {}
-    for part in by_length(corpus, samples, micro_batch):
-        for sample, tokens in zip(
-            part, generate(model, [corpus.prompt(i) for i in part], limit, END), strict=True
-        ):
-            ended = tokens[-1] == END
-            written[sample] = tokenizer.decode_answer(
-                problems.task, tokens[:-1] if ended else tokens
-            ) + "…" * (not ended)
-    return [written[sample] for sample in samples]
-
-
-def some_mistakes(model: Llama, tokenizer: Tokenizer, problems: Problems, result: Score) -> list[Mistake]:
-    wrong = np.flatnonzero(~result.right)[:MISTAKES_KEPT]
-    answers = write_answers(model, tokenizer, problems, wrong, MISTAKES_KEPT)
-    return [
-        Mistake(problems.task.prompt(problems.bodies[sample]), problems.answers[sample], answer)
-        for sample, answer in zip(wrong, answers, strict=True)
-    ]

@@ -17,7 +17,7 @@ def labelled(family, kind, head, sample=0):
     tokenizer = Tokenizer.for_tasks(kind, [task])
     labeller = Labeller(tokenizer, task, [head])
     bodies, answers = task.draw(np.random.default_rng(1), 20)
-    corpus = tokenize(tokenizer, [(task, (bodies, answers))], labeller)
+    corpus = tokenize(tokenizer, [(task, "direct", (bodies, answers))], labeller)
     batch, names = collate(corpus, np.arange(20), True, 0), list(labeller.classes[head])
     start = int(np.flatnonzero(batch.positions == 0)[sample])
     body = bodies[batch.owners[batch.scored > start][0]]

@@ -1,4 +1,3 @@
-import hashlib
 import os
 import subprocess
 import sys
@@ -56,23 +55,52 @@ def test_runs_get_independent_data():
     assert len(set.union(*sets)) == 800
 
 
-DIGEST = """
+DIGESTS = """
 import hashlib
 from complab.data.splits import draw_split
-from complab.tasks.registry import TASKS, sized
-data = [list(draw_split(sized(kind, "laptop", {}), "train", 50, 3, 50)) for kind in TASKS.values()]
-print(hashlib.sha256(repr(data).encode()).hexdigest()[:16])
+from complab.tasks.registry import COMPOSITIONS, TASKS, sized
+
+def digest(data):
+    return hashlib.sha256(repr(data).encode()).hexdigest()[:16]
+
+data = {name: list(draw_split(sized(kind, "laptop", {}), "train", 50, 3, 50)) for name, kind in TASKS.items()}
+published = [name for family in COMPOSITIONS for name in family.tasks]
+print("published", digest([data[name] for name in published]))
+for name, kind in TASKS.items():
+    if name not in published:
+        print(name, digest(data[name]))
+    if kind.has_steps():
+        print(f"{name}-steps", digest([kind.steps(body) for body in data[name][0][0]]))
 """
+PINNED = {
+    "published": "71c2f8abde294f6a",
+    "pen-steps": "a8d1ea8893e365ca",
+    "perm-steps": "bb07ba1579e08a79",
+    "hss-steps": "39d8eb577ab97d43",
+    "mul-steps": "e6b858a1c464c3ab",
+    "addition": "aef3523b0a578671",
+    "addition-steps": "3ad284f64b7391cd",
+    "polynomial": "6e9a778de395296c",
+    "polynomial-steps": "ce8b7c2bbbebb491",
+    "python": "f02be6246bc7d58c",
+    "python-steps": "0439810011e633de",
+    "sat": "edb87ce6a3a830ed",
+    "sat-steps": "e9171f04d39bb0d1",
+    "qbf": "77419b03304a3432",
+    "qbf-steps": "24e3fa69bd1f1718",
+    "puzzle": "29205573ce861e0c",
+    "puzzle-steps": "f66ac6052261f392",
+    "turing": "8a2fb5492e409eb2",
+    "turing-steps": "9ac4fd840087fda5",
+}
 
 
-def test_data_is_the_same_in_every_process_and_release():
-    """If this fails after a change to a generator, raise that task's `version` as well."""
-    ours = [list(draw_split(sized(kind, "laptop", {}), "train", 50, 3, 50)) for kind in TASKS.values()]
-    environment = {**os.environ, "PYTHONHASHSEED": "1"}
-    theirs = subprocess.run(
-        [sys.executable, "-c", DIGEST], env=environment, capture_output=True, text=True
-    ).stdout
-    assert hashlib.sha256(repr(ours).encode()).hexdigest()[:16] == theirs.strip() == "71c2f8abde294f6a"
+@pytest.mark.parametrize("hash_seed", ["1", "2"])
+def test_data_is_the_same_in_every_process_and_release(hash_seed):
+    """If this fails after a change to a generator or to steps, raise that task's `version` as well."""
+    environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
+    printed = subprocess.check_output([sys.executable, "-c", DIGESTS], env=environment, text=True)
+    assert dict(line.split() for line in printed.splitlines()) == PINNED
 
 
 def test_iid_reports_its_overlap_and_disjoint_has_none():

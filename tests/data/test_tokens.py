@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from complab.data.batches import collate, count_targets
+from complab.data.batches import collate
 from complab.data.corpus import tokenize
 from complab.data.order import training_order
 from complab.data.tokenizer import END, Tokenizer
@@ -13,7 +13,7 @@ from complab.tasks.registry import TASKS, sized
 
 def corpus_of(task, kind, count=30):
     tokenizer, chunk = Tokenizer.for_tasks(kind, [task]), task.draw(np.random.default_rng(0), count)
-    return tokenizer, chunk, tokenize(tokenizer, [(task, chunk)])
+    return tokenizer, chunk, tokenize(tokenizer, [(task, "direct", chunk)])
 
 
 @pytest.mark.parametrize("kind", ["char", "key"])
@@ -26,7 +26,7 @@ def test_tokens_spell_the_text(name, kind):
         assert spelled == task.prompt(body) or (
             kind == "key" and spelled == task.prompt(body.replace(" ", ""))
         )
-        assert tokenizer.decode_answer(task, corpus.answer(sample)) == answer
+        assert tokenizer.decode_answer(task, corpus.written(sample)[:-1]) == answer
     assert np.flatnonzero(corpus.tokens == END).tolist() == (np.cumsum(corpus.lengths) - 1).tolist()
     assert corpus.lengths.max() <= tokenizer.encode(task, *([text] for text in task.longest()))[1][0]
 
@@ -58,11 +58,11 @@ def test_a_batch_holds_each_target_once_after_its_own_context(samples, answer_on
     )
     expected = []
     for owner, sample in enumerate(samples):
-        whole = [*corpus.prompt(sample), *corpus.answer(sample), END]
+        whole = [*corpus.prompt(sample), *corpus.written(sample)]
         first = len(corpus.prompt(sample)) if answer_only else 1
         expected += [(owner, whole[:end], whole[end]) for end in range(first, len(whole))]
     assert found == sorted(expected)
-    assert len(found) == count_targets(corpus, np.array(samples), answer_only)
+    assert len(found) == corpus.targets(np.array(samples), answer_only)
     assert sum(rows * length for rows, length in batch.groups) == len(batch.tokens)
 
 

@@ -7,7 +7,8 @@ import torch
 from complab.data.run_data import build_data
 from complab.model.weights import load_tensors
 from complab.trained.loading import load_trained
-from complab.training.scoring import score, write_answers
+from complab.training.scoring import score
+from complab.training.writing import write
 from tests.specs import spec_of, train_here
 
 EASY = {
@@ -27,8 +28,8 @@ def test_one_pass_exact_match_equals_greedy_decoding(half_learned):
     spec, result, folder = half_learned
     trained, accuracies = load_trained(folder.path), []
     for problems in build_data(spec).test:
-        written = write_answers(trained.model, trained.tokenizer, problems, np.arange(50), 16)
-        by_decoding = [got == answer for got, answer in zip(written, problems.answers, strict=True)]
+        written = write(trained.model, trained.tokenizer, problems, np.arange(50), rows=16)
+        by_decoding = [got.answer == answer for got, answer in zip(written, problems.answers, strict=True)]
         assert score(trained.model, problems, 7).right.tolist() == by_decoding
         accuracies.append(np.mean(by_decoding))
     assert 0 < accuracies[0] < 1

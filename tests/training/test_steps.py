@@ -12,7 +12,6 @@ from complab.config.placement import Placement
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
 from complab.data.run_data import build_data
-from complab.data.tokenizer import END
 from complab.model.layout import Groups
 from complab.model.llama import EAGER
 from complab.training.compiling import compile_blocks
@@ -37,7 +36,7 @@ def test_the_batched_loss_equals_one_sample_at_a_time(loss):
     learner, terms = learner_of({"train.loss": loss}), []
     for sample in SAMPLES:
         prompt = learner.corpus.prompt(sample)
-        tokens = torch.tensor([*prompt, *learner.corpus.answer(sample), END])
+        tokens = torch.tensor([*prompt, *learner.corpus.written(sample)])
         logits = learner.model(tokens[:-1], Groups.rectangle(1, len(tokens) - 1, tokens.device))
         terms.append(
             F.cross_entropy(logits, tokens[1:], reduction="none")[

@@ -1,0 +1,84 @@
+"""The `scratchpad` and `pencil` formats as tokens.
+
+A PENCIL sample is a tree. Each token hangs from the last token of the context that it was written in,
+and a reduction hangs copies of the kept tokens from the end of the kept prefix. Stored in the order
+of writing, a token's depth is its position in its context, and the depths alone give the tree.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from complab.data.tokenizer import END, Tokenizer
+from complab.tasks.base import Task
+from complab.tasks.steps import ANSWER, CALL, MARKERS, RETURN, SEP, reduce, trace_parts
+
+Reduction = tuple[int, int, int]
+"""The tokens CALL, SEP and RETURN."""
+
+
+def reduction_of(tokenizer: Tokenizer) -> Reduction:
+    call, sep, returns = (tokenizer.pieces.index(marker) for marker in (CALL, SEP, RETURN))
+    return call, sep, returns
+
+
+def trace_tokens(
+    tokenizer: Tokenizer, task: Task, bodies: Sequence[str], answers: Sequence[str]
+) -> Iterator[list[int]]:
+    """What a model should write for each body, END included."""
+    known = {marker: [tokenizer.pieces.index(marker)] for marker in MARKERS}
+    space = tokenizer.encode_text(task, " ")
+    for body, answer in zip(bodies, answers, strict=True):
+        tokens: list[int] = []
+        after_text = False
+        for part in trace_parts(task.steps(body), answer):
+            if part not in known:
+                known[part] = tokenizer.encode_text(task, part)
+            if after_text and part not in MARKERS:
+                tokens += space
+            tokens += known[part]
+            after_text = part not in MARKERS
+        yield [*tokens, END]
+
+
+@dataclass(frozen=True)
+class Tree:
+    tokens: list[int]
+    depths: list[int]
+    copies: list[bool]
+    """True for what a reduction carried over. It is context, and never a target again."""
+
+
+def unfold(prompt: Sequence[int], written: Sequence[int], reduction: Reduction | None) -> Tree:
+    """Replay `written`, with its reductions if `reduction` is given."""
+    tree = Tree([*prompt], [*range(len(prompt))], [False] * len(prompt))
+    context = [*prompt]
+    for token in written:
+        tree.tokens.append(token)
+        tree.depths.append(len(context))
+        tree.copies.append(False)
+        context.append(token)
+        if (
+            reduction
+            and token == reduction[2]
+            and (kept := reduce(context, *reduction[:2], len(prompt))) is not None
+        ):
+            tree.tokens.extend(context[kept:])
+            tree.depths.extend(range(kept, len(context)))
+            tree.copies.extend([True] * (len(context) - kept))
+    return tree
+
+
+def context_lengths(prompt: Sequence[int], written: Sequence[int], reduction: Reduction | None) -> list[int]:
+    """The length of the context just after each token is written, before any reduction that it causes."""
+    tree = unfold(prompt, written, reduction)
+    return [depth + 1 for depth, copy in zip(tree.depths, tree.copies, strict=True) if not copy][
+        len(prompt) :
+    ]
+
+
+def final_answer(tokenizer: Tokenizer, written: Sequence[int]) -> list[int] | None:
+    """What follows the last answer marker. None for an output that is unfinished or gives no answer."""
+    marker = tokenizer.pieces.index(ANSWER)
+    if marker not in written or written[-1] != END:
+        return None
+    return list(written[len(written) - list(reversed(written)).index(marker) : -1])

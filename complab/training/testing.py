@@ -1,0 +1,87 @@
+"""A finished run's one look at the test data, and its row."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from complab.config.run import RunSpec
+from complab.data.run_data import RunData
+from complab.runs import MISTAKES_KEPT, Result
+from complab.table import IMPROVING, MIXED_PREFIX
+from complab.training import writing
+from complab.training.forward import autocast
+from complab.training.module import Learner
+from complab.training.monitor import Monitor
+from complab.training.state import Progress
+
+
+def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monitor) -> Result:
+    progress = monitor.state.progress
+    columns: dict[str, Any] = {
+        "format": spec.sources[0].format,
+        "steps": progress.step,
+        "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
+        "budget_tokens": data.train.targets(slice(spec.budget), learner.answer_only),
+        "supervised_tokens": progress.supervised_tokens,
+        "other_samples": _other_samples(spec),
+        "overlap": data.overlap,
+        "precision": learner.precision,
+        "compiled": learner.compiled,
+        "seconds": round(progress.seconds, 1),
+    }
+    if progress.stopped == "diverged":
+        return Result(run_id=spec.id, accuracy=0.0, stopped="diverged", columns=columns)
+
+    learner.model.load_state_dict(monitor.state.best_weights)
+    measured, *mixed = (monitor.score(problems) for problems in data.test)
+    columns |= _training_columns(progress, spec)
+    columns |= {
+        MIXED_PREFIX + source.task: s.accuracy for source, s in zip(spec.sources[1:], mixed, strict=True)
+    }
+
+    problems, direct = data.test[0], spec.sources[0].format == "direct"
+    samples = np.flatnonzero(~measured.right)[:MISTAKES_KEPT] if direct else np.arange(len(measured.right))
+    with autocast(learner.model.device, learner.precision):
+        # Decoding keeps no activations, so it has room for several times the rows of training.
+        outputs = writing.write(
+            learner.model, data.tokenizer, problems, samples, measured.right, 4 * learner.micro_batch
+        )
+    stopped: Any = progress.stopped
+    return Result(
+        run_id=spec.id,
+        accuracy=measured.accuracy if direct else sum(output.right for output in outputs) / len(outputs),
+        stopped=stopped,
+        columns=columns if direct else columns | writing.trace_columns(problems, outputs),
+        mistakes=writing.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
+        contexts=[] if direct else outputs[0].contexts,
+    )
+
+
+def _other_samples(spec: RunSpec) -> int:
+    """Samples of other tasks than the measured one, in every stage."""
+    stages = [spec, spec.start_from] if spec.start_from else [spec]
+    return sum(s.budget for stage in stages for s in stage.sources if s.task != spec.sources[0].task)
+
+
+def _training_columns(progress: Progress, spec: RunSpec) -> dict[str, Any]:
+    best = next(row for row in progress.history if row["step"] == progress.best_step)
+    return {
+        "best_step": progress.best_step,
+        "validation_accuracy": best[f"accuracy/{spec.sources[0].task}"],
+        "train_accuracy": max(row["train_accuracy"] for row in progress.history),
+        IMPROVING: _still_improving(progress, spec),
+        "fitted_step": progress.fitted_step,
+        "accuracy_at_fit": progress.accuracy_at_fit,
+        **{name.replace("/", "."): value for name, value in best.items() if name.startswith("aux/")},
+    }
+
+
+def _still_improving(progress: Progress, spec: RunSpec) -> bool:
+    """Whether the last tenth of the steps beat all earlier ones by more than two standard errors."""
+    scores = [(row["step"], row[f"accuracy/{spec.sources[0].task}"]) for row in progress.history]
+    before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.steps), default=0.0)
+    best = max(accuracy for _, accuracy in scores)
+    middle = (best + before) / 2
+    noise = math.sqrt(2 * middle * (1 - middle) / spec.data.validation_size)
+    return progress.stopped == "limit" and best - before > 2 * noise

@@ -1,0 +1,101 @@
+"""Scoring by what a model really writes. A wrong trace can still end in the right answer."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from complab.data.batches import by_length
+from complab.data.corpus import Problems
+from complab.data.order import Samples
+from complab.data.tokenizer import END, Tokenizer
+from complab.data.traces import context_lengths, final_answer, reduction_of
+from complab.model.decoding import generate
+from complab.model.llama import Llama
+from complab.table import Mistake
+
+_ROOM = 2
+"""An output may run to this many times the longest reference, in tokens and in context."""
+_MOST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Written:
+    """What the model wrote for one problem, unreduced."""
+
+    tokens: list[int]
+    answer: str
+    """As text. An ellipsis marks an output that never ended."""
+    right: bool
+    contexts: list[int]
+    """The context's length at each token."""
+
+    @property
+    def finished(self) -> bool:
+        return self.tokens[-1] == END
+
+
+def write(
+    model: Llama,
+    tokenizer: Tokenizer,
+    problems: Problems,
+    samples: Samples,
+    exact: np.ndarray | None = None,
+    rows: int = _MOST_ROWS,
+    max_tokens: int | None = None,
+) -> list[Written]:
+    """Greedy outputs for `samples`. `exact` marks problems known to be written as the reference is."""
+    corpus = problems.corpus
+    reduction = reduction_of(tokenizer) if problems.format == "pencil" else None
+    limit = max_tokens or _ROOM * int(corpus.written_lengths.max())
+    context = min(model.settings.context, _ROOM * corpus.longest_context)
+    outputs = {
+        int(sample): corpus.written(sample) for sample in samples if exact is not None and exact[sample]
+    }
+    for part in by_length(
+        corpus, np.setdiff1d(samples, list(outputs)).astype(np.int64), min(rows, _MOST_ROWS)
+    ):
+        prompts = [corpus.prompt(sample) for sample in part]
+        outputs |= zip(part.tolist(), generate(model, prompts, limit, END, context, reduction), strict=True)
+
+    results = []
+    for sample in samples.tolist():
+        tokens, task = outputs[sample], problems.task
+        if problems.format == "direct":
+            answer = tokens[:-1] if tokens[-1] == END else None
+        else:
+            answer = final_answer(tokenizer, tokens)
+        right = answer == tokenizer.encode_text(task, problems.answers[sample])
+        shown = tokens if problems.format == "direct" else []
+        text = (
+            tokenizer.decode_answer(task, shown) + "…"
+            if answer is None
+            else tokenizer.decode_answer(task, answer)
+        )
+        results.append(
+            Written(tokens, text, right, context_lengths(corpus.prompt(sample), tokens, reduction))
+        )
+    return results
+
+
+def trace_columns(problems: Problems, outputs: list[Written]) -> dict[str, float]:
+    """The metrics of a format with steps, over all of `problems`."""
+    pairs = [(output.tokens, problems.corpus.written(sample)) for sample, output in enumerate(outputs)]
+    return {
+        "trace_accuracy": fmean(got == wanted for got, wanted in pairs),
+        "trace_rate": fmean(
+            sum(a == b for a, b in zip(got, wanted, strict=False)) / max(len(got), len(wanted))
+            for got, wanted in pairs
+        ),
+        "unfinished": fmean(not output.finished for output in outputs),
+        "tokens_generated": fmean(len(output.tokens) for output in outputs),
+        "longest_context": max(max(output.contexts) for output in outputs),
+    }
+
+
+def mistakes(problems: Problems, samples: Samples, outputs: list[Written]) -> list[Mistake]:
+    return [
+        Mistake(problems.task.prompt(problems.bodies[sample]), problems.answers[sample], output.answer)
+        for sample, output in zip(samples, outputs, strict=True)
+        if not output.right
+    ]

@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from complab.config.placement import Placement
+from complab.config.settings import ModelSettings
+from complab.data.forests import BLOCK, forest_of
+from complab.data.run_data import build_data
+from complab.data.tokenizer import END
+from complab.data.traces import final_answer, reduction_of
+from complab.errors import InputError
+from complab.model.decoding import generate
+from complab.model.llama import Llama
+from complab.trained.loading import load_trained
+from complab.training.run import build_learner
+from complab.training.writing import trace_columns, write
+from tests.commands import call, refusal
+from tests.specs import spec_of, train_here
+from tests.training import pencil_twin
+
+
+@given(st.lists(st.integers(0, 9), min_size=2 * BLOCK, max_size=2 * BLOCK))
+def test_each_token_sees_exactly_its_ancestors(moves):
+    depths, paths, path = [], [], []
+    for place, move in enumerate(moves):
+        path = [*path[: max(0, len(path) - max(0, move - 7) * 2)], place]
+        depths.append(len(path) - 1)
+        paths.append(path)
+    forest = forest_of(np.array(depths))
+    for place, path in enumerate(paths):
+        block, row = divmod(place, BLOCK)
+        assert sorted(forest.keys[block][forest.visible[block, row]]) == path
+        assert len(path) == 1 or forest.parents[place] == path[-2]
+
+
+@pytest.mark.parametrize("convolution", [False, True])
+@pytest.mark.parametrize(("family", "arm"), [("qbf", {}), ("sat", {}), ("hss", {"subtasks": 10})])
+def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, convolution):
+    spec = spec_of(
+        {"model.convolution": convolution}, budget=4, family=family, arms={"a": {"format": "pencil", **arm}}
+    )
+    data = build_data(spec)
+    learner, corpus = build_learner(spec, data, None, Placement(compile="off")), data.train
+    samples, reduction = np.arange(min(6, len(corpus))), reduction_of(data.tokenizer)
+    terms = torch.cat(
+        [pencil_twin.losses(learner.model, corpus.prompt(i), corpus.written(i), reduction) for i in samples]
+    )
+    assert corpus.copies.any()
+    assert len(terms) == corpus.targets(samples, answer_only=True)
+    ours, plain = learner.loss(samples, samples), terms.mean()
+    assert_close(ours, plain)
+    parameters = list(learner.parameters())
+    assert_close(*(torch.autograd.grad(loss, parameters) for loss in (ours, plain)), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@torch.no_grad()
+def test_cached_generation_with_reductions_equals_re_encoding(seed):
+    """A random model with five tokens writes markers in every order, malformed ones included."""
+    settings = ModelSettings(width=16, layers=2, heads=2, feed_forward=16, convolution=True, init="fan-in")
+    model, rng = Llama(settings, 5, seed), np.random.default_rng(seed)
+    for matrix, _ in model.matrices():
+        matrix *= 6
+    prompts = [rng.integers(5, size=rng.integers(1, 6)).tolist() for _ in range(8)]
+    expected = [pencil_twin.generate(model, prompt, 40, 9, 24, (2, 3, 4)) for prompt in prompts]
+    assert generate(model, prompts, 40, 9, 24, (2, 3, 4)) == expected
+    assert expected != generate(model, prompts, 40, 9, 24)
+
+
+@pytest.fixture(scope="module", params=["scratchpad", "pencil"])
+def half_learned(request, tmp_path_factory):
+    settings = {
+        "sizes.digits": 3,
+        "model.width": 32,
+        "train.steps": 90,
+        "train.batch_size": 16,
+        "train.eval_every": 45,
+    }
+    spec = spec_of(settings, budget=300, arms={"a": {"format": request.param}})
+    return spec, *train_here(spec, tmp_path_factory.mktemp("run"))
+
+
+def test_a_runs_scores_are_those_of_decoding_every_problem(half_learned):
+    spec, result, folder = half_learned
+    trained, problems = load_trained(folder.path), build_data(spec).test[0]
+    outputs = write(trained.model, trained.tokenizer, problems, np.arange(50))
+    assert result.accuracy == np.mean([o.answer == a for o, a in zip(outputs, problems.answers, strict=True)])
+    assert trace_columns(problems, outputs).items() <= result.columns.items()
+    assert 0 < result.columns["trace_accuracy"] <= result.accuracy < 1
+    assert result.columns["trace_accuracy"] < result.columns["trace_rate"] < 1
+    assert (np.diff(result.contexts) < 0).any() == (spec.sources[0].format == "pencil")
+
+
+def test_an_output_over_its_token_budget_is_unfinished_and_wrong(half_learned):
+    called = call("eval", half_learned[2].path, "--max-tokens", 5, "--vary", "digits=3", "--json")
+    (row,) = json.loads(called.stdout)["rows"]
+    assert (row["accuracy"], row["unfinished"], row["tokens_generated"]) == (0, 1, 5)
+    assert json.loads(called.stdout)["largest_solved"] is None
+
+
+def test_only_a_finished_output_has_an_answer():
+    data = build_data(spec_of(arms={"a": {"format": "scratchpad"}}))
+    written = data.test[0].corpus.written(0)
+    assert (
+        data.tokenizer.decode_answer(data.test[0].task, final_answer(data.tokenizer, written))
+        == data.test[0].answers[0]
+    )
+    assert final_answer(data.tokenizer, written[:-1]) is None
+    assert final_answer(data.tokenizer, [written[-2], END]) is None
+
+
+def test_a_trace_over_the_context_is_refused_where_its_reduction_fits():
+    fitting = build_data(spec_of(family="qbf", arms={"a": {"format": "pencil"}}))
+    context = {
+        "model.context": max(
+            c.longest_context for c in (fitting.train, fitting.test[0].corpus, fitting.validation[0].corpus)
+        )
+    }
+    build_data(spec_of(context, family="qbf", arms={"a": {"format": "pencil"}}))
+    with pytest.raises(InputError, match=r"model\.context: samples reach"):
+        build_data(spec_of(context, family="qbf", arms={"a": {"format": "scratchpad"}}))
+
+
+def test_the_control_fine_tunes_on_the_problems_of_its_scratchpad_stage():
+    spec = spec_of(arms={"control": {"start_from": {"task": "hss", "format": "scratchpad"}}})
+    first, second = build_data(spec.start_from), build_data(spec)
+    assert first.train_probe.bodies == second.train_probe.bodies
+    assert (first.train_probe.format, second.train_probe.format) == ("scratchpad", "direct")
+    assert spec.start_from.id == spec_of(arms={"a": {"format": "scratchpad"}}).id
+
+
+def test_sample_shows_traces_and_contexts():
+    line = json.loads(call("sample", "qbf", "--format", "pencil", "-n", 1).stdout)
+    assert line["trace"].endswith(f"[ANSWER] {line['answer']}")
+    shown = call("sample", "qbf", "--format", "pencil", "-n", 1, "--show-context").stdout.splitlines()[1:-1]
+    lengths = [int(text.split()[0]) for text in shown]
+    assert len(shown) == 2 * line["trace"].count("[RETURN]") + 1
+    assert all(full > cut for full, cut in zip(lengths[0::2], lengths[1::2], strict=False))
+    assert "has no steps" in refusal(call("sample", "cpy", "--format", "scratchpad"))
