@@ -13,22 +13,22 @@ from complab.tasks.base import SCALES
 from complab.tasks.pen import follow_chain
 from complab.tasks.registry import TASKS, sized, solve
 from tests.tasks.rules import check_body
-
-
-def draw(task, count=200, seed=0):
-    return list(zip(*task.draw(np.random.default_rng(seed), count), strict=True))
+from tests.tasks.traces import draw
 
 
 @pytest.mark.parametrize("scale", SCALES)
 @pytest.mark.parametrize("name", TASKS)
 def test_every_task_keeps_the_contract(name, scale):
     task = sized(TASKS[name], scale, {})
-    samples = draw(task, 100)
-    assert samples == draw(task, 100) != draw(task, 100, seed=1)
+    count = min(100, task.chunk // 4)
+    samples = draw(task, count)
+    assert samples == draw(task, count) != draw(task, count, seed=1)
     longest = task.longest()
     for body, answer in samples:
         assert solve(task.prompt(body)) == answer
-        assert set(re.findall(task.piece_pattern, f"{body}{answer}")) <= set(task.pieces())
+        assert {p for text in (body, answer) for p in re.findall(task.piece_pattern, text)} <= set(
+            task.pieces()
+        )
         assert task.respace("".join(re.findall(task.piece_pattern, answer))) == answer
         assert longest is None or len(body + answer) <= len("".join(longest))
 
@@ -92,6 +92,9 @@ def test_arithmetic_is_exact_beyond_64_bits():
         ("hss", {"digits": (1, 2)}),
         ("dmul", {"digits": (1, 1)}),
         ("add", {"digits": 1}),
+        ("addition", {"digits": 1}),
+        ("polynomial", {"degree": (1, 2), "magnitude": 2, "max_value": 4}),
+        ("turing", {"cells": (1, 3)}),
     ],
 )
 def test_space_counts_the_distinct_bodies(name, sizes):
@@ -109,6 +112,17 @@ def test_space_counts_the_distinct_bodies(name, sizes):
         ("hss", {"digits": [6, 4]}, r"sizes.digits: .* Write \[4, 6\]"),
         ("hss", {"digit": 4}, "Did you mean 'digits'"),
         ("hss", {"digits": 0}, "between 1 and"),
+        ("sat", {"variables": 2}, "3 to 16 variables"),
+        ("qbf", {"variables": 17}, "3 to 16 variables"),
+        ("addition", {"digits": 201}, "at most 200 digits"),
+        ("polynomial", {"degree": 10}, "at most 9"),
+        ("polynomial", {"max_value": 4}, "Raise `max_value`"),
+        ("python", {"lines": 30}, "at most 29 lines"),
+        ("python", {"iterations": 10}, "one digit"),
+        ("python", {"iterations": 9, "depth": 4}, "more than 10,000 steps"),
+        ("python", {"max_value": 20}, "can add up to 21"),
+        ("puzzle", {"houses": 6}, "3 to 5 houses"),
+        ("turing", {"cells": 257}, "at most 256 letters"),
     ],
 )
 def test_impossible_sizes_are_named(name, sizes, message):
@@ -127,6 +141,23 @@ def test_impossible_sizes_are_named(name, sizes, message):
         ("pe next: aa bb aa0cc xx0yy aa1dd yy0zz answer: ", "ambiguous"),
         ("prand seq: aabb bbaa | ccdd answer: ", "not among the words"),
         ("calc mul: 3+4 answer: ", "two numbers"),
+        ("addition: 3+-4 answer: ", "two numbers"),
+        ("polynomial: x=2; 3x answer: ", "signed numbers"),
+        ("sat: #1 +1 #2 answer: ", "numbered clauses"),
+        ("sat: #1 +1 #3 -1 answer: ", "must be numbered"),
+        ("sat: #1 +17 answer: ", "variables 1 to 16"),
+        ("qbf: #1 +1 answer: ", "expected quantifiers"),
+        ("qbf: A1 E17 #1 +1 answer: ", "variables 1 to 16"),
+        ("qbf: A1 #1 +1 +2 answer: ", "exactly one quantifier"),
+        ("qbf: A1 E1 #1 +1 answer: ", "exactly one quantifier"),
+        ("puzzle: 6 houses #1 red left dog whose cat answer: ", "3 to 5 houses"),
+        ("puzzle: 3 houses #2 red left dog whose cat answer: ", "must be numbered"),
+        ("puzzle: 3 houses #1 tea left dog whose cat answer: ", "two different items"),
+        ("puzzle: 3 houses #1 red left dog whose red answer: ", "one of dog, cat, fish"),
+        ("puzzle: 3 houses #1 red left dog whose cat answer: ", "more than one solution"),
+        ("puzzle: 3 houses #1 cat with dog whose cat answer: ", "no solution"),
+        ("turing: @1 a @3 b answer: ", "numbered letters"),
+        ("turing: @1 f answer: ", "numbered letters"),
     ],
 )
 def test_malformed_prompts_are_explained(prompt, message):
