@@ -47,7 +47,7 @@ def climb(
 
     chosen = sized(find_task(task), scale, {})
     machine_for(chosen.name)
-    count = None if samples is None else count_of(samples)
+    count = None if samples is None else count_of(samples, "-n")
     if count and count > MAX_SAMPLES:
         raise InputError(f"-n: must be at most {MAX_SAMPLES:,}.")
     training = _training_samples(chosen, train, count, seed)

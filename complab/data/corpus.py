@@ -65,7 +65,11 @@ def tokenize(
     trees: bool = False,
 ) -> Corpus:
     """`trees` must be set if any part is in the `pencil` format."""
-    types = {"tokens": np.min_scalar_type(len(tokenizer) - 1), "depths": np.int32, "copies": np.bool_}
+    types: dict[str, Any] = {
+        "tokens": np.min_scalar_type(len(tokenizer) - 1),
+        "depths": np.int32,
+        "copies": np.bool_,
+    }
     # A bytearray grows in place, where joining arrays at the end would hold the tokens twice.
     fields: dict[str, bytearray] = defaultdict(bytearray)
     labels: dict[str, bytearray] = defaultdict(bytearray)

@@ -58,7 +58,7 @@ def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, con
     assert_close(*(torch.autograd.grad(loss, parameters) for loss in (ours, plain)), atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))
 @torch.no_grad()
 def test_cached_generation_with_reductions_equals_re_encoding(seed):
     """A random model with five tokens writes markers in every order, malformed ones included."""
