@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -29,6 +30,7 @@ EXPERIMENT = {
     "seeds": 1,
     "arms": {"alone": {}, "staged": {"start_from": {"task": "sse", "budget": 32}}},
 }
+RESULTS = "runs/*/result.json"
 FLAGS = ["--device=cpu", "--workers=1", "--threads=1", "--compile=off", "--checkpoint-seconds=0.05"]
 
 
@@ -44,7 +46,7 @@ def contents(out: Path) -> dict[str, Any]:
 
 def _progress(out: Path) -> set[tuple[Path, float]]:
     stamps = set()
-    for path in [*out.glob("runs/*/checkpoint.safetensors"), *out.glob("runs/*/result.json")]:
+    for path in [*out.glob("runs/*/checkpoint.safetensors"), *out.glob(RESULTS)]:
         with contextlib.suppress(OSError):
             stamps.add((path, path.stat().st_mtime))
     return stamps
@@ -75,18 +77,17 @@ def main(kills: int) -> int:
         file.write_text(json.dumps(EXPERIMENT))
         run = [sys.executable, "-m", "complab", "run", str(file), *FLAGS, "--out"]
         subprocess.run([*run, str(calm)], check=True, capture_output=True)
-        # Seconds of training, so that the kills are spread over all of it.
-        seconds = sum(
-            json.loads(p.read_text())["columns"]["seconds"] for p in calm.glob("runs/*/result.json")
-        )
-        landed = 0
+        expected, landed = contents(calm), 0
+        run_seconds = fmean(json.loads(path.read_text())["columns"]["seconds"] for path in calm.glob(RESULTS))
         for number in range(kills):
+            # The kills to come are spread over the training that is left.
+            left = (len(expected) - len(list(killed.glob(RESULTS))) - 0.75) * run_seconds
             in_training = rng.random() < 0.8
-            delay = rng.uniform(0, 2 * seconds / kills if in_training else 4)
+            delay = rng.uniform(0, 2 * left / (kills - number + 1) if in_training else 3)
             landed += kill_once([*run, str(killed)], killed, delay, in_training, everything=number % 2 == 0)
-            print(f"kill {number + 1}: {len(list(killed.glob('runs/*/result.json')))} runs done", flush=True)
+            print(f"kill {number + 1}: {len(list(killed.glob(RESULTS)))} runs done", flush=True)
         subprocess.run([*run, str(killed)], check=True, capture_output=True)
-        expected, found = contents(calm), contents(killed)
+        found = contents(killed)
     same = sum(found.get(run_id) == run for run_id, run in expected.items())
     print(f"{landed} kills. {same} of {len(expected)} runs have the same results, histories and weights.")
     return 0 if found == expected and landed == kills else 1

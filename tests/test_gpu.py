@@ -37,7 +37,7 @@ def test_gpus_match_the_cpu_within_rounding(devices, on_cpu, tmp_path):
     if devices > torch.cuda.device_count():
         pytest.skip(f"needs {devices} GPUs")
     assert train(IN_FP32, tmp_path, device="cuda", devices_per_run=devices)[0].failures == 0
-    assert_within_rounding(runs(tmp_path)[0], on_cpu)
+    assert_within_rounding(runs(tmp_path)[0], on_cpu, tolerance=1e-3)
 
 
 def test_runs_share_a_gpu_compiled_and_in_the_default_precision(tmp_path):
@@ -56,4 +56,4 @@ def test_a_run_killed_on_a_gpu_resumes(on_cpu, tmp_path):
     sweep.communicate()
     assert run.checkpoint.exists()
     assert train(IN_FP32, out, device="cuda")[0].failures == 0
-    assert_within_rounding(run, on_cpu)
+    assert_within_rounding(run, on_cpu, tolerance=1e-3)

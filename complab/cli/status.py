@@ -42,6 +42,10 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
             print(f"  {state} {run_id} ({labels.get(run_id, 'a first stage')}) {status.note}".rstrip())
         if len(listed) > _LISTED:
             print(f"  and {len(listed) - _LISTED:,} more {state}")
+    # A detached sweep had nobody to show these to.
+    notices = [(run_id, notice) for run_id in statuses for notice in sweep.run(run_id).read_notices()]
+    for run_id, notice in notices[:_LISTED]:
+        print(f"  note on {run_id}: {notice}")
     for curve, ending in manifest.endings.items():
         print(f"  {curve}: {ending}")
     if manifest.open_curves:

@@ -106,11 +106,11 @@ def gone(process):
         return True
 
 
-def assert_within_rounding(run, reference):
+def assert_within_rounding(run, reference, tolerance=1e-4):
     expected = SweepFolder(reference).run(run.path.name)
     assert run.read_result().accuracy == expected.read_result().accuracy
-    assert run.read_history() == [pytest.approx(row, rel=1e-3) for row in expected.read_history()]
+    assert run.read_history() == [pytest.approx(row, rel=tolerance) for row in expected.read_history()]
     ours, theirs = load_arrays(run.weights)[0], load_arrays(expected.weights)[0]
     assert ours.keys() == theirs.keys()
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-3)
+        np.testing.assert_allclose(ours[name], theirs[name], atol=tolerance)

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from benchmarks.crashes import contents
+from complab.cli.status import status
 from complab.sweep.folder import SweepFolder, run_status
 from tests.cluster.sweeps import (
     CLIMBS,
@@ -84,8 +85,8 @@ def test_a_diverged_stage_is_a_result_and_blocks_only_what_starts_from_it(finish
     stage = {"task": "sse", "budget": 64, "train": {"learning_rate": 1e30}}
     train(STAGED | {"arms": {"alone": {}, "staged": {"start_from": stage}}}, finished)
     statuses = [run_status(run) for run in runs(finished)]
-    assert sorted(status.state for status in statuses) == ["diverged", "done", "done", "failed"]
-    assert any(status.note.startswith("blocked") for status in statuses)
+    assert sorted(each.state for each in statuses) == ["diverged", "done", "done", "failed"]
+    assert any(each.note.startswith("blocked") for each in statuses)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
@@ -102,7 +103,7 @@ def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(tmp_path):
     assert not psutil.pid_exists(worker.pid)
 
 
-def test_damaged_files_are_reported_and_their_runs_trained_again(finished, tmp_path_factory):
+def test_damaged_files_are_reported_and_their_runs_trained_again(finished, tmp_path_factory, capsys):
     stage, alone, staged = runs(finished)
     stage.weights.write_bytes(stage.weights.read_bytes()[:-4] + b"oops")
     staged.result.write_text('{"accuracy": 0.')
@@ -117,6 +118,8 @@ def test_damaged_files_are_reported_and_their_runs_trained_again(finished, tmp_p
     )
     assert contents(finished) == contents(undisturbed(tmp_path_factory))
     assert alone.result.stat().st_mtime_ns == untouched
+    status(finished)
+    assert "so the run started again" in capsys.readouterr().out
 
 
 def test_a_changed_experiment_reuses_runs_and_lists_no_stale_row(finished):
