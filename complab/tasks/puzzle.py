@@ -1,6 +1,5 @@
 """Einstein's puzzle: k houses in a row, and k categories of k items (Yang et al. 2025)."""
 
-import math
 import random
 from functools import cache
 from itertools import permutations
@@ -77,10 +76,9 @@ class EinsteinPuzzle(Task):
         return repr((words[0], sorted(facts)))
 
     def space(self) -> int:
-        # A lower bound: for each solution, the orders and directions of k(k - 1) clues.
-        houses = self.houses[1]
-        clues = houses * (houses - 1)
-        return math.factorial(houses) ** houses * math.factorial(clues) * 2**clues
+        # A lower bound. Each solution of three houses has 1,812 sets of four clues, in any order and
+        # direction, which makes over ten million. Each further house adds four clues or more.
+        return 10 ** (4 * self.houses[1] - 5)
 
     def longest(self) -> tuple[str, str]:
         # No clue is redundant, so each joins two groups of items that were apart.

@@ -51,7 +51,7 @@ class QuantifiedFormula(Formulas):
 
     def space(self) -> int:
         # A lower bound. Three variables give tens of millions, and each one more adds two clauses.
-        return 10 ** self.clause_count(self.variables[1])
+        return 10 ** (1 + self.clause_count(self.variables[1]))
 
 
 def _read(body: str) -> tuple[list[str], list[Clause]]:

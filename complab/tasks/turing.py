@@ -1,7 +1,7 @@
 """A Turing machine of time T and space S, traced in O(T) tokens and O(S) context (after Yang et al. 2025).
 
 The machine sweeps to and fro. A sweep erases its first cell, and replaces every other by the product of the
-one before and itself, until one letter is left. So n letters take n + 2 cells and about n * n / 2 steps.
+one before and itself, until one letter is left. So n letters take n + 1 cells and about n * n / 2 steps.
 """
 
 import random
