@@ -4,7 +4,7 @@ family: hss
 scale: laptop
 model: 50k
 train: {steps: 1000, batch_size: 64, eval_every: 200}
-budgets: [250, 1k, 4k, 16k]
+budgets: [200, 800, 2500, 8k, 25k]
 seeds: 2
 arms:
   alone: {}

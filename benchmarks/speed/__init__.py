@@ -1,0 +1,1 @@
+"""complab beside the code that a researcher would write today. Run `python -m benchmarks.speed`."""

@@ -1,0 +1,64 @@
+"""Runs the benchmarks, prints a Markdown table and updates `benchmarks/results/speed-DEVICE.csv`."""
+
+import argparse
+import csv
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from complab.sweep.environment import worker_environment
+from complab.sweep.resources import find_hardware
+
+PARTS = ("training", "evaluation", "scratchpads", "pencil", "data", "lightning", "fixed_cost", "answer")
+_PREPARED = "COMPLAB_BENCHMARK_PREPARED"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--device", default="auto", help="by default the CPU, then a GPU if there is one")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    if _PREPARED in os.environ:
+        _measure(arguments.parts or PARTS, arguments.device)
+        return
+    found = find_hardware(arguments.device).device
+    for device in dict.fromkeys(["cpu", found] if arguments.device == "auto" else [found]):
+        # Both sides get a worker's environment: one thread, and its allocator settings.
+        environment = worker_environment(1, ()) | {_PREPARED: "1"}
+        command = [sys.executable, "-m", "benchmarks.speed", *arguments.parts, "--device", device]
+        subprocess.run(command, env=environment, check=True)
+
+
+def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
+    import torch
+
+    from benchmarks.speed import answer, data, decoding, overheads, training
+    from complab.config.placement import Placement
+
+    torch.set_flush_denormal(True)
+    placement = Placement.model_validate({"device": device})
+    path = Path(__file__).parents[1] / "results" / f"speed-{device}.csv"
+    rows = (
+        {row["what"]: row for row in csv.DictReader(path.read_text().splitlines())} if path.exists() else {}
+    )
+    print(f"| On {device} | Unit | Baseline | complab | Ratio | |\n|---|---|--:|--:|--:|---|")
+    for part in parts:
+        module = next(m for m in (training, decoding, data, overheads, answer) if hasattr(m, part))
+        for row in getattr(module, part)(placement):
+            cells = {
+                key: f"{float(f'{v:.3g}'):g}" if isinstance(v, float) else str(v or "")
+                for key, v in asdict(row).items()
+            }
+            print(f"| {' | '.join(cells.values())} |", flush=True)
+            rows[row.what] = cells
+            with path.open("w", newline="") as file:
+                writer = csv.DictWriter(file, list(cells), lineterminator="\n")
+                writer.writeheader()
+                writer.writerows(rows.values())
+
+
+main()

@@ -1,0 +1,103 @@
+"""The baseline: Hugging Face's LLaMA with SDPA, fused AdamW, padded batches, and `generate` with its cache.
+
+It is handed the same tokenised samples. As a module it trains one run, as a job script would.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from complab.config.run import RunSpec
+from complab.data.corpus import Corpus
+from complab.data.order import Samples, training_order
+from complab.data.run_data import build_data
+from complab.data.tokenizer import END, PAD
+from complab.model.llama import Llama
+from complab.trained.hugging_face import llama_config, llama_weights
+from complab.training.forward import autocast, resolve_precision
+from complab.training.optimizer import ADAM_BETAS, rate_factor
+
+_IGNORED = -100
+
+
+class Baseline:
+    def __init__(self, spec: RunSpec, ours: Llama, device: str) -> None:
+        self.settings, self.device = spec.train, torch.device(device)
+        self.precision = resolve_precision(spec.train.precision, device)
+        config = LlamaConfig(**llama_config(spec.model, ours.head.out_features))
+        self.model: Any = LlamaForCausalLM._from_config(config, attn_implementation="sdpa")
+        self.model.load_state_dict(llama_weights(spec.model, ours.state_dict()))
+        self.model.to(device)
+        self.optimizer = torch.optim.AdamW(
+            self.model.parameters(), spec.train.learning_rate, ADAM_BETAS, fused=True
+        )
+
+    def step(self, corpus: Corpus, number: int, samples: Samples) -> None:
+        rows = [
+            torch.from_numpy(corpus.tokens[corpus.starts[i] :][: corpus.lengths[i]].astype(np.int64))
+            for i in samples
+        ]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=PAD)
+        labels = tokens.masked_fill(tokens == PAD, _IGNORED)
+        if self.settings.loss == "answer":
+            labels[
+                torch.arange(tokens.shape[1]) < torch.from_numpy(corpus.prompt_lengths[samples])[:, None]
+            ] = _IGNORED
+        # Padding on the right needs no mask, which leaves SDPA its fast causal path.
+        with autocast(self.device, self.precision):
+            loss = self.model(tokens.to(self.device), labels=labels.to(self.device), use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip, foreach=True)
+        self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * rate_factor(
+            number, self.settings
+        )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    @torch.inference_mode()
+    def generate(self, prompts: Sequence[list[int]], limit: int) -> list[list[int]]:
+        rows = [torch.tensor(prompt) for prompt in prompts]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=PAD, padding_side="left").to(self.device)
+        with autocast(self.device, self.precision):
+            output = self.model.generate(
+                tokens, attention_mask=tokens != PAD, max_new_tokens=limit, do_sample=False
+            )
+        written = output[:, tokens.shape[1] :].tolist()
+        return [row[: row.index(END) + 1] if END in row else row for row in written]
+
+    def exact_match(self, corpus: Corpus, batch_size: int) -> list[bool]:
+        right = []
+        for start in range(0, len(corpus), batch_size):
+            samples = range(start, min(start + batch_size, len(corpus)))
+            written = self.generate(
+                [corpus.prompt(i) for i in samples], int(corpus.written_lengths[samples].max())
+            )
+            right += [got == corpus.written(i) for i, got in zip(samples, written, strict=True)]
+        return right
+
+
+def train_one(spec: RunSpec, device: str) -> float:
+    data = build_data(spec)
+    baseline = Baseline(spec, Llama(spec.model, len(data.tokenizer), spec.seed), device)
+    order = training_order([spec.budget], [1], spec.train.batch_size, spec.seed, spec.budget)
+    best, kept = -1.0, {}
+    for number, samples in zip(range(spec.train.steps), order, strict=False):
+        baseline.step(data.train, number, samples)
+        if (number + 1) % spec.train.eval_every == 0:
+            accuracy = float(np.mean(baseline.exact_match(data.validation[0].corpus, 256)))
+            if accuracy > best:
+                best, kept = (
+                    accuracy,
+                    {name: value.clone() for name, value in baseline.model.state_dict().items()},
+                )
+    baseline.model.load_state_dict(kept)
+    return float(np.mean(baseline.exact_match(data.test[0].corpus, 256)))
+
+
+if __name__ == "__main__":
+    print(train_one(RunSpec.model_validate_json(sys.argv[1]), sys.argv[2]))

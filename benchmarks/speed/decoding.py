@@ -1,0 +1,101 @@
+"""Evaluation and decoding."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed.baseline import Baseline
+from benchmarks.speed.measuring import PLAIN, Row, bare_step, ready_learner, side_by_side, spec_of
+from complab.config.placement import Placement
+from complab.data.run_data import RunData
+from complab.training.forward import autocast
+from complab.training.module import Learner
+from complab.training.run import steps
+from complab.training.scoring import score
+from complab.training.writing import write
+
+_BATCH = 256
+_QUICK = {**PLAIN, "model.init": "fan-in", "train.optimizer": "muon"}
+"""A plain LLaMA that learns enough in seconds to get some answers right, and to end them."""
+
+
+def _trained(
+    family: str, settings: dict[str, Any], placement: Placement
+) -> tuple[Learner, Baseline, RunData]:
+    spec = spec_of(family, 2000, {**_QUICK, **settings})
+    learner, data = ready_learner(spec, placement)
+    for step in steps(spec, 0):
+        bare_step(learner, step)
+    return learner, Baseline(spec, learner.model, placement.device), data
+
+
+def evaluation(placement: Placement) -> Iterator[Row]:
+    mixed = {"arms.alone.subtasks": 2000, "data.validation_size": 8}
+    laptop = {**mixed, "train.steps": 500, "data.test_size": 512}
+    yield _exact_match("Exact match, laptop PEN family", *_trained("pen", laptop, placement), _BATCH)
+    paper = {
+        **mixed,
+        "scale": "paper",
+        "model.preset": "130k",
+        "train.steps": 1,
+        "train.batch_size": 2,
+        "data.test_size": 64,
+    }
+    yield _exact_match(
+        "Exact match, paper PEN family, untrained 130K model", *_trained("pen", paper, placement), 64
+    )
+
+
+def _exact_match(what: str, learner: Learner, baseline: Baseline, data: RunData, batch: int) -> Row:
+    verdicts: dict[str, list[bool]] = {}
+
+    def theirs() -> None:
+        verdicts["theirs"] = [right for p in data.test for right in baseline.exact_match(p.corpus, batch)]
+
+    def ours() -> None:
+        with autocast(learner.device, learner.precision):
+            verdicts["ours"] = [right for p in data.test for right in score(learner.model, p, batch).right]
+
+    their_time, our_time = side_by_side(3, theirs, ours)
+    count, same = len(verdicts["ours"]), int(np.equal(verdicts["theirs"], verdicts["ours"]).sum())
+    note = f"{same} of {count} verdicts identical; {sum(verdicts['ours'])} right"
+    return Row(what, "samples/s", count / their_time, count / our_time, their_time / our_time, note)
+
+
+def scratchpads(placement: Placement) -> Iterator[Row]:
+    settings = {
+        "arms.alone.format": "scratchpad",
+        "train.steps": 250,
+        "train.batch_size": 16,
+        "data.test_size": 512,
+    }
+    learner, baseline, data = _trained("addition", settings, placement)
+    problems, outputs = data.test[0], dict[str, list[list[int]]]()
+    prompts, limit = (
+        [problems.corpus.prompt(i) for i in range(512)],
+        2 * int(problems.corpus.written_lengths.max()),
+    )
+
+    def theirs() -> None:
+        outputs["theirs"] = [
+            row for i in range(0, 512, _BATCH) for row in baseline.generate(prompts[i : i + _BATCH], limit)
+        ]
+
+    def ours() -> None:
+        with autocast(learner.device, learner.precision):
+            outputs["ours"] = [
+                out.tokens for out in write(learner.model, data.tokenizer, problems, np.arange(512))
+            ]
+
+    their_time, our_time = side_by_side(3, theirs, ours)
+    same = sum(a == b for a, b in zip(outputs["theirs"], outputs["ours"], strict=True))
+    note = f"{same} of 512 outputs identical; every one is decoded"
+    yield Row(
+        "Scratchpad decoding, laptop addition",
+        "samples/s",
+        512 / their_time,
+        512 / our_time,
+        their_time / our_time,
+        note,
+    )

@@ -1,0 +1,72 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from complab.config.document import load_document
+from complab.config.placement import Placement
+from complab.config.run import RunSpec
+from complab.config.study import expand
+from complab.data.run_data import RunData, build_data
+from complab.runs import RunFolder
+from complab.training.module import Learner, Step
+from complab.training.run import build_learner
+
+PLAIN = {
+    "model.qk_norm": False,
+    "model.convolution": False,
+    "model.init": "llama",
+    "train.optimizer": "adamw",
+}
+"""The model and optimiser that the baseline can run too."""
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    unit: str
+    baseline: float | None
+    complab: float
+    ratio: float | None
+    note: str = ""
+
+
+def spec_of(family: str, budget: int, settings: dict[str, Any], seed: int = 0) -> RunSpec:
+    document = load_document({"family": family, "budgets": budget, "arms": {"alone": {}}}).with_settings(
+        settings
+    )
+    return expand(document).curves[-1].spec(budget, seed, seed, {})
+
+
+def ready_learner(spec: RunSpec, placement: Placement) -> tuple[Learner, RunData]:
+    """A learner as Lightning would leave it before the first step."""
+    data = build_data(spec)
+    learner = build_learner(spec, data, RunFolder(Path()), placement).to(placement.device)
+    learner.configure_optimizers()
+    learner.on_fit_start()
+    return learner, data
+
+
+def bare_step(learner: Learner, step: Step) -> None:
+    learner.loss(step[1], step[1]).backward()
+    learner.update(step[0])
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def side_by_side(rounds: int, *works: Callable[[], object]) -> list[float]:
+    """Median seconds of each, in turns so that a slow spell of the machine hits all. One round warms up."""
+    times = [[seconds(work) for work in works] for _ in range(rounds + 1)]
+    return [median(column) for column in zip(*times[1:], strict=True)]

@@ -1,0 +1,85 @@
+"""What the framework and the sweep add to the work itself."""
+
+import contextlib
+import itertools
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import torch
+from pytorch_lightning import Trainer
+
+import complab
+from benchmarks.speed.measuring import Row, spec_of
+from complab.config.placement import Placement
+from complab.runs import RunFolder
+from complab.training.module import Learner
+from complab.training.monitor import Monitor
+from complab.training.run import train
+
+
+@contextlib.contextmanager
+def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
+    """Collects the seconds of every call to the given attributes."""
+    spent: list[float] = []
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments, **keywords)
+            spent.append(time.perf_counter() - start)
+            return result
+
+        return wrapper
+
+    with contextlib.ExitStack() as stack:
+        for owner, name in places:
+            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        yield spent
+
+
+def lightning(placement: Placement) -> Iterator[Row]:
+    """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
+    bare = [(Learner, "loss"), (torch.Tensor, "backward"), (Learner, "update"), (Monitor, "score")]
+    eager = placement.model_copy(update={"checkpoint_seconds": 5, "compile": "off"})
+    for budget in (8, 8000):
+        spec = spec_of(
+            "hss", budget, {"model": "50k", "train.steps": 800, "train.batch_size": 64, "train.stop_at": None}
+        )
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            _timing([(Trainer, "fit")]) as whole,
+            _timing(bare) as work,
+        ):
+            train(spec, RunFolder(Path(scratch)), eager, threading.Event())
+        inside = sum(work[:-1])  # the last call scores the test set, after `fit`
+        note = f"overhead {whole[0] / inside - 1:.1%}, with a checkpoint every 5 s"
+        yield Row(
+            f"Lightning over a bare loop, budget {budget:,}",
+            "steps/s",
+            800 / inside,
+            800 / whole[0],
+            inside / whole[0],
+            note,
+        )
+
+
+def fixed_cost(placement: Placement) -> Iterator[Row]:
+    experiment = {
+        "family": "pen",
+        "budgets": 2000,
+        "seeds": 12,
+        "measure_subtasks": False,
+        "train": {"steps": 1},
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        complab.run(experiment, scratch, quiet=True, workers=1, device=placement.device)
+        ends = sorted(path.stat().st_mtime for path in Path(scratch).glob("runs/*/result.json"))
+    gap = median(after - before for before, after in itertools.pairwise(ends))
+    note = "a one-step laptop PEN run, its data and 1,756 scored problems included"
+    yield Row("Each further run in a sweep", "s", None, gap, None, note)
