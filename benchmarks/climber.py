@@ -18,11 +18,11 @@ from complab.climber.machines import CLIMBABLE
 from complab.climber.problems import Samples, draw_test, draw_train
 from complab.climber.search import climb
 from complab.config.climber import ClimberSettings
-from complab.tasks.registry import FAMILIES, TASKS, sized
+from complab.tasks.registry import COMPOSITIONS, TASKS, sized
 
 FIRST_SEED = 1000
 TEST_SAMPLES = 1000
-COMPOSED = [family.composed.name for family in FAMILIES.values()]
+COMPOSED = [family.composed.name for family in COMPOSITIONS]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from complab.climber.machines.base import END, Written
 from complab.climber.problems import draw_train
 from complab.climber.program import Interpreter, Program
 from complab.errors import InputError
-from complab.tasks.registry import FAMILIES, TASKS, sized
+from complab.tasks.registry import COMPOSITIONS, TASKS, sized
 
 PEN = "do rl ax4pf gq6sn pf0at rl3ea gd6rs gq7sn do0fs ea0gq fs0gd rl5ea ep2ax ea7gq tp2ep ya0ki"
 PERM = "abcd efgh cdef xyzz | abcd"
@@ -190,6 +190,6 @@ def test_the_longest_operands_are_multiplied():
 
 
 def test_every_composed_task_is_climbable_and_others_are_refused_by_name():
-    assert {family.composed.name for family in FAMILIES.values()} <= set(CLIMBABLE) <= set(TASKS)
+    assert {family.composed.name for family in COMPOSITIONS} <= set(CLIMBABLE) <= set(TASKS)
     with pytest.raises(InputError, match=r"no primitives for task 'rcpy'.*pen"):
         machine_for("rcpy")

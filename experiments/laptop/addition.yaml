@@ -1,0 +1,13 @@
+# Long addition, direct against a scratchpad (Nye et al. 2021). The control learns with the scratchpad and is
+# then fine-tuned to answer directly, on the same problems. Test longer operands with
+#   complab eval RUN --vary digits=8,9,10
+family: addition
+sizes: {digits: [1, 8]}
+train: {steps: 1200, batch_size: 16, eval_every: 200}
+data: {validation_size: 200, test_size: 500}
+budgets: [250, 4k]
+seeds: 1
+arms:
+  direct: {}
+  scratchpad: {format: scratchpad}
+  control: {start_from: {task: addition, format: scratchpad}}
