@@ -31,6 +31,28 @@ AXIS_PREFIX = "axis."
 MIXED_PREFIX = "mixed."
 """`mixed.pe` holds the test accuracy on a sub-task that was trained beside the row's task."""
 
+BUDGET_TOKENS = "budget_tokens"
+"""Supervised tokens in one pass over the run's training samples of the row's task."""
+
+TRAIN_ACCURACY = "train_accuracy"
+"""The highest accuracy that a run reached on its own training samples."""
+
+FITTED_STEP, ACCURACY_AT_FIT = "fitted_step", "accuracy_at_fit"
+"""The first step with a training accuracy of FITTED_FROM, and the test accuracy then. Empty for never."""
+FITTED_FROM = 0.99
+
+BEST_STEP = "best_step"
+"""The step of the weights that validated best, which are the ones that `accuracy` is of."""
+
+TRACE_ACCURACY = "trace_accuracy"
+"""Filled for a format with steps, where all accuracies measured during training are of the exact trace."""
+
+MEASURES = (
+    *(BUDGET_TOKENS, TRAIN_ACCURACY, FITTED_STEP, ACCURACY_AT_FIT, BEST_STEP),
+    *(TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"),
+)
+"""Numbers that add to a report where a table has them. No N* in samples and no verdict depends on them."""
+
 
 def spelling_key(name: str) -> str:
     """Equal for names that differ only in case, spaces, letter width or a final full stop."""

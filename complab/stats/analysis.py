@@ -6,7 +6,7 @@ import pandas as pd
 
 from complab.errors import InputError
 from complab.stats.comparisons import compare_arms
-from complab.stats.curves import split_families
+from complab.stats.curves import split_families, unreadable_measures
 from complab.stats.estimates import Analysis, Comparison, Requirement, Scaling, Verdict
 from complab.stats.requirements import fit_curves
 from complab.stats.scaling import find_scalings
@@ -27,14 +27,19 @@ def analyze_table(table: pd.DataFrame, target: float = 0.95, constant: float = 1
     comparisons: list[Comparison] = []
     scalings: list[Scaling] = []
     warnings = [] if len(table) else ["The table has no rows."]
+    unreadable = unreadable_measures(table)
+    warnings += [
+        f"Column {name} is not used: write plain numbers in it, like 1200 or 0.95." for name in unreadable
+    ]
     for curves in split_families(table).values():
         found, fits = fit_curves(curves, target)
         judged, obstacles = judge_family(curves, fits, target, constant)
         requirements += found
         verdicts += judged
         comparisons += compare_arms(fits.values())
-        scalings += find_scalings(fits.values())
-        warnings += obstacles
+        laws, shared = find_scalings(fits.values())
+        scalings += laws
+        warnings += obstacles + shared
     if missing := sum(requirement.missing for requirement in requirements):
         planned = missing + sum(requirement.runs for requirement in requirements)
         warnings.insert(0, f"{missing} of {planned} runs have no result, so these estimates may change.")

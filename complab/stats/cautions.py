@@ -7,6 +7,8 @@ from complab.counts import format_count
 from complab.stats.curves import Curve
 from complab.stats.likelihood import Tally, reaches
 from complab.stats.posterior import Posterior
+from complab.stats.tokens import is_uneven
+from complab.table import TRAIN_ACCURACY
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
@@ -15,6 +17,8 @@ _CLEAR_DROP = 0.4
 
 def curve_warnings(curve: Curve, posterior: Posterior | None, target: float) -> tuple[str, ...]:
     found = [*_missing_runs(curve), *_training(curve, target), *_repeats(curve)]
+    if is_uneven(curve):
+        found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
     if posterior:
         found += [*_falls(posterior.counts), *_levels_off(posterior.counts), *_thin_support(posterior)]
     return tuple(f"{curve.label}: {text}" for text in found)
@@ -40,6 +44,12 @@ def _training(curve: Curve, target: float) -> Iterator[str]:
             f"{len(improving)} of {len(failed)} runs that missed the target were still improving at the "
             f"step limit, at budgets up to {format_count(improving[-1].budget)}. N* may measure that "
             "limit and not the data: train for more steps."
+        )
+    if unfit := [run for run in failed if not reaches(run.measures.get(TRAIN_ACCURACY, 1), target)]:
+        yield (
+            f"{len(unfit)} of {len(failed)} runs that missed the target did not reach it on their own "
+            f"training set either, at budgets up to {format_count(unfit[-1].budget)}. Steps or model size "
+            "were their limit, not data, so N* may be too high."
         )
     if diverged := sum(run.diverged for run in failed):
         yield f"{diverged} of {len(curve.runs)} runs diverged. They count as failures."

@@ -27,6 +27,7 @@ def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:
             continue
         estimate = ratio(other.posterior, [base.posterior])
         informative = estimate.low is not None or estimate.high is not None
+        rate, base_rate = other.requirement.tokens_per_sample, base.requirement.tokens_per_sample
         yield Comparison(
             family=specific.family,
             task=specific.task,
@@ -35,6 +36,7 @@ def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:
             baseline=base.curve.arm,
             ratio=estimate,
             probability_fewer=chance_fewer(other.posterior, base.posterior) if informative else None,
+            token_ratio=estimate.times(rate / base_rate) if rate and base_rate else None,
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,16 @@ import pandas as pd
 from complab.errors import InputError
 from complab.stats.estimates import Axes
 from complab.stats.likelihood import Tally, reaches, tally
-from complab.table import AXIS_PREFIX, COMPOSED, IMPROVING, MISSING_STATUSES, MIXED_PREFIX, RUN_ID, STATUS
+from complab.table import (
+    AXIS_PREFIX,
+    COMPOSED,
+    IMPROVING,
+    MEASURES,
+    MISSING_STATUSES,
+    MIXED_PREFIX,
+    RUN_ID,
+    STATUS,
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -27,6 +36,8 @@ class Run:
     """Accuracy on each sub-task that was trained beside the curve's task."""
     id: str
     """Empty where the table gives none."""
+    measures: dict[str, float] = field(compare=False)
+    """Those of MEASURES that its row holds."""
 
     def passed(self, target: float) -> bool:
         return not self.diverged and reaches(self.accuracy, target)
@@ -78,6 +89,19 @@ def split_families(table: pd.DataFrame) -> dict[str, list[Curve]]:
     return dict(families)
 
 
+def unreadable_measures(table: pd.DataFrame) -> list[str]:
+    """Columns among MEASURES that hold something other than numbers, such as `1,200` or `95%`."""
+    return [
+        name
+        for name in MEASURES
+        if name in table and not all(_is_number(cell) or cell == "" for cell in table[name].dropna().tolist())
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
 def _filled_cells(table: pd.DataFrame) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{} for _ in range(len(table))]
     for name, column in table.items():
@@ -110,9 +134,9 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[Run, ...], tuple[str, ..
             if name.startswith(MIXED_PREFIX)
         )
         accuracy, improving = float(row.get("accuracy", 0)), bool(row.get(IMPROVING))
-        finished.append(
-            Run(int(row["budget"]), int(row["seed"]), accuracy, diverged, improving, tuple(mixed), run_id)
-        )
+        measures = {name: float(row[name]) for name in MEASURES if _is_number(row.get(name))}
+        budget, seed = int(row["budget"]), int(row["seed"])
+        finished.append(Run(budget, seed, accuracy, diverged, improving, tuple(mixed), run_id, measures))
 
     seen: set[str] = set()
 

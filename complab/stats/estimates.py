@@ -30,6 +30,9 @@ class Estimate:
     low: float | None
     high: float | None
 
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(*(None if end is None else end * factor for end in (self.value, self.low, self.high)))
+
     def to_json(self) -> dict[str, float | None]:
         return {"value": _rounded(self.value), "low": _rounded(self.low), "high": _rounded(self.high)}
 
@@ -69,7 +72,15 @@ class Requirement:
     curve: Line | None
     """Accuracy of the median run against budget, over the budgets tested; the band is the spread of
     runs. None with fewer than two budgets."""
+    tokens_per_sample: float | None
+    """Supervised tokens. None where the table does not tell."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def tokens(self) -> Estimate | None:
+        """N* in supervised tokens: an interval or a bound, as it is in samples."""
+        rate = self.tokens_per_sample
+        return Estimate(self.samples, self.low, self.high).times(rate) if rate else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -82,6 +93,8 @@ class Requirement:
             "low": _whole(self.low),
             "high": _whole(self.high),
             "censored": self.censored,
+            "tokens_per_sample": _rounded(self.tokens_per_sample),
+            "tokens": self.tokens.to_json() if self.tokens else None,
             "runs": self.runs,
             "missing": self.missing,
             "warnings": list(self.warnings),
@@ -147,6 +160,8 @@ class Comparison:
     """N* of `arm` over N* of `baseline`: below 1, `arm` needs fewer samples."""
     probability_fewer: float | None
     """That `arm` needs fewer samples. None where `ratio` has no end."""
+    token_ratio: Estimate | None
+    """`ratio` in supervised tokens. None unless both arms have counts of them."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -156,6 +171,7 @@ class Comparison:
             "arm": self.arm,
             "baseline": self.baseline,
             "ratio": self.ratio.to_json(),
+            "token_ratio": self.token_ratio.to_json() if self.token_ratio else None,
             "probability_fewer": _rounded(self.probability_fewer),
         }
 

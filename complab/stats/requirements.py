@@ -7,6 +7,7 @@ from complab.stats.cautions import curve_warnings
 from complab.stats.curves import Curve
 from complab.stats.estimates import Estimate, Requirement
 from complab.stats.posterior import Posterior, posterior_of
+from complab.stats.tokens import tokens_per_sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,5 +47,6 @@ def _requirement(curve: Curve, posterior: Posterior | None, target: float) -> Re
         budgets=tuple(run.budget for run in curve.runs),
         accuracies=tuple(run.accuracy for run in curve.runs),
         curve=fit_accuracy(curve.runs),
+        tokens_per_sample=tokens_per_sample(curve),
         warnings=curve_warnings(curve, posterior, target),
     )

@@ -7,7 +7,7 @@ they differ only in how they pass through the points between.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,8 +47,10 @@ class _Lines:
         return np.interp([TAIL, 0.5, 1 - TAIL], cumulative, edges)
 
 
-def find_scalings(fits: Iterable[Fit]) -> Iterator[Scaling]:
-    """One for each task, arm and numeric axis with runs at two or more values, the other axes held fixed."""
+def find_scalings(fits: Iterable[Fit]) -> tuple[list[Scaling], list[str]]:
+    """One for each task, arm and numeric axis with runs of its own at two or more values, the other axes
+    held fixed. Also the reason for each that cannot be given."""
+    scalings, obstacles = [], []
     series: dict[tuple[Any, ...], dict[float, Fit]] = defaultdict(dict)
     for fit in fits:
         for axis, value in fit.curve.axes.items():
@@ -56,12 +58,18 @@ def find_scalings(fits: Iterable[Fit]) -> Iterator[Scaling]:
                 others = tuple(item for item in fit.curve.axes.items() if item[0] != axis)
                 series[fit.curve.task, fit.curve.arm, axis, others][value] = fit
     for (task, arm, axis, others), by_value in series.items():
-        if len(by_value) < 2:
+        values, label = _independent(by_value), f"{task} ({arm}) over {axis}"
+        if len(values) < 2:
+            # The same results at every value only mean that the axis does not touch this task.
+            if len({fit.curve.runs for fit in by_value.values()}) > 1:
+                obstacles.append(f"No scaling law for {label}: the values share runs (the same run_id).")
             continue
-        values = sorted(by_value)
         points = [by_value[value] for value in values]
         power, exponential, warnings = fit_laws(values, [point.posterior for point in points])
-        yield Scaling(
+        if shared := sorted(set(by_value) - set(values)):
+            listed = ", ".join(f"{value:g}" for value in shared)
+            warnings.append(f"values that share runs with a smaller one are left out: {listed}.")
+        scaling = Scaling(
             family=points[0].curve.family,
             task=task,
             arm=arm,
@@ -70,8 +78,21 @@ def find_scalings(fits: Iterable[Fit]) -> Iterator[Scaling]:
             points=tuple(point.requirement for point in points),
             power=power,
             exponential=exponential,
-            warnings=tuple(f"{task} ({arm}) over {axis}: {text}" for text in warnings),
+            warnings=tuple(f"{label}: {text}" for text in warnings),
         )
+        scalings.append(scaling)
+    return scalings, obstacles
+
+
+def _independent(by_value: dict[float, Fit]) -> list[float]:
+    """The values that share no run with a smaller one. A run counted twice would narrow the interval."""
+    values, seen = [], set[str]()
+    for value in sorted(by_value):
+        ids = {run.id for run in by_value[value].curve.runs if run.id}
+        if not ids & seen:
+            values.append(value)
+            seen |= ids
+    return values
 
 
 def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | None, Growth, list[str]]:

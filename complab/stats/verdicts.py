@@ -10,6 +10,7 @@ from complab.stats.posterior import posterior_of
 from complab.stats.ratios import ratio
 from complab.stats.requirements import Fit
 from complab.table import BASELINE_ARM, COMPOSED
+from complab.tasks.registry import FAMILIES
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)
 
@@ -21,18 +22,28 @@ def judge_family(
     family = curves[0].family
     wholes = [curve for curve in curves if curve.role == COMPOSED]
     subtasks = [curve for curve in curves if curve.role != COMPOSED]
+    if not subtasks and _stands_alone(wholes[0]):
+        return [], []
     if not wholes or not subtasks:
         return [], [f"Family {family} has no verdict: it has no {'sub-task' if wholes else 'composed'} rows."]
     verdicts, warnings = [], []
     for whole in wholes:
         parts = _parts_for(whole, subtasks)
         if obstacle := _obstacle(whole, parts):
-            warnings.append(f"Family {family} has no verdict for {whole.label}: {obstacle}.")
+            of_family = "" if family == whole.task else f" of family {family}"
+            warnings.append(f"No verdict for {whole.label}{of_family}: {obstacle}.")
             continue
         left_out = sorted({curve.task for curve in subtasks} - set(parts))
         part_fits = [fits[part] for part in parts.values() if part]
         verdicts.append(_judge(fits[whole], part_fits, left_out, target, constant))
     return verdicts, warnings
+
+
+def _stands_alone(whole: Curve) -> bool:
+    """Whether the family is meant to have no sub-tasks. One of a user's own shows it by its task's name."""
+    if builtin := FAMILIES.get(whole.family):
+        return not builtin.subtasks
+    return whole.family == whole.task
 
 
 def _parts_for(whole: Curve, subtasks: list[Curve]) -> dict[str, Curve | None]:

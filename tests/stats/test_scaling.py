@@ -108,3 +108,23 @@ def test_only_numeric_axes_scale_and_the_others_are_held_fixed():
     assert [(found.axis, len(found.points), set(found.axes)) for found in scalings] == [
         ("n", 2, {"flag", "kind"})
     ] * 3
+
+
+def named_runs(value, need, name):
+    rows = step("a", need, BUDGETS, seeds=1, **{"axis.n": value})
+    return [row | {"run_id": f"{name}{row['budget']}"} for row in rows]
+
+
+def test_runs_listed_under_several_values_count_once():
+    own = [named_runs(1, 200, "x"), named_runs(4, 3000, "y")]
+    (plain,) = analyze_table(table(*own)).scalings
+    (repeated,) = analyze_table(table(*own, named_runs(2, 200, "x"), named_runs(8, 3000, "y"))).scalings
+    assert repeated.power.slope == plain.power.slope
+    assert repeated.warnings[-1].endswith("left out: 2, 8.")
+
+
+@pytest.mark.parametrize(("other_need", "is_explained"), [(200, False), (900, True)])
+def test_one_set_of_runs_under_every_value_gives_no_law(other_need, is_explained):
+    found = analyze_table(table(named_runs(1, 200, "x"), named_runs(2, other_need, "x")))
+    assert found.scalings == ()
+    assert any("share runs" in text for text in found.warnings) == is_explained

@@ -75,3 +75,17 @@ def test_a_subtask_of_another_arm_is_named_as_left_out():
 )
 def test_ordinary_noise_is_not_called_a_fall_or_a_plateau(accuracies):
     assert not [text for text in warnings_of(rows("whole", accuracies)) if "success" in text]
+
+
+@pytest.mark.parametrize(("train_accuracy", "count"), [(0.94, 1), (0.95, 0), (np.nan, 0)])
+def test_failures_that_never_fitted_are_not_blamed_on_the_data(train_accuracy, count):
+    found = warnings_of(step("whole", 5000, train_accuracy=train_accuracy))
+    assert sum("30 of 30 runs" in text and "own training set" in text for text in found) == count
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "count"),
+    [("qbf", "qbf", 0), ("mine", "mine", 0), ("hss", "hss", 1), ("f", "whole", 1)],
+)
+def test_missing_subtasks_are_a_warning_unless_the_family_is_meant_to_have_none(family, task, count):
+    assert len(analyze_table(table(step(task, 5000, role="composed", family=family))).warnings) == count
