@@ -7,14 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from complab.api import analyze, run
+    from complab.api import analyze, figure, run
     from complab.errors import InputError
     from complab.fields import Span
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
 
-__all__ = ["Analysis", "Call", "Family", "Head", "InputError", "Restate", "Span", "Task", "analyze", "run"]
+__all__ = [
+    "Analysis",
+    "Call",
+    "Family",
+    "Head",
+    "InputError",
+    "Restate",
+    "Span",
+    "Task",
+    "analyze",
+    "figure",
+    "run",
+]
 
 _HOMES = {
     "Analysis": "stats.estimates",
@@ -26,6 +38,7 @@ _HOMES = {
     "Span": "fields",
     "Task": "tasks.base",
     "analyze": "api",
+    "figure": "api",
     "run": "api",
 }
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
 from complab.config.document import load_document
-from complab.errors import InputError
+from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.files import make_folder
 from complab.outputs import write_outputs
@@ -27,6 +27,9 @@ from complab.sweep.slurm.submission import check_can_submit
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.summary import log_summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
 TableSource = PathLike | pd.DataFrame
@@ -127,6 +130,28 @@ def analyze(
     if out is not None:
         write_outputs(analysis, Path(out), [folder.detail(manifest) for folder, manifest in sweeps], paths)
     return analysis
+
+
+def figure(analysis: Analysis, name: str, families: Collection[str] | None = None) -> "Figure":
+    """A figure of the report, to restyle and save, for `families` or else for all.
+
+    `name` is `sample-efficiency`, `requirements`, `scaling` or `memorisation`.
+    """
+    from complab.report import figures  # seaborn is slow to import
+
+    drawers: dict[str, tuple[Any, str]] = {
+        "sample-efficiency": (figures.sample_efficiency, "a finished run"),
+        "requirements": (figures.requirements, "a finished run"),
+        "scaling": (figures.scaling, "runs at two or more values of a numeric axis"),
+        "memorisation": (figures.memorisation, "finished runs with the column `fitted_step`"),
+    }
+    if name not in drawers:
+        raise InputError(f"{excerpt(name)} is not a figure that a table can give. {suggest(name, drawers)}")
+    draw, needs = drawers[name]
+    drawn: Figure = draw(analysis, families=families)
+    if not drawn.axes:
+        raise InputError(f"there is nothing to draw: the {name} figure needs {needs}.")
+    return drawn
 
 
 def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:

@@ -8,11 +8,12 @@ from importlib.metadata import PackageNotFoundError, version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from complab.report import wording
+from complab.report.cautions import warnings_by_place
 from complab.report.mistakes import choose_mistakes
 from complab.report.runs import runs_by_curve
 from complab.report.tables import Table
 from complab.stats.estimates import Analysis
-from complab.table import RUN_ID, SweepDetail
+from complab.table import COMPOSED, RUN_ID, SweepDetail
 
 LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
 
@@ -20,8 +21,7 @@ _FIGURES = {
     "sample-efficiency": (
         "Sample efficiency",
         "Each point is one run. A curve follows the median run, and its band is the spread of runs. Above "
-        "the curves is each arm's N* with its 95% interval, or an arrow from its bound. Dotted lines mark "
-        "the sub-tasks' N*, which set the edges of the shaded hypotheses.",
+        "the curves is each arm's N* with its 95% interval, or an arrow from its bound.",
     ),
     "requirements": (
         "Sample requirements",
@@ -35,9 +35,26 @@ _FIGURES = {
     ),
     "learning-curves": (
         "Learning curves",
-        "Each solid line is one run, coloured by its training budget. The dashed line is the target.",
+        "Each solid line is one run, coloured by its training budget. The dashed line is the target. "
+        "A format with steps is validated on its exact trace, which is stricter than the answer alone.",
+    ),
+    "memorisation": (
+        "Memorisation",
+        "Each mark is one run. Left: the first evaluation at which it got 99% of its training samples right. "
+        "A run counts as never fitted if it ended before that, even by succeeding; a number counts such "
+        "runs at one spot. Next: its test accuracy "
+        "at that step, joined to that of the weights that validated best. An open mark alone means that "
+        "these came before the fit, so that later training gained nothing; a cross is the result of a run "
+        "that never fitted. For sweep folders, a third panel follows the fitted runs through training. "
+        "Diverged runs and the climber are left out.",
+    ),
+    "context": (
+        "Context",
+        "The length of the context at each token that the most accurate run of each arm wrote for its first "
+        "test problem, rightly or not. A scratchpad only grows; PENCIL drops back at each reduction.",
     ),
 }
+_BANDS = " Dotted lines mark the sub-tasks' N*, which set the edges of the shaded hypotheses."
 _BOUND_EDGES = " Where a sub-task's N* is only a bound, the bound stands in for it in the bands and sums."
 
 
@@ -65,6 +82,7 @@ def render_page(
             "name": picture.name,
             "title": _FIGURES[picture.name][0],
             "caption": _FIGURES[picture.name][1]
+            + (_BANDS if analysis.verdicts and picture.name == "sample-efficiency" else "")
             + (
                 _BOUND_EDGES
                 if has_bound_edges and picture.name in ("sample-efficiency", "requirements")
@@ -85,17 +103,11 @@ def render_page(
     return environment.get_template("report.html.j2").render(
         name=", ".join(sweep.name for sweep in sweeps),
         headline=wording.headline(analysis),
-        sentences=[
-            (
-                wording.place_text(verdict.family, verdict.arm, wording.axes_text(verdict.axes)),
-                wording.verdict_sentence(verdict, analysis.constant),
-            )
-            for verdict in analysis.verdicts
-        ],
+        sentences=_sentences(analysis),
         target=f"{analysis.target:g}",
         finished=finished,
         missing=len(runs) - finished,
-        warnings=wording.warnings_by_place(analysis),
+        warnings=warnings_by_place(analysis),
         figures=figures,
         tables={table.name: table for table in tables},
         mistakes=choose_mistakes(runs_by_curve(analysis.table, sweeps)),
@@ -103,6 +115,24 @@ def render_page(
         versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
         limits=LIMITS,
     )
+
+
+def _sentences(analysis: Analysis) -> list[tuple[str, str]]:
+    """One for each verdict, then one for each curve of a family without sub-tasks."""
+    with_subtasks = {part.family for part in analysis.requirements if part.role != COMPOSED}
+    judged = [
+        (verdict.composed, wording.verdict_sentence(verdict, analysis.constant))
+        for verdict in analysis.verdicts
+    ]
+    singles = [
+        (part, wording.requirement_sentence(part))
+        for part in analysis.requirements
+        if part.runs and part.family not in with_subtasks
+    ]
+    return [
+        (wording.place_text(part.family, part.arm, wording.axes_text(part.axes)), sentence)
+        for part, sentence in judged + singles
+    ]
 
 
 def _version(package: str) -> str:

@@ -6,18 +6,23 @@ from typing import Any
 
 import pandas as pd
 
-from complab.report.wording import axes_text, place_text
-from complab.table import AXIS_PREFIX, COMPOSED, RUN_ID, RunDetail, SweepDetail
+from complab.report.wording import axes_text, place_text, task_text
+from complab.table import AXIS_PREFIX, COMPOSED, RUN_ID, TRACE_ACCURACY, RunDetail, SweepDetail
 
 
 @dataclass(frozen=True)
 class Run:
     family: str
     task: str
+    arm: str
+    place: str
+    """The family, task and setting in words."""
     budget: int
     seed: int
     accuracy: float
     """NaN for a run that crashed or has not finished."""
+    has_steps: bool
+    """False also for a run that has no result yet."""
     detail: RunDetail
 
 
@@ -34,7 +39,15 @@ def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[st
         family = f"{row['family']}: " if row["family"] != row["task"] else ""
         title = f"{family}{row['task']} ({place_text(row['arm'], axes_text(setting))})"
         run = Run(
-            row["family"], row["task"], row["budget"], row["seed"], row["accuracy"], details[row[RUN_ID]]
+            family=row["family"],
+            task=row["task"],
+            arm=row["arm"],
+            place=task_text(row["family"], row["task"], setting),
+            budget=row["budget"],
+            seed=row["seed"],
+            accuracy=row["accuracy"],
+            has_steps=pd.notna(row.get(TRACE_ACCURACY)) or row.get("format") in ("scratchpad", "pencil"),
+            detail=details[row[RUN_ID]],
         )
         curves.setdefault(title, []).append(run)
     return curves

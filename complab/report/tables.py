@@ -1,13 +1,18 @@
 """The tables of a report as plain text, for each kind of output to dress in its own way."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from complab.report import wording
+from complab.report.accuracies import STEP_COLUMNS, accuracy_rows
 from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Growth
 from complab.table import COMPOSED
 
-TABLE_NAMES = ("requirements", "verdicts", "comparisons", "scaling")
+TABLE_NAMES = ("requirements", "accuracy", "verdicts", "comparisons", "scaling")
+
+_SAME_LENGTH = 1.1
+"""Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
+_TOKENS = " Tokens are the supervised tokens in one pass over that many samples of the task itself."
 
 
 @dataclass(frozen=True)
@@ -22,32 +27,74 @@ class Table:
     """How many columns, from the left, hold words. The rest hold numbers."""
 
 
-def build_tables(analysis: Analysis) -> list[Table]:
-    """Those of the tables that have rows."""
-    tables = (_requirements(analysis), _verdicts(analysis), _comparisons(analysis), _scalings(analysis))
+def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
+    """Those of the tables that have rows, the verdicts last. `brief` leaves out what tells least."""
+    differ = _arms_differ_in_tokens(analysis)
+    tables = [
+        _requirements(analysis, differ or not brief),
+        _accuracies(analysis, brief),
+        _comparisons(analysis, differ),
+        _scalings(analysis),
+        _verdicts(analysis),
+    ]
+    if brief:
+        # What the terminal's width has no room for.
+        spare = {"requirements": ["Role"] if differ else [], "accuracy": ["Runs", "Trace rate"]}
+        family = ["Family"] if len({part.family for part in analysis.requirements}) == 1 else []
+        tables = [_without(table, [*spare.get(table.name, []), *family]) for table in tables]
     return [table for table in tables if table.rows]
 
 
-def _requirements(analysis: Analysis) -> Table:
+def _arms_differ_in_tokens(analysis: Analysis) -> bool:
+    rates: dict[tuple[str, ...], list[float]] = {}
+    for part in analysis.requirements:
+        if rate := part.tokens_per_sample:
+            rates.setdefault((part.family, part.task, wording.axes_text(part.axes)), []).append(rate)
+    return any(max(some) > _SAME_LENGTH * min(some) for some in rates.values())
+
+
+def _requirements(analysis: Analysis, with_tokens: bool) -> Table:
+    with_tokens = with_tokens and any(part.tokens for part in analysis.requirements)
+    has_subtasks = any(part.role != COMPOSED for part in analysis.requirements)
     return _table(
         "requirements",
         "Sample requirements",
-        f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}.",
+        f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}."
+        + (_TOKENS if with_tokens else ""),
         ("Family", "Task", "Role", "Arm", "Setting"),
-        ("N*", "95% interval", "Runs"),
+        ("N*", "95% interval", "N* in tokens", "Runs"),
         (
             (
                 part.family,
                 part.task,
-                "composed" if part.role == COMPOSED else "sub-task",
+                ("composed" if part.role == COMPOSED else "sub-task") if has_subtasks else "",
                 part.arm,
                 wording.axes_text(part.axes),
                 wording.samples_text(part),
                 wording.interval_text(part),
+                wording.tokens_text(part) if with_tokens else "",
                 f"{part.runs} of {part.runs + part.missing}" if part.missing else str(part.runs),
             )
             for part in sorted(analysis.requirements, key=lambda part: (part.family, part.role == COMPOSED))
         ),
+    )
+
+
+def _accuracies(analysis: Analysis, brief: bool) -> Table:
+    rows = list(accuracy_rows(analysis, largest_only=brief))
+    steps = (
+        " Accuracy is of the final answer. Exact trace: the share of outputs that are right in every token."
+        " Trace rate: the share of tokens that match the reference. Unfinished: the share of outputs that"
+        " never end, which count as wrong. Tokens: the mean generated. Context: the longest."
+    )
+    has_steps = any(any(row[-len(STEP_COLUMNS) :]) for row in rows)
+    return _table(
+        "accuracy",
+        "Accuracy at the largest budget" if brief else "Accuracy",
+        "On the test set; the median over seeds." + (steps if has_steps and not brief else ""),
+        ("Family", "Task", "Arm", "Setting"),
+        ("Budget", "Runs", "Accuracy", *(title for title, _ in STEP_COLUMNS.values())),
+        rows,
     )
 
 
@@ -76,13 +123,14 @@ def _verdicts(analysis: Analysis) -> Table:
     )
 
 
-def _comparisons(analysis: Analysis) -> Table:
+def _comparisons(analysis: Analysis, with_tokens: bool) -> Table:
     return _table(
         "comparisons",
         "Arms compared",
-        "The arm's N* over the baseline's, with a 95% interval: below 1, the arm needs fewer samples.",
+        "The arm's N* over the baseline's, with a 95% interval: below 1, the arm needs fewer samples."
+        + (" The last column counts supervised tokens in place of samples." if with_tokens else ""),
         ("Family", "Task", "Setting", "Arm", "Baseline"),
-        ("Ratio of N*", "P(fewer)"),
+        ("Ratio of N*", "P(fewer)", "Ratio in tokens"),
         (
             (
                 pair.family,
@@ -92,6 +140,7 @@ def _comparisons(analysis: Analysis) -> Table:
                 pair.baseline,
                 wording.estimate_text(pair.ratio),
                 wording.probability_text(pair.probability_fewer),
+                wording.estimate_text(pair.token_ratio) if with_tokens and pair.token_ratio else "",
             )
             for pair in analysis.comparisons
         ),
@@ -126,14 +175,19 @@ def _table(
     numbers: tuple[str, ...],
     cells: Iterable[tuple[str, ...]],
 ) -> Table:
-    """A table without the columns that are empty throughout."""
+    """A table without the columns that are empty throughout, or a family that only repeats the task."""
     header, rows = (*labels, *numbers), list(cells)
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    return Table(
-        name,
-        title,
-        caption,
-        tuple(header[column] for column in used),
-        [tuple(row[column] for column in used) for row in rows],
-        sum(column < len(labels) for column in used),
+    idle = [title for column, title in enumerate(header) if not any(row[column] for row in rows)]
+    if header[:2] == ("Family", "Task") and all(row[0] == row[1] for row in rows):
+        idle.append("Family")
+    return _without(Table(name, title, caption, header, rows, len(labels)), idle)
+
+
+def _without(table: Table, titles: list[str]) -> Table:
+    used = [column for column, title in enumerate(table.header) if title not in titles]
+    return replace(
+        table,
+        header=tuple(table.header[column] for column in used),
+        rows=[tuple(row[column] for column in used) for row in table.rows],
+        label_columns=sum(column < table.label_columns for column in used),
     )

@@ -7,32 +7,47 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from complab.report import wording
+from complab.report.cautions import warnings_by_place
 from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
 
-MAX_ROWS = 60
-MAX_WARNINGS = 20
+MAX_ROWS = 30
+MAX_WARNINGS = 6
 
 
 def print_analysis(analysis: Analysis, console: Console) -> None:
-    """The tables, the warnings and last, where the eye lands, the verdict."""
-    for table in build_tables(analysis):
-        console.print(Text(table.title, style="bold"))
-        console.print(_grid(table, console.width))
-        _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
-        console.print(Text(table.caption, style="dim"))
-        console.line()
-    if warnings := wording.warnings_by_place(analysis):
-        console.print(Text("Warnings", style="bold yellow"))
-        bullets = RichTable.grid(padding=(0, 1))
-        bullets.add_column(width=1)
-        bullets.add_column(overflow="fold")
-        for place, warning in warnings[:MAX_WARNINGS]:
-            bullets.add_row("-", Text.assemble((f"{place}: " if place else "", "bold"), warning))
-        console.print(bullets)
-        _print_left_out(console, len(warnings) - MAX_WARNINGS, "warnings")
-        console.line()
+    """The tables, the warnings and last, where the eye lands, the verdicts."""
+    tables = build_tables(analysis, brief=True)
+    for table in tables:
+        if table.name != "verdicts":
+            _print_table(console, table)
+    _print_warnings(console, warnings_by_place(analysis))
+    for table in tables:
+        if table.name == "verdicts":
+            _print_table(console, table)
     console.print(Text(wording.headline(analysis), style="bold"))
+
+
+def _print_table(console: Console, table: Table) -> None:
+    console.print(Text(table.title, style="bold"))
+    console.print(_grid(table, console.width))
+    _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
+    console.print(Text(table.caption, style="dim"))
+    console.line()
+
+
+def _print_warnings(console: Console, warnings: list[tuple[str, str]]) -> None:
+    if not warnings:
+        return
+    console.print(Text("Warnings", style="bold yellow"))
+    bullets = RichTable.grid(padding=(0, 1))
+    bullets.add_column(width=1)
+    bullets.add_column(overflow="fold")
+    for place, warning in warnings[:MAX_WARNINGS]:
+        bullets.add_row("-", Text.assemble((f"{place}: " if place else "", "bold"), warning))
+    console.print(bullets)
+    _print_left_out(console, len(warnings) - MAX_WARNINGS, "warnings")
+    console.line()
 
 
 def _grid(table: Table, width: int) -> RichTable:
@@ -54,4 +69,4 @@ def _grid(table: Table, width: int) -> RichTable:
 
 def _print_left_out(console: Console, count: int, what: str) -> None:
     if count > 0:
-        console.print(Text(f"... and {count:,} more {what}. The JSON output has them all.", style="yellow"))
+        console.print(Text(f"... and {count:,} more {what}. See the report or the JSON.", style="yellow"))

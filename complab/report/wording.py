@@ -2,9 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from statistics import median
 
 from complab.counts import format_count
 from complab.stats.estimates import CONCLUSIVE_FROM, Analysis, Axes, Estimate, Requirement, Verdict
+from complab.table import COMPOSED
+
+_NAMED_IN_HEADLINE = 4
 
 
 def claim(hypothesis: str, constant: float) -> str:
@@ -23,6 +27,8 @@ def headline(analysis: Analysis) -> str:
     if not verdicts:
         if not any(requirement.runs for requirement in analysis.requirements):
             return "No verdict: no run has finished."
+        if all(part.role == COMPOSED for part in analysis.requirements):
+            return _needs([part for part in analysis.requirements if part.runs], analysis.target)
         return "No verdict: it takes finished runs of both a composed task and its sub-tasks."
     conclusive = Counter(verdict.hypothesis for verdict in verdicts if verdict.conclusive)
     counts = conclusive or Counter(verdict.hypothesis for verdict in verdicts)
@@ -45,10 +51,47 @@ def headline(analysis: Analysis) -> str:
     return sentence
 
 
+def _needs(parts: list[Requirement], target: float) -> str:
+    """The headline where no task has sub-tasks."""
+    tasks = {(part.family, part.task) for part in parts}
+    subject, goal = parts[0].task if len(tasks) == 1 else "", f"a test accuracy of {target:g}"
+    if len(parts) == 1:
+        return f"{subject} needs {samples_text(parts[0])} samples{_interval_aside(parts[0])} to reach {goal}."
+    if len(parts) <= _NAMED_IN_HEADLINE:
+        places = [place_text("" if subject else part.task, part.arm, axes_text(part.axes)) for part in parts]
+        cases = ", ".join(f"{samples_text(part)} ({at})" for part, at in zip(parts, places, strict=True))
+        return f"Samples {f'that {subject} needs' if subject else 'needed'} to reach {goal}: {cases}."
+    measured = [part.samples for part in parts if part.samples is not None]
+    if not measured:
+        return f"In all {len(parts)} cases the runs give only a bound on the samples needed to reach {goal}."
+    span = " to ".join(dict.fromkeys(map(format_count, (min(measured), max(measured)))))
+    if len(measured) == len(parts):
+        return f"Over {len(parts)} cases it takes {span} samples to reach {goal}."
+    return (
+        f"In {len(measured)} of {len(parts)} cases it takes {span} samples to reach {goal}. "
+        "For the rest the runs give only a bound."
+    )
+
+
+def requirement_sentence(part: Requirement) -> str:
+    """The N* and accuracy of a curve that has runs and no verdict."""
+    largest = max(part.budgets)
+    accuracy = median(
+        score for budget, score in zip(part.budgets, part.accuracies, strict=True) if budget == largest
+    )
+    return (
+        f"N* is {samples_text(part)}{_interval_aside(part)}. With {format_count(largest)} samples, the most "
+        f"tried, the median test accuracy is {share_text(accuracy)}."
+    )
+
+
+def _interval_aside(part: Requirement) -> str:
+    return f" (95% interval {interval_text(part)})" if part.samples is not None else ""
+
+
 def verdict_sentence(verdict: Verdict, constant: float) -> str:
     """One verdict with its numbers, to follow the name of its family and arm."""
     composed = verdict.composed
-    interval = f" (95% interval {interval_text(composed)})" if composed.samples is not None else ""
     finding = f"needs {claim(verdict.hypothesis, constant)}"
     odds = f"{verdict.hypothesis}, probability {probability_text(verdict.probabilities[verdict.hypothesis])}"
     reading = (
@@ -56,7 +99,7 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
         if verdict.conclusive
         else f"Not conclusive, but it most likely {finding} ({odds})."
     )
-    return f"N* of {composed.task} is {samples_text(composed)}{interval}. {reading}"
+    return f"N* of {composed.task} is {samples_text(composed)}{_interval_aside(composed)}. {reading}"
 
 
 def samples_text(requirement: Requirement) -> str:
@@ -67,6 +110,16 @@ def samples_text(requirement: Requirement) -> str:
 
 def interval_text(requirement: Requirement) -> str:
     return range_text(Estimate(requirement.samples, requirement.low, requirement.high), format_count)
+
+
+def tokens_text(requirement: Requirement) -> str:
+    tokens = requirement.tokens
+    return estimate_text(tokens, lambda count: format_count(round(count))) if tokens else ""
+
+
+def share_text(share: float) -> str:
+    """Three decimals that never round to all or none."""
+    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.3f}"
 
 
 def number_text(number: float) -> str:
@@ -92,9 +145,9 @@ def range_text(estimate: Estimate, spell: Callable[[float], str] = number_text) 
     return f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 
-def estimate_text(estimate: Estimate) -> str:
-    interval = range_text(estimate)
-    return f"{value_text(estimate)} ({interval})" if interval else value_text(estimate)
+def estimate_text(estimate: Estimate, spell: Callable[[float], str] = number_text) -> str:
+    value, interval = value_text(estimate, spell), range_text(estimate, spell)
+    return f"{value} ({interval})" if interval else value
 
 
 def probability_text(probability: float | None) -> str:
@@ -116,19 +169,5 @@ def place_text(*parts: str) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def warnings_by_place(analysis: Analysis) -> list[tuple[str, str]]:
-    """Every warning once, with what it is about. The place is empty for the table as a whole."""
-    arms: dict[tuple[str, str, str], list[str]] = {}
-    for verdict in analysis.verdicts:
-        inherited = {warning for part in (verdict.composed, *verdict.subtasks) for warning in part.warnings}
-        for warning in verdict.warnings:
-            if warning not in inherited:
-                arms.setdefault((verdict.family, axes_text(verdict.axes), warning), []).append(verdict.arm)
-    found = [("", warning) for warning in analysis.warnings]
-    for (family, setting, warning), names in arms.items():
-        found.append((f"{place_text(family, setting)} ({', '.join(names)})", warning))
-    # The rest name their own task and arm.
-    found += [(part.family, warning) for part in analysis.requirements for warning in part.warnings]
-    for fit in analysis.scalings:
-        found += [(place_text(fit.family, axes_text(fit.axes)), warning) for warning in fit.warnings]
-    return list(dict.fromkeys(found))
+def task_text(family: str, task: str, axes: Axes) -> str:
+    return place_text(family if family != task else "", task, axes_text(axes))

@@ -17,7 +17,7 @@ from complab.report.tables import TABLE_NAMES, build_tables
 from complab.stats.estimates import Analysis
 from complab.table import SweepDetail
 
-FIGURE_NAMES = ("sample-efficiency", "requirements", "scaling", "learning-curves")
+FIGURE_NAMES = ("sample-efficiency", "requirements", "scaling", "learning-curves", "memorisation", "context")
 
 # With no date in them, the same results give the same bytes.
 _METADATA: dict[str, dict[str, Any]] = {
@@ -62,6 +62,8 @@ def _figures(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> Iterator[tupl
         figures.requirements(analysis),
         figures.scaling(analysis),
         figures.learning_curves(analysis, sweeps),
+        figures.memorisation(analysis, sweeps),
+        figures.context(analysis, sweeps),
     )
     return ((name, figure) for name, figure in zip(FIGURE_NAMES, drawn, strict=True) if figure.axes)
 

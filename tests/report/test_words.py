@@ -7,6 +7,7 @@ import pytest
 from rich.console import Console
 
 from complab.report import terminal, wording
+from complab.report.cautions import warnings_by_place
 from complab.report.markup import to_latex, to_markdown
 from complab.report.mistakes import Marked, mark
 from complab.report.tables import Table, build_tables
@@ -86,10 +87,44 @@ def test_estimates_in_words(numbers, text):
 
 
 def test_every_warning_is_listed_once(scaled):
-    listed = wording.warnings_by_place(scaled)
+    listed = warnings_by_place(scaled)
     sources = (scaled, *scaled.verdicts, *scaled.requirements, *scaled.scalings)
-    assert {text for _, text in listed} == {text for source in sources for text in source.warnings} != set()
+    texts = {text for source in sources for text in source.warnings}
+    assert texts
+    assert all(any(text.endswith(shown) for _, shown in listed) for text in texts)
     assert len(set(listed)) == len(listed)
+
+
+def test_a_warning_names_its_task_once_and_arms_share_its_line(analyse):
+    curves = [{"task": "sort", "arm": arm, "needs": 1e9} for arm in ("a", "b")]
+    curves += [{"family": family, "task": "swap", "role": "subtask", "needs": 1e9} for family in "xy"]
+    listed = warnings_by_place(analyse(curves, budgets=(10,), seeds=1))
+    places = [place for place, text in listed if text.startswith("the bound rests on one run")]
+    assert places == ["sort (a, b)", "x/swap (alone)", "y/swap (alone)"]
+
+
+def test_the_terminal_ends_with_the_verdicts(analyse):
+    curves = [{"task": "sort", "needs": 1e9}, {"task": "swap", "role": "subtask", "needs": 1e9}]
+    text = printed(analyse(curves, seeds=1))
+    assert text.index("Sample requirements") < text.index("Warnings") < text.index("Verdicts")
+
+
+@pytest.mark.parametrize(
+    ("needs", "start"),
+    [
+        ([1e9], "qbf needs over 32K samples to reach a test accuracy of 0.95."),
+        ([1e9, 1], "Samples that qbf needs to reach a test accuracy of 0.95: over 32K (0), at most 500 (1)."),
+        ([1e9] * 5, "In all 5 cases the runs give only a bound"),
+        ([1e9] * 3 + [3000] * 2, "In 2 of 5 cases it takes "),
+    ],
+)
+def test_a_family_without_subtasks_leads_with_its_requirements(analyse, needs, start):
+    found = analyse(
+        [{"family": "qbf", "task": "qbf", "arm": str(i), "needs": n} for i, n in enumerate(needs)]
+    )
+    assert wording.headline(found).startswith(start)
+    assert "verdict" not in printed(found).lower()
+    assert "Accuracy at the largest budget" in printed(found)
 
 
 def test_names_stay_text_in_latex_and_markdown():

@@ -76,7 +76,7 @@ def test_one_run_and_no_verdict_with_a_name_that_the_font_lacks(tmp_path):
     rows = {"family": ["\U00013000"], "task": "t", "role": "composed", "budget": 1, "accuracy": 1}
     write_report(analyze_table(read_table(pd.DataFrame(rows))), tmp_path)
     text = " ".join(Page(tmp_path / "report.html").texts)
-    assert "No verdict" in text
+    assert "has no verdict" in text
     assert "show as boxes" in text
 
 

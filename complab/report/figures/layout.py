@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -29,16 +30,21 @@ def first(items: Sequence[T], limit: int, what: str, notes: list[str]) -> Sequen
     return items[:limit]
 
 
+def spread(count: int, limit: int) -> list[int]:
+    """At most `limit` indices below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+
+
 def shorten(text: str, limit: int) -> str:
     """Cut in the middle, since related names tend to differ at their ends."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\u2026{text[-((limit - 1) // 2) :]}"
 
 
 def panel_grid(
-    count: int, x_label: str, y_label: str, is_crowded: bool = False
+    count: int, x_label: str, y_label: str, is_crowded: bool = False, columns: int | None = None
 ) -> tuple[PaperFigure, list[Axes]]:
     """One panel fills a column of a paper; more, or a crowded one, fill the page's width."""
-    columns = 1 if count <= 1 else 2 if count in (2, 4) else 3
+    columns = columns or (1 if count <= 1 else 2 if count in (2, 4) else 3)
     rows = max(1, math.ceil(count / columns))
     width = COLUMN_INCHES if columns == 1 and not is_crowded else PAGE_INCHES
     size = (width, rows * (2.3 if columns < 3 else 1.9) * (1.4 if is_crowded else 1))

@@ -24,6 +24,7 @@ MAX_RUNS_PER_PANEL = 60
 MAX_POINTS_PER_LINE = 200
 
 _MAX_LEGEND_BUDGETS = 10
+_ANSWERS = "Validation accuracy"
 _DOTS = (0, (1, 1.2))
 
 
@@ -44,14 +45,17 @@ def learning_curves(
     norm = LogNorm(least / max(1.1, (most / least) ** 0.1), most)
     colours = ScalarMappable(norm, sns.color_palette("viridis_r", as_cmap=True))
     with paper_style():
-        figure, grid = layout.panel_grid(len(panels), "Training step", "Validation accuracy")
+        figure, grid = layout.panel_grid(len(panels), "Training step", _ANSWERS)
+        is_plain = all(_measure(runs) == _ANSWERS for _, runs in panels)
         has_mixed = False
         for axes, (title, runs) in zip(grid, panels, strict=True):
             layout.set_title(axes, title)
+            if not is_plain:
+                axes.set_ylabel(_measure(runs), visible=True)
             if len(runs) > MAX_RUNS_PER_PANEL:
                 notes.append(f"A panel shows at most {MAX_RUNS_PER_PANEL} runs, spread over the budgets.")
             has_mixed |= _draw_runs(
-                axes, [runs[i] for i in _spread(len(runs), MAX_RUNS_PER_PANEL)], colours, notes
+                axes, [runs[i] for i in layout.spread(len(runs), MAX_RUNS_PER_PANEL)], colours, notes
             )
             axes.axhline(analysis.target, color=INK, lw=0.6, ls=(0, (4, 2)))
         legend: list[tuple[Artist, str]] = []
@@ -77,7 +81,7 @@ def _draw_runs(axes: Axes, runs: list[Run], colours: ScalarMappable, notes: list
             line = points[tasks == task]
             if len(line) > MAX_POINTS_PER_LINE:
                 notes.append(f"A line shows at most {MAX_POINTS_PER_LINE} evaluations, evenly spaced.")
-            lines.append(line[_spread(len(line), MAX_POINTS_PER_LINE)])
+            lines.append(line[layout.spread(len(line), MAX_POINTS_PER_LINE)])
             tints.append(colours.to_rgba(np.array([run.budget]))[0])
             is_own.append(task == run.task)
             if len(line) == 1 and task == run.task:
@@ -96,6 +100,9 @@ def _draw_runs(axes: Axes, runs: list[Run], colours: ScalarMappable, notes: list
     return not all(is_own)
 
 
-def _spread(count: int, limit: int) -> list[int]:
-    """At most `limit` indices below `count`, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+def _measure(runs: list[Run]) -> str:
+    """Training validates whole outputs, which for a format with steps is more than the answer."""
+    if any(run.has_steps for run in runs):
+        return "Validation exact-trace acc."
+    # Only a result tells the format.
+    return "Validation exact-output acc." if all(np.isnan(run.accuracy) for run in runs) else _ANSWERS
