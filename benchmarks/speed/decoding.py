@@ -1,6 +1,7 @@
 """Evaluation and decoding."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ def _trained(
     family: str, settings: dict[str, Any], placement: Placement
 ) -> tuple[Learner, Baseline, RunData]:
     spec = spec_of(family, 2000, {**_QUICK, **settings})
-    learner, data = ready_learner(spec, placement)
+    # Compiled, as a run of the default length is.
+    learner, data = ready_learner(spec, placement.model_copy(update={"compile": "on"}))
     for step in steps(spec, 0):
         bare_step(learner, step)
     return learner, Baseline(spec, learner.model, placement.device), data
@@ -82,20 +84,21 @@ def scratchpads(placement: Placement) -> Iterator[Row]:
             row for i in range(0, 512, _BATCH) for row in baseline.generate(prompts[i : i + _BATCH], limit)
         ]
 
-    def ours() -> None:
+    def ours(skip_exact: bool) -> None:
         with autocast(learner.device, learner.precision):
-            outputs["ours"] = [
-                out.tokens for out in write(learner.model, data.tokenizer, problems, np.arange(512))
-            ]
+            exact = score(learner.model, problems, _BATCH).right if skip_exact else None
+            written = write(learner.model, data.tokenizer, problems, np.arange(512), exact)
+        outputs[str(skip_exact)] = [output.tokens for output in written]
 
-    their_time, our_time = side_by_side(3, theirs, ours)
-    same = sum(a == b for a, b in zip(outputs["theirs"], outputs["ours"], strict=True))
-    note = f"{same} of 512 outputs identical; every one is decoded"
-    yield Row(
-        "Scratchpad decoding, laptop addition",
-        "samples/s",
-        512 / their_time,
-        512 / our_time,
-        their_time / our_time,
-        note,
-    )
+    their_time, *our_times = side_by_side(3, theirs, partial(ours, False), partial(ours, True))
+    exact_traces = sum(got == problems.corpus.written(i) for i, got in enumerate(outputs["theirs"]))
+    cases = {"decoding": "every one is decoded", "scoring": f"{exact_traces} exact traces need no decoding"}
+    for skip_exact, our_time, (job, note) in zip((False, True), our_times, cases.items(), strict=True):
+        same = sum(a == b for a, b in zip(outputs["theirs"], outputs[str(skip_exact)], strict=True))
+        rates = 512 / their_time, 512 / our_time, their_time / our_time
+        yield Row(
+            f"Scratchpad {job}, laptop addition",
+            "samples/s",
+            *rates,
+            f"{same} of 512 outputs identical; {note}",
+        )

@@ -23,7 +23,7 @@ RECIPES: dict[str, dict[str, Any]] = {
             "optimizer": "muon",
             "learning_rate": 3e-3,
             "warmup_steps": 50,
-            "eval_every": 100,
+            "eval_every": 200,
         },
     },
 }

@@ -13,7 +13,7 @@ from complab.tasks.steps import reduce
 
 
 class Cache:
-    """Keys, values and convolution inputs of every row, each (rows, capacity, ...), stored by position."""
+    """Keys, values and convolution inputs by position, each (rows, heads, capacity, head size)."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -32,8 +32,8 @@ class _Prefill(Groups):
 
     def _store(self, name: tuple[str, int], flat: Tensor) -> None:
         rows, length = self.groups[0]
-        self.cache.states[name] = flat.new_zeros(rows, self.cache.capacity, *flat.shape[1:])
-        self.cache.states[name][:, :length] = flat.unflatten(0, (rows, length))
+        self.cache.states[name] = flat.new_zeros(rows, flat.shape[1], self.cache.capacity, flat.shape[2])
+        self.cache.states[name][:, :, :length] = flat.unflatten(0, (rows, length)).transpose(1, 2)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         self._store(("key", layer), key)
@@ -41,7 +41,7 @@ class _Prefill(Groups):
         return super().attend(layer, query, key, value)
 
     def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
-        self._store(("hidden", slot), hidden)
+        self._store(("hidden", slot), hidden[:, None])
         return super().earlier(slot, hidden)
 
 
@@ -49,24 +49,21 @@ class _Step:
     """One new token per row, each at its row's own position."""
 
     def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
-        self.cache = cache
-        self.positions = positions
+        self.cache, self.positions, self.span = cache, positions, span
         self.rows = torch.arange(len(positions), device=positions.device)
-        self.span = span
-        self.visible = (torch.arange(self.span, device=positions.device) <= positions[:, None])[:, None, None]
+        self.visible = (torch.arange(span, device=positions.device) <= positions[:, None])[:, None, None]
 
     def _append(self, name: tuple[str, int], new: Tensor) -> Tensor:
         state = self.cache.states[name]
-        state[self.rows, self.positions] = new
-        return state[:, : self.span]
+        state[self.rows, :, self.positions] = new
+        return state[:, :, : self.span]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        keys = self._append(("key", layer), key).transpose(1, 2)
-        values = self._append(("value", layer), value).transpose(1, 2)
+        keys, values = self._append(("key", layer), key), self._append(("value", layer), value)
         return F.scaled_dot_product_attention(query[:, :, None], keys, values, self.visible)[:, :, 0]
 
     def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
-        state = self._append(("hidden", slot), hidden)
+        state = self._append(("hidden", slot), hidden[:, None])[:, 0]
         return [
             state[self.rows, (self.positions - back).clamp(min=0)] * (self.positions >= back)[:, None]
             for back in range(1, CONVOLUTION_WIDTH)

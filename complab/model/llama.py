@@ -19,16 +19,18 @@ INITIAL_SCALE = 0.02
 
 
 def rotary_angles(positions: Tensor, head_size: int) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, each (tokens, 1, head size / 2)."""
+    """Cosines, and sines with the sign that `rotate` needs. Each is (tokens, 1, head size)."""
     exponents = torch.arange(0, head_size, 2, device=positions.device, dtype=torch.float32) / head_size
     angles = positions[:, None, None].float() * (1.0 / ROTARY_BASE**exponents)
-    return angles.cos(), angles.sin()
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
 
 
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     # Hugging Face pairs the two halves of a head, where Meta pairs neighbours.
     first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+    # Arithmetic on half a small head would be too short for vector instructions.
+    return torch.addcmul(heads * cos, torch.cat([second, first], dim=-1), sin)
 
 
 class Convolution(nn.Module):

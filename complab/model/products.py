@@ -25,10 +25,15 @@ ROUND_TOKENS = 64
 torch.library.define("complab::product", "(Tensor left, Tensor right) -> Tensor")
 
 
+def _worth_it(left: Tensor, right: Tensor) -> bool:
+    """A call to oneDNN costs as much as a small product, and an odd shape is not likely to come again."""
+    return left.numel() * len(right) >= 2**22 and not (len(left) % 16 or left.shape[1] % 16)
+
+
 @torch.library.impl("complab::product", "cpu")
 def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.T`. `right` may be transposed in memory at no cost; `left` is then copied."""
-    if len(left) % 16 or left.shape[1] % 16:
+    if not _worth_it(left, right):
         return left @ right.T
     return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, None, "none", [], "")
 
@@ -62,6 +67,7 @@ class OneDnnLinear(torch.autograd.Function):
 def linear(inputs: Tensor, weight: Tensor) -> Tensor:
     """`F.linear` for (tokens, channels)."""
     plain_cpu = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if USE_ONEDNN and plain_cpu:
+    # Compiled training must not branch on shapes here; the operator does that for it.
+    if USE_ONEDNN and plain_cpu and (torch.is_grad_enabled() or _worth_it(inputs, weight)):
         return OneDnnLinear.apply(inputs.contiguous(), weight)
     return F.linear(inputs, weight)

@@ -14,12 +14,12 @@ from complab.config.placement import Placement
 from complab.data.corpus import Problems
 from complab.data.run_data import RunData
 from complab.runs import RunFolder
+from complab.table import FITTED_FROM
 from complab.training.forward import autocast
 from complab.training.module import Learner, Step
 from complab.training.scoring import Score, score, summed_over_ranks
 from complab.training.state import State
 
-FITTED_FROM = 0.99
 _REPORT_SECONDS = 1.0
 _STEPS_BETWEEN_VOTES = 5
 

@@ -18,10 +18,10 @@ from complab.data.corpus import Problems
 from complab.data.labels import UNSEEN
 from complab.data.order import Samples
 from complab.model.aux_heads import AuxHeads
-from complab.model.llama import Llama
+from complab.model.llama import EAGER, Llama
 from complab.training.forward import group_cost, on_device, scored_logits
 
-_CPU_TOKENS = 2**18
+_CPU_TOKENS = 2**19
 """Divided by the width: the tokens per pass that keep a CPU's activations in its cache."""
 
 
@@ -64,7 +64,10 @@ def score(model: Llama, problems: Problems, micro_batch: int, heads: AuxHeads | 
     for samples in by_length(corpus, our_share(np.arange(len(corpus))), micro_batch):
         batch = collate(corpus, samples, True, group_cost(model))
         taps = heads.empty_taps() if heads else {}
-        logits, targets = scored_logits(model, batch, taps), on_device(batch.targets, device)
+        # The blocks are compiled for training only. Recording a graph costs less than running them eagerly.
+        with torch.set_grad_enabled(model.training_halves is not EAGER):
+            logits = scored_logits(model, batch, taps).detach()
+        targets = on_device(batch.targets, device)
         wrong = (logits.argmax(dim=-1) != targets).cpu().numpy()
         errors[samples[batch.owners[wrong]]] = 1
         sums[0] += F.cross_entropy(logits, targets, reduction="sum").item(), len(targets)

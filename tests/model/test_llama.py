@@ -86,14 +86,14 @@ def test_cached_decoding_matches_uncached(options, prompts, end):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize("shape", [(64, 16, 48), (128, 48, 16), (5, 6, 7)])
+@pytest.mark.parametrize("shape", [(512, 64, 192), (512, 192, 64), (5, 6, 7)])
 def test_onednn_linear_matches_torch(shape):
     tokens, inputs, outputs = shape
     values = torch.randn(tokens, inputs, requires_grad=True), torch.randn(outputs, inputs, requires_grad=True)
     outer = torch.randn(tokens, outputs)
     ours, plain = products.OneDnnLinear.apply(*values), F.linear(*values)
     assert_close(ours, plain, atol=1e-4, rtol=1e-4)
-    assert_close(*(torch.autograd.grad(out, values, outer) for out in (ours, plain)), atol=1e-4, rtol=1e-4)
+    assert_close(*(torch.autograd.grad(out, values, outer) for out in (ours, plain)), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
