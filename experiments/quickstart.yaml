@@ -3,7 +3,7 @@
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1000, batch_size: 64, eval_every: 200}
+train: {steps: 1000, batch_size: 64}
 budgets: [200, 800, 2500, 8k, 25k]
 seeds: 2
 arms:

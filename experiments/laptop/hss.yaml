@@ -2,8 +2,8 @@
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1500, batch_size: 64}
-budgets: [500, 1k, 2k, 4k, 8k]
+train: {steps: 1000, batch_size: 64}
+budgets: [200, 800, 2500, 8k, 25k]
 seeds: 3
 arms:
   alone: {}
