@@ -24,6 +24,7 @@ from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.plan import Plan, make_plan
 from complab.sweep.resources import Resources
 from complab.sweep.slurm.submission import check_can_submit
+from complab.table import AXIS_PREFIX, RECIPE
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.summary import log_summary
@@ -124,7 +125,7 @@ def analyze(
         )
     if out is not None:
         make_folder(Path(out))
-    analysis = analyze_table(merge_tables(tables), target, constant)
+    analysis = analyze_table(_of_one_recipe(merge_tables(tables)), target, constant)
     notes = [note for manifest in manifests for note in manifest.warnings()]
     analysis = dataclasses.replace(analysis, warnings=(*analysis.warnings, *notes))
     if out is not None:
@@ -160,3 +161,18 @@ def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:
             f"the sweeps differ in `{name}` ({', '.join(map(str, stored))}). Choose one with `--{name}`."
         )
     return given if given is not None else next(iter(stored), default)
+
+
+def _of_one_recipe(table: pd.DataFrame) -> pd.DataFrame:
+    """Refuse to pool, in one curve, the runs of sweeps whose settings differ."""
+    if RECIPE in table:
+        curve = ["family", "task", "arm", *(name for name in table if str(name).startswith(AXIS_PREFIX))]
+        known = (
+            table[table[RECIPE].notna() & (table[RECIPE] != "")].astype(str).drop_duplicates([*curve, RECIPE])
+        )
+        for row in known[known.duplicated(curve)].itertuples():
+            raise InputError(
+                f"task {row.task} in arm {row.arm} has other settings in one source than in another. "
+                "Analyse them apart, or make them arms of one experiment."
+            )
+    return table

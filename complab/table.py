@@ -25,6 +25,9 @@ IMPROVING = "improving"
 RUN_ID = "run_id"
 """Equal for rows that are one run. Arms can share a run; within one curve it counts once."""
 
+RECIPE = "recipe"
+"""A hash of all of a run's settings but budget and seed. One curve has one recipe."""
+
 AXIS_PREFIX = "axis."
 """`axis.sizes.hops` holds a swept setting. Rows that differ in any axis lie on different curves."""
 

@@ -111,6 +111,7 @@ class CurveBuilder:
         """Refuse settings that would have no effect, since the arm's label would then mislead."""
         given = {key for key in arm.model_fields_set if getattr(arm, key) != Arm.model_fields[key].default}
         rules = [
+            (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (
                 arm.learner == "climber",
@@ -128,7 +129,7 @@ class CurveBuilder:
         for applies, keys, reason in rules:
             if applies and given & keys:
                 raise InputError(
-                    f"{self.source}: arms.{name}.{min(given & keys)}: {reason}. Remove one of them."
+                    f"{self.source}: arms.{name}.{min(given & keys)}: {reason}. Remove it, or change the arm."
                 )
 
     def _layers(self, task: str, *more: Layer) -> list[Layer]:
@@ -168,6 +169,11 @@ class CurveBuilder:
             )
         if stage := arm.start_from:
             first = self._task_name(stage.task, f"arms.{name}.start_from.task")
+            if first == task and stage.budget:
+                raise InputError(
+                    f"{self.source}: arms.{name}.start_from.budget: N* would leave out these samples. "
+                    "Remove it, so that both stages train on the same problems."
+                )
             layer = Layer(sizes=arm.sizes, model=arm.model, data=arm.data | stage.data, train=stage.train)
             before = self._plain(name, first, layer, stage.budget or UNKNOWN_BUDGET)
             spec = spec.changed(start_from=self._in_format(before, stage.format, f"arms.{name}.start_from"))
@@ -207,9 +213,12 @@ class CurveBuilder:
         known = [task.name for task in self.family.subtasks]
         listed = dict(arm.subtasks or {})
         every = listed.pop(ALL_SUBTASKS, None)
-        for key, names in (("subtasks", listed), ("leave_out", arm.leave_out)):
-            for task in names:
-                self._task_name(task, f"arms.{name}.{key}", known)
+        for task in listed:
+            self._task_name(task, f"arms.{name}.subtasks", known)
+        for task in arm.leave_out:
+            self._task_name(task, f"arms.{name}.leave_out", known)
+            if not listed.get(task, every):
+                raise InputError(f"{self.source}: arms.{name}.leave_out: {task} is not mixed in. Remove it.")
         return {
             task: share for task in known if (share := listed.get(task, every)) and task not in arm.leave_out
         }

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
+from complab.config.presets import SHAPE
 from complab.errors import InputError, excerpt, suggest
 from complab.files import read_text
 
@@ -34,6 +35,8 @@ class Document:
         values = copy.deepcopy(self.values)
         for path, value in settings.items():
             *parents, key = path.split(".")
+            if key == "model" and isinstance(value, str):
+                parents, key = [*parents, key], "preset"
             place = values
             for depth, parent in enumerate(parents):
                 if parent == "model" and isinstance(place.get(parent), str):
@@ -47,6 +50,9 @@ class Document:
                     )
                 place = place[parent]
             place[key] = copy.deepcopy(value)
+            if key == "preset":
+                for overridden in SHAPE:
+                    place.pop(overridden, None)
             if key in ("budgets", "search") and value is not None:
                 place.pop("search" if key == "budgets" else "budgets", None)
         return Document(values, self.source, self.name, self.folder)

@@ -39,12 +39,15 @@ def _values(layer: Layer, group: str) -> dict[str, Any]:
 
 def merged_groups(scale: str, layers: Sequence[Layer], source: str) -> dict[str, Any]:
     """The validated `data`, `model` and `train`. Later layers win."""
-    groups = {}
+    groups: dict[str, Any] = {}
     for group, model in GROUPS.items():
         values = dict(RECIPES[scale].get(group, {}))
         for layer in layers:
             values |= _values(layer, group)
         groups[group] = validated(model, values, source, group)
+    if groups["train"].optimizer != "muon":
+        # It has no effect, so it must not tell two runs apart.
+        groups["train"] = TrainSettings(**groups["train"].model_dump(exclude={"muon_learning_rate"}))
     return groups
 
 

@@ -11,6 +11,9 @@ MODELS: dict[str, dict[str, int]] = {
     "150m": {"width": 1024, "layers": 12, "heads": 16, "feed_forward": 2752},
 }
 
+SHAPE = ("width", "layers", "heads", "feed_forward")
+"""The keys that a preset sets."""
+
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": {

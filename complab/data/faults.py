@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -55,6 +56,10 @@ def _faults(task: Task, count: int) -> Iterator[str]:
             if (solved := task.solve(body)) != answer:
                 yield f"{excerpt(body)} is labelled {excerpt(answer)}, but `solve` gives {excerpt(solved)}."
                 break
+    for text in (*bodies, *answers):
+        if dropped := re.sub(task.piece_pattern, "", text).strip():
+            yield f"`piece_pattern` drops {excerpt(dropped)} from {excerpt(text)}. It may drop only spaces."
+            break
     for kind in ("char", "key"):
         try:
             Tokenizer.for_tasks(kind, [task]).encode(task, bodies, answers)

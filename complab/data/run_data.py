@@ -28,7 +28,7 @@ class RunData:
     validation: list[Problems]
     test: list[Problems]
     overlap: float
-    """The share of the measured task's test problems that occur, for any task, in the training data."""
+    """The share of the measured task's test problems that were trained on, for any task or stage."""
     aux_classes: dict[str, int]
 
 
@@ -43,6 +43,14 @@ def tokenizer_for(spec: RunSpec) -> Tokenizer:
     tasks = [task for stage in stages for task in stage.tasks()]
     with_steps = [stage.tasks()[0] for stage in stages if stage.sources[0].format != "direct"]
     return Tokenizer.for_tasks(spec.data.tokenizer, tasks, with_steps)
+
+
+def training_bodies(spec: RunSpec) -> Iterator[list[str]]:
+    """In chunks: all that a run's model has trained on, for any task and in either stage."""
+    for task, source in zip(spec.tasks(), spec.sources, strict=True):
+        yield from (bodies for bodies, _ in draw_for(spec, task, "train", source.budget))
+    if spec.start_from:
+        yield from training_bodies(spec.start_from)
 
 
 def build_data(spec: RunSpec) -> RunData:
@@ -67,6 +75,8 @@ def build_data(spec: RunSpec) -> RunData:
     test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
     corpora = (train, *(problems.corpus for problems in (*validation, *test)))
     check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
+    if spec.start_from and spec.data.split == "iid":
+        trained_marks += map(fingerprints, training_bodies(spec.start_from))
     test_marks = fingerprints(list(test[0].bodies))
     overlap = float(np.isin(test_marks, np.concatenate(trained_marks)).mean())
     classes = {head: len(known) for head, known in labeller.classes.items()}

@@ -11,7 +11,7 @@ from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
 from complab.data.faults import quick_faults
 from complab.data.labels import Labeller
-from complab.data.run_data import check_context, tokenizer_for
+from complab.data.run_data import build_data, check_context, tokenizer_for
 from complab.data.splits import stream
 from complab.errors import InputError
 from complab.sweep.cost import Cost, estimate
@@ -19,6 +19,7 @@ from complab.tasks.custom import blamed_on
 from complab.tasks.registry import TASKS
 
 _WIDENING = 16
+_TRACES_TRIED = 30_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,18 @@ def check_study(study: Study) -> dict[Curve, Checked]:
                 _check_run(spec.start_from)
                 _check_stage(spec, spec.start_from)
             checked[curve] = Checked(spec, _check_run(spec))
+            if spec.sources[0].format != "direct" and 2 * checked[curve].cost.longest > spec.model.context:
+                _check_traces(curve, needed)
     return checked
+
+
+def _check_traces(curve: Curve, needed: dict[str, int]) -> None:
+    """A trace has no known bound, so where a sample of them comes near the context, try the real ones."""
+    runs = [(budget, seed) for budget in curve.budgets for seed in curve.seeds]
+    if not 0 < sum(budget for budget, _ in runs) <= _TRACES_TRIED:
+        runs = [(min(ceiling(curve), _TRACES_TRIED), curve.seeds[0])]
+    for budget, seed in runs:
+        build_data(curve.spec(budget, seed, seed, needed))
 
 
 @contextlib.contextmanager

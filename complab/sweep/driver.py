@@ -170,6 +170,7 @@ class Driver:
                 budget=cell.spec.budget,
                 seed=cell.spec.seed,
                 run_id=cell.spec.id,
+                recipe=f"r{cell.curve.template.id}",
             )
             for cell in cells
         ]

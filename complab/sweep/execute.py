@@ -13,7 +13,7 @@ from complab.climber.learner import learn
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
-from complab.runs import Failure, RunFolder
+from complab.runs import Failure, Result, RunFolder
 from complab.tensor_files import load_arrays
 
 if TYPE_CHECKING:
@@ -47,9 +47,16 @@ def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
     if not spec.start_from:
         return None
     stage = folder.sibling(spec.start_from.id)
-    if stage.result.exists() and stage.weights.exists():
+    if stage.result.exists() and (stage.weights.exists() or _diverged(stage)):
         return None
     return Failure(kind="blocked", message=f"its first stage, {spec.start_from.id}, left no weights")
+
+
+def _diverged(folder: RunFolder) -> bool:
+    with contextlib.suppress(DamagedError):
+        result = folder.read_result()
+        return result is not None and result.stopped == "diverged"
+    return False
 
 
 def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, leads: bool) -> None:
@@ -59,6 +66,11 @@ def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, lea
     spec = folder.read_spec()
     if failure := blocked(spec, folder):
         folder.write_failure(failure)
+        return
+    if spec.start_from and _diverged(folder.sibling(spec.start_from.id)):
+        # Counted as missing, it would flatter the arm.
+        if leads:
+            folder.finish(Result(run_id=spec.id, accuracy=0.0, stopped="diverged"))
         return
     if leads:
         _clear_wreckage(folder)

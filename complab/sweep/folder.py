@@ -17,7 +17,7 @@ from complab.claims import holder
 from complab.errors import DamagedError, InputError
 from complab.files import check_version, write_atomically
 from complab.runs import Result, RunFolder
-from complab.table import AXIS_PREFIX, COLUMNS, RUN_ID, STATUS, RunDetail, SweepDetail
+from complab.table import AXIS_PREFIX, COLUMNS, RECIPE, RUN_ID, STATUS, RunDetail, SweepDetail
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"
@@ -32,6 +32,7 @@ class ListedCell(BaseModel):
     seed: int
     axes: dict[str, Any]
     run_id: str
+    recipe: str
 
     @property
     def label(self) -> str:
@@ -125,7 +126,7 @@ class SweepFolder:
             status = statuses[cell.run_id]
             row = {name: getattr(cell, name, None) for name in COLUMNS}
             row |= {AXIS_PREFIX + name: value for name, value in cell.axes.items()}
-            row |= {STATUS: status.state, RUN_ID: cell.run_id}
+            row |= {STATUS: status.state, RUN_ID: cell.run_id, RECIPE: cell.recipe}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
             rows.append(row)

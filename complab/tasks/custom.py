@@ -70,7 +70,11 @@ def anchored(origin: Origin, folder: Path) -> Origin:
 def load_family(origin: Origin) -> Loaded:
     if isinstance(origin, FamilyFiles):
         files = [*origin.composed.items(), *origin.subtasks.items()]
-        composed, *subtasks = (task_from_file(name, Path(path)) for name, path in files)
+        tasks = [task_from_file(name, Path(path), keep_tag=True) for name, path in files]
+        # Under one tag, a mixed arm would see the same prompt with two answers.
+        if len({task.tag for task in tasks}) < len(tasks):
+            tasks = [task_from_file(name, Path(path), keep_tag=False) for name, path in files]
+        composed, *subtasks = tasks
         return Loaded(_checked(Family(origin.name, composed, subtasks), f"family {origin.name}"))
     if origin.lower().endswith(".py"):
         try:

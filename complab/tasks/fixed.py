@@ -12,13 +12,13 @@ from complab.tasks.base import ANSWER_CUE, Task
 from complab.tasks.sample_files import read_samples
 
 
-def task_from_file(name: str, path: Path) -> type[Task]:
+def task_from_file(name: str, path: Path, keep_tag: bool) -> type[Task]:
     stat = path.stat() if path.exists() else None
-    return _read(name, path, stat and (stat.st_mtime_ns, stat.st_size))
+    return _read(name, path, keep_tag, stat and (stat.st_mtime_ns, stat.st_size))
 
 
 @cache
-def _read(task_name: str, path: Path, stamp: object) -> type[Task]:
+def _read(task_name: str, path: Path, keep_tag: bool, stamp: object) -> type[Task]:
     """`stamp` only keeps an edited file from being served from the cache."""
     samples = read_samples(path)
     # Prompts in our own format lose their frame, so that one body falls in one split in every file.
@@ -40,7 +40,7 @@ def _read(task_name: str, path: Path, stamp: object) -> type[Task]:
 
     class Fixed(Task):
         name = task_name
-        tag = opening.removesuffix(": ") if framed else task_name
+        tag = opening.removesuffix(": ") if framed and keep_tag else task_name
         version = hashlib.sha256(json.dumps([tag, sorted(answer_of.items())]).encode()).hexdigest()[:12]
 
         def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:

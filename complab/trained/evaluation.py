@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 from scipy.stats import binomtest
 
 from complab.config.run import Source
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
-from complab.data.run_data import check_context, draw_for
+from complab.data.run_data import check_context, draw_for, training_bodies
 from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import validated
+from complab.fields import Span, validated
 from complab.tasks.base import ANSWER_CUE, Task
 from complab.tasks.sample_files import read_samples
 from complab.trained.loading import Trained
@@ -65,22 +66,21 @@ def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None = N
             _check(trained, task, bodies[-1], sample.answer)
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
-    budget = _source_of(trained, task).budget
     wanted = set(bodies)
-    seen = {
-        body for chunk, _ in draw_for(trained.spec, task, "train", budget) for body in chunk if body in wanted
-    }
+    seen = {body for chunk in training_bodies(trained.spec) for body in chunk if body in wanted}
     row = _scores(trained, _problems(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": sum(body in seen for body in bodies) / len(bodies)}
 
 
 def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
     try:
-        task.solve(body)
+        solved = task.solve(body)
     except NotImplementedError:
-        pass
+        solved = answer
     except ValueError as error:
         raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None
+    if solved != answer:
+        raise InputError(f"the answer is {excerpt(solved)}, not {excerpt(answer)}. Correct it.")
     trained.tokenizer.encode(task, [body], [answer])
 
 
@@ -113,5 +113,14 @@ def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Row
 
 def largest_solved(rows: list[Row], target: float) -> Any:
     """The last value of the one varied size up to which every row reaches `target`, if any."""
-    solved = itertools.takewhile(lambda row: row["accuracy"] >= target, rows)
+    by_size = sorted(rows, key=lambda row: _upper_end(*row["sizes"].values()))
+    solved = itertools.takewhile(lambda row: row["accuracy"] >= target, by_size)
     return next((value for row in reversed([*solved]) for value in row["sizes"].values()), None)
+
+
+def _upper_end(size: Any) -> float:
+    """Of a number or a range. Other values keep their order."""
+    try:
+        return TypeAdapter(Span).validate_python(size)[1]
+    except ValueError:
+        return 0

@@ -20,6 +20,8 @@ from complab.training.module import Learner, Step
 from complab.training.scoring import Score, score, summed_over_ranks
 from complab.training.state import State
 
+_ENOUGH_TO_STOP = 100
+"""On fewer validation problems, a model short of the target is often right about all by luck."""
 _REPORT_SECONDS = 1.0
 _STEPS_BETWEEN_VOTES = 5
 
@@ -73,6 +75,11 @@ class Monitor(Callback):
             self.state.save(self.folder.checkpoint, self.learner)
             self._saved = time.monotonic()
 
+    def tick(self) -> None:
+        """Show that the run is alive, during long work between steps."""
+        if self.learner.global_rank == 0:
+            self.folder.write_progress(self.state.progress.step)
+
     def score(self, problems: Problems) -> Score:
         learner = self.learner
         with autocast(learner.model.device, learner.precision):
@@ -109,7 +116,8 @@ class Monitor(Callback):
             progress.best_step, progress.best_score = progress.step, standing
             weights = self.learner.model.state_dict()
             self.state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
-        if self.settings.stop_at is not None and min(s.accuracy for s in goals) >= self.settings.stop_at:
+        stop_at = self.settings.stop_at if len(goals[0].right) >= _ENOUGH_TO_STOP else None
+        if stop_at is not None and min(s.accuracy for s in goals) >= stop_at:
             progress.stopped = "success"
         elif progress.step == self.settings.steps:
             progress.stopped = "limit"

@@ -22,7 +22,8 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
         "format": spec.sources[0].format,
         "steps": progress.step,
         "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
-        "budget_tokens": data.train.targets(slice(spec.budget), learner.answer_only),
+        "budget_tokens": data.train.targets(slice(spec.budget), learner.answer_only)
+        + _earlier_tokens(spec, monitor),
         "supervised_tokens": progress.supervised_tokens,
         "other_samples": _other_samples(spec),
         "overlap": data.overlap,
@@ -45,7 +46,13 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
     with autocast(learner.model.device, learner.precision):
         # Decoding keeps no activations, so it has room for several times the rows of training.
         outputs = writing.write(
-            learner.model, data.tokenizer, problems, samples, measured.right, 4 * learner.micro_batch
+            learner.model,
+            data.tokenizer,
+            problems,
+            samples,
+            measured.right,
+            4 * learner.micro_batch,
+            tick=monitor.tick,
         )
     stopped: Any = progress.stopped
     return Result(
@@ -56,6 +63,15 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
         mistakes=writing.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
         contexts=[] if direct else outputs[0].contexts,
     )
+
+
+def _earlier_tokens(spec: RunSpec, monitor: Monitor) -> int:
+    """Supervision on the same problems in a first stage, such as their scratchpads."""
+    stage = spec.start_from
+    if not stage or stage.sources[0].task != spec.sources[0].task:
+        return 0
+    result = monitor.folder.sibling(stage.id).read_result()
+    return int(result.columns["budget_tokens"] or 0) if result else 0
 
 
 def _other_samples(spec: RunSpec) -> int:

@@ -1,5 +1,6 @@
 """Scoring by what a model really writes. A wrong trace can still end in the right answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -43,6 +44,7 @@ def write(
     exact: np.ndarray | None = None,
     rows: int = _MOST_ROWS,
     max_tokens: int | None = None,
+    tick: Callable[[], None] = lambda: None,
 ) -> list[Written]:
     """Greedy outputs for `samples`. `exact` marks problems known to be written as the reference is."""
     corpus = problems.corpus
@@ -55,6 +57,7 @@ def write(
     for part in by_length(
         corpus, np.setdiff1d(samples, list(outputs)).astype(np.int64), min(rows, _MOST_ROWS)
     ):
+        tick()
         prompts = [corpus.prompt(sample) for sample in part]
         outputs |= zip(part.tolist(), generate(model, prompts, limit, END, context, reduction), strict=True)
 

@@ -64,6 +64,7 @@ def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
         ('"0123456789"', 'list(set("0123456789"))', "another process draws other samples"),
         ("body, self.solve(body)", "body, self.solve(body)[::-1]", "but `solve` gives"),
         ("body, self.solve(body)", "body[:2], self.solve(body)", "gets both the answers"),
+        ("    def generate", "    piece_pattern = '[1-9]'\n\n    def generate", "`piece_pattern` drops '0"),
         ("(5, 7)", "(2, 2)", "only about"),
     ],
 )

@@ -87,6 +87,14 @@ def test_a_folder_its_table_and_both_together_give_one_analysis(sweep):
         assert json.loads(call("analyze", *sources, "--json").stdout) == stored
 
 
+def test_runs_with_other_settings_are_not_pooled_into_one_curve(sweep):
+    table = complab.analyze(sweep[1]).table
+    other = table.assign(seed=5, run_id=table.run_id + "x", recipe="rother")
+    assert len(complab.analyze([table, other.assign(recipe=table.recipe)]).table) == 2 * len(table)
+    with pytest.raises(complab.InputError, match="has other settings in one source"):
+        complab.analyze([table, other])
+
+
 def test_an_unfinished_sweep_is_analysed_with_a_warning(sweep, tmp_path):
     out = shutil.copytree(sweep[1], tmp_path / "copy")
     table = pd.read_csv(out / "results.csv")

@@ -5,6 +5,7 @@ import torch
 
 from complab.model.decoding import generate
 from complab.tasks.registry import TASKS
+from complab.trained.evaluation import largest_solved
 from complab.trained.loading import load_trained
 from tests.commands import call, refusal
 from tests.specs import spec_of, train_here
@@ -44,10 +45,17 @@ def test_eval_on_a_file_reports_what_was_trained_on(run, tmp_path):
     (row,) = rows(call("eval", run[1].path, "--file", path, "--json"))
     assert row["samples"] == 600
     assert row["overlap"] == pytest.approx(300 / 800, abs=0.06)
+    path.write_text('{"prompt": "hsnn sum: 1 2 3 answer: ", "answer": "5"}')
+    assert "line 1: the answer is '4', not '5'" in refusal(call("eval", run[1].path, "--file", path))
     path.write_text(call("sample", "sse").stdout)
     assert "all.jsonl, line 1: this is no `hsnn sum` prompt" in refusal(
         call("eval", run[1].path, "--file", path)
     )
+
+
+def test_the_largest_size_solved_does_not_depend_on_the_order_of_rows():
+    rows = [{"sizes": {"hops": hops}, "accuracy": a} for hops, a in ((8, 1), (6, 0.5), (2, 1), ("3-4", 0.95))]
+    assert largest_solved(rows, 0.95) == "3-4"
 
 
 def test_match_and_termination_have_known_values_on_damaged_answers():

@@ -112,6 +112,11 @@ BAD = {
     "axes: {model.width: [32, 32]}": "must list different values",
     "axes: {model.widht: [32, 64]}": "Did you mean 'width'",
     "axes: {model.width: [32, 64]}\narms: {a: {model: 50k}}": "arms.a.model overrides it",
+    "axes: {tasks.hss.train.steps: [1, 2]}\ntasks: {hss: }\narms: {a: {train: {steps: 9}}}": "overrides",
+    "axes: {model.width: [32, 64], model: [50k, 130k]}": "axes.model overrides it",
+    "axes: {train: [{steps: 1}, {steps: 2}]}": "an axis holds single values",
+    "arms: {a: {start_from: {task: hss, budget: 9}}}": "would leave out these samples",
+    "arms: {a: {format: scratchpad, model: {context: 28}}}": "samples reach 29 tokens",
     "axes: {seeds: [1, 2]}": "cannot be an axis",
     "name: !!python/object/apply:os.getcwd []": "not valid YAML",
 }
@@ -132,6 +137,7 @@ def test_a_mistake_gets_one_message_that_names_the_file(tmp_path, line):
         ("family: hs\nbudgets: 5", "Did you mean 'hss'"),
         ("family: hss", "budgets: task hss in arm alone has none"),
         ("family: hss\nbudgets: [1,000, 2,000]", "not 20,000"),
+        ("family: sat\nbudgets: 5\narms: {m: {subtasks: 5}}", "has no sub-tasks"),
         ("family: hss\nbudgets: [1k, 1000]", "listed twice"),
         ("family: hss\nbudgets: [1m]", "only about 88,000 distinct problems"),
         ("family: pen\nbudgets: 5\nsizes: {hops: 9}", "9 hops need at least 20 pairs"),
@@ -142,7 +148,7 @@ def test_a_mistake_gets_one_message_that_names_the_file(tmp_path, line):
         ),
         ("#" * 2**21, "limit of 1 MB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_unusable_files_are_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -154,6 +160,14 @@ def test_set_changes_nested_keys_and_swaps_budgets_for_search():
     curve = expand(load_document({**TINY, "model": "50k"}).with_settings(settings)).curves[-1]
     assert (curve.template.model.width, curve.template.model.layers) == (48, 1)
     assert (curve.search.high, curve.budgets, curve.template.sources[1].budget) == (1000, (), 2000)
+
+
+def test_a_preset_as_an_axis_sets_the_shape_and_keeps_the_options():
+    study = study_of({"model.qk_norm": False}, axes={"model": ["50k", "800k"]}, measure_subtasks=False)
+    assert [(c.template.model.width, c.template.model.qk_norm) for c in study.curves] == [
+        (48, False),
+        (128, False),
+    ]
 
 
 def test_an_arm_gets_its_own_subtask_runs_only_if_they_would_differ():

@@ -81,12 +81,11 @@ def test_out_of_memory_is_retried_in_smaller_micro_batches(tmp_path, tmp_path_fa
     assert_within_rounding(runs(tmp_path / "sweep")[0], reference)
 
 
-def test_a_diverged_stage_is_a_result_and_blocks_only_what_starts_from_it(finished):
+def test_a_diverged_stage_counts_against_what_starts_from_it(finished):
     stage = {"task": "sse", "budget": 64, "train": {"learning_rate": 1e30}}
     train(STAGED | {"arms": {"alone": {}, "staged": {"start_from": stage}}}, finished)
     statuses = [run_status(run) for run in runs(finished)]
-    assert sorted(each.state for each in statuses) == ["diverged", "done", "done", "failed"]
-    assert any(each.note.startswith("blocked") for each in statuses)
+    assert sorted(each.state for each in statuses) == ["diverged", "diverged", "done", "done"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")

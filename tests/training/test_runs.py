@@ -12,8 +12,9 @@ from complab.training.writing import write
 from tests.specs import spec_of, train_here
 
 EASY = {
-    "sizes.digits": 3,
+    "sizes.digits": [2, 3],
     "model.width": 32,
+    "data.validation_size": 100,
     "train": {"steps": 120, "batch_size": 32, "eval_every": 20, "warmup_steps": 5},
 }
 
