@@ -14,7 +14,7 @@ from complab.config.document import load_document
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import validated
 from complab.files import make_folder
-from complab.outputs import write_outputs
+from complab.outputs import VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
 from complab.stats.reading import merge_tables, read_table
@@ -63,7 +63,12 @@ def prepare(
 ) -> tuple[Plan, Path]:
     document = load_document(experiment if isinstance(experiment, Mapping) else Path(experiment))
     plan = make_plan(document.with_settings(settings), validated(Resources, flags, "flags"))
-    return plan, Path("sweeps", document.name) if out is None else Path(out)
+    folder = Path("sweeps", document.name) if out is None else Path(out)
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(
+            f"{folder}: cannot write to this folder (a file is in the way). Choose another `--out`."
+        )
+    return plan, folder
 
 
 def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None, Outcome]:
@@ -100,6 +105,10 @@ def analyze(
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     if not sources:
         raise InputError("there is nothing to analyse. Give a sweep folder or a table.")
+    if not isinstance(columns, Mapping | None):
+        raise InputError(
+            '`columns` must be a dict from our names to the table\'s, such as {"budget": "size"}.'
+        )
     tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
     projects = list[Project]()
     for item in sources:
@@ -113,13 +122,15 @@ def analyze(
             sweeps.append((folder, folder.read_manifest()))
             tables.append(read_table(folder.table(sweeps[-1][1])))
         else:
+            if Path(item).suffix.lower() in (".yaml", ".yml", ".html") or Path(item).name == VERDICTS:
+                raise InputError(f"{item}: not a results table. Give a sweep's folder, or its results.csv.")
             paths.append(Path(item))
             tables.append(read_table(Path(item), columns))
     manifests = [manifest for _, manifest in sweeps]
     stored: list[Manifest | Project] = [*manifests, *projects]
     target = _agreed("target", target, [each.target for each in stored if each.target], 0.95)
     constant = _agreed("constant", constant, [each.constant for each in stored if each.constant], 10)
-    if not 0 < target <= 1 or constant < 1:
+    if isinstance(target, str) or isinstance(constant, str) or not 0 < target <= 1 <= constant:
         raise InputError(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
         )
@@ -146,6 +157,8 @@ def figure(analysis: Analysis, name: str, families: Collection[str] | None = Non
         "scaling": (figures.scaling, "runs at two or more values of a numeric axis"),
         "memorisation": (figures.memorisation, "finished runs with the column `fitted_step`"),
     }
+    if not isinstance(analysis, Analysis):
+        raise InputError(f"`figure` takes what `analyze` or `run` returns, not {excerpt(analysis)}.")
     if name not in drawers:
         raise InputError(f"{excerpt(name)} is not a figure that a table can give. {suggest(name, drawers)}")
     draw, needs = drawers[name]

@@ -71,7 +71,10 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
     kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
         *path, key = error["loc"]
-        return f"unknown key. {suggest(str(key), _model_at(model, path).model_fields)}"
+        group = _model_at(model, path)
+        if home := getattr(group, "nested_keys", {}).get(key):
+            return f"unknown key here. Did you mean '{home}.{key}'?"
+        return f"unknown key. {suggest(str(key), group.model_fields)}"
     if kind == "missing":
         return "is missing. Add it."
     if kind == "value_error":

@@ -75,7 +75,7 @@ class RunFolder:
     def read_spec(self) -> RunSpec:
         try:
             return RunSpec.model_validate(self._load(self.config)["run"])
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{self.path}: not a run folder. Give one from a sweep's `runs` folder."
             ) from None

@@ -1,6 +1,6 @@
 """Training throughput."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from complab.data.corpus import Corpus
 from complab.model.products import linear
 from complab.sweep.cost import estimate
 from complab.training.forward import autocast, resolve_precision
+from complab.training.module import Step
 from complab.training.run import steps
 
 
@@ -41,10 +42,14 @@ def _throughput(
             for _ in range(10):
                 linear(square, square)
 
+    def take(stream: Iterator[Step], step: Callable[[Step], None]) -> None:
+        for item in islice(stream, per_round):
+            step(item)
+
     their_time, our_time, product_time = side_by_side(
         rounds,
-        lambda: [baseline.step(data.train, *step) for step in islice(theirs, per_round)],
-        lambda: [bare_step(learner, step) for step in islice(ours, per_round)],  # type: ignore[func-returns-value]
+        lambda: take(theirs, lambda item: baseline.step(data.train, *item)),
+        lambda: take(ours, partial(bare_step, learner)),
         products,
     )
     samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / product_time

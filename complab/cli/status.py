@@ -47,7 +47,7 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
     for run_id, notice in notices[:_LISTED]:
         print(f"  note on {run_id}: {notice}")
     for curve, ending in manifest.endings.items():
-        print(f"  {curve}: {ending}")
+        print(f"  {curve} gets no further runs: {ending}")
     if manifest.open_curves:
         print(f"{len(manifest.open_curves):,} curves have further runs to place.")
     if jobs:

@@ -80,7 +80,10 @@ def sample(
     from complab.tasks.steps import trace_parts
 
     known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
-    chosen, total = sized(find_task(task, known), scale, sizes_of(sizes)), count_of(count, "-n")
+    chosen, total = (
+        sized(find_task(task, known, " Your own needs `--family FILE`."), scale, sizes_of(sizes)),
+        count_of(count, "-n"),
+    )
     part = next((name for name in SPLITS if name == (split or "train")), None)
     if part is None:
         raise InputError(f"--split: unknown split {split!r}. {suggest(str(split), SPLITS)}")

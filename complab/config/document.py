@@ -79,12 +79,22 @@ def load_document(experiment: str | Path | Mapping[str, Any]) -> Document:
     if isinstance(experiment, Mapping):
         return Document(_plain(experiment, "experiment"), "experiment", "experiment", Path.cwd())
     path, name = Path(experiment), Path(experiment).stem
+    if path.suffix == ".py":
+        raise InputError(
+            f"{experiment}: not an experiment. Name it in a YAML file, as `family: {path.name}`."
+        )
+    if (path / "sweep.json").exists() and path.as_posix() not in bundled():
+        raise InputError(
+            f"{experiment}: is a sweep's folder. To resume, run its experiment with `--out {experiment}`."
+        )
     if not path.is_file():
         known = bundled()
         if (key := path.as_posix().removesuffix(".yaml")) not in known:
-            raise InputError(f"{experiment}: no such file or bundled experiment. {suggest(key, known)}")
+            near = [*known, *(file.as_posix() for file in sorted(path.parent.glob("*.y*ml"))[:20])]
+            raise InputError(f"{experiment}: no such file or bundled experiment. {suggest(key, near)}")
         path, name = known[key], key.replace("/", "-")
-    values = _parse(read_text(path, MAX_MEGABYTES), str(experiment))
+    # Text pasted from a web page brings no-break spaces.
+    values = _parse(read_text(path, MAX_MEGABYTES).replace("\xa0", " "), str(experiment))
     if not isinstance(values, dict):
         raise InputError(f"{experiment}: expected `key: value` lines, starting with one like `family: hss`.")
     return Document(values, str(experiment), name, path.resolve().parent)

@@ -1,10 +1,10 @@
 """The keys of an experiment file."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from complab.config.settings import Format, Positive
+from complab.config.settings import GROUPS, Format, Positive
 from complab.counts import parse_count
 from complab.errors import excerpt
 from complab.fields import Count, Natural, Real, Settings
@@ -35,8 +35,8 @@ def _no_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _budget_list(value: object) -> object:
     # YAML reads [1,000, 2,000] as 1, 0, 2, 0.
-    if isinstance(value, list) and 0 in value[1:]:
-        raise ValueError("a budget of 0 is impossible. Write thousands as 20000 or 20k, not 20,000")
+    if isinstance(value, list) and (0 in value[1:] or value[1::2].count(500) > 1):
+        raise ValueError("each budget must be above 0 and listed once. Write thousands as 20k, not 20,000")
     return _as_list(value)
 
 
@@ -125,6 +125,11 @@ def _shares(value: object) -> object:
 
 class Layer(Settings):
     """What can be set for the whole experiment, for one task or for one arm."""
+
+    nested_keys: ClassVar[dict[str, str]] = {
+        key: name for name, group in GROUPS.items() for key in group.model_fields
+    }
+    """The group that each setting belongs in, for the message when it is written outside."""
 
     sizes: Group = {}
     """Problem sizes. Each applies to every task of the family that has it."""

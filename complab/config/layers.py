@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
 from complab.config.experiment import Layer
 from complab.config.presets import MODELS, RECIPES
-from complab.config.settings import ALL_HEADS, AuxHead, DataSettings, ModelSettings, TrainSettings
+from complab.config.settings import ALL_HEADS, GROUPS, AuxHead, ModelSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import check_fields, validated
 from complab.tasks.base import Family, Task
 from complab.tasks.registry import sized
-
-GROUPS: dict[str, type[BaseModel]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
 
 
 def check_layer(layer: Layer, tasks: Sequence[type[Task]], source: str, prefix: str) -> None:

@@ -103,3 +103,6 @@ class TrainSettings(Settings):
     """Stop once validation accuracy reaches this; `null` always trains to the limit."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 mixed precision on a CUDA device that supports it, else fp32."""
+
+
+GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}

@@ -68,7 +68,8 @@ def draw_split(
 
 def too_few(task: Task, split: Split, count: int, available: int) -> InputError:
     setting = "the budget" if split == "train" else f"`data.{split}_size`"
+    more = "raise `sizes`" if type(task).model_fields else "give it more problems"
     return InputError(
         f"task {task.name} has only about {available:,} distinct problems in its {split} split "
-        f"({SHARES[split]:.0%} of all), but {count:,} are asked for. Lower {setting} or raise `sizes`."
+        f"({SHARES[split]:.0%} of all), but {count:,} are asked for. Lower {setting} or {more}."
     )

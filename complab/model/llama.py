@@ -83,6 +83,8 @@ class Block(nn.Module):
         self, hidden: Tensor, attended: Tensor, layout: Layout, layer: int, keep: Tensor | None
     ) -> Tensor:
         """The block's output (tokens, width), or only the rows in `keep`."""
+        if keep is not None and not self.convolutions:
+            hidden, attended, keep = hidden.index_select(0, keep), attended.index_select(0, keep), None
         hidden = hidden + linear(attended.flatten(1), self.attention_out.weight)
         normed = self.mlp_norm(hidden)
         if self.convolutions:

@@ -114,7 +114,7 @@ def _verdicts(analysis: Analysis) -> Table:
                 verdict.family,
                 verdict.arm,
                 wording.axes_text(verdict.axes),
-                verdict.hypothesis + ("" if verdict.conclusive else "?"),
+                wording.verdict_text(verdict),
                 *(wording.probability_text(verdict.probabilities[name]) for name in HYPOTHESES),
                 wording.estimate_text(verdict.ratio_to_sum),
             )

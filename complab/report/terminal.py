@@ -61,7 +61,10 @@ def _grid(table: Table, width: int) -> RichTable:
     for column, name in enumerate(table.header):
         # Cells fold onto more lines when room is short, so that nothing is ever cut.
         is_label = column < table.label_columns
-        grid.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
+        whole_words = None if is_label else max(map(len, name.split()), default=0)
+        grid.add_column(
+            Text(name), justify="left" if is_label else "right", overflow="fold", min_width=whole_words
+        )
     for row in rows:
         grid.add_row(*map(Text, row))
     return grid

@@ -9,6 +9,8 @@ from complab.stats.estimates import CONCLUSIVE_FROM, Analysis, Axes, Estimate, R
 from complab.table import COMPOSED
 
 _NAMED_IN_HEADLINE = 4
+_LEANS_FROM = 0.6
+"""Below this, as where nothing was learned, naming the most probable hypothesis would only mislead."""
 
 
 def claim(hypothesis: str, constant: float) -> str:
@@ -21,6 +23,14 @@ def claim(hypothesis: str, constant: float) -> str:
     }[hypothesis]
 
 
+def leans(verdict: Verdict) -> bool:
+    return verdict.probabilities[verdict.hypothesis] >= _LEANS_FROM
+
+
+def verdict_text(verdict: Verdict) -> str:
+    return verdict.hypothesis if verdict.conclusive else f"{verdict.hypothesis}?" if leans(verdict) else "?"
+
+
 def headline(analysis: Analysis) -> str:
     """The whole analysis in one sentence."""
     verdicts = analysis.verdicts
@@ -31,7 +41,9 @@ def headline(analysis: Analysis) -> str:
             return _needs([part for part in analysis.requirements if part.runs], analysis.target)
         return "No verdict: it takes finished runs of both a composed task and its sub-tasks."
     conclusive = Counter(verdict.hypothesis for verdict in verdicts if verdict.conclusive)
-    counts = conclusive or Counter(verdict.hypothesis for verdict in verdicts)
+    counts = conclusive or Counter(verdict.hypothesis for verdict in verdicts if leans(verdict))
+    if not counts:
+        return "These runs cannot tell the hypotheses apart. See the warnings; add budgets, seeds or steps."
     hypothesis, count = counts.most_common(1)[0]
     needs = f"needs {claim(hypothesis, analysis.constant)} ({hypothesis})"
     if len(verdicts) == 1:
@@ -98,6 +110,8 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
         f"It {finding} ({odds})."
         if verdict.conclusive
         else f"Not conclusive, but it most likely {finding} ({odds})."
+        if leans(verdict)
+        else "These runs cannot tell the hypotheses apart."
     )
     return f"N* of {composed.task} is {samples_text(composed)}{_interval_aside(composed)}. {reading}"
 

@@ -41,8 +41,15 @@ def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
     finished = sum(run_status(folder.run(run_id)).result is not None for run_id in costs)
     flops += sum(cost.flops for cost in costs.values())
     tokens += sum(cost.tokens for cost in costs.values())
+    first_with: dict[tuple[str, str], Curve] = {}
+    copies = [
+        f"Arm {curve.arm} has the same settings as arm {first.arm}, so they share their runs."
+        for curve in planner.placed
+        if (first := first_with.setdefault((curve.template.id, str(curve.axes)), curve)) is not curve
+    ]
     lines = [
         "",
+        *dict.fromkeys(copies[:_ROWS]),
         f"{'Up to ' if unplaced else ''}{len(costs) + unplaced:,} distinct runs, first stages included; "
         f"{finished:,} found finished in {folder.path}.",
         f"At their step limits: {format_count(tokens)} tokens and {flops:.2g} FLOPs in all. "

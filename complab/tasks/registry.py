@@ -28,10 +28,10 @@ def builtin_roles() -> dict[str, tuple[str, str]]:
     }
 
 
-def find_task(name: str, tasks: Mapping[str, type[Task]] = TASKS) -> type[Task]:
+def find_task(name: str, tasks: Mapping[str, type[Task]] = TASKS, hint: str = "") -> type[Task]:
     if task := tasks.get(name) or tasks.get(name.lower()):
         return task
-    raise InputError(f"unknown task {excerpt(name)}. {suggest(name, tasks)}")
+    raise InputError(f"unknown task {excerpt(name)}. {suggest(name, tasks)}{hint}")
 
 
 def sized(task: type[Task], scale: str, sizes: Mapping[str, Any], source: str = "") -> Task:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import complab
+from complab.report.wording import headline
 from tests.commands import call, refusal, spawn
 from tests.specs import TINY
 
@@ -93,6 +94,12 @@ def test_runs_with_other_settings_are_not_pooled_into_one_curve(sweep):
     assert len(complab.analyze([table, other.assign(recipe=table.recipe)]).table) == 2 * len(table)
     with pytest.raises(complab.InputError, match="has other settings in one source"):
         complab.analyze([table, other])
+
+
+def test_runs_that_learned_nothing_favour_no_hypothesis(sweep):
+    table = complab.analyze(sweep[1]).table
+    analysis = complab.analyze(table[table.arm == "alone"])
+    assert "cannot tell" in headline(analysis)
 
 
 def test_an_unfinished_sweep_is_analysed_with_a_warning(sweep, tmp_path):

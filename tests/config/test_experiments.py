@@ -82,6 +82,7 @@ def test_files_saved_on_windows_read_like_clean_ones(tmp_path, encode):
 
 BAD = {
     "budget: [5]": "budget: unknown key. Did you mean 'budgets'",
+    "steps: 5": "Did you mean 'train.steps'",
     "train: {step: 5}": "train.step: unknown key. Did you mean 'steps'",
     "arms: {a: {model: {widht: 8}}}": "arms.a.model.widht: unknown key. Did you mean 'width'",
     "arms: {a: {subtask: 8}}": "arms.a.subtask: unknown key. Did you mean 'subtasks'",

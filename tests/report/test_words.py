@@ -62,7 +62,15 @@ def test_the_terminal_needs_no_plotting_library():
     ],
 )
 def test_the_headline_claims_only_what_is_conclusive(analysis, findings, start, end):
-    verdicts = [replace(analysis.verdicts[0], hypothesis=name, conclusive=sure) for name, sure in findings]
+    verdicts = [
+        replace(
+            analysis.verdicts[0],
+            hypothesis=name,
+            conclusive=sure,
+            probabilities={name: 0.95 if sure else 0.7},
+        )
+        for name, sure in findings
+    ]
     headline = wording.headline(replace(analysis, verdicts=tuple(verdicts)))
     assert headline.startswith(start)
     assert headline.endswith(end)
