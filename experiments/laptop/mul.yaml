@@ -11,6 +11,7 @@ tasks:
   add: {budgets: [1k, 4k, 16k]}
 arms:
   alone: {}
-  mixed: {subtasks: {dmul: 6k, add: 16k}}
+  # The composed task gets only its share of each batch, so the mix needs more steps.
+  mixed: {subtasks: {dmul: 6k, add: 16k}, train: {steps: 15k}, baseline: alone}
   aux-heads: {model: {aux_heads: true}}
   climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}

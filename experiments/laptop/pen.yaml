@@ -10,6 +10,7 @@ tasks:
   pev: {budgets: [250, 1k, 4k], train: {steps: 1500}}
 arms:
   alone: {}
-  mixed: {subtasks: 2k}
+  # The composed task gets only its share of each batch, so the mix needs more steps.
+  mixed: {subtasks: 2k, train: {steps: 9000}, baseline: alone}
   aux-heads: {model: {aux_heads: true}}
   climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
