@@ -3,9 +3,12 @@
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1000, batch_size: 64}
-budgets: [200, 800, 2500, 8k, 25k]
+train: {steps: 800, batch_size: 64}
+budgets: [400, 1600, 6k, 25k]
 seeds: 2
+tasks:
+  sse: {budgets: [200, 800, 3k]}
 arms:
   alone: {}
-  mixed: {subtasks: 4k}
+  # A quarter of each batch is sse.
+  mixed: {subtasks: {sse: {budget: 4k, weight: 0.33}}}
