@@ -49,7 +49,7 @@ class Outcome:
     stderr: str
 
 
-def run_program(source: str, limits: Limits = Limits()) -> Outcome:  # noqa: B008 (it is frozen)
+def run_program(source: str, limits: Limits = Limits()) -> Outcome:
     """Run Python source, which can import the standard library. Safe to call from several threads."""
     with (
         tempfile.TemporaryDirectory(prefix="complab-", ignore_cleanup_errors=True) as scratch,
