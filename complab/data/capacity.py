@@ -2,8 +2,9 @@
 
 from functools import cache
 
-from complab.data.splits import SHARES, Split, draw_split, stream, too_few
+from complab.data.splits import SHARES, Split, draw_split, groups_in, stream, too_few
 from complab.tasks.base import Task
+from complab.tasks.fixed import Arranged
 
 _PROBE = 8192
 _COUNTABLE = 300_000
@@ -21,12 +22,18 @@ def _space(task: Task) -> int:
 
 def largest_budget(task: Task) -> int:
     """A budget that the train split can certainly fill, and near the largest for a small task."""
+    if isinstance(task, Arranged):
+        return max(1, sum(map(len, groups_in(task, "train"))))
     return max(1, min(_space(task), 10**12) * 3 // 4)
 
 
 @cache
 def check_supply(task: Task, split: Split, count: int) -> None:
     """Raise an InputError unless `split` holds `count` distinct problems."""
+    if isinstance(task, Arranged):
+        if count > (available := sum(map(len, groups_in(task, split)))):
+            raise too_few(task, split, count, available)
+        return
     expected = int(min(_space(task), 10**18) * SHARES[split])
     if count <= expected // 2:
         return

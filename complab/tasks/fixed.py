@@ -2,14 +2,81 @@
 
 import hashlib
 import json
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
-from complab.tasks.sample_files import read_samples
+from complab.tasks.sample_files import FileSample, read_samples, split_named
+from complab.tasks.steps import MARKERS
+
+
+class Row(NamedTuple):
+    """What a file says about one body. All but the answer may be empty."""
+
+    answer: str
+    steps: tuple[str, ...]
+    split: str
+    group: str
+
+
+class Fixed(Task):
+    rows: ClassVar[dict[str, Row]]
+    """By body, in sorted order."""
+    bodies: ClassVar[list[str]]
+    characters: ClassVar[list[str]]
+    step_characters: ClassVar[list[str]]
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        drawn = [self.bodies[row] for row in rng.integers(len(self.bodies), size=count)]
+        return drawn, [self.rows[body].answer for body in drawn]
+
+    def space(self) -> int:
+        return len(self.rows)
+
+    def longest(self) -> tuple[str, str]:
+        body = max(self.rows, key=lambda body: len(body) + len(self.rows[body].answer))
+        return body, self.rows[body].answer
+
+    def pieces(self) -> list[str]:
+        return self.characters
+
+    @classmethod
+    def has_steps(cls) -> bool:
+        return bool(cls.rows[cls.bodies[0]].steps)
+
+    @classmethod
+    def steps(cls, body: str) -> tuple[str, ...]:
+        if body not in cls.rows:
+            raise InputError(
+                f"task {cls.name}: its file has no steps for {excerpt(body)}. Keep to the file's prompts."
+            )
+        return cls.rows[body].steps
+
+    def step_pieces(self) -> list[str]:
+        return self.step_characters
+
+
+class Arranged(Fixed):
+    """A file with splits or groups. Its rows are dealt out by group, where others are drawn one by one."""
+
+    @classmethod
+    def problem(cls, body: str) -> str:
+        return cls.rows[body].group or body
+
+    @classmethod
+    def group_columns(cls, bodies: Sequence[str], right: Sequence[bool]) -> dict[str, float]:
+        """Of the groups that the distinct `bodies` hold whole: their number, and the share with no mistake."""
+        sizes = Counter(row.group for row in cls.rows.values())
+        tested = Counter(cls.rows[body].group for body in bodies)
+        whole = {group for group, count in tested.items() if group and count == sizes[group]}
+        failed = {cls.rows[body].group for body, is_right in zip(bodies, right, strict=True) if not is_right}
+        return {"group_accuracy": len(whole - failed) / len(whole), "groups": len(whole)} if whole else {}
 
 
 def task_from_file(name: str, path: Path, keep_tag: bool) -> type[Task]:
@@ -20,40 +87,65 @@ def task_from_file(name: str, path: Path, keep_tag: bool) -> type[Task]:
 @cache
 def _read(task_name: str, path: Path, keep_tag: bool, stamp: object) -> type[Task]:
     """`stamp` only keeps an edited file from being served from the cache."""
-    samples = read_samples(path)
+    samples = read_samples(path, extras=Row._fields[1:])
     # Prompts in our own format lose their frame, so that one body falls in one split in every file.
     opening = samples[0].prompt.lstrip().partition(": ")[0] + ": "
     cue = ANSWER_CUE.rstrip()
     framed = all(s.prompt.strip().startswith(opening) and s.prompt.rstrip().endswith(cue) for s in samples)
-    answer_of: dict[str, str] = {}
-    for sample in samples:
-        body = (
-            sample.prompt.strip().removeprefix(opening).removesuffix(cue) if framed else sample.prompt.strip()
-        )
-        if answer_of.setdefault(body, sample.answer) != sample.answer:
-            raise InputError(
-                f"{path}, line {sample.line}: the prompt {excerpt(sample.prompt)} has the answer "
-                f"{excerpt(answer_of[body])} on an earlier line. Keep one of the two."
-            )
-    bodies = sorted(answer_of)
-    characters = sorted(set("".join([*bodies, *answer_of.values()])))
+    found = _rows(path, samples, *((opening, cue) if framed else ("", "")))
+    # Only the columns in use are hashed, so that a file without the optional ones keeps its run ids.
+    columns = samples[0].extras.keys()
+    hashed = [(body, *filter(None, row)) for body, row in found.items()]
+    kind: type[Fixed] = Arranged if columns & {"split", "group"} else Fixed
 
-    class Fixed(Task):
+    class FromFile(kind):  # type: ignore[valid-type, misc]
         name = task_name
         tag = opening.removesuffix(": ") if framed and keep_tag else task_name
-        version = hashlib.sha256(json.dumps([tag, sorted(answer_of.items())]).encode()).hexdigest()[:12]
+        version = hashlib.sha256(json.dumps([tag, hashed, *columns]).encode()).hexdigest()[:12]
+        rows = found
+        bodies = list(found)
+        characters = sorted(set("".join(body + row.answer for body, row in found.items())))
+        step_characters = sorted(set(" ".join(step for row in found.values() for step in row.steps)))
 
-        def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
-            drawn = [bodies[row] for row in rng.integers(len(bodies), size=count)]
-            return drawn, [answer_of[body] for body in drawn]
+    return FromFile
 
-        def space(self) -> int:
-            return len(bodies)
 
-        def longest(self) -> tuple[str, str]:
-            return max(answer_of.items(), key=lambda sample: len(sample[0]) + len(sample[1]))
+def _rows(path: Path, samples: list[FileSample], opening: str, cue: str) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    split_of: dict[str, str] = {}
+    for sample in samples:
+        place, extras = f"{path}, line {sample.line}", sample.extras
+        row = Row(
+            sample.answer,
+            _steps(extras["steps"], place) if "steps" in extras else (),
+            split_named(extras["split"], place) if "split" in extras else "",
+            extras.get("group", ""),
+        )
+        earlier = rows.setdefault(sample.prompt.strip().removeprefix(opening).removesuffix(cue), row)
+        for column, old, new in zip(Row._fields, earlier, row, strict=True):
+            if old != new:
+                raise InputError(
+                    f"{place}: the prompt {excerpt(sample.prompt)} has the {column} {excerpt(old)} "
+                    "on an earlier line. Keep one of the two."
+                )
+        if row.group and split_of.setdefault(row.group, row.split) != row.split:
+            raise InputError(
+                f"{place}: the group {excerpt(row.group)} is in the {split_of[row.group]} split on an earlier "
+                "line. Keep each group in one split, or rename the `group` column."
+            )
+    return dict(sorted(rows.items()))
 
-        def pieces(self) -> list[str]:
-            return characters
 
-    return Fixed
+def _steps(cell: str, place: str) -> tuple[str, ...]:
+    """A JSON list of strings is several steps, and any other text is one."""
+    try:
+        listed = json.loads(cell) if cell.startswith("[") else None
+    except (ValueError, RecursionError):
+        listed = None
+    is_list = isinstance(listed, list) and all(isinstance(step, str) for step in listed)
+    steps = tuple(filter(None, map(str.strip, listed))) if is_list and listed is not None else (cell,)
+    if not steps:
+        raise InputError(f"{place}: `steps` is missing. Add it, or remove the line.")
+    if marker := next((step for step in steps if step in MARKERS), None):
+        raise InputError(f"{place}: `steps` holds {marker}, which complab writes itself. Remove it.")
+    return steps

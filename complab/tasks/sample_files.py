@@ -1,10 +1,17 @@
 """Users' files of prompts and answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from complab.delimited import read_records
-from complab.errors import InputError
+from complab.errors import InputError, excerpt
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -13,19 +20,33 @@ class FileSample:
     prompt: str
     answer: str
     """Empty where the file need not give one."""
+    extras: dict[str, str]
+    """The further columns that were asked for, and that the file fills."""
 
 
-def read_samples(path: Path, with_answers: bool = True) -> list[FileSample]:
-    """The samples of a JSON Lines or CSV file with the columns `prompt` and `answer`."""
+def read_samples(path: Path, with_answers: bool = True, extras: Sequence[str] = ()) -> list[FileSample]:
+    """The samples of a JSON Lines or CSV file with the columns `prompt` and `answer`.
+
+    Each of `extras` must be filled on every line or on none.
+    """
     required = ["prompt", "answer"] if with_answers else ["prompt"]
+    records = read_records(path, required, [*([] if with_answers else ["answer"]), *extras]).records
+    filled = [name for name in extras if any(record.cells.get(name, "").strip() for record in records)]
     samples = []
-    for record in read_records(path, required, [] if with_answers else ["answer"]).records:
-        for name in required:
+    for record in records:
+        for name in (*required, *filled):
             if not record.cells.get(name, "").strip():
                 raise InputError(
                     f"{path}, line {record.line}: `{name}` is missing. Add it, or remove the line."
                 )
-        samples.append(
-            FileSample(record.line, record.cells["prompt"], record.cells.get("answer", "").strip())
-        )
+        answer, further = record.cells.get("answer", ""), {n: record.cells[n].strip() for n in filled}
+        samples.append(FileSample(record.line, record.cells["prompt"], answer.strip(), further))
     return samples
+
+
+def split_named(cell: str, place: str) -> str:
+    """`train`, `validation` or `test`, from any of their usual spellings."""
+    try:
+        return _SPLIT_NAMES[cell.strip().lower()]
+    except KeyError:
+        raise InputError(f"{place}: `split` is {excerpt(cell)}. Write train, validation or test.") from None

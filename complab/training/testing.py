@@ -9,6 +9,7 @@ from complab.config.run import RunSpec
 from complab.data.run_data import RunData
 from complab.runs import MISTAKES_KEPT, Result
 from complab.table import IMPROVING, MIXED_PREFIX
+from complab.tasks.fixed import Arranged
 from complab.training import writing
 from complab.training.forward import autocast
 from complab.training.module import Learner
@@ -54,10 +55,14 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
             4 * learner.micro_batch,
             tick=monitor.tick,
         )
+    right = measured.right.tolist() if direct else [output.right for output in outputs]
+    # Independent draws would complete small groups more often than large ones.
+    if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
+        columns |= problems.task.group_columns(problems.bodies, right)
     stopped: Any = progress.stopped
     return Result(
         run_id=spec.id,
-        accuracy=measured.accuracy if direct else sum(output.right for output in outputs) / len(outputs),
+        accuracy=sum(right) / len(right),
         stopped=stopped,
         columns=columns if direct else columns | writing.trace_columns(problems, outputs),
         mistakes=writing.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
