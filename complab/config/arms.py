@@ -1,5 +1,7 @@
 """From an experiment's arms to their curves."""
 
+from pathlib import Path
+
 from complab.config.climber import ClimberSettings
 from complab.config.curves import UNKNOWN_BUDGET, Curve
 from complab.config.experiment import ALL_SUBTASKS, EACH, NEEDED, Arm, Experiment, Layer, Share, Sweep
@@ -25,8 +27,8 @@ def check_distinct(names: list[str], place: str) -> None:
 class CurveBuilder:
     """The curves of an experiment without axes."""
 
-    def __init__(self, experiment: Experiment, origin: Origin, source: str) -> None:
-        self.experiment, self.origin, self.source = experiment, origin, source
+    def __init__(self, experiment: Experiment, origin: Origin, source: str, folder: Path) -> None:
+        self.experiment, self.origin, self.source, self.folder = experiment, origin, source, folder
         try:
             self.loaded = load_family(origin)
         except InputError as error:
@@ -142,7 +144,7 @@ class CurveBuilder:
     def _plain(self, name: str, task: str, arm: Layer, budget: int = UNKNOWN_BUDGET) -> RunSpec:
         """A transformer on `task` alone."""
         where = self.source if name == BASELINE_ARM else f"{self.source}, arm {name}"
-        groups = merged_groups(self.experiment.scale, self._layers(task, arm), where)
+        groups = merged_groups(self.experiment.scale, self._layers(task, arm), where, self.folder)
         spec = RunSpec(
             family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
         )
@@ -205,6 +207,10 @@ class CurveBuilder:
         if form != "direct" and spec.model.aux_heads:
             raise InputError(
                 f"{self.source}: {place}.format: auxiliary heads need `direct`. Remove one of them."
+            )
+        if form == "pencil" and spec.model.pretrained:
+            raise InputError(
+                f"{self.source}: {place}.format: a pretrained model cannot use `pencil`. Use `scratchpad`."
             )
         return spec.with_format(form)
 

@@ -1,10 +1,12 @@
 """Merging the scale, the experiment, a task and an arm into the settings of a run."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from complab.config.experiment import Layer
-from complab.config.presets import MODELS, RECIPES
+from complab.config.presets import FINE_TUNING, MODELS, RECIPES
+from complab.config.pretrained import find_checkpoint
 from complab.config.settings import ALL_HEADS, GROUPS, AuxHead, ModelSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import check_fields, validated
@@ -33,18 +35,44 @@ def _values(layer: Layer, group: str) -> dict[str, Any]:
     return {**(MODELS[str(preset).lower()] if preset else {}), **values}
 
 
-def merged_groups(scale: str, layers: Sequence[Layer], source: str) -> dict[str, Any]:
-    """The validated `data`, `model` and `train`. Later layers win."""
-    groups: dict[str, Any] = {}
-    for group, model in GROUPS.items():
-        values = dict(RECIPES[scale].get(group, {}))
-        for layer in layers:
+def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path = Path()) -> dict[str, Any]:
+    """The validated `data`, `model` and `train`. Later layers win. Paths are relative to `folder`."""
+    naming = [number for number, layer in enumerate(layers) if "pretrained" in layer.model]
+    pretrained = bool(naming and layers[naming[-1]].model["pretrained"])
+    merged = {group: dict(RECIPES[scale].get(group, {})) for group in GROUPS}
+    merged["train"] |= FINE_TUNING if pretrained else {}
+    for layer in layers:
+        for group, values in merged.items():
             values |= _values(layer, group)
-        groups[group] = validated(model, values, source, group)
+    if pretrained:
+        try:
+            merged["model"] = _pretrained_model(merged["model"], layers[naming[-1] :], folder)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        merged["data"].pop("tokenizer", None)
+    groups: dict[str, Any] = {
+        group: validated(model, merged[group], source, group) for group, model in GROUPS.items()
+    }
     if groups["train"].optimizer != "muon":
         # It has no effect, so it must not tell two runs apart.
         groups["train"] = TrainSettings(**groups["train"].model_dump(exclude={"muon_learning_rate"}))
     return groups
+
+
+def _pretrained_model(values: dict[str, Any], layers: Sequence[Layer], folder: Path) -> dict[str, Any]:
+    """`layers` start with the one that names the model. What earlier ones say is for models of our own."""
+    for layer in layers:
+        unusable = [f"model.{key}" for key in layer.model if key not in ("pretrained", "context")]
+        if unusable or "tokenizer" in layer.data:
+            key = unusable[0] if unusable else "data.tokenizer"
+            raise InputError(f"{key}: a pretrained model brings its own shape and tokenizer. Remove the key.")
+    checkpoint = find_checkpoint(values["pretrained"], folder)
+    context = ModelSettings(context=values.get("context", ModelSettings().context)).context
+    return {
+        **checkpoint.shape,
+        "pretrained": checkpoint.reference,
+        "context": min(context, checkpoint.context or context),
+    }
 
 
 def merged_task(task: type[Task], scale: str, layers: Sequence[Layer], source: str) -> Task:

@@ -14,6 +14,9 @@ MODELS: dict[str, dict[str, int]] = {
 SHAPE = ("width", "layers", "heads", "feed_forward")
 """The keys that a preset sets."""
 
+FINE_TUNING: dict[str, Any] = {"optimizer": "adamw", "learning_rate": 1e-4, "loss": "answer"}
+"""What a pretrained model changes in a scale's `train`."""
+
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": {

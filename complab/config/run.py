@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from complab.config.climber import ClimberSettings
+from complab.config.pretrained import version_of
 from complab.config.settings import DataSettings, Format, ModelSettings, TrainSettings
 from complab.errors import InputError
 from complab.fields import Settings
@@ -55,6 +56,9 @@ class RunSpec(Settings):
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         if self.start_from:
             values["start_from"] = self.start_from.id
+        if self.model.pretrained:
+            # The same weights under another path give the same result.
+            values["model"]["pretrained"] = version_of(self.model.pretrained)
         # A group whose only change was an ignored setting must hash like an untouched one.
         canonical = json.dumps({key: value for key, value in values.items() if value != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]

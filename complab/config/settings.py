@@ -45,6 +45,8 @@ def _expand_switch(value: object) -> object:
 
 
 class ModelSettings(Settings):
+    pretrained: Annotated[str, Field(min_length=1)] | None = None
+    """A Hugging Face causal language model to fine-tune, by name or folder. It decides the shape."""
     width: Count = 1024
     """Size of the residual stream."""
     layers: Annotated[Count, Field(le=1000)] = 12
@@ -68,7 +70,7 @@ class ModelSettings(Settings):
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
-        if self.width % (2 * self.heads):
+        if self.width % (2 * self.heads) and not self.pretrained:
             raise ValueError(
                 f"width {self.width} does not divide into {self.heads} heads of even size. "
                 f"Make `width` a multiple of {2 * self.heads}, or change `heads`"

@@ -40,7 +40,7 @@ def expand(document: Document) -> Study:
         at_point = (
             validated(Experiment, document.with_settings(point).values, source) if point else experiment
         )
-        for curve in CurveBuilder(at_point, origin, source).curves():
+        for curve in CurveBuilder(at_point, origin, source, document.folder).curves():
             curve.axes = dict(labels)
             curves.append(curve)
     for path in experiment.axes:

@@ -13,8 +13,9 @@ from complab.config.settings import Format
 from complab.data.labels import Labeller, Labels
 from complab.data.splits import Chunk
 from complab.data.tokenizer import Lengths, Tokenizer
-from complab.data.traces import reduction_of, trace_tokens, unfold
+from complab.data.traces import reduction_of, unfold
 from complab.tasks.base import Task
+from complab.tasks.steps import trace_parts
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,9 @@ def _traced(tokenizer: Tokenizer, task: Task, form: Format, chunk: Chunk) -> dic
     reduction = reduction_of(tokenizer) if form == "pencil" else None
     encoded: dict[str, list[Any]] = defaultdict(list)
     starts = np.cumsum(lengths) - lengths
+    traces = (trace_parts(task.steps(body), answer) for body, answer in zip(*chunk, strict=True))
     for start, length, written in zip(
-        starts, prompt_lengths, trace_tokens(tokenizer, task, *chunk), strict=True
+        starts, prompt_lengths, tokenizer.encode_traces(task, traces), strict=True
     ):
         tree = unfold(direct[start : start + length].tolist(), written, reduction)
         for name, values in vars(tree).items():

@@ -9,6 +9,7 @@ from complab.config.run import RunSpec
 from complab.config.settings import Format
 from complab.data.corpus import Corpus, Problems, tokenize
 from complab.data.labels import Labeller
+from complab.data.pretrained import PretrainedTokenizer
 from complab.data.splits import Chunk, Split, draw_split, fingerprints
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError
@@ -39,6 +40,8 @@ def draw_for(spec: RunSpec, task: Task, split: Split, count: int) -> Iterator[Ch
 
 def tokenizer_for(spec: RunSpec) -> Tokenizer:
     """A fine-tuned model keeps the tokens of its first stage."""
+    if spec.model.pretrained:
+        return PretrainedTokenizer(spec.model.pretrained)
     stages = [spec, spec.start_from] if spec.start_from else [spec]
     tasks = [task for stage in stages for task in stage.tasks()]
     with_steps = [stage.tasks()[0] for stage in stages if stage.sources[0].format != "direct"]

@@ -1,7 +1,7 @@
 """The `char` and `key` tokenizers."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
-from complab.tasks.steps import MARKERS
+from complab.tasks.steps import ANSWER, MARKERS
 
 PAD, END = 0, 1
 SPECIALS = ("<pad>", "<end>")
@@ -20,6 +20,8 @@ Lengths = NDArray[np.int64]
 
 class Tokenizer:
     """Text to token numbers and back. `pieces` is the vocabulary, the special tokens first."""
+
+    end = END
 
     def __init__(self, kind: str, pieces: Sequence[str]) -> None:
         self.kind = kind
@@ -79,6 +81,29 @@ class Tokenizer:
             return [self._numbers[piece] for piece in pieces]
         except KeyError:
             raise self._unknown(task, pieces) from None
+
+    def encode_traces(self, task: Task, traces: Iterable[list[str]]) -> Iterator[list[int]]:
+        """What a model should write for each trace of markers and texts, END included."""
+        known = {marker: [self._numbers[marker]] for marker in MARKERS}
+        space = self.encode_text(task, " ")
+        for parts in traces:
+            tokens: list[int] = []
+            after_text = False
+            for part in parts:
+                if part not in known:
+                    known[part] = self.encode_text(task, part)
+                if after_text and part not in MARKERS:
+                    tokens += space
+                tokens += known[part]
+                after_text = part not in MARKERS
+            yield [*tokens, END]
+
+    def answer_in(self, task: Task, written: Sequence[int], traced: bool) -> list[int] | None:
+        """In a trace, what follows the last answer marker. None if `written` is unfinished or gives none."""
+        if written[-1] != END or (traced and self._numbers[ANSWER] not in written):
+            return None
+        start = len(written) - list(reversed(written)).index(self._numbers[ANSWER]) if traced else 0
+        return list(written[start:-1])
 
     def _unknown(self, task: Task, pieces: Iterable[str]) -> InputError:
         piece = next(piece for piece in pieces if piece not in self._numbers)

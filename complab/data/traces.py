@@ -5,12 +5,11 @@ and a reduction hangs copies of the kept tokens from the end of the kept prefix.
 of writing, a token's depth is its position in its context, and the depths alone give the tree.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from complab.data.tokenizer import END, Tokenizer
-from complab.tasks.base import Task
-from complab.tasks.steps import ANSWER, CALL, MARKERS, RETURN, SEP, reduce, trace_parts
+from complab.data.tokenizer import Tokenizer
+from complab.tasks.steps import CALL, RETURN, SEP, reduce
 
 Reduction = tuple[int, int, int]
 """The tokens CALL, SEP and RETURN."""
@@ -19,25 +18,6 @@ Reduction = tuple[int, int, int]
 def reduction_of(tokenizer: Tokenizer) -> Reduction:
     call, sep, returns = (tokenizer.pieces.index(marker) for marker in (CALL, SEP, RETURN))
     return call, sep, returns
-
-
-def trace_tokens(
-    tokenizer: Tokenizer, task: Task, bodies: Sequence[str], answers: Sequence[str]
-) -> Iterator[list[int]]:
-    """What a model should write for each body, END included."""
-    known = {marker: [tokenizer.pieces.index(marker)] for marker in MARKERS}
-    space = tokenizer.encode_text(task, " ")
-    for body, answer in zip(bodies, answers, strict=True):
-        tokens: list[int] = []
-        after_text = False
-        for part in trace_parts(task.steps(body), answer):
-            if part not in known:
-                known[part] = tokenizer.encode_text(task, part)
-            if after_text and part not in MARKERS:
-                tokens += space
-            tokens += known[part]
-            after_text = part not in MARKERS
-        yield [*tokens, END]
 
 
 @dataclass(frozen=True)
@@ -74,11 +54,3 @@ def context_lengths(prompt: Sequence[int], written: Sequence[int], reduction: Re
     return [depth + 1 for depth, copy in zip(tree.depths, tree.copies, strict=True) if not copy][
         len(prompt) :
     ]
-
-
-def final_answer(tokenizer: Tokenizer, written: Sequence[int]) -> list[int] | None:
-    """What follows the last answer marker. None for an output that is unfinished or gives no answer."""
-    marker = tokenizer.pieces.index(ANSWER)
-    if marker not in written or written[-1] != END:
-        return None
-    return list(written[len(written) - list(reversed(written)).index(marker) : -1])

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from complab.model.llama import Llama
 from complab.tensor_files import load_arrays, save_arrays
 
 _BY_TOKEN = ("embedding.weight", "head.weight")
@@ -25,10 +24,12 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return {name: torch.from_numpy(array).clone() for name, array in arrays.items()}, notes
 
 
-def adopt(model: Llama, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]) -> None:
+def adopt(
+    model: nn.Module, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]
+) -> None:
     """Load another stage's weights. Tokens that it did not have keep their fresh rows."""
     ours = model.state_dict()
     rows = [pieces.index(piece) for piece in their_pieces]
-    for name in _BY_TOKEN:
+    for name in ours.keys() & _BY_TOKEN:
         ours[name][rows] = weights[name]
     model.load_state_dict({name: ours[name] if name in _BY_TOKEN else weights[name] for name in ours})

@@ -52,13 +52,14 @@ def check_study(study: Study) -> dict[Curve, Checked]:
                 _check_run(spec.start_from)
                 _check_stage(spec, spec.start_from)
             checked[curve] = Checked(spec, _check_run(spec))
-            if spec.sources[0].format != "direct" and 2 * checked[curve].cost.longest > spec.model.context:
-                _check_traces(curve, needed)
+            unbounded = spec.sources[0].format != "direct" or spec.model.pretrained
+            if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
+                _check_lengths(curve, needed)
     return checked
 
 
-def _check_traces(curve: Curve, needed: dict[str, int]) -> None:
-    """A trace has no known bound, so where a sample of them comes near the context, try the real ones."""
+def _check_lengths(curve: Curve, needed: dict[str, int]) -> None:
+    """Traces and subword tokens have no known bound. Where a sample nears the context, try the real ones."""
     runs = [(budget, seed) for budget in curve.budgets for seed in curve.seeds]
     if not 0 < sum(budget for budget, _ in runs) <= _TRACES_TRIED:
         runs = [(min(ceiling(curve), _TRACES_TRIED), curve.seeds[0])]

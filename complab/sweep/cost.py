@@ -5,9 +5,11 @@ from functools import cache
 
 import numpy as np
 
+from complab.config.pretrained import find_checkpoint
 from complab.config.run import RunSpec
 from complab.config.settings import Format, ModelSettings
 from complab.data.corpus import Problems
+from complab.data.pretrained import PretrainedTokenizer
 from complab.data.run_data import tokenizer_for
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
@@ -49,15 +51,18 @@ def block_parameters(model: ModelSettings) -> int:
 
 
 def count_parameters(model: ModelSettings, vocabulary: int) -> int:
+    if model.pretrained:
+        return find_checkpoint(model.pretrained).parameters
     blocks = 1 if model.share_layers else model.layers
     return blocks * block_parameters(model) + (2 * vocabulary + 1) * model.width
 
 
 @cache
-def sample_lengths(task: Task, kind: str, form: Format) -> tuple[float, int, int]:
+def sample_lengths(task: Task, kind: str, pretrained: str | None, form: Format) -> tuple[float, int, int]:
     """A sample's mean tokens, its most tokens and its longest context. Estimates, for a trace."""
     direct = form == "direct"
     tokenizer = Tokenizer.for_tasks(kind, [task], [] if direct else [task])
+    tokenizer = PretrainedTokenizer(pretrained) if pretrained else tokenizer
     longest = task.longest() if direct else None
     count = min(512, 1 + _PROBE_CHARACTERS // len("".join(longest))) if longest else 2048 if direct else 128
     corpus = Problems.of(
@@ -73,7 +78,7 @@ def sample_lengths(task: Task, kind: str, form: Format) -> tuple[float, int, int
 
 def estimate(spec: RunSpec) -> Cost:
     tasks = zip(spec.tasks(), spec.sources, strict=True)
-    lengths = [sample_lengths(task, spec.data.tokenizer, source.format) for task, source in tasks]
+    lengths = [sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format) for task, source in tasks]
     means, largest, longests = zip(*lengths, strict=True)
     held_out = spec.data.validation_size + spec.data.test_size
     labels = 2 * len(spec.model.aux_heads) + 5 * (spec.sources[0].format == "pencil")

@@ -6,9 +6,11 @@ from typing import Any
 
 import safetensors.torch
 
+from complab.data.pretrained import PretrainedTokenizer
 from complab.data.tokenizer import END, PAD, SPECIALS
 from complab.errors import InputError
 from complab.files import make_folder, write_atomically, write_json
+from complab.model.pretrained import Pretrained
 from complab.tasks.base import ANSWER_CUE
 from complab.tasks.steps import MARKERS
 from complab.trained.hugging_face import llama_config, llama_weights
@@ -31,6 +33,12 @@ def export(trained: Trained, out: Path) -> None:
     make_folder(out)
     if any(out.iterdir()):
         raise InputError(f"{out}: is not empty. Choose another `--out`, or empty it.")
+    if isinstance(trained.model, Pretrained):
+        assert isinstance(trained.tokenizer, PretrainedTokenizer)
+        trained.model.inner.generation_config.eos_token_id = trained.tokenizer.end
+        trained.model.inner.save_pretrained(out)
+        trained.tokenizer.inner.save_pretrained(out)
+        return
     weights = llama_weights(settings, trained.model.state_dict())
     write_atomically(out / "model.safetensors", safetensors.torch.save(weights, {"format": "pt"}))
     write_json(out / "tokenizer.json", _tokenizer(trained))

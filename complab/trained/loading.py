@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from complab.config.pretrained import find_checkpoint
 from complab.config.run import RunSpec
+from complab.data.pretrained import PretrainedTokenizer
 from complab.data.tokenizer import Tokenizer
 from complab.errors import DamagedError, InputError
-from complab.model.llama import Llama
+from complab.model.pretrained import Model, make_model
 from complab.model.weights import load_tensors
 from complab.runs import RunFolder
 
@@ -14,7 +16,7 @@ from complab.runs import RunFolder
 @dataclass(frozen=True)
 class Trained:
     spec: RunSpec
-    model: Llama
+    model: Model
     tokenizer: Tokenizer
 
 
@@ -35,8 +37,11 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         weights, notes = load_tensors(folder.weights)
     except DamagedError as error:
         raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
-    model = Llama(
-        spec.model.model_copy(update={"context": context or spec.model.context}), len(notes["pieces"])
-    )
+    context, tokenizer = context or spec.model.context, Tokenizer(spec.data.tokenizer, notes["pieces"])
+    if spec.model.pretrained:
+        tokenizer = PretrainedTokenizer(spec.model.pretrained)
+        if context > (most := find_checkpoint(spec.model.pretrained).context or context):
+            raise InputError(f"--context: this pretrained model has only {most:,} positions. Lower it.")
+    model = make_model(spec.model.model_copy(update={"context": context}), len(tokenizer))
     model.load_state_dict(weights)
-    return Trained(spec, model, Tokenizer(spec.data.tokenizer, notes["pieces"]))
+    return Trained(spec, model, tokenizer)

@@ -1,6 +1,7 @@
 """Running the model on a batch."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch import Tensor
 from complab.data.batches import Batch
 from complab.data.forests import Forest
 from complab.model.layout import Groups, Layout, Trees
-from complab.model.llama import Llama
+from complab.model.pretrained import Model, Pretrained
 from complab.model.products import ROUND_TOKENS
 
 
-def group_cost(model: Llama) -> float:
+def group_cost(model: Model) -> float:
     """The padding tokens that take about as long as one more attention call."""
+    if isinstance(model, Pretrained):
+        return math.inf  # it takes one rectangle
     return (2**12 if model.device.type == "cpu" else 2**19) / model.settings.width
 
 
@@ -31,9 +34,10 @@ def trees_of(positions: Tensor, forest: Forest) -> Trees:
     )
 
 
-def scored_logits(model: Llama, batch: Batch, taps: dict[int, Tensor] | None = None) -> Tensor:
+def scored_logits(model: Model, batch: Batch, taps: dict[int, Tensor] | None = None) -> Tensor:
     """Logits (targets, vocabulary), in fp32."""
     spare, spare_scored = (-len(values) % ROUND_TOKENS for values in (batch.tokens, batch.scored))
+    spare = 0 if isinstance(model, Pretrained) else spare
     tokens, positions, scored = (
         on_device(np.concatenate([values, np.zeros(count, np.int64)]), model.device)
         for values, count in ((batch.tokens, spare), (batch.positions, spare), (batch.scored, spare_scored))

@@ -16,6 +16,7 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.model.aux_heads import AuxHeads
 from complab.model.llama import Llama
+from complab.model.pretrained import Model
 from complab.training.compiling import compile_blocks, repays
 from complab.training.forward import autocast, group_cost, on_device, resolve_precision, scored_logits
 from complab.training.optimizer import make_optimizers, rate_factor, set_rates
@@ -27,7 +28,7 @@ Step = tuple[int, Samples]
 
 class Learner(LightningModule):
     def __init__(
-        self, model: Llama, heads: AuxHeads, corpus: Corpus, spec: RunSpec, placement: Placement
+        self, model: Model, heads: AuxHeads, corpus: Corpus, spec: RunSpec, placement: Placement
     ) -> None:
         super().__init__()
         # Lightning's own accumulation averages micro-batches, which is wrong when their token counts differ.
@@ -46,8 +47,10 @@ class Learner(LightningModule):
         return self.steppers
 
     def on_fit_start(self) -> None:
-        self.compiled = self.compiled and compile_blocks(
-            self.model, self.precision, self.corpus.depths is not None
+        self.compiled = (
+            self.compiled
+            and isinstance(self.model, Llama)
+            and compile_blocks(self.model, self.precision, self.corpus.depths is not None)
         )
 
     def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:

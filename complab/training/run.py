@@ -15,7 +15,7 @@ from complab.data.run_data import RunData, build_data
 from complab.data.splits import stream
 from complab.errors import DamagedError
 from complab.model.aux_heads import AuxHeads
-from complab.model.llama import Llama
+from complab.model.pretrained import make_model
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
 from complab.training.module import Learner, Step
@@ -60,7 +60,7 @@ def build_learner(spec: RunSpec, data: RunData, folder: RunFolder, placement: Pl
     model_seed, heads_seed = stream(spec.seed, spec.budget, spec.sources[0].task, "weights").integers(
         2**62, size=2
     )
-    model = Llama(spec.model, len(data.tokenizer), int(model_seed))
+    model = make_model(spec.model, len(data.tokenizer), int(model_seed))
     if spec.start_from:
         weights, notes = load_tensors(folder.sibling(spec.start_from.id).weights)
         adopt(model, data.tokenizer.pieces, weights, notes["pieces"])

@@ -18,7 +18,8 @@ from complab.data.corpus import Problems
 from complab.data.labels import UNSEEN
 from complab.data.order import Samples
 from complab.model.aux_heads import AuxHeads
-from complab.model.llama import EAGER, Llama
+from complab.model.llama import EAGER
+from complab.model.pretrained import Model
 from complab.training.forward import group_cost, on_device, scored_logits
 
 _CPU_TOKENS = 2**19
@@ -53,7 +54,7 @@ def summed_over_ranks(values: NDArray[np.float64], device: torch.device) -> NDAr
 
 
 @torch.no_grad()
-def score(model: Llama, problems: Problems, micro_batch: int, heads: AuxHeads | None = None) -> Score:
+def score(model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | None = None) -> Score:
     corpus, device = problems.corpus, model.device
     if device.type == "cpu":
         micro_batch = min(

@@ -9,10 +9,10 @@ import numpy as np
 from complab.data.batches import by_length
 from complab.data.corpus import Problems
 from complab.data.order import Samples
-from complab.data.tokenizer import END, Tokenizer
-from complab.data.traces import context_lengths, final_answer, reduction_of
+from complab.data.tokenizer import Tokenizer
+from complab.data.traces import context_lengths, reduction_of
 from complab.model.decoding import generate
-from complab.model.llama import Llama
+from complab.model.pretrained import Model, Pretrained
 from complab.table import Mistake
 
 _ROOM = 2
@@ -30,14 +30,11 @@ class Written:
     right: bool
     contexts: list[int]
     """The context's length at each token."""
-
-    @property
-    def finished(self) -> bool:
-        return self.tokens[-1] == END
+    finished: bool
 
 
 def write(
-    model: Llama,
+    model: Model,
     tokenizer: Tokenizer,
     problems: Problems,
     samples: Samples,
@@ -59,15 +56,16 @@ def write(
     ):
         tick()
         prompts = [corpus.prompt(sample) for sample in part]
-        outputs |= zip(part.tolist(), generate(model, prompts, limit, END, context, reduction), strict=True)
+        if isinstance(model, Pretrained):
+            generated = model.generate(prompts, limit, tokenizer.end, context)
+        else:
+            generated = generate(model, prompts, limit, tokenizer.end, context, reduction)
+        outputs |= zip(part.tolist(), generated, strict=True)
 
     results = []
     for sample in samples.tolist():
         tokens, task = outputs[sample], problems.task
-        if problems.format == "direct":
-            answer = tokens[:-1] if tokens[-1] == END else None
-        else:
-            answer = final_answer(tokenizer, tokens)
+        answer = tokenizer.answer_in(task, tokens, traced=problems.format != "direct")
         right = answer == tokenizer.encode_text(task, problems.answers[sample])
         shown = tokens if problems.format == "direct" else []
         text = (
@@ -75,9 +73,8 @@ def write(
             if answer is None
             else tokenizer.decode_answer(task, answer)
         )
-        results.append(
-            Written(tokens, text, right, context_lengths(corpus.prompt(sample), tokens, reduction))
-        )
+        contexts = context_lengths(corpus.prompt(sample), tokens, reduction)
+        results.append(Written(tokens, text, right, contexts, finished=tokens[-1] == tokenizer.end))
     return results
 
 

@@ -12,7 +12,7 @@ from complab.config.settings import ModelSettings
 from complab.data.forests import BLOCK, forest_of
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END
-from complab.data.traces import final_answer, reduction_of
+from complab.data.traces import reduction_of
 from complab.errors import InputError
 from complab.model.decoding import generate
 from complab.model.llama import Llama
@@ -105,13 +105,11 @@ def test_an_output_over_its_token_budget_is_unfinished_and_wrong(half_learned):
 
 def test_only_a_finished_output_has_an_answer():
     data = build_data(spec_of(arms={"a": {"format": "scratchpad"}}))
-    written = data.test[0].corpus.written(0)
-    assert (
-        data.tokenizer.decode_answer(data.test[0].task, final_answer(data.tokenizer, written))
-        == data.test[0].answers[0]
-    )
-    assert final_answer(data.tokenizer, written[:-1]) is None
-    assert final_answer(data.tokenizer, [written[-2], END]) is None
+    tokenizer, task, written = data.tokenizer, data.test[0].task, data.test[0].corpus.written(0)
+    answer = tokenizer.answer_in(task, written, traced=True)
+    assert tokenizer.decode_answer(task, answer) == data.test[0].answers[0]
+    assert tokenizer.answer_in(task, written[:-1], traced=True) is None
+    assert tokenizer.answer_in(task, [written[-2], END], traced=True) is None
 
 
 def test_a_trace_over_the_context_is_refused_where_its_reduction_fits():
