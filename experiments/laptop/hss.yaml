@@ -1,13 +1,14 @@
-# HSS at laptop scale: alone, mixed with its sub-task, with auxiliary heads, and by the hill climber.
+# HSS at laptop scale: alone, mixed with its sub-task, with auxiliary heads, with a scratchpad, and by the
+# hill climber. The step limit lets each arm learn the task from plentiful data.
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1000, batch_size: 64}
-budgets: [200, 800, 2500, 8k, 25k]
-seeds: 3
+train: {steps: 1200, batch_size: 64}
+search: {low: 500, high: 16k, precision: 2.5, max_runs: 10}
 arms:
   alone: {}
-  # The composed task gets only its share of each batch, so the mix needs more steps.
-  mixed: {subtasks: 4k, train: {steps: 2000}, baseline: alone}
+  # The composed task gets only half of each batch, so the mix needs twice the steps.
+  mixed: {subtasks: 4k, train: {steps: 2400}, baseline: alone}
   aux-heads: {model: {aux_heads: true}}
+  scratchpad: {format: scratchpad}
   climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
