@@ -1,6 +1,7 @@
 """The docs against the code that they describe."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,10 @@ def test_the_documented_defaults_are_the_real_ones():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", PAGES[page])
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tables_of_results_are_those_of_the_committed_runs():
+    with_tables = runpy.run_path(str(ROOT / "analysis" / "publish.py"))["with_tables"]
+    emptied = re.sub(r"-->\n\|.*?\n<!-- end", "-->\n<!-- end", TEXT, flags=re.DOTALL)
+    assert emptied != TEXT
+    assert with_tables(emptied) == TEXT
