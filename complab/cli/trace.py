@@ -60,8 +60,8 @@ def trace(
             f"{'-n' if count else '--base-url'}: applies only to `--model`. Add that, or leave it out."
         )
     problems, samples = read_problems(file), read_sampled(sampled) if sampled else []
+    training = [problem for problem in problems if problem.split == "train"]
     if model is not None:
-        training = [problem for problem in problems if problem.split == "train"]
         if wordless := [problem.id for problem in training if not problem.text]:
             raise InputError(f"{file}: task {wordless[0]} has no `text`, which `--model` needs. Add it.")
         if per_task * len(training) > MOST_SAMPLES:
@@ -77,12 +77,13 @@ def trace(
     prepare_folder(out)
 
     selection = Selection(longest, workers or min(os.cpu_count() or 1, 8), _progress("programs run"))
-    selection.add_originals(problems)
+    # The model goes first, so that one which cannot be used is found at once.
     if writer:
-        drawn, empty = draw_samples(writer, [*selection.training.values()], per_task, _progress("replies"))
+        drawn, empty = draw_samples(writer, training, per_task, _progress("replies"))
         samples += drawn
         for number, why in empty:
             selection.skip_sample(number, why)
+    selection.add_originals(problems)
     selection.add_sampled(samples)
     summary = write_data_set(selection, out)
 

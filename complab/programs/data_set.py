@@ -1,4 +1,4 @@
-"""The files of a data set: its rows, an experiment that trains on them, and an account of what was skipped."""
+"""The files of a data set: its rows, an experiment that trains on them, and what was skipped."""
 
 import json
 import platform
@@ -53,7 +53,7 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
     else:
         longest = max(call.length for kept in selection.kept for call in kept.traced.calls)
         longest = max([longest, *(len(row["prompt"] + row["answer"]) for row in rows[LINES])])
-        write_atomically(out / EXPERIMENT, _experiment(counts[PROGRAMS], counts[LINES], longest))
+        write_atomically(out / EXPERIMENT, _experiment(counts[PROGRAMS], longest))
     summary = {
         "format_version": FORMAT_VERSION,
         "python": platform.python_version(),
@@ -112,26 +112,17 @@ def _account(tally: Tally, kept: list[Kept]) -> dict[str, Any]:
     }
 
 
-def _experiment(programs: dict[str, int], lines: dict[str, int], longest: int) -> str:
-    def settings(rows: dict[str, int]) -> str:
-        budgets = sorted({max(1, rows["train"] // share) for share in (16, 4, 1)})
-        return (
-            f"budgets: {budgets}\ndata: {{validation_size: {rows['validation']}, test_size: {rows['test']}}}"
-        )
-
-    mixing = f"""\
-# To mix in single lines, add to `family`:  subtasks: {{line: {LINES}}}
-# and to `arms`:  with-lines: {{format: scratchpad, subtasks: {lines["train"]}}}
-"""
+def _experiment(rows: dict[str, int], longest: int) -> str:
     return f"""\
 format_version: 1
 name: real-programs
 family:
   name: real-programs
   composed: {{program: {PROGRAMS}}}
-{settings(programs)}
+budgets: {sorted({max(1, rows["train"] // share) for share in (16, 4, 1)})}
+data: {{validation_size: {rows["validation"]}, test_size: {rows["test"]}}}
 model: {{context: {longest + _FRAME_TOKENS}}}
 arms:
   direct: {{}}
   scratchpad: {{format: scratchpad}}
-{mixing if all(lines[split] >= programs[split] for split in ("validation", "test")) and lines["train"] else ""}"""
+"""

@@ -1,6 +1,6 @@
 """Which programs a data set keeps, and why it skips the others."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,7 +17,7 @@ REASONS = {
     "too long": "a prompt, trace and answer pass --max-length",
     "duplicate": "the same program is kept already",
     "held out": "it is the program of a validation or test task",
-    "not training": "it is for no training task",
+    "not training": "its task is not a training task, or is a copy of a held-out one",
     "no reply": "the model's reply failed or was cut off",
 }
 HELD_OUT_FIRST = ("test", "validation", "train")
@@ -48,7 +48,7 @@ class Selection:
         self.max_length = max_length
         self.kept: list[Kept] = []
         self.tallies: dict[Origin, Tally] = {"original": Tally(), "sampled": Tally()}
-        self.training: dict[int, Problem] = {}
+        self._training: dict[int, Problem] = {}
         """By id: the problems that may be given sampled programs."""
         self._workers, self._progress = workers, progress
         self._sources: set[str] = set()
@@ -57,40 +57,44 @@ class Selection:
     def add_originals(self, problems: Sequence[Problem]) -> None:
         # Of two tasks with one program, the one to be tested stays.
         ordered = sorted(problems, key=lambda problem: (*HELD_OUT_FIRST, None).index(problem.split))
-        for problem, result in self._trace([(problem, None) for problem in ordered]):
-            self._consider(problem, "original", result)
-            source = result.source if isinstance(result, Traced) else None
-            if source and problem.split in ("test", "validation"):
-                self._held_out.add(source)
-            # Samples for a copy of a held-out task would be solutions of that task.
-            if problem.split == "train" and source not in self._held_out:
-                self.training[problem.id] = problem
+        self._trace([(problem, None) for problem in ordered], self._add_original)
 
     def add_sampled(self, samples: Sequence[Sample]) -> None:
         jobs: dict[tuple[Problem, str], None] = {}
         for sample in samples:
-            problem = self.training.get(sample.task_id)
+            problem = self._training.get(sample.task_id)
             if problem is None:
                 self.skip_sample(sample.task_id, Skipped("not training"))
             elif (problem, sample.code) in jobs:
                 self.skip_sample(sample.task_id, Skipped("duplicate"))
             else:
                 jobs[problem, sample.code] = None
-        for problem, result in self._trace(list(jobs)):
-            self._consider(problem, "sampled", result)
+        self._trace(list(jobs), lambda problem, result: self._consider(problem, "sampled", result))
 
     def skip_sample(self, task_id: int, why: Skipped) -> None:
         self.tallies["sampled"].given += 1
         self.tallies["sampled"].skipped.append((task_id, why))
 
     def _trace(
-        self, jobs: Sequence[tuple[Problem, str | None]]
-    ) -> Iterator[tuple[Problem, Traced | Skipped]]:
-        # Threads suffice, since each only waits for its sandbox. Leaving `map` early cancels the rest.
-        with ThreadPoolExecutor(self._workers) as pool:
+        self, jobs: Sequence[tuple[Problem, str | None]], add: Callable[[Problem, Traced | Skipped], None]
+    ) -> None:
+        # Threads suffice, since each only waits for its sandbox.
+        pool = ThreadPoolExecutor(self._workers)
+        try:
             for number, result in enumerate(pool.map(lambda job: trace_program(*job), jobs)):
+                add(jobs[number][0], result)
                 self._progress(number + 1, len(jobs))
-                yield jobs[number][0], result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _add_original(self, problem: Problem, result: Traced | Skipped) -> None:
+        self._consider(problem, "original", result)
+        source = result.source if isinstance(result, Traced) else None
+        if source and problem.split in ("test", "validation"):
+            self._held_out.add(source)
+        # Samples for a copy of a held-out task would be solutions of that task.
+        if problem.split == "train" and source not in self._held_out:
+            self._training[problem.id] = problem
 
     def _consider(self, problem: Problem, origin: Origin, result: Traced | Skipped) -> None:
         tally = self.tallies[origin]

@@ -71,7 +71,7 @@ class Arranged(Fixed):
 
     @classmethod
     def group_columns(cls, bodies: Sequence[str], right: Sequence[bool]) -> dict[str, float]:
-        """Of the groups that the distinct `bodies` hold whole: their number, and the share with no mistake."""
+        """The number of groups that the distinct `bodies` hold whole, and the share with no mistake."""
         sizes = Counter(row.group for row in cls.rows.values())
         tested = Counter(cls.rows[body].group for body in bodies)
         whole = {group for group, count in tested.items() if group and count == sizes[group]}
@@ -130,8 +130,8 @@ def _rows(path: Path, samples: list[FileSample], opening: str, cue: str) -> dict
                 )
         if row.group and split_of.setdefault(row.group, row.split) != row.split:
             raise InputError(
-                f"{place}: the group {excerpt(row.group)} is in the {split_of[row.group]} split on an earlier "
-                "line. Keep each group in one split, or rename the `group` column."
+                f"{place}: the group {excerpt(row.group)} is in the {split_of[row.group]} split on an "
+                "earlier line. Keep each group in one split, or rename the `group` column."
             )
     return dict(sorted(rows.items()))
 

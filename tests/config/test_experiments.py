@@ -208,8 +208,14 @@ def test_an_axis_repeats_only_the_curves_that_it_changes():
 
 
 @pytest.mark.parametrize("name", bundled())
-def test_bundled_experiments_pass_every_check(name):
-    plan = make_plan(load_document(name), Resources(device="cpu", workers=1))
+def test_bundled_experiments_pass_every_check(name, tmp_path):
+    document = load_document(name)
+    if "pretrained" in document.to_yaml():  # the tests download nothing
+        from tests.chat.tiny import save_model
+
+        save_model(tmp_path, context=2048)
+        document = document.with_settings({"model.pretrained": str(tmp_path)})
+    plan = make_plan(document, Resources(device="cpu", workers=1))
     assert run_ids(plan.study)
 
 
