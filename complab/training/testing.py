@@ -43,7 +43,11 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
     }
 
     problems, direct = data.test[0], spec.sources[0].format == "direct"
-    samples = np.flatnonzero(~measured.right)[:MISTAKES_KEPT] if direct else np.arange(len(measured.right))
+    # One pass gives the verdict only where a right answer can be written in one way.
+    is_settled = direct and not spec.model.pretrained
+    samples = (
+        np.flatnonzero(~measured.right)[:MISTAKES_KEPT] if is_settled else np.arange(len(measured.right))
+    )
     with autocast(learner.model.device, learner.precision):
         # Decoding keeps no activations, so it has room for several times the rows of training.
         outputs = writing.write(
@@ -55,7 +59,7 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
             4 * learner.micro_batch,
             tick=monitor.tick,
         )
-    right = measured.right.tolist() if direct else [output.right for output in outputs]
+    right = measured.right.tolist() if is_settled else [output.right for output in outputs]
     # Independent draws would complete small groups more often than large ones.
     if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
         columns |= problems.task.group_columns(problems.bodies, right)
