@@ -11,16 +11,32 @@ from complab.model.layout import CONVOLUTION_WIDTH, Groups
 from complab.model.llama import Llama
 from complab.tasks.steps import reduce
 
+_CLEARED_AHEAD = 7
+
 
 class Cache:
     """Keys, values and convolution inputs by position, each (rows, heads, capacity, head size)."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, filled: int) -> None:
+        self.capacity, self.filled = capacity, filled
+        """Memory past `filled` is never touched, since most outputs end far short of the capacity."""
         self.states: dict[tuple[str, int], Tensor] = {}
 
+    def store(self, name: tuple[str, int], filled: Tensor) -> None:
+        rows, heads, _, size = filled.shape
+        self.states[name] = filled.new_empty(rows, heads, self.capacity, size)
+        self.states[name][:, :, : self.filled] = filled
+
+    def reach(self, span: int) -> None:
+        """A masked position must still hold a number."""
+        if span > self.filled:
+            start, self.filled = self.filled, min(span + _CLEARED_AHEAD, self.capacity)
+            for state in self.states.values():
+                state[:, :, start : self.filled] = 0
+
     def keep_rows(self, rows: Tensor) -> None:
-        self.states = {name: state.index_select(0, rows) for name, state in self.states.items()}
+        for name, state in self.states.items():
+            self.store(name, state[rows, :, : self.filled])
 
 
 class _Prefill(Groups):
@@ -31,9 +47,7 @@ class _Prefill(Groups):
         self.cache = cache
 
     def _store(self, name: tuple[str, int], flat: Tensor) -> None:
-        rows, length = self.groups[0]
-        self.cache.states[name] = flat.new_zeros(rows, flat.shape[1], self.cache.capacity, flat.shape[2])
-        self.cache.states[name][:, :, :length] = flat.unflatten(0, (rows, length)).transpose(1, 2)
+        self.cache.store(name, flat.unflatten(0, self.groups[0]).transpose(1, 2))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         self._store(("key", layer), key)
@@ -50,17 +64,36 @@ class _Step:
 
     def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
         self.cache, self.positions, self.span = cache, positions, span
+        cache.reach(span)
         self.rows = torch.arange(len(positions), device=positions.device)
-        self.visible = (torch.arange(span, device=positions.device) <= positions[:, None])[:, None, None]
+        visible = torch.arange(span, device=positions.device) <= positions[:, None]
+        self.mask = torch.where(visible, 0.0, -torch.inf)[:, None, None]
 
     def _append(self, name: tuple[str, int], new: Tensor) -> Tensor:
         state = self.cache.states[name]
-        state[self.rows, :, self.positions] = new
-        return state[:, :, : self.span]
+        places = (self._starts(state) + self.positions[:, None]).flatten()
+        state.flatten(0, 2).index_copy_(0, places, new.flatten(0, 1))
+        return state
+
+    def _starts(self, state: Tensor) -> Tensor:
+        """(rows, heads): where each one's positions begin in the flattened state."""
+        rows, heads, capacity, _ = state.shape
+        return torch.arange(0, rows * heads * capacity, capacity, device=state.device).view(rows, heads)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys, values = self._append(("key", layer), key), self._append(("value", layer), value)
-        return F.scaled_dot_product_attention(query[:, :, None], keys, values, self.visible)[:, :, 0]
+        keys = keys[:, :, : self.span]
+        if not (query.is_cpu and query.dtype == torch.float32):
+            return F.scaled_dot_product_attention(
+                query[:, :, None], keys, values[:, :, : self.span], self.mask
+            )[:, :, 0]
+        # With one query a row, the CPU's attention kernel takes twice as long as these three steps.
+        scores = torch.add(self.mask, query[:, :, None] @ keys.mT, alpha=query.shape[-1] ** -0.5)
+        places = self._starts(values).view(-1, 1) + torch.arange(self.span)
+        weights = scores.softmax(dim=-1).flatten(0, 2)
+        return F.embedding_bag(places, values.flatten(0, 2), mode="sum", per_sample_weights=weights).view_as(
+            query
+        )
 
     def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
         state = self._append(("hidden", slot), hidden[:, None])[:, 0]
@@ -110,7 +143,7 @@ def generate(
     last = torch.tensor(
         [row * longest + len(prompt) - 1 for row, prompt in enumerate(prompts)], device=device
     )
-    cache = Cache(max(longest, min(context, longest + limit)))
+    cache = Cache(max(longest, min(context, longest + limit)), longest)
     logits = model(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
     while True:
         for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):

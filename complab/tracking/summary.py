@@ -62,7 +62,6 @@ def _log(out: Path, tracking: Tracking) -> None:
     }
     run = start_run(tracking, out, uuid.uuid4().hex[:16], SUMMARY_JOB, name="summary", config=config)
     import pandas as pd
-
     import wandb
 
     # Copies, since a link would show a later sweep's files by the time of a sync.

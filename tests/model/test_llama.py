@@ -85,6 +85,18 @@ def test_cached_decoding_matches_uncached(options, prompts, end):
     assert generate(model, prompts, 8, end) == expected
 
 
+def test_decoding_reads_nothing_that_the_cache_has_not_written():
+    model, prompts = sharp_model(convolution=True), [[3], [4, 5, 6], [7, 3], [5], [6, 6]]
+    end = generate(model, prompts, 30, -1)[0][5]
+    expected = generate(model, prompts, 30, end)
+    torch.use_deterministic_algorithms(True)  # fresh memory then holds NaN
+    try:
+        assert generate(model, prompts, 30, end) == expected
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len({len(output) for output in expected}) > 1 and max(map(len, expected)) > 8
+
+
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("shape", [(512, 64, 192), (512, 192, 64), (5, 6, 7)])
 def test_onednn_linear_matches_torch(shape):

@@ -1,6 +1,6 @@
 import pytest
-
 import wandb
+
 from tests.tracking.records import sealed
 from tests.tracking.standin import serving
 
