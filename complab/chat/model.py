@@ -18,6 +18,10 @@ class Model:
     def __init__(self, backend: Backend, store: Store[Reply]) -> None:
         self._backend, self._store = backend, store
 
+    @property
+    def identity(self) -> dict[str, str]:
+        return self._backend.identity
+
     def missing(self, requests: Sequence[Request]) -> list[Request]:
         """The distinct requests that `answer` would have to send."""
         stored = {request: self._store.get(self._question(request)) for request in requests}

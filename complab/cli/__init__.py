@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from complab.cli import analyze, cancel, check, climb, run, status, sync, tasks, trace, trained
+from complab.cli import analyze, cancel, check, climb, prompt, run, status, sync, tasks, trace, trained
 from complab.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     tasks.solve,
     check.check,
     climb.climb,
+    prompt.prompt,
     trace.trace,
     trained.export,
 ):

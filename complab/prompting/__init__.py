@@ -1,0 +1,1 @@
+"""The prompting study: strategies by tasks by pretrained models, with no training."""

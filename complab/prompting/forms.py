@@ -1,0 +1,108 @@
+"""Reading an answer of a known form out of the text that follows its label."""
+
+import re
+from typing import Literal
+
+Form = Literal["pen", "pen-natural", "perm", "word", "text"]
+"""A `text` answer that is a whole number is read as a number."""
+
+_WORDS = {
+    "pen": (r"[a-z]{2}\d[a-z]{2}", r"[a-z]{2}"),
+    "pen-natural": (r"[a-z]{3}\d[a-z]{3}", r"[a-z]{3}"),
+    "perm": (r"[a-z]{4}\.\d+", r"[a-z]{4}"),
+}
+"""A full word of each list, and a bare one, which could also be English."""
+
+_QUOTES = "\"'\u201c\u201d\u2018\u2019"
+_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2192": " ", "\u200b": ""})
+_LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:]|~")
+_MARKUP = re.compile(
+    rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|(?<!\d)\*|\*(?!\d)|[`_${{}}{_QUOTES}]"
+)
+_BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+(?=[a-z])")
+_LEAD_IN = re.compile(r"^(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?")
+_REMARK = re.compile(
+    r"[.!]\s|\s[(#\u2014]|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
+)
+_SYMBOLS = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
+_NUMBER = re.compile(r"([-+]?) ?(\d{1,3}(?:,\d{3})+|\d+)(?:\.0+|(\.\d+))?(?:,? [a-z][a-z ,]*)?")
+_PEELS = (
+    re.compile(r"(?:\*+|`+|\$+|__)\s*(.+?)\s*(?:\*+|`+|\$+|__)"),
+    re.compile(rf"[{_QUOTES}](.+)[{_QUOTES}]"),
+    re.compile(r"\\(?:boxed|text\w*|math\w+)\{\s*(.+?)\s*\}"),
+    re.compile(r"\\[(\[]\s*(.+?)\s*\\[)\]]"),
+    re.compile(r"(.+?) \([A-Za-z]+ [^()]*\)"),
+    re.compile(r"(.+?)\. [A-Z][a-z]* .*"),
+    re.compile(r"(.+?) ?(?:\.|\*\*)"),
+)
+
+
+def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
+    """The answer that `text` opens with, spelled as the task spells it, or None.
+
+    `strictly` is for text with no clear label, where prose must not pass for an answer. `truth` only says
+    how an answer looks: whether it is a number, and which marks belong to it.
+    """
+    lines = [line.strip() for line in text.splitlines() if not re.fullmatch(r"\s*```\w*\s*", line)]
+    start = next((place for place, line in enumerate(lines) if _plain(line).strip("[]:") or line == truth), 0)
+    if not any(lines := lines[start:]):
+        return None
+    if form in _WORDS:
+        return _word_list(lines, *_WORDS[form], strictly)
+    if form == "word":
+        return _one_word(lines[0], truth)
+    if re.fullmatch(r"0|-?[1-9][0-9]*", truth):
+        return _number(lines[0], strictly)
+    return _peeled(" ".join(lines[: len(truth.splitlines())]), " ".join(truth.split()))
+
+
+def _plain(line: str) -> str:
+    spaced = _LATEX_SPACE.sub(" ", _SYMBOLS.sub("", line.translate(_SIGNS)))
+    return " ".join(_MARKUP.sub("", spaced).lower().split())
+
+
+def _statement(line: str) -> str:
+    """A line without its markup, an opening such as "the sequence is", and a closing remark."""
+    said = _LEAD_IN.sub("", _BULLET.sub("", _plain(line))).strip()
+    return _REMARK.split(said, maxsplit=1)[0].strip(" .,;:!()[]")
+
+
+def _word_list(lines: list[str], full: str, bare: str, strictly: bool) -> str | None:
+    def words_of(line: str) -> list[str]:
+        return re.sub(r"[-=]+>|\s-\s|[,;|\[\]]|\sand\s", " ", _statement(line).partition(" is ")[0]).split()
+
+    words = words_of(lines[0])
+    # A list may go on below, one word a line or wrapped.
+    for more in map(words_of, lines[1:]):
+        if not more or not all(re.fullmatch(full, word) for word in more):
+            break
+        words += more
+    # A damaged word stays in, and makes the answer wrong.
+    has_full = any(re.fullmatch(full, word) for word in words)
+    is_clean = bool(words) and all(re.fullmatch(f"{full}|{bare}", word) for word in words)
+    return " ".join(words) if (has_full and is_clean if strictly else has_full or is_clean) else None
+
+
+def _one_word(line: str, truth: str) -> str | None:
+    found = re.fullmatch(r"(?:the )?([a-z]+)(?:, (?!or\b).*)?", _statement(line))
+    return found and (truth if found[1] == truth.lower() else found[1])
+
+
+def _number(line: str, strictly: bool) -> str | None:
+    said = _statement(line)
+    # In `6*7 = 42` and `f(3) is 42` the value comes last, but in `42, and 6 is a factor` it comes first.
+    for part in (re.split(r",\s(?!or\b)(?=[a-z])", said)[0], re.split(r"=|\bis\b", said)[-1].strip()):
+        if found := _NUMBER.fullmatch(part):
+            if strictly and re.search("[a-z]", part):
+                return None
+            digits = found[2].replace(",", "") + (found[3] or "")
+            return f"-{digits}" if found[1] == "-" and digits != "0" else digits
+    return None
+
+
+def _peeled(text: str, truth: str) -> str:
+    """Marks come off one at a time, since the true answer may have quotes or a full stop of its own."""
+    text = " ".join(text.split())
+    while text != truth and (found := next(filter(None, (peel.fullmatch(text) for peel in _PEELS)), None)):
+        text = found[1]
+    return text
