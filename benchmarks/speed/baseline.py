@@ -26,7 +26,8 @@ _IGNORED = -100
 
 
 class Baseline:
-    def __init__(self, spec: RunSpec, ours: Llama, device: str) -> None:
+    def __init__(self, spec: RunSpec, ours: torch.nn.Module, device: str) -> None:
+        assert isinstance(ours, Llama)
         self.settings, self.device = spec.train, torch.device(device)
         self.precision = resolve_precision(spec.train.precision, device)
         config = LlamaConfig(**llama_config(spec.model, ours.head.out_features))

@@ -43,7 +43,8 @@ def find_checkpoint(reference: str, base: Path = Path()) -> Checkpoint:
             raise InputError(f"model.pretrained: {folder} is not a folder. Check the path.")
         return _from_hub(name, version)
     files = sorted(path for pattern in _FILES for path in folder.glob(pattern))
-    found = _from_folder(folder, tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files))
+    stamps = tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files)
+    found = _from_folder(folder, stamps)
     if version not in (None, version_of(found.reference)):
         raise InputError(
             f"model.pretrained: {folder} has changed since this run was planned. "

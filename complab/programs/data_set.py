@@ -54,14 +54,14 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
         longest = max(call.length for kept in selection.kept for call in kept.traced.calls)
         longest = max([longest, *(len(row["prompt"] + row["answer"]) for row in rows[LINES])])
         write_atomically(out / EXPERIMENT, _experiment(counts[PROGRAMS], longest))
-    summary = {
+    summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "python": platform.python_version(),
         "max_length": selection.max_length,
         "rows": counts,
         "warnings": warnings,
         **{
-            origin: _account(tally, [kept for kept in selection.kept if kept.origin == origin])
+            str(origin): _account(tally, [kept for kept in selection.kept if kept.origin == origin])
             for origin, tally in selection.tallies.items()
         },
     }

@@ -78,7 +78,10 @@ def sample_lengths(task: Task, kind: str, pretrained: str | None, form: Format) 
 
 def estimate(spec: RunSpec) -> Cost:
     tasks = zip(spec.tasks(), spec.sources, strict=True)
-    lengths = [sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format) for task, source in tasks]
+    lengths = [
+        sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format)
+        for task, source in tasks
+    ]
     means, largest, longests = zip(*lengths, strict=True)
     held_out = spec.data.validation_size + spec.data.test_size
     labels = 2 * len(spec.model.aux_heads) + 5 * (spec.sources[0].format == "pencil")
