@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.baseline import Baseline
-from benchmarks.speed.measuring import PLAIN, Row, bare_step, ready_learner, side_by_side, spec_of
+from benchmarks.speed.measuring import PLAIN, Row, bare_step, profile_of, ready_learner, side_by_side, spec_of
 from complab.config.placement import Placement
 from complab.data.run_data import RunData
 from complab.training.forward import autocast
@@ -61,7 +61,7 @@ def _exact_match(what: str, learner: Learner, baseline: Baseline, data: RunData,
 
     their_time, our_time = side_by_side(3, theirs, ours)
     count, same = len(verdicts["ours"]), int(np.equal(verdicts["theirs"], verdicts["ours"]).sum())
-    note = f"{same} of {count} verdicts identical; {sum(verdicts['ours'])} right"
+    note = f"{same} of {count} verdicts identical; {sum(verdicts['ours'])} right{profile_of(ours)}"
     return Row(what, "samples/s", count / their_time, count / our_time, their_time / our_time, note)
 
 
@@ -92,7 +92,10 @@ def scratchpads(placement: Placement) -> Iterator[Row]:
 
     their_time, *our_times = side_by_side(3, theirs, partial(ours, False), partial(ours, True))
     exact_traces = sum(got == problems.corpus.written(i) for i, got in enumerate(outputs["theirs"]))
-    cases = {"decoding": "every one is decoded", "scoring": f"{exact_traces} exact traces need no decoding"}
+    cases = {
+        "decoding": f"every one is decoded{profile_of(partial(ours, False))}",
+        "scoring": f"{exact_traces} exact traces need no decoding",
+    }
     for skip_exact, our_time, (job, note) in zip((False, True), our_times, cases.items(), strict=True):
         same = sum(a == b for a, b in zip(outputs["theirs"], outputs[str(skip_exact)], strict=True))
         rates = 512 / their_time, 512 / our_time, their_time / our_time

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ PLAIN = {
     "train.optimizer": "adamw",
 }
 """The model and optimiser that the baseline can run too."""
+
+_KERNELS = {
+    "products": r"::(mm|addmm|_linear_pointwise)$",
+    "attention": r"attention|::bmm|_embedding_bag|::_softmax",
+}
 
 
 @dataclass(frozen=True)
@@ -70,3 +76,17 @@ def side_by_side(rounds: int, *works: Callable[[], object]) -> list[float]:
     """Median seconds of each, in turns so that a slow spell of the machine hits all. One round warms up."""
     times = [[seconds(work) for work in works] for _ in range(rounds + 1)]
     return [median(column) for column in zip(*times[1:], strict=True)]
+
+
+def profile_of(work: Callable[[], object]) -> str:
+    """The shares of its time on a CPU that the two kinds of kernel take, which no fusion can shorten."""
+    if torch.cuda.is_initialized():
+        return ""
+    with torch.profiler.profile() as profile:
+        whole = seconds(work)
+    shares = dict.fromkeys(_KERNELS, 0.0)
+    for event in profile.key_averages():
+        for kind, pattern in _KERNELS.items():
+            if re.search(pattern, event.key):
+                shares[kind] += event.self_cpu_time_total / 1e6 / whole
+    return "; profile: " + ", ".join(f"{kind} {share:.0%}" for kind, share in shares.items())

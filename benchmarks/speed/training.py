@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed.baseline import Baseline
-from benchmarks.speed.measuring import PLAIN, Row, bare_step, ready_learner, side_by_side, spec_of
+from benchmarks.speed.measuring import PLAIN, Row, bare_step, profile_of, ready_learner, side_by_side, spec_of
 from complab.config.placement import Placement
 from complab.data.corpus import Corpus
 from complab.model.products import linear
@@ -55,6 +55,7 @@ def _throughput(
     samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / product_time
     achieved = estimate(spec).flops / spec.train.steps * per_round / our_time
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
+    note += profile_of(lambda: take(ours, partial(bare_step, learner)))
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
 
 
