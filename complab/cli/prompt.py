@@ -75,17 +75,16 @@ def prompt(
     known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
     subjects = find_subjects(tasks, known, scale, sizes_of(sizes), seed)
     parts, names = plan(subjects, strategies or [], questions, run_code), list(dict.fromkeys(models or []))
-    if not strategies and not run_code and any(subject.description for subject in subjects):
-        typer.echo("The `code` strategy is left out. Add `--run-code` to include it.", err=True)
     if dry_run:
         _preview(parts, len(names) or 1, cap)
-        return
-    if not run_code and any(part.strategy.runs_code for part in parts):
-        raise InputError(
-            "--strategy: `code` runs programs that the model writes. Add `--run-code` to allow it."
-        )
-    run_study(parts, names, base_url, cap, workers, out, _progress())
-    _show_results(out)
+    elif not run_code and any(part.strategy.runs_code for part in parts):
+        raise InputError("--strategy: `code` runs the model's programs. Add `--run-code` to allow that.")
+    else:
+        run_study(parts, names, base_url, cap, workers, out, _progress())
+    if not strategies and not run_code and any(subject.description for subject in subjects):
+        typer.echo("The `code` strategy is left out. Add `--run-code` to include it.", err=True)
+    if not dry_run:
+        _show_results(out)
 
 
 def _refuse_other_flags(context: typer.Context) -> None:

@@ -19,7 +19,7 @@ _LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:]|~")
 _MARKUP = re.compile(
     rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|(?<!\d)\*|\*(?!\d)|[`_${{}}{_QUOTES}]"
 )
-_BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+(?=[a-z])")
+_BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+")
 _LEAD_IN = re.compile(r"^(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?")
 _REMARK = re.compile(
     r"[.!]\s|\s[(#\u2014]|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
@@ -27,7 +27,7 @@ _REMARK = re.compile(
 _SYMBOLS = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 _NUMBER = re.compile(r"([-+]?) ?(\d{1,3}(?:,\d{3})+|\d+)(?:\.0+|(\.\d+))?(?:,? [a-z][a-z ,]*)?")
 _PEELS = (
-    re.compile(r"(?:\*+|`+|\$+|__)\s*(.+?)\s*(?:\*+|`+|\$+|__)"),
+    re.compile(r"(?:\*{1,3}|`{1,3}|\${1,2}|__) ?(.+?) ?(?:\*{1,3}|`{1,3}|\${1,2}|__)"),
     re.compile(rf"[{_QUOTES}](.+)[{_QUOTES}]"),
     re.compile(r"\\(?:boxed|text\w*|math\w+)\{\s*(.+?)\s*\}"),
     re.compile(r"\\[(\[]\s*(.+?)\s*\\[)\]]"),
@@ -63,13 +63,14 @@ def _plain(line: str) -> str:
 
 def _statement(line: str) -> str:
     """A line without its markup, an opening such as "the sequence is", and a closing remark."""
-    said = _LEAD_IN.sub("", _BULLET.sub("", _plain(line))).strip()
+    said = _LEAD_IN.sub("", _plain(line)).strip()
     return _REMARK.split(said, maxsplit=1)[0].strip(" .,;:!()[]")
 
 
 def _word_list(lines: list[str], full: str, bare: str, strictly: bool) -> str | None:
     def words_of(line: str) -> list[str]:
-        return re.sub(r"[-=]+>|\s-\s|[,;|\[\]]|\sand\s", " ", _statement(line).partition(" is ")[0]).split()
+        said = _statement(_BULLET.sub("", line)).partition(" is ")[0]
+        return re.sub(r"[-=]{1,2}>|\s-\s|[,;|\[\]]|\sand\s", " ", said).split()
 
     words = words_of(lines[0])
     # A list may go on below, one word a line or wrapped.
@@ -91,7 +92,9 @@ def _one_word(line: str, truth: str) -> str | None:
 def _number(line: str, strictly: bool) -> str | None:
     said = _statement(line)
     # In `6*7 = 42` and `f(3) is 42` the value comes last, but in `42, and 6 is a factor` it comes first.
-    for part in (re.split(r",\s(?!or\b)(?=[a-z])", said)[0], re.split(r"=|\bis\b", said)[-1].strip()):
+    first = re.split(r",\s(?!or\b)(?=[a-z])", said)[0]
+    last = re.split("=" if strictly else r"=|\bis\b", said)[-1].strip()
+    for part in (first, last):
         if found := _NUMBER.fullmatch(part):
             if strictly and re.search("[a-z]", part):
                 return None
@@ -103,6 +106,7 @@ def _number(line: str, strictly: bool) -> str | None:
 def _peeled(text: str, truth: str) -> str:
     """Marks come off one at a time, since the true answer may have quotes or a full stop of its own."""
     text = " ".join(text.split())
-    while text != truth and (found := next(filter(None, (peel.fullmatch(text) for peel in _PEELS)), None)):
-        text = found[1]
+    for _ in _PEELS:
+        if text != truth:
+            text = next((found[1] for peel in _PEELS if (found := peel.fullmatch(text))), text)
     return text

@@ -20,8 +20,9 @@ _PHRASE = re.compile(
 )
 _QUESTION = re.compile(r"^(?=[^\w\n]{0,6}question\W{0,3}:)", _FLAGS)
 _PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_MOST_PHRASES = 10
 _MOST_CHARACTERS = 20_000
-"""Read after a label, or the true answer's length if that is more. A reply in a loop can be far longer."""
+"""Read after a label, unless the true answer needs more. A reply in a loop can be far longer."""
 
 
 def read_answer(reply: str, form: Form, truth: str) -> str | None:
@@ -33,7 +34,7 @@ def read_answer(reply: str, form: Form, truth: str) -> str | None:
     # "So the answer is" counts where it comes later, as in a correction, and is followed by an answer.
     after = labels[0][0] if labels else 0
     phrases = [(found.end(), True) for found in _PHRASE.finditer(text) if found.end() > after]
-    for start, is_phrase in reversed(labels + phrases):
+    for start, is_phrase in reversed(labels + phrases[-_MOST_PHRASES:]):
         said = text[start : start + max(_MOST_CHARACTERS, 2 * len(truth))].partition("</answer>")[0]
         if is_phrase and labels and _is_free(form, truth):
             continue  # any words would pass for such an answer, even "correct"
