@@ -31,6 +31,22 @@ def every_run(names: list[str]) -> str:
     return "\n".join(lines)
 
 
+def prompting_scores(names: list[str]) -> str:
+    """From the `scores.csv` of `complab prompt`."""
+    metrics = ("task", "match", "termination")
+    counts = ("right", "wrong", "unparsable", "truncated", "too_long", "failed")
+    header = ["back end", "task", "strategy", *(f"{metric} %" for metric in metrics), *counts]
+    rows = [[name.replace("_", " ").capitalize() for name in header], ["---"] * 3 + ["--:"] * 9]
+    for name in names:
+        for _, row in pd.read_csv(RESULTS / f"{name}.csv").iterrows():
+            cells = ["local" if pd.isna(row["endpoint"]) else "server", row["task"], row["strategy"]]
+            for metric in metrics:
+                value, low, high = (100 * row[f"{metric}_{part}"] for part in ("accuracy", "low", "high"))
+                cells.append("-" if pd.isna(value) else f"{value:.0f} ({low:.0f}-{high:.0f})")
+            rows.append([*cells, *(str(row[count]) for count in counts)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
 @cache
 def _report_tables(*names: str) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as out:
@@ -44,6 +60,7 @@ def from_report(kind: str, names: list[str]) -> str:
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
+    "prompting": prompting_scores,
     **{kind: partial(from_report, kind) for kind in ("requirements", "verdicts", "comparisons")},
 }
 

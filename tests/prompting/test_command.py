@@ -244,9 +244,10 @@ def test_a_folder_keeps_one_set_of_questions_for_a_task_and_spares_other_files(t
 
 def test_without_the_extra_a_dry_run_works_and_asking_gets_one_message(tmp_path):
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'openai']))\n"
+        "import sys; sys.modules.update(dict.fromkeys(['transformers', 'openai']))\n"
         "from complab.cli import app, main\n"
-        "app('prompt --task mul --dry-run'.split(), standalone_mode=False); main()"
+        "app('prompt --task mul --dry-run'.split(), standalone_mode=False)\n"
+        "assert 'torch' not in sys.modules; main()"
     )
     flags = ["prompt", "--task", "pen", "--model", "m"]
     called = subprocess.run(
