@@ -72,13 +72,14 @@ def _word_list(lines: list[str], full: str, bare: str, strictly: bool) -> str | 
         said = _statement(_BULLET.sub("", line)).partition(" is ")[0]
         return re.sub(r"[-=]{1,2}>|\s-\s|[,;|\[\]]|\sand\s", " ", said).split()
 
+    # A damaged word, with keys of any length, stays in and makes the answer wrong.
+    full = full if strictly else re.sub(r"\{\d\}", "+", full)
     words = words_of(lines[0])
     # A list may go on below, one word a line or wrapped.
     for more in map(words_of, lines[1:]):
         if not more or not all(re.fullmatch(full, word) for word in more):
             break
         words += more
-    # A damaged word stays in, and makes the answer wrong.
     has_full = any(re.fullmatch(full, word) for word in words)
     is_clean = bool(words) and all(re.fullmatch(f"{full}|{bare}", word) for word in words)
     return " ".join(words) if (has_full and is_clean if strictly else has_full or is_clean) else None

@@ -46,12 +46,13 @@ def read_answer(reply: str, form: Form, truth: str) -> str | None:
     return read_form(lines[-1][:_MOST_CHARACTERS], form, truth, strictly=True)
 
 
-def before_other_questions(reply: str, body: str) -> str | None:
+def before_other_questions(reply: str, body: str, has_ended: bool) -> str | None:
     """The part that answers `body`, if the model then carries on the demonstrations with other questions."""
     parts = _QUESTION.split(reply)
+    if has_ended and _asks(parts[-1], body):
+        return None  # it went through the examples first
     for number, part in enumerate(parts[:-1]):
-        is_ours = number == 0 or _asks(part, body)
-        if is_ours and _LABEL.search(part) and not any(_asks(later, body) for later in parts[number + 1 :]):
+        if (number == 0 or _asks(part, body)) and _LABEL.search(part):
             return part
     return None
 

@@ -49,7 +49,7 @@ def mark_chat(chat: Chat, form: Form, has_demonstrations: bool) -> Mark:
         # After the first round, it is the model's own replies that have filled the context.
         return Mark("too_long" if len(chat.messages) == 1 else "truncated")
     reply = chat.messages[-1].content
-    finished = before_other_questions(reply, chat.body) if has_demonstrations else None
+    finished = before_other_questions(reply, chat.body, chat.status == "ok") if has_demonstrations else None
     if finished is None and chat.status == "truncated":
         return Mark("truncated")
     written = read_answer(finished or reply, form, chat.answer)

@@ -18,7 +18,7 @@ def scores_csv(scores: Sequence[Score]) -> str:
     rows = []
     for score in scores:
         cell = score.cell
-        row = {
+        row: dict[str, Any] = {
             **_names(score),
             "sizes": json.dumps(cell.sizes),
             "seed": cell.seed,

@@ -65,6 +65,8 @@ def test_an_answer_is_found_however_it_is_dressed(wrapping):
         # Nothing is mended, and no right answer is picked out of several.
         ("Answer: rl ea0gq rl5ea zz", "rl ea0gq rl5ea zz"),
         ("Answer: rl ea0gq rl5ea gq7s", "rl ea0gq rl5ea gq7s"),
+        ("Answer:\n- rl\n- ea0gq\n- rl5ea\n- gq7s", "rl ea0gq rl5ea gq7s"),
+        ("Answer: eaa0gq", "eaa0gq"),
         ("Answer: rl ea0gq rl5ea\nAnswer: rl ea0gq", "rl ea0gq"),
         ("Answer: rl ea0gq rl5ea\nAnswer: I cannot tell.", None),
         ("rl ea0gq rl5ea\nI cannot tell.", None),
@@ -141,13 +143,14 @@ def test_a_reply_that_loops_is_read_quickly(loop):
     [
         ("Answer: 1\n\nQuestion: 5+5\nAnswer: 2", "Answer: 1\n\n"),
         ("Question: 3+4\nAnswer: 1\nQuestion: 5+5\nAnswer: 2", "Question: 3+4\nAnswer: 1\n"),
-        ("Answer: 1\nQuestion: 3+4\nAnswer: 2\nQuestion: 3+4\nAns", None),
+        ("Answer: 1\nQuestion: 3+4\nAnswer: 2\nQuestion: 3+", "Answer: 1\n"),
+        ("The example had\nAnswer: 10\nQuestion: 3+4\nAnswer: 7", None),
         ("Question: 5+5\nAnswer: 10\nQuestion: 3+4\nAnswer: 7", None),
         ("**Question:** add them\nAnswer: 7", None),
     ],
 )
 def test_a_model_that_carries_on_the_demonstrations_is_cut_after_its_own_answer(reply, kept):
-    assert before_other_questions(reply, "3+4") == kept
+    assert before_other_questions(reply, "3+4", has_ended=True) == kept
 
 
 @pytest.mark.parametrize(
