@@ -14,13 +14,13 @@ _WORDS = {
 """A full word of each list, and a bare one, which could also be English."""
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
-_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2192": " ", "\u200b": ""})
+_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2011": "-", "\u2192": " ", "\u200b": ""})
 _LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:]|~")
 _MARKUP = re.compile(
     rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|(?<!\d)\*|\*(?!\d)|[`_${{}}{_QUOTES}]"
 )
 _BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+")
-_LEAD_IN = re.compile(r"^(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?")
+_LEAD_IN = re.compile(r"^(?:(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?|(?:final )?answer:)")
 _REMARK = re.compile(
     r"[.!]\s|\s[(#\u2014]|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
 )
@@ -33,7 +33,8 @@ _PEELS = (
     re.compile(r"\\[(\[]\s*(.+?)\s*\\[)\]]"),
     re.compile(r"(.+?) \([A-Za-z]+ [^()]*\)"),
     re.compile(r"(.+?)\. [A-Z][a-z]* .*"),
-    re.compile(r"(.+?) ?(?:\.|\*\*)"),
+    re.compile(r"(.+?) ?(?:\.|\*\*|`)"),
+    re.compile(r"\*\*(.+)"),
 )
 
 
@@ -44,7 +45,7 @@ def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
     how an answer looks: whether it is a number, and which marks belong to it.
     """
     lines = [line.strip() for line in text.splitlines() if not re.fullmatch(r"\s*```\w*\s*", line)]
-    start = next((place for place, line in enumerate(lines) if _plain(line).strip("[]:") or line == truth), 0)
+    start = next((place for place, line in enumerate(lines) if line == truth or not _only_opens(line)), 0)
     if not any(lines := lines[start:]):
         return None
     if form in _WORDS:
@@ -54,6 +55,11 @@ def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
     if re.fullmatch(r"0|-?[1-9][0-9]*", truth):
         return _number(lines[0], strictly)
     return _peeled(" ".join(lines[: len(truth.splitlines())]), " ".join(truth.split()))
+
+
+def _only_opens(line: str) -> bool:
+    """Whether it is blank, bare markup, or an announcement such as "The neighbours are:"."""
+    return bool(re.fullmatch(r"[\[\]:]*|[a-z ,]+:", _plain(line)))
 
 
 def _plain(line: str) -> str:
@@ -92,8 +98,8 @@ def _one_word(line: str, truth: str) -> str | None:
 
 def _number(line: str, strictly: bool) -> str | None:
     said = _statement(line)
-    # In `6*7 = 42` and `f(3) is 42` the value comes last, but in `42, and 6 is a factor` it comes first.
-    first = re.split(r",\s(?!or\b)(?=[a-z])", said)[0]
+    # In `6*7 = 42` and `f(3) is 42` the value comes last, but in `42 when x = 3` it comes first.
+    first = re.split(r"[,;]\s(?!or\b)(?=[a-z])|\s(?:when|for|at|if|with)\s", said)[0]
     last = re.split("=" if strictly else r"=|\bis\b", said)[-1].strip()
     for part in (first, last):
         if found := _NUMBER.fullmatch(part):

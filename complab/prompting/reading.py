@@ -9,12 +9,13 @@ _FLAGS = re.IGNORECASE | re.MULTILINE
 _MARKS = r"[*_`\"']{0,4}"
 _COLON = rf"{_MARKS} ?[:\uff1a=](?:[*_]{{1,3}}(?=\s))?"
 _LABEL = re.compile(
-    rf"(?:^[^\w\n]{{0,12}}(?:\d\. \W{{0,3}}|_{{1,2}})?|(?<=[.!] )\W{{0,3}}|\bfinal )answer"
+    rf"(?:^[^\w\n]{{0,12}}(?:\d\. \W{{0,3}}|_{{1,2}})?|(?<=[.!] )\W{{0,3}})(?:final )?answer"
     rf"(?:{_COLON}|{_MARKS}[ \t]*$)|<answer>|(?=\\boxed\{{)",
     _FLAGS,
 )
 _PHRASE = re.compile(
-    r"(?:^|[.,:;!] |\b(?:so|thus|hence|therefore|think) )[^\w\n]{0,4}(?:(?:the|my|our) )?(?:\w+ )?answer"
+    r"(?:(?:^|[.,:;!] |\b(?:so|thus|hence|therefore|think) )[^\w\n]{0,4}(?:(?:the|my|our) )?(?:\w+ )?"
+    r"|(?<!of the )(?<!in the )\bfinal )answer"
     rf"(?: (?:to|for) [\w ]{{1,30}}?)?(?:{_MARKS} (?:is|would be|should be)\b(?:{_COLON})?|{_COLON})",
     _FLAGS,
 )
@@ -40,8 +41,8 @@ def read_answer(reply: str, form: Form, truth: str) -> str | None:
             continue  # any words would pass for such an answer, even "correct"
         if (answer := read_form(_unboxed(said), form, truth, strictly=is_phrase)) is not None:
             return answer
-    lines = [line for line in text.splitlines() if line.strip("` \t")]
-    if labels or not lines or (_is_free(form, truth) and len(lines) > 1):
+    lines = [line for line in text[after:].splitlines() if line.strip("` \t")]
+    if not lines or (_is_free(form, truth) and (labels or len(lines) > 1)):
         return None
     return read_form(lines[-1][:_MOST_CHARACTERS], form, truth, strictly=True)
 
