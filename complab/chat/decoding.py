@@ -144,8 +144,7 @@ def _load(source: str, revision: str | None) -> tuple[Any, Any]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, revision=revision, trust_remote_code=False
         )
-        model: Any
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             source,
             revision=revision,
             trust_remote_code=False,
@@ -159,6 +158,7 @@ def _load(source: str, revision: str | None) -> tuple[Any, Any]:
             f"{source}: cannot be loaded ({cause}). Give a causal language model with a tokenizer, "
             "safetensors weights and no code of its own."
         ) from None
+    model, found = loaded
     if missing := sorted(found["missing_keys"]):
         raise InputError(
             f"{source}: the weights lack {missing[0]}, which would be random. Use another model."
