@@ -22,7 +22,7 @@ RESULTS = ROOT / "analysis" / "results"
 
 
 def every_run(names: list[str]) -> str:
-    lines = ["| Task | Arm | Budget | Accuracy of each seed | CPU minutes |", "|---|---|--:|---|--:|"]
+    lines = ["| Task | Arm | Budget | Accuracy of each seed | Minutes |", "|---|---|--:|---|--:|"]
     for name in names:
         table = pd.read_csv(RESULTS / f"{name}.csv")
         for (task, arm, budget), runs in table.groupby(["task", "arm", "budget"], sort=False):
