@@ -1,6 +1,7 @@
 """Reading an answer of a known form out of the text that follows its label."""
 
 import re
+from itertools import pairwise, takewhile
 from typing import Literal
 
 Form = Literal["pen", "pen-natural", "perm", "word", "text"]
@@ -17,13 +18,16 @@ _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2011": "-", "\u2192": " ", "\u200b": ""})
 _LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:]|~")
 _MARKUP = re.compile(
-    rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|(?<!\d)\*|\*(?!\d)|[`_${{}}{_QUOTES}]"
+    rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|[`_${{}}{_QUOTES}]"
+    r"|(?<![\d*])\*+|(?<!\*)\*++(?!\d)"  # between digits, stars are arithmetic
 )
 _BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+")
 _LEAD_IN = re.compile(r"^(?:(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?|(?:final )?answer:)")
 _REMARK = re.compile(
-    r"[.!]\s|\s[(#\u2014]|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
+    r"[.!]\s|\s\((?!or\b)|\s#|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
 )
+_CONDITION = re.compile(r"\b(?:when|for|at|if|with|given) [a-z] ?= ?[-+]?\d+")
+_EQUALS = "(?<![!<>])="
 _SYMBOLS = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 _NUMBER = re.compile(r"([-+]?) ?(\d{1,3}(?:,\d{3})+|\d+)(?:\.0+|(\.\d+))?(?:,? [a-z][a-z ,]*)?")
 _PEELS = (
@@ -46,14 +50,15 @@ def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
     """
     lines = [line.strip() for line in text.splitlines() if not re.fullmatch(r"\s*```\w*\s*", line)]
     start = next((place for place, line in enumerate(lines) if line == truth or not _only_opens(line)), 0)
-    if not any(lines := lines[start:]):
+    above, lines = lines[:start], lines[start:]
+    if not any(lines):
         return None
     if form in _WORDS:
         return _word_list(lines, *_WORDS[form], strictly)
     if form == "word":
         return _one_word(lines[0], truth)
     if re.fullmatch(r"0|-?[1-9][0-9]*", truth):
-        return _number(lines[0], strictly)
+        return _number(_line_with_number(lines, above) if above else lines[0], strictly)
     return _peeled(" ".join(lines[: len(truth.splitlines())]), " ".join(truth.split()))
 
 
@@ -75,14 +80,24 @@ def _statement(line: str) -> str:
 
 def _word_list(lines: list[str], full: str, bare: str, strictly: bool) -> str | None:
     def words_of(line: str) -> list[str]:
-        said = _statement(_BULLET.sub("", line)).partition(" is ")[0]
+        # A full stop opens a remark, unless nothing but more of the list comes after it.
+        items = re.sub(r"(?<!\S)\d+[.)]\s|(?<!\.)\.++(?!\S)|,", " ", _plain(line)).split()
+        if len(items) > 1 and all(re.fullmatch(full, item) for item in items[1:]):
+            line = " ".join(items)
+        said = re.sub("^[a-z ]{5,40}:", "", _statement(_BULLET.sub("", line))).partition(" is ")[0]
         return re.sub(r"[-=]{1,2}>|\s-\s|[,;|\[\]]|\sand\s", " ", said).split()
 
     # A damaged word, with keys of any length, stays in and makes the answer wrong.
     full = full if strictly else re.sub(r"\{\d\}", "+", full)
     words = words_of(lines[0])
     # A list may go on below, one word a line or wrapped.
-    for more in map(words_of, lines[1:]):
+    is_bulleted = _BULLET.match(lines[0])
+    below = [
+        line
+        for line, after in pairwise([*lines[1:], ""])
+        if line or not (is_bulleted and _BULLET.match(after))
+    ]
+    for more in map(words_of, below):
         if not more or not all(re.fullmatch(full, word) for word in more):
             break
         words += more
@@ -96,12 +111,24 @@ def _one_word(line: str, truth: str) -> str | None:
     return found and (truth if found[1] == truth.lower() else found[1])
 
 
+def _line_with_number(lines: list[str], above: list[str]) -> str:
+    """Below a label, as under a heading, there is often working before the result."""
+    if lines[0].startswith("1. ") and any(line.startswith("2. ") for line in lines):
+        return ""
+    sums = list(takewhile(lambda said: "=" in said and not re.search("[a-z]{2}", said), map(_plain, lines)))
+    if sums:
+        return sums[-1]
+    is_formula = any(line.endswith(("\\[", "$$")) for line in above)
+    return lines[0] if is_formula else lines[0].removeprefix("- ")
+
+
 def _number(line: str, strictly: bool) -> str | None:
-    said = _statement(line)
+    said = _CONDITION.sub("", _statement(line)).strip(" ,")
     # In `6*7 = 42` and `f(3) is 42` the value comes last, but in `42 when x = 3` it comes first.
     first = re.split(r"[,;]\s(?!or\b)(?=[a-z])|\s(?:when|for|at|if|with)\s", said)[0]
-    last = re.split("=" if strictly else r"=|\bis\b", said)[-1].strip()
-    for part in (first, last):
+    last = re.split(_EQUALS if strictly else rf"{_EQUALS}|\bis\b", said)[-1].strip()
+    is_prose = re.search(r"[a-z]{2} [a-z]{2}|: ", said)
+    for part in (first,) if strictly and is_prose else (first, last):
         if found := _NUMBER.fullmatch(part):
             if strictly and re.search("[a-z]", part):
                 return None

@@ -14,13 +14,16 @@ _LABEL = re.compile(
     _FLAGS,
 )
 _PHRASE = re.compile(
-    r"(?:(?:^|[.,:;!] |\b(?:so|thus|hence|therefore|think) )[^\w\n]{0,4}(?:(?:the|my|our) )?(?:\w+ )?"
+    r"(?:(?:^|[.,:;!] |\b(?:so|thus|hence|therefore|think) )[^\w\n]{0,4}(?:(?:the|my|our) )?"
+    r"(?:(?!previous|earlier|initial|original|first|other|wrong)\w+ )?"
     r"|(?<!of the )(?<!in the )\bfinal )answer"
-    rf"(?: (?:to|for) [\w ]{{1,30}}?)?(?:{_MARKS} (?:is|would be|should be)\b(?:{_COLON})?|{_COLON})",
+    rf"(?: (?:to|for) [\w ]{{1,30}}?)?(?:{_MARKS} (?:is|would be|should be)\b(?:{_COLON})?|{_COLON})"
+    r"(?! (?:in)?correct\b)",
     _FLAGS,
 )
 _QUESTION = re.compile(r"^(?=[^\w\n]{0,6}question\W{0,3}:)", _FLAGS)
 _PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_STEP = re.compile(r"^[\s*#]*+\d+[.)]\**\s")
 _MOST_PHRASES = 10
 _MOST_CHARACTERS = 20_000
 """Read after a label, unless the true answer needs more. A reply in a loop can be far longer."""
@@ -28,13 +31,15 @@ _MOST_CHARACTERS = 20_000
 
 def read_answer(reply: str, form: Form, truth: str) -> str | None:
     """The last labelled answer, or else a last line that is nothing but an answer."""
-    # Programs print labels too, and so does hidden reasoning.
-    text = reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
-    text = _PROGRAM.sub(lambda block: "" if "print" in block[1] else block[0], text)
+    text = _prose(reply)
     labels = [(found.end(), False) for found in _LABEL.finditer(text)][-1:]
     # "So the answer is" counts where it comes later, as in a correction, and is followed by an answer.
     after = labels[0][0] if labels else 0
-    phrases = [(found.end(), True) for found in _PHRASE.finditer(text) if found.end() > after]
+    phrases = [
+        (found.end(), True)
+        for found in _PHRASE.finditer(text)
+        if found.end() > after and not (labels and "would be" in found[0])
+    ]
     for start, is_phrase in reversed(labels + phrases[-_MOST_PHRASES:]):
         said = text[start : start + max(_MOST_CHARACTERS, 2 * len(truth))].partition("</answer>")[0]
         if is_phrase and labels and _is_free(form, truth):
@@ -44,15 +49,18 @@ def read_answer(reply: str, form: Form, truth: str) -> str | None:
     lines = [line for line in text[after:].splitlines() if line.strip("` \t")]
     if not lines or (_is_free(form, truth) and (labels or len(lines) > 1)):
         return None
-    return read_form(lines[-1][:_MOST_CHARACTERS], form, truth, strictly=True)
+    # The number of a last step is no answer.
+    last = _STEP.sub("", lines[-1]) if any(map(_STEP.match, lines[:-1])) else lines[-1]
+    return read_form(last[:_MOST_CHARACTERS], form, truth, strictly=True)
 
 
 def before_other_questions(reply: str, body: str, has_ended: bool) -> str | None:
     """The part that answers `body`, if the model then carries on the demonstrations with other questions."""
-    parts = _QUESTION.split(reply)
+    parts = _QUESTION.split(_without_thoughts(reply))
     if has_ended and _asks(parts[-1], body):
         return None  # it went through the examples first
     for number, part in enumerate(parts[:-1]):
+        # Only a label will do, since small models copy "The answer is" from the rules.
         if (number == 0 or _asks(part, body)) and _LABEL.search(part):
             return part
     return None
@@ -60,7 +68,7 @@ def before_other_questions(reply: str, body: str, has_ended: bool) -> str | None
 
 def read_program(reply: str) -> str:
     """The reply's Python blocks as one program. Empty if it has none."""
-    said = reply.rpartition("</think>")[2].replace("\r\n", "\n")
+    said = _without_thoughts(reply)
     blocks = re.findall(r"^[ \t]*```(\w*)[ \t]*\n(.*?)```", said, re.DOTALL | re.MULTILINE)
     # A block with no language is as often a result as a program.
     return "\n".join(
@@ -68,6 +76,20 @@ def read_program(reply: str) -> str:
         for language, code in blocks
         if language.lower() in ("python", "python3", "py") or (not language and "print(" in code)
     ).strip()
+
+
+def has_label(reply: str) -> bool:
+    return bool(_LABEL.search(_prose(reply)))
+
+
+def _without_thoughts(reply: str) -> str:
+    """Some chat templates open the block themselves, and the cap may leave it open."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
+
+
+def _prose(reply: str) -> str:
+    """Programs print labels too."""
+    return _PROGRAM.sub(lambda block: "" if "print" in block[1] else block[0], _without_thoughts(reply))
 
 
 def _asks(part: str, body: str) -> bool:
