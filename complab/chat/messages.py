@@ -28,7 +28,7 @@ class Reply:
     status: Status
     """`truncated`: the cap or the context ended it. `too_long`: the prompt does not fit the context.
 
-    `failed` says nothing about the model, and is asked again next time.
+    `failed` says nothing about the model. It and `too_long` are asked again next time.
     """
     text: str = ""
     prompt_tokens: int | None = None

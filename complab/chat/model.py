@@ -12,6 +12,8 @@ from complab.chat.store import Store
 from complab.errors import InputError
 
 CONCURRENCY = 4
+_UNANSWERED = ("failed", "too_long")
+"""A refusal costs nothing, and the server may have been given a longer context since."""
 
 
 class Model:
@@ -25,7 +27,7 @@ class Model:
     def missing(self, requests: Sequence[Request]) -> list[Request]:
         """The distinct requests that `answer` would have to send."""
         stored = {request: self._store.get(self._question(request)) for request in requests}
-        return [request for request, reply in stored.items() if reply is None or reply.status == "failed"]
+        return [request for request, reply in stored.items() if reply is None or reply.status in _UNANSWERED]
 
     def answer(self, requests: Sequence[Request], progress: Callable[[], None] = lambda: None) -> list[Reply]:
         """A reply to each request, in order. `progress` is called for each new one.

@@ -1,15 +1,17 @@
 """An append-only JSON Lines file of results that were paid for, each under the hash of its question."""
 
+import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
+from complab.claims import ClaimedError, claim
 from complab.errors import InputError
 from complab.files import check_version, make_folder
 
@@ -21,6 +23,25 @@ Result = TypeVar("Result")
 
 def key_of(question: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
+
+
+@contextlib.contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Open a folder's stores inside this. Each is read once, so two commands would both pay for a reply."""
+    made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    make_folder(folder)
+    try:
+        with claim(folder):
+            yield
+    except ClaimedError as other:
+        raise InputError(
+            f"{folder}: another command is running here ({other}). Wait for it, or choose another `--out`."
+        ) from None
+    finally:
+        # A command that was refused leaves no empty folder behind.
+        with contextlib.suppress(OSError):
+            for path in made:
+                path.rmdir()
 
 
 class Store(Generic[Result]):

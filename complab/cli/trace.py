@@ -46,7 +46,8 @@ def trace(
 ) -> None:
     """Run real programs, and write their answers and traces as data sets with an experiment."""
     from complab.chat import open_model
-    from complab.programs.data_set import EXPERIMENT, prepare_folder, write_data_set
+    from complab.chat.store import alone_in
+    from complab.programs.data_set import EXPERIMENT, check_folder, write_data_set
     from complab.programs.problems import read_problems, read_sampled
     from complab.programs.sampling import draw_samples
     from complab.programs.selection import Selection
@@ -73,19 +74,20 @@ def trace(
             f"{file}: tracing runs the {len(problems):,} programs in this file, and any sampled ones. "
             "Add `--run-code` to allow that."
         )
-    writer = None if model is None else open_model(model, base_url, out / REPLIES)
-    prepare_folder(out)
+    with alone_in(out):
+        writer = None if model is None else open_model(model, base_url, out / REPLIES)
+        check_folder(out)
 
-    selection = Selection(longest, workers or min(os.cpu_count() or 1, 8), _progress("programs run"))
-    # The model goes first, so that one which cannot be used is found at once.
-    if writer:
-        drawn, empty = draw_samples(writer, training, per_task, _progress("replies"))
-        samples += drawn
-        for number, why in empty:
-            selection.skip_sample(number, why)
-    selection.add_originals(problems)
-    selection.add_sampled(samples)
-    summary = write_data_set(selection, out)
+        selection = Selection(longest, workers or min(os.cpu_count() or 1, 8), _progress("programs run"))
+        # The model goes first, so that one which cannot be used is found at once.
+        if writer:
+            drawn, empty = draw_samples(writer, training, per_task, _progress("replies"))
+            samples += drawn
+            for number, why in empty:
+                selection.skip_sample(number, why)
+        selection.add_originals(problems)
+        selection.add_sampled(samples)
+        summary = write_data_set(selection, out)
 
     typer.echo("\n".join(_account(summary)))
     for warning in summary["warnings"]:

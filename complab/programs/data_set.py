@@ -9,7 +9,7 @@ from typing import Any
 
 from complab.delimited import MAX_MEGABYTES, MAX_RECORDS
 from complab.errors import InputError
-from complab.files import make_folder, write_atomically, write_json
+from complab.files import write_atomically, write_json
 from complab.programs.selection import HELD_OUT_FIRST, Kept, Selection, Tally
 
 FORMAT_VERSION = 1
@@ -26,13 +26,12 @@ _FRAME_TOKENS = 32
 Row = dict[str, Any]
 
 
-def prepare_folder(out: Path) -> None:
+def check_folder(out: Path) -> None:
     for name in FILES:
         if (out / name).exists():
             raise InputError(
                 f"{out / name}: exists already. Choose another `--out`, or delete {', '.join(FILES)}."
             )
-    make_folder(out)
 
 
 def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:

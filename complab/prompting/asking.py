@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from complab.chat import Message, Model, Reply, Request
 from complab.chat.store import Store
-from complab.prompting.reading import read_program
+from complab.prompting.reading import has_label, read_program
 from complab.prompting.strategies import ROUNDS
 from complab.prompting.transcripts import Chat
 from complab.sandbox import Limits, Outcome, run_program
@@ -58,7 +58,9 @@ def _new_program(chat: Chat) -> str:
     if chat.messages[-1].role != "assistant":
         return ""
     *earlier, last = (read_program(said.content) for said in chat.messages if said.role == "assistant")
-    return "" if any(last in program for program in earlier) else last
+    # With no answer beside it, a part of an earlier program is a repair.
+    is_excerpt = has_label(chat.messages[-1].content) and any(last in program for program in earlier)
+    return "" if last in earlier or is_excerpt else last
 
 
 def _run(program: str, runs: Store[Outcome]) -> Outcome:

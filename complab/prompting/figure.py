@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from complab.prompting.scoring import METRICS, Score
+from complab.prompting.scoring import METRICS, Score, mismatches
 from complab.report.figures.layout import MAX_ARMS, MAX_PANELS, finish, first, panel_grid, set_title
 from complab.report.figures.style import Look, PaperFigure, arm_looks, paper_style
 
@@ -16,6 +16,7 @@ _ROW_SHARE = 0.6
 
 def accuracy_figure(scores: Sequence[Score]) -> PaperFigure:
     notes = ["Bars are 95% intervals. A missing mark means that there was nothing to measure."]
+    notes += mismatches(scores)
     tasks = first(list(dict.fromkeys(score.cell.task for score in scores)), MAX_PANELS, "tasks", notes)
     looks = arm_looks(first(sorted({score.model for score in scores}), MAX_ARMS, "models", notes))
     shown = [score for score in scores if score.cell.task in tasks and score.model in looks]

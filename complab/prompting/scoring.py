@@ -1,6 +1,8 @@
 """From stored chats to outcomes and accuracies."""
 
+import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 from urllib.parse import urlsplit
@@ -10,6 +12,7 @@ from complab.prompting.forms import Form
 from complab.prompting.intervals import Share, pooled_share, share
 from complab.prompting.reading import before_other_questions, read_answer
 from complab.prompting.strategies import STRATEGIES
+from complab.prompting.subjects import NATURAL_WORDS, NO_TWINS
 from complab.prompting.transcripts import Cell, Chat
 from complab.tasks.pen import PointerExecutionNeighbour as Pen
 from complab.tasks.perm import ReversedMulticount as Perm
@@ -73,6 +76,22 @@ def score_cell(cell: Cell) -> Score:
         shares["match"] = pooled_share([credit["match"] for credit in credits])
         shares["termination"] = share(sum(credit["termination"][0] for credit in credits), replied)
     return Score(cell, marks, counts, shares)
+
+
+def mismatches(scores: Sequence[Score]) -> list[str]:
+    """Notes on rows that look comparable and are not. A folder's rows can come from several commands."""
+
+    def differ(pairs: list[tuple[str, object]]) -> bool:
+        return len({json.dumps(pair, sort_keys=True) for pair in pairs}) > len(dict(pairs))
+
+    cells = [score.cell for score in scores]
+    tasks = [("pen" if cell.task in (NO_TWINS, NATURAL_WORDS) else cell.task, cell) for cell in cells]
+    mixed = {
+        "caps on a reply to one task": differ([(task, cell.max_tokens) for task, cell in tasks]),
+        "seeds or sizes of one task": differ([(task, (cell.seed, cell.sizes)) for task, cell in tasks]),
+        "versions of a model": differ([(score.model, score.cell.identity) for score in scores]),
+    }
+    return [f"The rows mix different {what}: see scores.csv." for what, is_so in mixed.items() if is_so]
 
 
 def _credit(form: Form, body: str, written: str) -> dict[str, tuple[int, int]]:

@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from complab.chat import Message, open_model
-from complab.chat.store import Store
+from complab.chat.store import Store, alone_in
 from complab.errors import InputError, excerpt, suggest
-from complab.files import make_folder
 from complab.prompting.asking import converse
 from complab.prompting.prompts import write_prompt
 from complab.prompting.results import FILES
@@ -68,29 +67,29 @@ def run_study(
     progress: Callable[[str], None],
 ) -> None:
     """Write a transcript for each model and part. `progress` gets the name of the one that a reply is for."""
-    _check_folder(parts, out)
-    # All are opened before any is asked, so that a misspelt name costs nothing.
-    opened = {name: open_model(name, base_url, out / REPLIES, workers) for name in models}
-    runs = Store(out / PROGRAMS, Outcome)
-    make_folder(out)
-    for name in list(opened):
-        model = opened.pop(name)  # so that only one set of weights is in memory
-        for part in parts:
-            subject, strategy = part.subject, part.strategy
-            report = partial(progress, f"{name}, {subject.name}, {strategy.name}")
-            chats = converse(model, part.chats, max_tokens, runs if strategy.runs_code else None, report)
-            cell = Cell(
-                model=name,
-                identity=model.identity,
-                task=subject.name,
-                sizes=subject.task.model_dump(mode="json"),
-                seed=subject.seed,
-                form=subject.form,
-                strategy=strategy.name,
-                max_tokens=max_tokens,
-                chats=tuple(chats),
-            )
-            write_cell(cell, out)
+    with alone_in(out):
+        _check_folder(parts, out)
+        # All are opened before any is asked, so that a misspelt name costs nothing.
+        opened = {name: open_model(name, base_url, out / REPLIES, workers) for name in models}
+        runs = Store(out / PROGRAMS, Outcome)
+        for name in list(opened):
+            model = opened.pop(name)  # so that only one set of weights is in memory
+            for part in parts:
+                subject, strategy = part.subject, part.strategy
+                report = partial(progress, f"{name}, {subject.name}, {strategy.name}")
+                chats = converse(model, part.chats, max_tokens, runs if strategy.runs_code else None, report)
+                cell = Cell(
+                    model=name,
+                    identity=model.identity,
+                    task=subject.name,
+                    sizes=subject.task.model_dump(mode="json"),
+                    seed=subject.seed,
+                    form=subject.form,
+                    strategy=strategy.name,
+                    max_tokens=max_tokens,
+                    chats=tuple(chats),
+                )
+                write_cell(cell, out)
 
 
 def _check_folder(parts: Sequence[Part], out: Path) -> None:

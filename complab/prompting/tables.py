@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from complab.prompting.intervals import Share
-from complab.prompting.scoring import METRICS, OUTCOMES, Outcome, Score
+from complab.prompting.scoring import METRICS, OUTCOMES, Outcome, Score, mismatches
 from complab.report.tables import Table
 from complab.stats.reading.formulas import guard
 
@@ -70,7 +70,9 @@ def summary(scores: Sequence[Score]) -> Table:
         "the accuracies; unparsable and truncated ones count against the model."
     )
     names = tuple(name.replace("_", " ").capitalize() for name in header)
-    return Table("scores", "Prompting", caption, names, rows, label_columns=3)
+    return Table(
+        "scores", "Prompting", " ".join([caption, *mismatches(scores)]), names, rows, label_columns=3
+    )
 
 
 def as_text(table: Table) -> str:
@@ -95,7 +97,7 @@ def warnings_of(scores: Sequence[Score]) -> list[str]:
         return sum(score.counts[outcome] for score in scores)
 
     chats = [chat for score in scores for chat in score.cell.chats]
-    found = []
+    found = mismatches(scores)
     if total("failed"):
         reason = next(chat.reason for chat in chats if chat.status == "failed")
         found.append(

@@ -7,6 +7,7 @@ import pytest
 
 from complab.chat import Model, Reply
 from complab.chat.store import Store
+from complab.claims import claim
 from complab.config.document import load_document
 from complab.config.study import expand
 from complab.programs.problems import read_problems
@@ -66,6 +67,12 @@ def test_rows_follow_the_ids_and_samples_join_only_training(built):
     ]
     assert len({row["group"] for row in rows}) == 5
     assert {row["format_version"] for row in rows} == {1}
+
+
+def test_a_second_command_in_a_folder_is_refused(tmp_path):
+    tasks = saved(tmp_path / "tasks.jsonl", [task(11, 1)])
+    with claim(tmp_path):
+        assert "another command" in refusal(call("trace", tasks, "--run-code", "--out", tmp_path))
 
 
 def test_each_single_line_is_true_and_in_one_split(built):

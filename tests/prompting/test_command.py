@@ -8,6 +8,7 @@ import sys
 import pytest
 from matplotlib.image import imread
 
+from complab.claims import claim, holder
 from complab.prompting import results
 from complab.prompting.figure import accuracy_figure
 from complab.prompting.scoring import score_cell
@@ -75,7 +76,7 @@ def test_a_whole_study_is_paid_for_once_and_scored_again_from_its_transcripts(tm
     assert (tmp_path / "copy" / "scores.csv").read_text() == (tmp_path / "out" / "scores.csv").read_text()
 
 
-def test_faults_are_counted_apart_and_only_failures_are_asked_again(tmp_path):
+def test_faults_are_counted_apart_and_only_those_without_a_reply_are_asked_again(tmp_path):
     script = iter(
         [
             fault(400, "No temperature here.", param="temperature"),
@@ -93,8 +94,35 @@ def test_faults_are_counted_apart_and_only_failures_are_asked_again(tmp_path):
         assert outcomes == ["wrong", "unparsable", "truncated", "too_long", "failed", "right"]
         assert (broken.returncode, row["task_accuracy"], row["dropped"]) == (1, "0.25", "temperature")
         assert broken.stderr.count("warning:") == 4
-        assert (ask(server, flags).returncode, len(server.seen)) == (0, 8)
-    assert rows(tmp_path)[0]["task_accuracy"] == "0.4"
+        # The server may have been given a longer context meanwhile.
+        assert (ask(server, flags).returncode, len(server.seen)) == (0, 9)
+    assert (rows(tmp_path)[0]["task_accuracy"], rows(tmp_path)[0]["too_long"]) == ("0.5", "0")
+
+
+def test_a_second_command_in_a_folder_is_refused_before_it_pays_for_anything(tmp_path):
+    (tmp_path / "out").mkdir()
+    with serving(oracle) as server:
+        with claim(tmp_path / "out"):
+            assert "another command" in refusal(ask(server, "--task pen -n 1"))
+        assert server.seen == []
+        server.respond = lambda body: f"Answer: {int(bool(holder(tmp_path / 'out')))}"
+        ask(server, "--task mul --strategy few-shot -n 1")
+    assert (rows(tmp_path, "answers.csv")[0]["written"], holder(tmp_path / "out")) == ("1", None)
+
+
+def test_rows_that_cannot_be_compared_get_a_warning_and_a_note_in_the_table(tmp_path):
+    with serving(oracle) as server:
+        alike = ask(server, "--task pen --task pen-no-twins --strategy cot -n 1")
+        assert "warning" not in alike.stderr + ask(server, "--task perm -n 1 --max-tokens 99").stderr
+        ask(server, "--task pen --strategy few-shot -n 1 --max-tokens 9")
+        ask(server, "--task pen-natural-words --strategy cot -n 1 --seed 1")
+    path = min((tmp_path / "out" / "transcripts").glob("perm.*"))
+    cell = json.loads(path.read_text())
+    path.write_text(json.dumps({**cell, "identity": {**cell["identity"], "sha256": "retrained"}}))
+    warnings = call("prompt", "--rescore", "--out", "out").stderr
+    for words in ("caps on a reply", "seeds or sizes", "versions of a model"):
+        assert words in warnings
+        assert words in (tmp_path / "out" / "scores.md").read_text()
 
 
 def test_a_program_is_run_mended_and_its_output_sent_back(tmp_path):
@@ -112,6 +140,13 @@ def test_a_program_is_run_mended_and_its_output_sent_back(tmp_path):
         ask(server, "--task pen --strategy code -n 2 --run-code")
     (row,) = rows(tmp_path)
     assert (row["right"], row["programs_run"], len(server.seen)) == ("2", "4", 6)
+
+
+def test_a_program_that_is_mended_by_dropping_a_line_is_run_again(tmp_path):
+    script = iter(["```python\nprint(7)\n1 / 0\n```", "```python\nprint(7)\n```", "Answer: aa aa0aa"])
+    with serving(lambda body: next(script)) as server:
+        ask(server, "--task pen --strategy code -n 1 --run-code")
+    assert (rows(tmp_path)[0]["programs_run"], rows(tmp_path)[0]["wrong"]) == ("2", "1")
 
 
 def test_no_other_strategy_runs_a_program(tmp_path):
