@@ -58,7 +58,7 @@ def prompt(
 ) -> None:
     """Prompt pretrained models with the papers' strategies, and score their answers."""
     from complab.cli.options import count_of, sizes_of
-    from complab.prompting.study import plan, run_study
+    from complab.prompting.study import check_folder, plan, run_study
     from complab.prompting.subjects import find_subjects
 
     if rescore:
@@ -67,6 +67,9 @@ def prompt(
         return
     if not tasks:
         raise InputError("--task: is missing. Add one, such as `--task pen`.")
+    for flag, values in (("--task", tasks), ("--strategy", strategies or [])):
+        if any("," in value for value in values):
+            raise InputError(f"{flag}: takes one name. Repeat the flag for each.")
     if not models and not dry_run:
         raise InputError("--model: is missing. Add a name or folder, or `--dry-run` to see a prompt.")
     questions, cap = count_of(count, "-n"), count_of(max_tokens, "--max-tokens")
@@ -76,6 +79,7 @@ def prompt(
     subjects = find_subjects(tasks, known, scale, sizes_of(sizes), seed)
     parts, names = plan(subjects, strategies or [], questions, run_code), list(dict.fromkeys(models or []))
     if dry_run:
+        check_folder(parts, out)
         _preview(parts, len(names) or 1, cap)
     elif not run_code and any(part.strategy.runs_code for part in parts):
         raise InputError("--strategy: `code` runs the model's programs. Add `--run-code` to allow that.")

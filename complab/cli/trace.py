@@ -93,7 +93,7 @@ def trace(
     for warning in summary["warnings"]:
         typer.echo(f"warning: {warning}", err=True)
     if (out / EXPERIMENT).exists():
-        typer.echo(f"Train on it with: complab run {out / EXPERIMENT}", err=True)
+        typer.echo(f"Train on it with: complab run {out / EXPERIMENT} --out {out / 'sweep'}", err=True)
 
 
 def _progress(noun: str) -> Callable[[int, int], None]:

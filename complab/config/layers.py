@@ -17,9 +17,11 @@ from complab.tasks.registry import sized
 def check_layer(layer: Layer, tasks: Sequence[type[Task]], source: str, prefix: str) -> None:
     """Name a wrong key or value where the user wrote it. `tasks` are those that the layer applies to."""
     if (preset := layer.model.get("preset")) is not None and str(preset).lower() not in MODELS:
-        raise InputError(
-            f"{source}: {prefix}model: unknown preset {excerpt(preset)}. {suggest(str(preset), MODELS)}"
+        is_path = "/" in str(preset)
+        fix = (
+            "For a pretrained model write `{pretrained: NAME}`." if is_path else suggest(str(preset), MODELS)
         )
+        raise InputError(f"{source}: {prefix}model: unknown preset {excerpt(preset)}. {fix}")
     for group, model in GROUPS.items():
         check_fields(model, _values(layer, group), source, prefix + group)
     known = list(dict.fromkeys(size for task in tasks for size in task.model_fields))

@@ -41,6 +41,10 @@ class Sample:
 
 
 def read_problems(path: Path) -> list[Problem]:
+    if path.suffix.lower() == ".py":
+        raise InputError(
+            f"{path}: not a list of tasks. Give JSON Lines with `task_id`, `code` and `test_list`."
+        )
     optional = ["text", "prompt", "test_imports", "test_setup_code", "split"]
     records = read_records(path, ["task_id", "code", "test_list"], optional).records
     has_splits = any(record.cells.get("split", "").strip() for record in records)

@@ -58,7 +58,8 @@ def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
     if form == "word":
         return _one_word(lines[0], truth)
     if re.fullmatch(r"0|-?[1-9][0-9]*", truth):
-        return _number(_line_with_number(lines, above) if above else lines[0], strictly)
+        line = _line_with_number(lines, above) if above else lines[0]
+        return _number(re.sub(r"^1[.)] +(?=-?[0-9]+$)", "", line), strictly)
     return _peeled(" ".join(lines[: len(truth.splitlines())]), " ".join(truth.split()))
 
 

@@ -68,7 +68,7 @@ def run_study(
 ) -> None:
     """Write a transcript for each model and part. `progress` gets the name of the one that a reply is for."""
     with alone_in(out):
-        _check_folder(parts, out)
+        check_folder(parts, out)
         # All are opened before any is asked, so that a misspelt name costs nothing.
         opened = {name: open_model(name, base_url, out / REPLIES, workers) for name in models}
         runs = Store(out / PROGRAMS, Outcome)
@@ -89,10 +89,25 @@ def run_study(
                     max_tokens=max_tokens,
                     chats=tuple(chats),
                 )
+                if all(chat.status == "failed" for chat in chats) and _has_answers(cell, out):
+                    raise InputError(
+                        f"{name}, {subject.name}, {strategy.name}: every request failed, the first with: "
+                        f"{chats[0].reason}. The earlier row is kept. Mend that, and ask again."
+                    )
                 write_cell(cell, out)
 
 
-def _check_folder(parts: Sequence[Part], out: Path) -> None:
+def _has_answers(cell: Cell, out: Path) -> bool:
+    """Whether the row that `cell` would replace has any."""
+    return any(
+        (old.model, old.endpoint, old.task, old.strategy)
+        == (cell.model, cell.endpoint, cell.task, cell.strategy)
+        and any(chat.status != "failed" for chat in old.chats)
+        for old in read_cells(out)
+    )
+
+
+def check_folder(parts: Sequence[Part], out: Path) -> None:
     """A folder's table invites comparing its rows, so all rows of a task must share their questions."""
     cells = read_cells(out)
     if not (out / FOLDER).is_dir() and (taken := [name for name in FILES if (out / name).exists()]):

@@ -98,11 +98,15 @@ def warnings_of(scores: Sequence[Score]) -> list[str]:
 
     chats = [chat for score in scores for chat in score.cell.chats]
     found = mismatches(scores)
-    if total("failed"):
-        reason = next(chat.reason for chat in chats if chat.status == "failed")
+    failed_rows: dict[tuple[str, str], list[Score]] = {}
+    for score in scores:
+        if reasons := [chat.reason for chat in score.cell.chats if chat.status == "failed"]:
+            failed_rows.setdefault((score.model, reasons[0]), []).append(score)
+    for (model, reason), rows in failed_rows.items():
+        fix = "Lower `--max-tokens`" if "max_tokens" in reason else "Ask again to send only those"
         found.append(
-            f"{total('failed'):,} of {len(chats):,} questions failed, the first with: {reason}. "
-            "They are left out. Ask again to send only those."
+            f"{sum(row.counts['failed'] for row in rows):,} questions to {model} failed, the first with: "
+            f"{reason}. They are left out. {fix}."
         )
     if total("too_long"):
         found.append(

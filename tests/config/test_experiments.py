@@ -97,6 +97,7 @@ BAD = {
     "train: {stop_at: 0.9}": "train.stop_at: runs would stop at 0.9",
     "train: 5": "train: expected `key: value` settings",
     "model: {qk_norm: no}": "model.qk_norm: must be a valid boolean, not 'no'",
+    "model: some/model": "write `{pretrained: NAME}`",
     "model: 28b": "unknown preset '28b'. Did you mean '28m'",
     "model: {width: 50}": "width 50 does not divide into 2 heads",
     "model: {context: 10}": r"task sse.*model.context: samples reach \d+ tokens",

@@ -99,6 +99,25 @@ def test_faults_are_counted_apart_and_only_those_without_a_reply_are_asked_again
     assert (rows(tmp_path)[0]["task_accuracy"], rows(tmp_path)[0]["too_long"]) == ("0.5", "0")
 
 
+def test_each_failure_names_its_own_model_and_cause_and_costs_no_finished_row(tmp_path):
+    flags = "--task pen --strategy cot -n 2"
+    with serving(oracle) as server:
+        ask(server, flags)
+        server.respond = lambda body: fault(400, f"max_tokens is too large for {body['model']}")
+        assert "The earlier row is kept" in refusal(ask(server, f"{flags} --max-tokens 9000"))
+        ask(server, flags, model="a")
+        warnings = ask(server, flags, model="b").stderr
+        assert "other questions" in refusal(ask(server, f"{flags} --seed 1 --dry-run"))
+        assert "Repeat the flag" in refusal(ask(server, "--task pen,perm"))
+    for name in "ab":
+        assert re.search(f"2 questions to {name} .* for {name}.*Lower `--max-tokens`", warnings)
+    assert [(row["model"], row["task_accuracy"]) for row in rows(tmp_path)] == [
+        ("a", ""),
+        ("b", ""),
+        ("m", "1.0"),
+    ]
+
+
 def test_a_second_command_in_a_folder_is_refused_before_it_pays_for_anything(tmp_path):
     (tmp_path / "out").mkdir()
     with serving(oracle) as server:
