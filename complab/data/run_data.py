@@ -12,6 +12,7 @@ from complab.data.labels import Labeller
 from complab.data.pretrained import PretrainedTokenizer
 from complab.data.splits import Chunk, Split, draw_split, fingerprints
 from complab.data.tokenizer import Tokenizer
+from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
 from complab.tasks.base import Task
 
@@ -91,4 +92,13 @@ def check_context(longest: int, context: int) -> None:
         raise InputError(
             f"model.context: samples reach {longest:,} tokens, but the context is {context:,}. "
             f"Set `model.context` to {longest} or more, or lower `sizes`."
+        )
+
+
+def check_reductions(task: Task, corpus: Corpus, tokenizer: Tokenizer) -> None:
+    reduction = reduction_of(tokenizer)
+    if any(repeats_a_context(corpus.prompt(i), corpus.written(i), reduction) for i in range(len(corpus))):
+        raise InputError(
+            f"task {task.name}: a PENCIL trace comes back to an earlier context, so no model can finish it. "
+            "In `steps`, give each `Call` a result and each `Restate` a state that shows the progress made."
         )

@@ -35,6 +35,8 @@ class Tokenizer:
     def for_tasks(cls, kind: str, tasks: Sequence[Task], with_steps: Sequence[Task] = ()) -> "Tokenizer":
         pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE, *task.pieces())}
         pieces.update(piece for task in with_steps for piece in task.step_pieces())
+        # Steps are joined with spaces, which some tasks keep as tokens.
+        pieces.update(space for task in with_steps for space in re.findall(task.piece_pattern, " "))
         # A marker is one token with either tokenizer.
         markers = MARKERS if with_steps else ()
         return cls(kind, [*SPECIALS, *markers, *sorted(set("".join(pieces)) if kind == "char" else pieces)])

@@ -54,3 +54,19 @@ def context_lengths(prompt: Sequence[int], written: Sequence[int], reduction: Re
     return [depth + 1 for depth, copy in zip(tree.depths, tree.copies, strict=True) if not copy][
         len(prompt) :
     ]
+
+
+def repeats_a_context(prompt: Sequence[int], written: Sequence[int], reduction: Reduction) -> bool:
+    """Whether two tokens are written in the same context, where greedy decoding would go round for ever."""
+    tree = unfold(prompt, written, reduction)
+    numbers: dict[tuple[int, int], int] = {}
+    """Of each context, by the number of the one before it and its last token."""
+    path, written_in = [0], set()
+    for token, depth, is_copy in zip(tree.tokens, tree.depths, tree.copies, strict=True):
+        del path[depth + 1 :]
+        if not is_copy:
+            if path[-1] in written_in:
+                return True
+            written_in.add(path[-1])
+        path.append(numbers.setdefault((path[-1], token), len(numbers) + 1))
+    return False

@@ -10,7 +10,7 @@ from complab.config.run import RunSpec
 from complab.config.settings import Format, ModelSettings
 from complab.data.corpus import Problems
 from complab.data.pretrained import PretrainedTokenizer
-from complab.data.run_data import tokenizer_for
+from complab.data.run_data import check_reductions, tokenizer_for
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
 from complab.tasks.base import Task
@@ -68,6 +68,8 @@ def sample_lengths(task: Task, kind: str, pretrained: str | None, form: Format) 
     corpus = Problems.of(
         task, form, tokenizer, [task.draw(stream(0, 0, "lengths"), min(count, task.chunk))]
     ).corpus
+    if form == "pencil":
+        check_reductions(task, corpus, tokenizer)
     bound = int(tokenizer.encode(task, longest[:1], longest[1:])[1][0]) if longest else 0
     return (
         float(corpus.lengths.mean()),

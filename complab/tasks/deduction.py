@@ -12,7 +12,9 @@ from complab.tasks.steps import Call, Restate, Step
 Candidates = dict[str, int]
 """For each item, a bit for every house that it may be in."""
 FAILED = "none"
-WORDS = ("try", "done", FAILED)
+_UNCHANGED, _NEXT_PASS = "same", "pass"
+"""Without these two words, a reduction could leave a context that the trace has been in before."""
+WORDS = ("try", "done", FAILED, _UNCHANGED, _NEXT_PASS)
 
 
 @cache
@@ -58,14 +60,14 @@ def _narrow(puzzle: Puzzle, state: Candidates, open_clues: list[int], steps: lis
         if state[clue.first].bit_count() == 1:
             open_clues.remove(number)
             words.append("done")
-        steps += [f"#{number}", Call([working], " ".join(words))]
+        steps += [f"#{number}", Call([working], " ".join(words) or _UNCHANGED)]
         if not all(narrowed.values()):
             return False
     for name, items in categories(puzzle.houses).items():
         if not _is_settled(state, items):
             working = _written(state, items)
             narrowed = _exclude(items, state)
-            steps += [name, Call([working], " ".join(_update(state, narrowed)))]
+            steps += [name, Call([working], " ".join(_update(state, narrowed)) or _UNCHANGED)]
             if not all(narrowed.values()):
                 return False
     return True
@@ -103,4 +105,4 @@ def _written(state: Candidates, items: Iterable[str]) -> str:
 
 
 def _restated(state: Candidates, open_clues: list[int]) -> str:
-    return " ".join([_written(state, state), *(f"#{number}" for number in open_clues)])
+    return " ".join([_written(state, state), *(f"#{number}" for number in open_clues), _NEXT_PASS])

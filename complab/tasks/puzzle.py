@@ -30,6 +30,7 @@ class EinsteinPuzzle(Task):
     """Say who owns a pet, from clues about who and what is in which house."""
 
     name = "puzzle"
+    version = 2
     laptop: ClassVar[dict[str, Any]] = {"houses": (3, 3)}
     piece_pattern = r"\S+"
     chunk = 64

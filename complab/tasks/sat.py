@@ -26,6 +26,7 @@ class Satisfiability(Formulas):
     """Say whether some assignment makes every clause true."""
 
     name = "sat"
+    version = 2
     laptop: ClassVar[dict[str, Any]] = {"variables": (4, 4)}
 
     @staticmethod
@@ -72,7 +73,8 @@ def _search(formula: Numbered, steps: list[Step]) -> Call:
             literal = -variable
             steps.append(assignment(literal))
         formula = _assume(formula, literal)
-        steps.append(Restate(_write(formula)))
+        # Without the choice, what is left could read like the start of the formula that it replaces.
+        steps.append(Restate(f"{assignment(literal)} {_write(formula)}".strip()))
     return Call(steps, TRUTH[not formula])
 
 

@@ -78,8 +78,8 @@ def test_steps_hold_the_answer_of_a_subtask(name, subtask):
         (
             "sat",
             "#1 -1 +2 #2 -1 -2 #3 +1 +2",
-            "[CALL] try 1=T [CALL] #1 +2 #2 -2 unit 2=T [SEP] [CALL] #2 empty [RETURN] [SEP] false [RETURN] "
-            "1=F [SEP] [CALL] #3 +2 [RETURN] unit 2=T [SEP] [CALL] [RETURN] "
+            "[CALL] try 1=T [CALL] #1 +2 #2 -2 unit 2=T [SEP] [CALL] 2=T #2 empty [RETURN] "
+            "[SEP] false [RETURN] 1=F [SEP] [CALL] 1=F #3 +2 [RETURN] unit 2=T [SEP] [CALL] 2=T [RETURN] "
             "[SEP] true [RETURN] [ANSWER] true",
         ),
         (

@@ -7,15 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from complab.config.layers import merged_task
 from complab.config.placement import Placement
 from complab.config.settings import ModelSettings
 from complab.data.forests import BLOCK, forest_of
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END
-from complab.data.traces import reduction_of
+from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
 from complab.model.decoding import generate
 from complab.model.llama import Llama
+from complab.sweep.cost import sample_lengths
+from complab.tasks.registry import TASKS
+from complab.tasks.steps import Call
 from complab.trained.loading import load_trained
 from complab.training.run import build_learner
 from complab.training.writing import trace_columns, write
@@ -56,6 +60,34 @@ def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, con
     assert_close(ours, plain)
     parameters = list(learner.parameters())
     assert_close(*(torch.autograd.grad(loss, parameters) for loss in (ours, plain)), atol=1e-5, rtol=1e-3)
+
+
+@given(st.lists(st.integers(0, 4), max_size=14))
+def test_a_repeated_context_is_found(written):
+    context, seen = [0], []
+    for token in written:
+        seen.append(tuple(context))
+        context = pencil_twin.reduced([*context, token], (2, 3, 4), 1) if token == 4 else [*context, token]
+    assert repeats_a_context([0], written, (2, 3, 4)) == (len(set(seen)) < len(seen))
+    assert repeats_a_context([0], [1, 2, 3, 4, 1], (2, 3, 4))
+
+
+@pytest.mark.parametrize("tokenizer", ["key", "char"])
+@pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.has_steps()])
+def test_every_tasks_trace_can_be_written_and_never_repeats_a_context(name, tokenizer):
+    mean, _, context = sample_lengths(merged_task(TASKS[name], "laptop", [], ""), tokenizer, None, "pencil")
+    assert mean > 0 < context
+
+
+def test_a_trace_that_pencil_could_never_finish_is_refused():
+    class Forgetful(TASKS["hss"]):
+        @classmethod
+        def steps(cls, body):
+            return [Call(["y"], ""), "n"]
+
+    assert sample_lengths(Forgetful(), "key", None, "scratchpad")
+    with pytest.raises(InputError, match="comes back to an earlier context"):
+        sample_lengths(Forgetful(), "key", None, "pencil")
 
 
 @pytest.mark.parametrize("seed", range(5))
