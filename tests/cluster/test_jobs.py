@@ -19,9 +19,9 @@ from tests.cluster.sweeps import (
 
 
 def release(slurm, job):
-    """Skip the two minutes that a requeued job has to wait."""
+    """Skip the two minutes that a requeued job has to wait. Slurm can fail one that starts at once."""
     until(lambda: f"{job} PENDING" in slurm.queue("%i %T"), pause=0.2)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+3")
 
 
 def job_of(out, run):
