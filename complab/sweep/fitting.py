@@ -20,7 +20,7 @@ _CUDA_HOST_BYTES = 6 * 2**30
 """CUDA's libraries, and the compiler's helper processes."""
 _TYPICAL_GPU_BYTES = 40 * 2**30
 _CPU_ACTIVATION_BYTES = 2**29
-"""A CPU gains nothing from more. It is fixed, so that a run rounds alike on machines of any memory."""
+"""A small model gains nothing from more. It is fixed, so that a run rounds alike on machines of any memory."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ def micro_batch(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardw
     per_device = math.ceil(spec.train.batch_size / resources.devices_per_run)
     if resources.micro_batch or not cost.sample_bytes:
         return min(resources.micro_batch or 1, per_device)
-    room: float = _CPU_ACTIVATION_BYTES
+    # Each pass reads all the weights, so a large model needs larger passes to repay that.
+    room: float = max(_CPU_ACTIVATION_BYTES, cost.model_bytes)
     if hardware.device == "cuda":
         room = _USABLE * hardware.gpu_memory / resources.runs_per_gpu - cost.model_bytes
     elif hardware.device == "mps":
