@@ -50,6 +50,8 @@ def unfold(prompt: Sequence[int], written: Sequence[int], reduction: Reduction |
 
 def context_lengths(prompt: Sequence[int], written: Sequence[int], reduction: Reduction | None) -> list[int]:
     """The length of the context just after each token is written, before any reduction that it causes."""
+    if not reduction:
+        return list(range(len(prompt) + 1, len(prompt) + len(written) + 1))
     tree = unfold(prompt, written, reduction)
     return [depth + 1 for depth, copy in zip(tree.depths, tree.copies, strict=True) if not copy][
         len(prompt) :

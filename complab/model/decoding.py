@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -157,8 +158,9 @@ def generate(
         if len(going) <= 0.75 * len(rows):
             cache.keep_rows(torch.tensor(going, device=device))
             rows = [rows[number] for number in going]
-        fed = [(0, 0) if row.done else (row.context[row.cached], row.cached) for row in rows]
-        tokens, positions = torch.tensor(fed, device=device).unbind(1)
-        logits = model(tokens, _Step(cache, positions, max(position for _, position in fed) + 1))
+        fed = [0 if row.done else row.context[row.cached] for row in rows]
+        places = [0 if row.done else row.cached for row in rows]
+        tokens, positions = torch.from_numpy(np.array([fed, places])).to(device)
+        logits = model(tokens, _Step(cache, positions, max(places) + 1))
         for row in rows:
             row.cached += 1

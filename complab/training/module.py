@@ -1,4 +1,4 @@
-"""The LightningModule: one optimiser step for each item of one stream of steps."""
+"""The LightningModule: each item of its one stream is a stretch of optimiser steps."""
 
 import contextlib
 from typing import Any
@@ -24,6 +24,8 @@ from complab.training.scoring import our_share
 
 Step = tuple[int, Samples]
 """A step's number from 0, and the samples of its whole batch."""
+Stretch = tuple[Step, ...]
+"""Steps with no validation or checkpoint between them."""
 
 
 class Learner(LightningModule):
@@ -53,11 +55,16 @@ class Learner(LightningModule):
             and compile_blocks(self.model, self.precision, self.corpus.depths is not None)
         )
 
-    def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:
+    def transfer_batch_to_device(self, batch: Stretch, device: torch.device, dataloader_idx: int) -> Stretch:
         return batch  # only sample numbers so far
 
-    def training_step(self, batch: Step) -> dict[str, Tensor]:
-        step, samples = batch
+    def training_step(self, batch: Stretch) -> dict[str, Tensor]:
+        """Returns the loss of the last step."""
+        for step, samples in batch:
+            losses = self._step(step, samples)
+        return {"loss": torch.stack(losses).detach().sum()}
+
+    def _step(self, step: int, samples: Samples) -> list[Tensor]:
         ranks = self.trainer.world_size
         parts = by_length(self.corpus, our_share(samples), self.micro_batch)
         losses = []
@@ -67,7 +74,7 @@ class Learner(LightningModule):
                 # DDP averages over ranks, but each part is already a share of the whole batch.
                 self.manual_backward(losses[-1] * ranks if ranks > 1 else losses[-1])
         self.update(step)
-        return {"loss": torch.stack(losses).detach().sum()}
+        return losses
 
     def loss(self, part: Samples, whole: Samples) -> Tensor:
         """`part`'s share of the mean loss over the batch `whole`."""

@@ -16,7 +16,7 @@ from complab.data.run_data import RunData
 from complab.runs import RunFolder
 from complab.table import FITTED_FROM
 from complab.training.forward import autocast
-from complab.training.module import Learner, Step
+from complab.training.module import Learner, Stretch
 from complab.training.scoring import Score, score, summed_over_ranks
 from complab.training.state import State
 
@@ -55,11 +55,12 @@ class Monitor(Callback):
         self._clock = time.monotonic()
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Step, batch_idx: int
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Stretch, batch_idx: int
     ) -> None:
         progress = self.state.progress
-        progress.step = batch[0] + 1
-        progress.supervised_tokens += self.data.train.targets(batch[1], self.learner.answer_only)
+        progress.step = batch[-1][0] + 1
+        for _, samples in batch:
+            progress.supervised_tokens += self.data.train.targets(samples, self.learner.answer_only)
         if progress.step % self.settings.eval_every == 0 or progress.step == self.settings.steps:
             self._validate(trainer, outputs["loss"])
         now = time.monotonic()

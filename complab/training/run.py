@@ -18,11 +18,15 @@ from complab.model.aux_heads import AuxHeads
 from complab.model.pretrained import make_model
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
-from complab.training.module import Learner, Step
+from complab.training.module import Learner, Step, Stretch
 from complab.training.monitor import Monitor
 from complab.training.state import State
 from complab.training.testing import final_result
 from complab.training.trainer import make_trainer, own_rank
+
+_MOST_TOGETHER = 10
+_STRETCH_WORK = 2e9
+"""Parameters x tokens: under half a second on a CPU, so that a run still stops promptly."""
 
 
 def train(
@@ -46,7 +50,7 @@ def train(
         folder.write_provenance(
             placement=placement.model_dump(), hardware=device, precision=learner.precision
         )
-    trainer.fit(learner, steps(spec, state.progress.step))
+    trainer.fit(learner, stretches(learner, placement, state.progress.step))
     if not state.progress.stopped:
         return None
     learner.to(trainer.strategy.root_device)  # Lightning moves it back to the CPU
@@ -72,6 +76,22 @@ def steps(spec: RunSpec, start: int) -> Iterator[Step]:
     sizes = [source.budget for source in spec.sources]
     order = training_order(sizes, spec.weights, spec.train.batch_size, spec.seed, spec.budget)
     yield from islice(enumerate(order), start, spec.train.steps)
+
+
+def stretches(learner: Learner, placement: Placement, start: int) -> Iterator[Stretch]:
+    """Lightning's loop takes a millisecond an item, which a small model's steps had better share."""
+    settings = learner.spec.train
+    tokens = settings.batch_size * learner.corpus.lengths.mean()
+    work = tokens * sum(parameter.numel() for parameter in learner.parameters())
+    # Ranks vote on stopping at fixed steps.
+    most = 1 if placement.processes > 1 else min(_MOST_TOGETHER, _STRETCH_WORK // work)
+    stretch: list[Step] = []
+    for step in steps(learner.spec, start):
+        stretch.append(step)
+        done = step[0] + 1
+        if len(stretch) >= most or done % settings.eval_every == 0 or done == settings.steps:
+            yield tuple(stretch)
+            stretch = []
 
 
 def _starting_state(folder: RunFolder) -> State:

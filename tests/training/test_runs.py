@@ -54,6 +54,18 @@ def test_the_kept_weights_are_those_of_the_best_validation(tmp_path):
     assert result.columns["fitted_step"] == next(row["step"] for row in history if row["train_accuracy"] == 1)
 
 
+def test_taking_steps_in_stretches_changes_nothing(tmp_path, monkeypatch):
+    spec, outcomes = spec_of({"train.steps": 27, "train.eval_every": 12}), []
+    for most in (10, 1):
+        monkeypatch.setattr("complab.training.run._MOST_TOGETHER", most)
+        (tmp_path / str(most)).mkdir()
+        result, folder = train_here(spec, tmp_path / str(most))
+        history = (folder.path / "metrics.jsonl").read_text()
+        outcomes.append((folder.weights.read_bytes(), history, result.columns["supervised_tokens"]))
+    assert outcomes[0] == outcomes[1]
+    assert len(history.splitlines()) == 3
+
+
 def test_a_run_stops_on_success(half_learned, tmp_path):
     spec, _, folder = half_learned
     history = folder.read_history()
