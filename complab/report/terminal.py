@@ -30,7 +30,8 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
 
 def _print_table(console: Console, table: Table) -> None:
     console.print(Text(table.title, style="bold"))
-    console.print(_grid(table, console.width))
+    # Whole words in the header can push a table past the edge, and cropping would cut digits off.
+    console.print(_grid(table, console.width), crop=False)
     _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
     console.print(Text(table.caption, style="dim"))
     console.line()
