@@ -20,7 +20,7 @@ _CUDA_HOST_BYTES = 6 * 2**30
 """CUDA's libraries, and the compiler's helper processes."""
 _TYPICAL_GPU_BYTES = 40 * 2**30
 _CPU_ACTIVATION_BYTES = 2**29
-"""A small model gains nothing from more. It is fixed, so that a run rounds alike on machines of any memory."""
+"""A small model gains nothing from more. It is fixed, so that a run rounds alike whatever the memory."""
 
 
 @dataclass(frozen=True)
