@@ -85,11 +85,11 @@ PINNED = {
     "python": "f02be6246bc7d58c",
     "python-steps": "0439810011e633de",
     "sat": "edb87ce6a3a830ed",
-    "sat-steps": "e9171f04d39bb0d1",
+    "sat-steps": "f5cd586f1bb00025",
     "qbf": "77419b03304a3432",
     "qbf-steps": "24e3fa69bd1f1718",
     "puzzle": "29205573ce861e0c",
-    "puzzle-steps": "f66ac6052261f392",
+    "puzzle-steps": "7d82f85a5a3401db",
     "turing": "8a2fb5492e409eb2",
     "turing-steps": "9ac4fd840087fda5",
 }
