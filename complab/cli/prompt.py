@@ -1,12 +1,13 @@
 """`complab prompt`: strategies by tasks by pretrained models."""
 
-import time
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from complab.cli.progress import occasional_lines
 from complab.cli.tasks import OwnFamily, Scale, Sizes, families
 from complab.errors import InputError
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from complab.prompting.study import Part
 
 MOST_QUESTIONS = 10_000
-_QUIET_SECONDS = 15
 
 
 def prompt(
@@ -118,16 +118,8 @@ def _preview(parts: "list[Part]", models: int, cap: int) -> None:
 
 
 def _progress() -> Callable[[str], None]:
-    shown, replies = time.monotonic(), 0
-
-    def show(place: str) -> None:
-        nonlocal shown, replies
-        replies += 1
-        if time.monotonic() - shown > _QUIET_SECONDS:
-            shown = time.monotonic()
-            typer.echo(f"{replies:,} new replies; now at {place}", err=True)
-
-    return show
+    show, replies = occasional_lines(), itertools.count(1)
+    return lambda place: show(f"{next(replies):,} new replies; now at {place}")
 
 
 def _show_results(out: Path) -> None:

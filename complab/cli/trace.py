@@ -1,7 +1,6 @@
 """`complab trace`: direct and scratchpad data sets from a file of real programs."""
 
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from complab.cli.options import count_of
+from complab.cli.progress import occasional_lines
 from complab.errors import InputError
 
 MOST_SAMPLES = 100_000
 REPLIES = "replies.jsonl"
-_QUIET_SECONDS = 15
 
 
 def trace(
@@ -97,15 +96,8 @@ def trace(
 
 
 def _progress(noun: str) -> Callable[[int, int], None]:
-    shown = time.monotonic()
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > _QUIET_SECONDS:
-            shown = time.monotonic()
-            typer.echo(f"{done:,} of {total:,} {noun}", err=True)
-
-    return show
+    show = occasional_lines()
+    return lambda done, total: show(f"{done:,} of {total:,} {noun}")
 
 
 def _account(summary: dict[str, Any]) -> list[str]:
