@@ -1,18 +1,29 @@
-"""Finding the Hugging Face model that `model.pretrained` names, and pinning it to one version."""
+"""Finding a Hugging Face model, to fine-tune or to prompt, and pinning it to one version."""
 
 import hashlib
 import importlib.util
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from complab.errors import InputError
+from complab.errors import InputError, excerpt
 
-_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
-"""No pickles and no code."""
+MODEL_FILES = (".json", ".safetensors", ".txt", ".model")
+"""No pickles and no code. Run ids and reply keys hash these files, so the list cannot change."""
+
+
+@dataclass(frozen=True)
+class Pinned:
+    name: str
+    """A folder's absolute path, or a name on the hub."""
+    version: str
+    """The SHA-256 of a folder's files, or a commit on the hub."""
+    is_folder: bool
 
 
 @dataclass(frozen=True)
@@ -27,56 +38,91 @@ class Checkpoint:
     vocabulary: int
 
 
+def pin(name: str, suffixes: tuple[str, ...], revision: str | None = None, base: Path = Path()) -> Pinned:
+    """A folder, relative to `base`, or else a model on the hub. No weights are downloaded.
+
+    A folder's version covers the files that end in `suffixes`.
+    """
+    folder = (base / Path(name).expanduser()).resolve()
+    if folder.is_dir():
+        files = sorted(path for path in folder.iterdir() if path.suffix in suffixes and path.is_file())
+        stamps = tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files)
+        return Pinned(str(folder), _digest(stamps), is_folder=True)
+    if name.startswith((".", "/", "~")):
+        raise InputError(f"{folder} is not a folder. Check the path.")
+    return Pinned(name, _commit(name, revision), is_folder=False)
+
+
+@cache
+def _digest(stamps: tuple[tuple[Path, int, int], ...]) -> str:
+    digest = hashlib.sha256()
+    for path, _, _ in stamps:
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _commit(name: str, revision: str | None) -> str:
+    """The cached one if there is one, so that work resumes offline, and after a push to the model's page."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with _asking_hub(name):
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        path = cached if isinstance(cached, str) else hf_hub_download(name, "config.json", revision=revision)
+    return Path(path).parent.name
+
+
+@contextmanager
+def _asking_hub(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub's errors and its HTTP library's have no common base
+        raise InputError(
+            f"{excerpt(name, 100)} is not a folder, and Hugging Face did not supply it "
+            f"({type(error).__name__}). Check the name, the network and, for a gated model, HF_TOKEN."
+        ) from None
+
+
 def version_of(reference: str) -> str:
     return reference.rpartition("@")[2]
 
 
 def find_checkpoint(reference: str, base: Path = Path()) -> Checkpoint:
-    """From `NAME` or `NAME@VERSION`. A name is a folder, relative to `base`, or else a model on the hub."""
+    """The model that `model.pretrained` names, as `NAME` or `NAME@VERSION`."""
     if importlib.util.find_spec("transformers") is None:
         raise InputError("model.pretrained: needs the `llm` extra. Install it: pip install '.[llm]'")
     whole = "@" not in reference or (base / reference).expanduser().is_dir()
     name, version = (reference, None) if whole else reference.rsplit("@", 1)
-    folder = (base / Path(name).expanduser()).resolve()
-    if not folder.is_dir():
-        if name.startswith((".", "/", "~")):
-            raise InputError(f"model.pretrained: {folder} is not a folder. Check the path.")
-        return _from_hub(name, version)
-    files = sorted(path for pattern in _FILES for path in folder.glob(pattern))
-    stamps = tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files)
-    found = _from_folder(folder, stamps)
-    if version not in (None, version_of(found.reference)):
-        raise InputError(
-            f"model.pretrained: {folder} has changed since this run was planned. "
-            "Restore it, or run the experiment again."
-        )
-    return found
+    try:
+        model = pin(name, MODEL_FILES, version, base)
+        if not model.is_folder:
+            return _described(name, model.version, _download(model))
+        digest = model.version[:16]
+        if version not in (None, digest):
+            raise InputError(
+                f"{model.name} has changed since this run was planned. "
+                "Restore it, or run the experiment again."
+            )
+        return _described(model.name, digest, Path(model.name))
+    except InputError as error:
+        raise InputError(f"model.pretrained: {error}") from None
 
 
 @cache
-def _from_folder(folder: Path, stamps: tuple[tuple[Path, int, int], ...]) -> Checkpoint:
-    digest = hashlib.sha256()
-    for path, _, _ in stamps:
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return _described(str(folder), digest.hexdigest()[:16], folder)
-
-
-@cache
-def _from_hub(name: str, version: str | None) -> Checkpoint:
+def _download(model: Pinned) -> Path:
     from huggingface_hub import snapshot_download
 
-    try:
+    patterns = [f"*{suffix}" for suffix in MODEL_FILES]
+    with _asking_hub(model.name):
         # A commit that is in the cache needs no network, which compute nodes often lack.
-        folder = Path(snapshot_download(name, revision=version, allow_patterns=_FILES, ignore_patterns="*/*"))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"model.pretrained: {name} is no folder, and could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Check the name, the network and, for a gated model, HF_TOKEN."
-        ) from None
-    return _described(name, folder.name, folder)
+        return Path(
+            snapshot_download(
+                model.name, revision=model.version, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        )
 
 
+@cache
 def _described(name: str, version: str, folder: Path) -> Checkpoint:
     from transformers import AutoConfig
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
@@ -86,14 +132,12 @@ def _described(name: str, version: str, folder: Path) -> Checkpoint:
         parameters = sum(_count_values(path) for path in folder.glob("*.safetensors"))
     except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise InputError(f"model.pretrained: {name} cannot be read ({reason}). Choose another.") from None
+        raise InputError(f"{name} cannot be read ({reason}). Choose another.") from None
     # BERT has a causal class too, but its checkpoints attend both ways and would read the answer.
     if CAUSAL.get(whole.model_type) not in (whole.architectures or []):
-        raise InputError(f"model.pretrained: {name} is not a causal language model. Choose one that is.")
+        raise InputError(f"{name} is not a causal language model. Choose one that is.")
     if not parameters:
-        raise InputError(
-            f"model.pretrained: {name} has no .safetensors weights, and pickles are never loaded. Convert it."
-        )
+        raise InputError(f"{name} has no .safetensors weights, and pickles are never loaded. Convert it.")
     config = whole.get_text_config()
     shape = {
         "width": config.hidden_size,
