@@ -15,7 +15,7 @@ def check(
     sizes: Sizes = None,
     budget: Annotated[str, typer.Option(metavar="N", help="The largest budget that you mean to use.")] = "1k",
 ) -> None:
-    """Look for non-determinism, wrong labels and too small a problem space in a family's tasks."""
+    """Look for non-determinism, wrong labels, faulty steps and too few problems in a family's tasks."""
     from complab.cli.options import count_of, sizes_of
     from complab.config.experiment import Layer
     from complab.config.layers import check_layer, merged_groups, merged_task
@@ -43,7 +43,8 @@ def check(
             except InputError as error:
                 faults.append(str(error))
         labels = "labels agree with `solve`" if has_solver(task) else "no `solve` to check its labels against"
-        fine = f"ok: deterministic; {labels}; budgets to {format_count(largest_budget(task))} are safe"
+        steps = "; PENCIL can finish its traces" if task.has_steps() else ""
+        fine = f"ok: deterministic; {labels}{steps}; budgets to {format_count(largest_budget(task))} are safe"
         print("\n".join(f"{task.name}: {finding}" for finding in faults or [fine]))
         faulty += bool(faults)
     if faulty:

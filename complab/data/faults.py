@@ -9,13 +9,16 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 
+from complab.data.corpus import Problems
+from complab.data.run_data import check_reductions
 from complab.data.splits import Chunk, stream
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError, excerpt
 from complab.tasks.base import Task
 from complab.tasks.custom import load_family
 
-_QUICK, _THOROUGH = 256, 8192
+_QUICK, _TRACED, _THOROUGH = 256, 512, 8192
+_TOKENIZERS = ("char", "key")
 _USE_RNG = "Take all randomness from `rng`, and keep no state between calls."
 
 
@@ -30,7 +33,8 @@ def quick_faults(task: Task) -> list[str]:
 
 
 def all_faults(task: Task, origin: str) -> list[str]:
-    faults = list(_faults(task, _THOROUGH))
+    # Bodies that cannot be tokenised would show up again as a fault of the traces.
+    faults = list(_faults(task, _THOROUGH)) or list(_trace_faults(task))
     if not faults and any(_digest_elsewhere(task, origin, seed) != _digest(task) for seed in (1, 2)):
         faults.append(
             "another process draws other samples from the same seed. "
@@ -60,12 +64,31 @@ def _faults(task: Task, count: int) -> Iterator[str]:
         if dropped := re.sub(task.piece_pattern, "", text).strip():
             yield f"`piece_pattern` drops {excerpt(dropped)} from {excerpt(text)}. It may drop only spaces."
             break
-    for kind in ("char", "key"):
+    for kind in _TOKENIZERS:
         try:
             Tokenizer.for_tasks(kind, [task]).encode(task, bodies, answers)
         except InputError as error:
-            yield f"{str(error).partition(': ')[2].partition('. Keep')[0]}. Add it to what `pieces` returns."
+            yield _as_fault(task, error, "pieces")
             break
+
+
+def _trace_faults(task: Task) -> Iterator[str]:
+    """Not among the quick faults, since they must not stop a sweep that uses no steps."""
+    if not task.has_steps():
+        return
+    chunk = _draw(task, _TRACED)
+    try:
+        for kind in _TOKENIZERS:
+            tokenizer = Tokenizer.for_tasks(kind, [task], [task])
+            check_reductions(task, Problems.of(task, "pencil", tokenizer, [chunk]).corpus, tokenizer)
+    except InputError as error:
+        yield _as_fault(task, error, "step_pieces")
+
+
+def _as_fault(task: Task, error: InputError, member: str) -> str:
+    """The tokenizer's advice is for a model's user. A task's author has to extend `member`."""
+    said, is_unknown_piece, _ = str(error).removeprefix(f"task {task.name}: ").partition(". Keep")
+    return f"{said}. Add it to what `{member}` returns." if is_unknown_piece else said
 
 
 def has_solver(task: Task) -> bool:

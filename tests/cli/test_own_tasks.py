@@ -65,6 +65,7 @@ def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
         ("body, self.solve(body)", "body, self.solve(body)[::-1]", "but `solve` gives"),
         ("body, self.solve(body)", "body[:2], self.solve(body)", "gets both the answers"),
         ("    def generate", "    piece_pattern = '[1-9]'\n\n    def generate", "`piece_pattern` drops '0"),
+        ('"0123456789"', '"0123456789\u0663"', "Add it to what `pieces` returns."),
         ("(5, 7)", "(2, 2)", "only about"),
     ],
 )
@@ -73,6 +74,32 @@ def test_check_finds_a_faulty_task(tmp_path, old, new, finding):
     called = call("check", saved(tmp_path, source))
     assert called.returncode == 1
     assert finding in called.stdout
+
+
+def with_steps(steps):
+    method = f"    @classmethod\n    def steps(cls, body):\n        return {steps}\n\n"
+    return SOURCE.replace('    name = "sort"\n\n', f'    name = "sort"\n\n{method}')
+
+
+@pytest.mark.parametrize(
+    ("steps", "status", "finding"),
+    [
+        ("[complab.Call([body], min(body))]", 0, "ok: deterministic; labels agree with `solve`; PENCIL can"),
+        ("[complab.Call([body], '')]", 1, "a PENCIL trace comes back to an earlier context"),
+        ("[complab.Call([complab.Restate(body)] * 2, '1')]", 1, "a PENCIL trace comes back"),
+        ("['é']", 1, "'é' is not in the model's vocabulary. Add it to what `step_pieces` returns."),
+    ],
+)
+def test_check_tries_a_tasks_steps(tmp_path, steps, status, finding):
+    called = call("check", saved(tmp_path, with_steps(steps)))
+    assert called.returncode == status
+    assert f"\nsort: {finding}" in called.stdout
+
+
+def test_faulty_steps_do_not_stop_a_sweep_that_never_writes_them(tmp_path):
+    saved(tmp_path, with_steps("[complab.Call([body], '')]"))
+    (tmp_path / "sorting.yaml").write_text(EXPERIMENT)
+    assert call("run", tmp_path / "sorting.yaml", "--dry-run").returncode == 0
 
 
 @pytest.mark.parametrize(
