@@ -16,6 +16,7 @@ from complab.errors import InputError
 from complab.files import check_version, make_folder
 
 FORMAT_VERSION = 1
+REPLIES = "replies.jsonl"
 _OPENING = b'{"format_version"'
 
 Result = TypeVar("Result")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from complab.cli.options import count_of
 from complab.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ def climb(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Learn a task from a few samples by hill climbing, and print the program found."""
+    from complab.cli.options import count_of
     from complab.climber import problems, search
     from complab.climber.machines import machine_for
     from complab.config.climber import ClimberSettings

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from complab.cli.progress import occasional_lines
-from complab.cli.tasks import OwnFamily, Scale, Sizes, families
+from complab.cli.tasks import OwnFamily, Scale, Sizes, known_tasks
 from complab.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,8 +75,7 @@ def prompt(
     questions, cap = count_of(count, "-n"), count_of(max_tokens, "--max-tokens")
     if questions > MOST_QUESTIONS:
         raise InputError(f"-n: must be at most {MOST_QUESTIONS:,}.")
-    known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
-    subjects = find_subjects(tasks, known, scale, sizes_of(sizes), seed)
+    subjects = find_subjects(tasks, known_tasks(family), scale, sizes_of(sizes), seed)
     parts, names = plan(subjects, strategies or [], questions, run_code), list(dict.fromkeys(models or []))
     if dry_run:
         check_folder(parts, out)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from complab.errors import InputError
+from complab.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from complab.tasks.base import Family, Task
@@ -21,11 +21,15 @@ Sizes = Annotated[
 OwnFamily = Annotated[str | None, typer.Option(help="A family's name, or the Python file of your own.")]
 
 
-def families(name: str | None) -> "list[Family]":
+def _families(name: str | None) -> "list[Family]":
     from complab.tasks.custom import anchored, load_family
     from complab.tasks.registry import FAMILIES
 
     return [load_family(anchored(name, Path.cwd())).family] if name else list(FAMILIES.values())
+
+
+def known_tasks(family: str | None) -> "dict[str, type[Task]]":
+    return {name: kind for listed in _families(family) for name, kind in listed.tasks.items()}
 
 
 def tasks(scale: Scale = "laptop", family: OwnFamily = None) -> None:
@@ -33,7 +37,7 @@ def tasks(scale: Scale = "laptop", family: OwnFamily = None) -> None:
     from complab.data.splits import stream
     from complab.tasks.registry import sized
 
-    for listed in families(family):
+    for listed in _families(family):
         lines = [f"{listed.name}"]
         for name, kind in listed.tasks.items():
             task = sized(kind, scale, {})
@@ -75,15 +79,11 @@ def sample(
     from complab.config.settings import Format
     from complab.data.capacity import check_supply
     from complab.data.splits import SPLITS, draw_split
-    from complab.errors import suggest
     from complab.tasks.registry import find_task, sized
     from complab.tasks.steps import trace_parts
 
-    known = {name: kind for listed in families(family) for name, kind in listed.tasks.items()}
-    chosen, total = (
-        sized(find_task(task, known, " Your own needs `--family FILE`."), scale, sizes_of(sizes)),
-        count_of(count, "-n"),
-    )
+    kind = find_task(task, known_tasks(family), " Your own needs `--family FILE`.")
+    chosen, total = sized(kind, scale, sizes_of(sizes)), count_of(count, "-n")
     part = next((name for name in SPLITS if name == (split or "train")), None)
     if part is None:
         raise InputError(f"--split: unknown split {split!r}. {suggest(str(split), SPLITS)}")

@@ -7,12 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from complab.cli.options import count_of
 from complab.cli.progress import occasional_lines
 from complab.errors import InputError
 
 MOST_SAMPLES = 100_000
-REPLIES = "replies.jsonl"
 
 
 def trace(
@@ -45,7 +43,8 @@ def trace(
 ) -> None:
     """Run real programs, and write their answers and traces as data sets with an experiment."""
     from complab.chat import open_model
-    from complab.chat.store import alone_in
+    from complab.chat.store import REPLIES, alone_in
+    from complab.cli.options import count_of
     from complab.programs.data_set import EXPERIMENT, check_folder, write_data_set
     from complab.programs.problems import read_problems, read_sampled
     from complab.programs.sampling import draw_samples

@@ -13,12 +13,12 @@ from complab.tasks.sample_files import read_samples
 def read_file(task: Task, path: Path) -> tuple[Samples, list[int]]:
     """A file's samples with its own answers, and the lines where those differ from the task's rules."""
     samples, differing = Samples(), []
-    for sample in read_samples(path, with_answers=True):
+    for sample in read_samples(path):
         try:
             body, by_rules = _parse(task, sample.prompt)
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
-        samples.add(body, " ".join((sample.answer or "").split()))
+        samples.add(body, " ".join(sample.answer.split()))
         if samples.answers[-1] != by_rules:
             differing.append(sample.line)
     return samples, differing

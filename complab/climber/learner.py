@@ -11,7 +11,7 @@ from complab.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.table import Mistake
 
 
-def learn(spec: RunSpec, folder: RunFolder) -> Result | None:
+def learn(spec: RunSpec, folder: RunFolder) -> Result:
     (task,) = spec.tasks()
 
     def draw(split: Split, count: int) -> list[tuple[str, str]]:

@@ -7,10 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from complab.data.splits import SPLITS
 from complab.delimited import MAX_MEGABYTES, MAX_RECORDS
 from complab.errors import InputError
 from complab.files import write_atomically, write_json
-from complab.programs.selection import HELD_OUT_FIRST, Kept, Selection, Tally
+from complab.programs.selection import Kept, Selection, Tally
 
 FORMAT_VERSION = 1
 PROGRAMS, LINES, EXPERIMENT, SUMMARY = FILES = (
@@ -41,7 +42,7 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
     for name, found in rows.items():
         text = "".join(f"{json.dumps({**row, 'format_version': FORMAT_VERSION})}\n" for row in found)
         write_atomically(out / name, text)
-        counts[name] = {split: sum(row["split"] == split for row in found) for split in HELD_OUT_FIRST[::-1]}
+        counts[name] = {split: sum(row["split"] == split for row in found) for split in SPLITS}
         if len(text) > MAX_MEGABYTES * 2**20 or len(found) > MAX_RECORDS:
             warnings.append(
                 f"{name} is over the {MAX_MEGABYTES} MB or {MAX_RECORDS:,} rows that `complab run` reads. "
@@ -103,7 +104,7 @@ def _account(tally: Tally, kept: list[Kept]) -> dict[str, Any]:
     return {
         "given": tally.given,
         "traced": tally.traced,
-        "kept": {split: sum(one.problem.split == split for one in kept) for split in HELD_OUT_FIRST[::-1]},
+        "kept": {split: sum(one.problem.split == split for one in kept) for split in SPLITS},
         "reasons": dict(Counter(why.reason for _, why in tally.skipped).most_common()),
         "skipped": [
             {"task_id": number, **asdict(why)} for number, why in sorted(tally.skipped, key=lambda s: s[0])

@@ -20,7 +20,7 @@ REASONS = {
     "not training": "its task is not a training task, or is a copy of a held-out one",
     "no reply": "the model's reply failed or was cut off",
 }
-HELD_OUT_FIRST = ("test", "validation", "train")
+_HELD_OUT_FIRST = ("test", "validation", "train", None)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Selection:
 
     def add_originals(self, problems: Sequence[Problem]) -> None:
         # Of two tasks with one program, the one to be tested stays.
-        ordered = sorted(problems, key=lambda problem: (*HELD_OUT_FIRST, None).index(problem.split))
+        ordered = sorted(problems, key=lambda problem: _HELD_OUT_FIRST.index(problem.split))
         self._trace([(problem, None) for problem in ordered], self._add_original)
 
     def add_sampled(self, samples: Sequence[Sample]) -> None:

@@ -8,9 +8,8 @@ from complab.chat.store import Store
 from complab.prompting.reading import has_label, read_program
 from complab.prompting.strategies import ROUNDS
 from complab.prompting.transcripts import Chat
-from complab.sandbox import Limits, Outcome, run_program
+from complab.sandbox import Outcome, run_program
 
-LIMITS = Limits()
 SHOWN_CHARACTERS = 2000
 _ENDINGS = {
     "ok": "The program finished.",
@@ -26,7 +25,7 @@ def converse(
     opened: Sequence[Chat],
     max_tokens: int,
     runs: Store[Outcome] | None,
-    progress: Callable[[], None] = lambda: None,
+    progress: Callable[[], None],
 ) -> list[Chat]:
     """Carry each chat to its end. Programs are run only if there is a store, `runs`, for their outcomes."""
     chats, waiting = list(opened), list(range(len(opened)))
@@ -66,7 +65,7 @@ def _new_program(chat: Chat) -> str:
 def _run(program: str, runs: Store[Outcome]) -> Outcome:
     """Outcomes are kept, since an output that differed on resuming would make later rounds new requests."""
     if (outcome := runs.get({"program": program})) is None:
-        whole = run_program(program, LIMITS)
+        whole = run_program(program)
         outcome = Outcome(whole.status, _shortened(whole.stdout), _shortened(whole.stderr))
         runs.put({"program": program}, outcome)
     return outcome

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from complab.chat import Message, open_model
-from complab.chat.store import Store, alone_in
+from complab.chat.store import REPLIES, Store, alone_in
 from complab.errors import InputError, excerpt, suggest
 from complab.prompting.asking import converse
 from complab.prompting.prompts import write_prompt
@@ -16,7 +16,7 @@ from complab.prompting.subjects import Subject
 from complab.prompting.transcripts import FOLDER, Cell, Chat, read_cells, write_cell
 from complab.sandbox import Outcome
 
-REPLIES, PROGRAMS = "replies.jsonl", "program-runs.jsonl"
+PROGRAMS = "program-runs.jsonl"
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def on_sizes(
     fixed: Mapping[str, Any],
     varied: Mapping[str, Sequence[Any]],
     count: int,
-    max_tokens: int | None = None,
+    max_tokens: int | None,
 ) -> list[Row]:
     """A row for each combination of `varied`, on problems of the test split."""
     sets = []
@@ -52,7 +52,7 @@ def on_sizes(
     return [{"sizes": point, **_scores(trained, problems, max_tokens)} for point, problems in sets]
 
 
-def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None = None) -> Row:
+def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Row:
     opening, cue = task.prompt("").removesuffix(ANSWER_CUE), ANSWER_CUE.rstrip()
     bodies, answers = [], []
     for sample in read_samples(path):

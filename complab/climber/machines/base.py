@@ -5,6 +5,8 @@ from typing import ClassVar, NamedTuple
 
 END = "\n"
 """The end-of-answer mark. Answers are split at white space, so it is never one of their words."""
+ERROR, MARK = -1, -2
+"""Where a pointer is while the error value or the end mark is loaded."""
 ACTIONS_PER_WORD = 12
 
 

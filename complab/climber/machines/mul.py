@@ -20,7 +20,6 @@ class MulMachine(Machine):
         self.action_limit = ACTIONS_PER_WORD + ACTIONS_PER_DIGIT * len(first)
 
     def begin(self, written: Written) -> None:
-        self.written = written
         self.place = self.total = 0
         self.shifted = self.operands[1]
         self.term: int | None = None

@@ -1,8 +1,6 @@
 """The paper's machine: a pointer that moves over the words of a PEN problem."""
 
-from complab.climber.machines.base import END, Machine, Written
-
-ERROR, MARK = -1, -2
+from complab.climber.machines.base import END, ERROR, MARK, Machine, Written
 
 
 class PenMachine(Machine):

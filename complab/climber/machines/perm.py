@@ -1,8 +1,6 @@
 """A machine for PERM: a pointer on the trail of matches, which can count and turn round."""
 
-from complab.climber.machines.base import END, Machine, Written
-
-ERROR, MARK = -1, -2
+from complab.climber.machines.base import END, ERROR, MARK, Machine, Written
 
 
 class PermMachine(Machine):
