@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from complab.data.splits import SPLITS
+from complab.data.splits import SPLITS, Split
 from complab.delimited import MAX_MEGABYTES, MAX_RECORDS
 from complab.errors import InputError
 from complab.files import write_atomically, write_json
@@ -112,7 +112,7 @@ def _account(tally: Tally, kept: list[Kept]) -> dict[str, Any]:
     }
 
 
-def _experiment(rows: dict[str, int], longest: int) -> str:
+def _experiment(rows: dict[Split, int], longest: int) -> str:
     return f"""\
 format_version: 1
 name: real-programs
