@@ -11,7 +11,17 @@ from pathlib import Path
 from complab.sweep.environment import worker_environment
 from complab.sweep.resources import find_hardware
 
-PARTS = ("training", "evaluation", "scratchpads", "pencil", "data", "lightning", "fixed_cost", "answer")
+PARTS = (
+    "training",
+    "stacks",
+    "evaluation",
+    "scratchpads",
+    "pencil",
+    "data",
+    "lightning",
+    "fixed_cost",
+    "answer",
+)
 _PREPARED = "COMPLAB_BENCHMARK_PREPARED"
 
 

@@ -18,6 +18,9 @@ from complab.sweep.cost import estimate
 from complab.training.forward import autocast, resolve_precision
 from complab.training.module import Step
 from complab.training.run import steps
+from complab.training.stacking import train_together
+
+_STACK = 64
 
 
 def training(placement: Placement) -> Iterator[Row]:
@@ -57,6 +60,24 @@ def _throughput(
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
     note += profile_of(lambda: take(ours, partial(bare_step, learner)))
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
+
+
+def stacks(placement: Placement) -> Iterator[Row]:
+    """Both sides are complab's trainer, compiled, in one process."""
+    if placement.device == "cpu":
+        return  # one run fills a core already
+    compiled = placement.model_copy(update={"compile": "on"})
+    specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
+    alone, *stacked = (ready_learner(spec, compiled)[0] for spec in specs)
+    own, *theirs = (steps(spec, 0) for spec in specs)
+    alone_time, stack_time = side_by_side(
+        5,
+        lambda: [bare_step(alone, step) for step in islice(own, 100)],
+        lambda: train_together(stacked, [tuple(islice(stream, 100)) for stream in theirs]),
+    )
+    rates = 100 / alone_time, 100 * _STACK / stack_time
+    what = f"{_STACK} stacked runs, 130K model, laptop PEN"
+    yield Row(what, "steps/s", *rates, rates[1] / rates[0], "against one run at a time")
 
 
 def pencil(placement: Placement) -> Iterator[Row]:

@@ -24,6 +24,8 @@ class Placement(Settings):
     processes: int = 1
     """DDP ranks, over all nodes."""
     nodes: int = 1
+    stack: int = 1
+    """Most runs that its process trains side by side."""
     compile: Literal["auto", "on", "off"] = "auto"
     checkpoint_seconds: float = 60.0
     tracking: Tracking | None = None

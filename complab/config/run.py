@@ -72,6 +72,14 @@ class RunSpec(Settings):
         """Each source's share of a batch, up to a factor."""
         return [source.weight * (source.budget if self.mixing == "samples" else 1) for source in self.sources]
 
+    @cached_property
+    def stack_key(self) -> str | None:
+        """Runs with one key can be trained as one stack. None for a run that can only go alone."""
+        if self.learner != "transformer" or self.model.pretrained or self.sources[0].format == "pencil":
+            return None
+        shape = self.model.model_dump_json(exclude={"init", "context"})
+        return shape + self.train.model_dump_json(include={"batch_size", "optimizer", "precision"})
+
     def tasks(self) -> list[Task]:
         loaded = load_family(self.family)
         tasks = []

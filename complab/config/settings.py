@@ -27,6 +27,8 @@ class DataSettings(Settings):
     """Problems per task for choosing the checkpoint and for stopping."""
     test_size: Annotated[Count, Field(le=1_000_000)] = 2000
     """Problems per task for the reported accuracy."""
+    relabel: StrictBool = False
+    """Rename a training sample's interchangeable pieces, such as its keys, at random each time it is used."""
 
 
 class AuxHead(Settings):

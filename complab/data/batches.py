@@ -1,14 +1,19 @@
 """Laying samples out for the model with next to no padding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from complab.data.corpus import Corpus
 from complab.data.forests import BLOCK, Forest, Indices, forest_of
 from complab.data.labels import NO_LABEL
 from complab.data.order import Samples
 from complab.data.tokenizer import PAD, Lengths
+
+IGNORED = NO_LABEL
+"""In `rectangles`, the target of a place that has no loss."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,34 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     if saved[cut] <= cost:
         return [(len(lengths), int(lengths[0]))]
     return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
+
+
+def rectangles(runs: Sequence[tuple[Corpus, Samples, bool]], batch_size: int) -> NDArray[np.int32]:
+    """Several runs' batches, from each one's corpus, samples and whether its loss is on the answer only.
+
+    The result is (steps, kinds, runs, samples, length). The kinds are the tokens, their targets, and each
+    auxiliary head's labels. What follows a sample's end is never a target, so it may be anything.
+    """
+    places = np.arange(max(corpus.lengths[samples].max() for corpus, samples, _ in runs), dtype=np.int32)
+    shape = (
+        len(runs[0][1]) // batch_size,
+        2 + len(runs[0][0].labels),
+        len(runs),
+        batch_size,
+        len(places) - 1,
+    )
+    laid_out = np.empty(shape, np.int32)
+    for run, (corpus, samples, answer_only) in enumerate(runs):
+        rows = samples.reshape(-1, batch_size, 1)
+        sources = corpus.starts[rows] + places
+        tokens = corpus.tokens.take(sources, mode="clip")
+        real = places[1:] < corpus.lengths[rows]
+        scored = real & (places[1:] >= corpus.prompt_lengths[rows]) if answer_only else real
+        laid_out[:, 0, run] = tokens[..., :-1]
+        laid_out[:, 1, run] = np.where(scored, tokens[..., 1:], np.int32(IGNORED))
+        for kind, labels in enumerate(corpus.labels.values(), 2):
+            laid_out[:, kind, run] = np.where(real, labels.take(sources[..., :-1], mode="clip"), IGNORED)
+    return laid_out
 
 
 def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:

@@ -53,6 +53,21 @@ class Corpus:
         )
         return (self.tokens[span] if self.copies is None else self.tokens[span][~self.copies[span]]).tolist()
 
+    def subset(self, samples: NDArray[np.int64]) -> "Corpus":
+        lengths = self.lengths[samples]
+        places = np.repeat(self.starts[samples] - np.cumsum(lengths) + lengths, lengths) + np.arange(
+            lengths.sum()
+        )
+        return Corpus(
+            self.tokens[places],
+            lengths,
+            self.prompt_lengths[samples],
+            self.written_lengths[samples],
+            {head: labels[places] for head, labels in self.labels.items()},
+            None if self.depths is None else self.depths[places],
+            None if self.copies is None else self.copies[places],
+        )
+
     def targets(self, samples: NDArray[np.int64] | slice, answer_only: bool) -> int:
         """How many tokens of `samples` the loss covers."""
         in_prompts = 0 if answer_only else (self.prompt_lengths[samples] - 1).sum()

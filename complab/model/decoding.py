@@ -160,7 +160,9 @@ def generate(
             rows = [rows[number] for number in going]
         fed = [0 if row.done else row.context[row.cached] for row in rows]
         places = [0 if row.done else row.cached for row in rows]
-        tokens, positions = torch.from_numpy(np.array([fed, places])).to(device)
+        tokens, positions = torch.from_numpy(np.array([fed, places])).to(
+            device, non_blocking=device.type == "cuda"
+        )
         logits = model(tokens, _Step(cache, positions, max(places) + 1))
         for row in rows:
             row.cached += 1

@@ -10,12 +10,17 @@ from torch import Tensor, nn
 from complab.tensor_files import load_arrays, save_arrays
 
 _BY_TOKEN = ("embedding.weight", "head.weight")
+_PINNED_VALUES = 2**24
+"""Copies that are not waited for land in pinned memory, which is never given back."""
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
-    save_arrays(
-        path, {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}, notes
-    )
+    # On a GPU that others share, each wait for a copy can take a turn of them all. So wait once.
+    small = sum(tensor.numel() for tensor in tensors.values()) <= _PINNED_VALUES
+    copies = {name: t.detach().to("cpu", non_blocking=small and t.is_cuda) for name, t in tensors.items()}
+    for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
+        torch.cuda.synchronize(device)
+    save_arrays(path, {name: copy.contiguous().numpy() for name, copy in copies.items()}, notes)
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -89,6 +89,8 @@ def _check_run(spec: RunSpec) -> Cost:
     for task in tasks:
         if type(task) is not TASKS.get(task.name) and (faults := quick_faults(task)):
             raise InputError(f"task {task.name}: {faults[0]}")
+    if spec.data.relabel:
+        _check_relabelling(spec)
     cost = estimate(spec)
     if spec.learner == "transformer":
         check_context(cost.longest, spec.model.context)
@@ -104,6 +106,22 @@ def _check_run(spec: RunSpec) -> Cost:
             if spec.learner == "transformer":
                 check_supply(task, "validation", spec.data.validation_size)
     return cost
+
+
+def _check_relabelling(spec: RunSpec) -> None:
+    tasks = spec.tasks()
+    if spec.data.tokenizer != "key" or spec.model.pretrained:
+        raise InputError("data.relabel: it renames whole tokens. Use `data.tokenizer: key`, or remove it.")
+    if spec.model.aux_heads:
+        raise InputError("data.relabel: the labels of auxiliary heads would keep the old names. Remove one.")
+    if not any(task.interchangeable() for task in tasks):
+        raise InputError(f"data.relabel: task {tasks[0].name} has no interchangeable pieces. Remove the key.")
+    for task in tasks:
+        listed = [piece for group in task.interchangeable() for piece in group]
+        if len(set(listed) & set(task.pieces())) < len(listed):
+            raise InputError(
+                f"task {task.name}: `interchangeable` may list each of `pieces` once, and no other."
+            )
 
 
 def _check_stage(spec: RunSpec, stage: RunSpec) -> None:

@@ -19,7 +19,7 @@ from complab.tensor_files import load_arrays
 if TYPE_CHECKING:
     from complab.tracking.logger import RunLogger
 
-_CLAIM_RETRY_SECONDS = 1.0
+CLAIM_RETRY_SECONDS = 1.0
 
 
 def execute(folder: RunFolder, placement: Placement, stop: threading.Event) -> None:
@@ -31,15 +31,19 @@ def execute(folder: RunFolder, placement: Placement, stop: threading.Event) -> N
                 _attempt(folder, placement, stop, leads)
             return
         except ClaimedError:
-            stop.wait(_CLAIM_RETRY_SECONDS)  # such as a worker of a killed sweep, still saving
+            stop.wait(CLAIM_RETRY_SECONDS)  # such as a worker of a killed sweep, still saving
         except Exception as error:
-            with contextlib.suppress(OSError):
-                traceback.print_exc()
-            # A rank that fails takes its peers down, and the first cause is the one that matters.
-            # During a stop it is no failure that a peer has left first.
-            if not folder.read_failure() and (not stop.is_set() or diagnose(error).kind == "disk"):
-                folder.write_failure(diagnose(error))
+            record_failure(folder, error, stop)
             return
+
+
+def record_failure(folder: RunFolder, error: Exception, stop: threading.Event) -> None:
+    with contextlib.suppress(OSError), folder.log.open("a") as log:
+        traceback.print_exception(error, file=log)
+    # A rank that fails takes its peers down, and the first cause is the one that matters.
+    # During a stop it is no failure that a peer has left first.
+    if not folder.read_failure() and (not stop.is_set() or diagnose(error).kind == "disk"):
+        folder.write_failure(diagnose(error))
 
 
 def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
@@ -59,22 +63,29 @@ def _diverged(folder: RunFolder) -> bool:
     return False
 
 
-def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, leads: bool) -> None:
+def to_train(folder: RunFolder, leads: bool) -> RunSpec | None:
+    """The run's spec, or None once its result or its failure has been settled without training."""
     with contextlib.suppress(DamagedError):
         if folder.read_result():
-            return
+            return None
     spec = folder.read_spec()
     if failure := blocked(spec, folder):
         folder.write_failure(failure)
-        return
+        return None
     if spec.start_from and _diverged(folder.sibling(spec.start_from.id)):
         # Counted as missing, it would flatter the arm.
         if leads:
             folder.finish(Result(run_id=spec.id, accuracy=0.0, stopped="diverged"))
-        return
+        return None
     if leads:
         _clear_wreckage(folder)
-    with _tracked(spec, folder, placement, leads) as logger:
+    return spec
+
+
+def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, leads: bool) -> None:
+    if not (spec := to_train(folder, leads)):
+        return
+    with tracked(spec, folder, placement, leads) as logger:
         if spec.learner == "climber":
             with _ticking(folder):
                 result = learn(spec, folder)
@@ -101,7 +112,7 @@ def _clear_wreckage(folder: RunFolder) -> None:
         folder.checkpoint.unlink()
 
 
-def _tracked(
+def tracked(
     spec: RunSpec, folder: RunFolder, placement: Placement, leads: bool
 ) -> "contextlib.AbstractContextManager[RunLogger | None]":
     if not (placement.tracking and leads):

@@ -10,7 +10,7 @@ from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import InputError
 from complab.sweep.checks import Checked
-from complab.sweep.cost import Cost
+from complab.sweep.cost import PROCESS_BYTES, Cost
 from complab.sweep.resources import Hardware, Resources
 
 _USABLE = 0.85
@@ -36,7 +36,8 @@ class Fit:
     @property
     def summary(self) -> str:
         if self.resources.executor == "local":
-            return f"{len(self.slots)} at a time on {self.hardware.device}"
+            stacks = f" x {self.resources.stack}" if self.resources.stack > 1 else ""
+            return f"{len(self.slots)}{stacks} at a time on {self.hardware.device}"
         resources = self.resources
         ranks = resources.devices_per_run // resources.nodes
         gpus = f"{ranks} GPU, " if self.hardware.device == "cuda" else ""
@@ -54,6 +55,7 @@ class Fit:
             micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
             processes=self.resources.devices_per_run,
             nodes=self.resources.nodes,
+            stack=_stacked(spec, self.resources),
             compile=self.resources.compile,
             checkpoint_seconds=self.resources.checkpoint_seconds,
         )
@@ -63,7 +65,13 @@ def gigabytes(size: float) -> str:
     return f"{size / 2**30:,.1f} GB"
 
 
+def _stacked(spec: RunSpec, resources: Resources) -> int:
+    return resources.stack if spec.stack_key else 1
+
+
 def micro_batch(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardware) -> int:
+    if _stacked(spec, resources) > 1:
+        return spec.train.batch_size
     per_device = math.ceil(spec.train.batch_size / resources.devices_per_run)
     if resources.micro_batch or not cost.sample_bytes:
         return min(resources.micro_batch or 1, per_device)
@@ -136,15 +144,18 @@ def _host_bytes(checked: Checked, resources: Resources, hardware: Hardware, sour
         )
     total = cost.memory(micro_batch(spec, cost, resources, hardware))
     host = cost.host_bytes if hardware.device == "cuda" else total
+    stack = _stacked(spec, resources)
+    total, host = (PROCESS_BYTES + stack * (size - PROCESS_BYTES) for size in (total, host))
+    flag = "`--stack`" if stack > 1 else "`--micro-batch`"
     if host > hardware.memory:
         raise InputError(
             f"{place}: needs about {gigabytes(host)} of memory, and there is {gigabytes(hardware.memory)}. "
-            "Use a smaller `model`, lower the budgets or `sizes`, or lower `--micro-batch`."
+            f"Use a smaller `model`, lower the budgets or `sizes`, or lower {flag}."
         )
     if hardware.device == "cuda" and (total - host) * resources.runs_per_gpu > hardware.gpu_memory:
         raise InputError(
             f"{place}: needs about {gigabytes((total - host) * resources.runs_per_gpu)} on a GPU, which has "
             f"{gigabytes(hardware.gpu_memory)}. Use a smaller `model`, "
-            "or lower `--micro-batch` or `--runs-per-gpu`."
+            f"or lower {flag} or `--runs-per-gpu`."
         )
     return host

@@ -19,6 +19,7 @@ from complab.sweep.progress import Display
 from complab.sweep.slurm.commands import SlurmError
 from complab.sweep.slurm.executor import SlurmExecutor
 from complab.sweep.slurm.ledger import Ledger
+from complab.sweep.stacks import StackingExecutor
 
 
 @contextlib.contextmanager
@@ -68,4 +69,6 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
                 f"{folder.path}: {len(jobs):,} Slurm jobs are in flight here. "
                 "Add `--executor slurm` to follow them, or use `complab cancel` first."
             )
+    if plan.fit.resources.stack > 1:
+        return StackingExecutor(plan.fit)
     return LocalExecutor(plan.fit, display.note)

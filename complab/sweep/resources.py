@@ -62,6 +62,7 @@ class Resources(Settings):
     workers: Annotated[Count, Field(le=1024)] | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
     runs_per_gpu: Annotated[Count, Field(le=64)] = 1
+    stack: Annotated[Count, Field(le=1024)] = 1
     devices_per_run: Annotated[Count, Field(le=1024)] = 1
     micro_batch: Count | None = None
     compile: Literal["auto", "on", "off"] = "auto"
@@ -92,9 +93,14 @@ class Resources(Settings):
             # Ignoring them would train on the login node.
             refuse(_SLURM_FLAGS, "is for a cluster. Add `--executor slurm`")
         else:
-            refuse(("runs_per_gpu",), "is for one node: a Slurm job holds one run. Leave it out")
+            refuse(("runs_per_gpu", "stack"), "is for one node: a Slurm job holds one run. Leave it out")
             if self.device == "mps":
                 raise ValueError("Slurm jobs run on `--device cuda` or `cpu`")
+        if self.stack > 1:
+            refuse(
+                ("devices_per_run", "micro_batch"),
+                "splits a batch, which `--stack` keeps whole. Use only one",
+            )
         if self.wandb == "off":
             refuse(("wandb_project", "wandb_entity"), "needs `--wandb online` or `--wandb offline`")
         if self.devices_per_run % self.nodes:

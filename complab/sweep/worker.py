@@ -13,8 +13,10 @@ import time
 from pathlib import Path
 
 from complab.config.placement import Placement
-from complab.runs import RunFolder
+from complab.runs import Failure, RunFolder
 from complab.sweep.execute import diagnose, execute
+from complab.sweep.execute_stacked import Stack
+from complab.sweep.processes import Reply
 
 GRACE_SECONDS = 20
 INTERRUPTED = 75
@@ -44,20 +46,30 @@ def main() -> int:
     # Slurm warns every process of a job, and by default that kills. The job closes our input in answer.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 
-    while (line := jobs.get()) is not None:
-        job = json.loads(line)
-        folder, reply = RunFolder(Path(job["folder"])), ""
-        try:
-            with folder.log.open("a") as log:
-                for stream in (sys.stdout, sys.stderr):
-                    os.dup2(log.fileno(), stream.fileno())
-            execute(folder, Placement.model_validate(job["placement"]), stop)
-        except OSError as error:
-            reply = diagnose(error).model_dump_json()  # not even the failure could be written
-        if stop.is_set():
-            return INTERRUPTED
-        print(reply, file=replies)
-    return 0
+    def answer(folder: RunFolder, failure: Failure | None) -> None:
+        if not stop.is_set():
+            print(Reply(run_id=folder.path.name, failure=failure).model_dump_json(), file=replies)
+
+    stack = Stack(stop, answer)
+    while not stop.is_set() or stack.busy:
+        # Runs join a stack between its stretches, and leave it when they end or have saved.
+        while not stop.is_set() and not (stack.busy and jobs.empty()) and (line := jobs.get()) is not None:
+            job = json.loads(line)
+            folder, placement = RunFolder(Path(job["folder"])), Placement.model_validate(job["placement"])
+            try:
+                with folder.log.open("a") as log:
+                    for stream in (sys.stdout, sys.stderr):
+                        os.dup2(log.fileno(), stream.fileno())
+                if placement.stack > 1:
+                    stack.add(folder, placement)
+                else:
+                    execute(folder, placement, stop)
+                    answer(folder, None)
+            except OSError as error:
+                answer(folder, diagnose(error))  # not even the failure could be written
+        if not stack.advance():
+            return 1
+    return INTERRUPTED
 
 
 if __name__ == "__main__":

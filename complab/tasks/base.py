@@ -86,6 +86,10 @@ class Task(Settings):
         """Every match of `piece_pattern` that a body or an answer can hold."""
         return list(string.printable)
 
+    def interchangeable(self) -> list[list[str]]:
+        """Groups of `pieces`. Any renaming within each turns a right sample into another, steps included."""
+        return []
+
     @classmethod
     def steps(cls, body: str) -> Sequence[Step]:
         """The working that leads to the answer, for the `scratchpad` and `pencil` formats."""

@@ -56,6 +56,9 @@ class Copy(Task):
         # Words vary in length, so their spaces carry information and stay.
         return [" ", *string.ascii_lowercase[: self.letters]]
 
+    def interchangeable(self) -> list[list[str]]:
+        return [[*string.ascii_lowercase[: self.letters]]]
+
 
 class ReverseCopy(Copy):
     """Repeat the words in reverse order."""

@@ -119,7 +119,10 @@ class _Pointers(Task):
         return words(2, self.pairs[1]), words(len(self.sides), self.hops[1] + 1)
 
     def pieces(self) -> list[str]:
-        return [*text.key_names(self.keys), *map(str, range(DIGITS))]
+        return [piece for group in self.interchangeable() for piece in group]
+
+    def interchangeable(self) -> list[list[str]]:
+        return [[*text.key_names(self.keys)], [*map(str, range(DIGITS))]]
 
 
 def follow_chain(body: str) -> list[int]:

@@ -98,6 +98,9 @@ class _Cycles(Task):
     def pieces(self) -> list[str]:
         return [*text.key_names(self.keys), "|", *(".0123456789" if self.counts else "")]
 
+    def interchangeable(self) -> list[list[str]]:
+        return [[*text.key_names(self.keys)]]
+
 
 def follow_matches(body: str) -> tuple[list[str], list[int]]:
     """The words of `body`, and the positions visited from the start until a repeat or a dead end."""

@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import ParallelStrategy
@@ -14,6 +15,8 @@ from complab.config.run import RunSpec
 from complab.data.batches import by_length, collate, count_labels
 from complab.data.corpus import Corpus
 from complab.data.order import Samples
+from complab.data.relabelling import Relabeller
+from complab.data.run_data import RunData
 from complab.model.aux_heads import AuxHeads
 from complab.model.llama import Llama
 from complab.model.pretrained import Model
@@ -30,15 +33,16 @@ Stretch = tuple[Step, ...]
 
 class Learner(LightningModule):
     def __init__(
-        self, model: Model, heads: AuxHeads, corpus: Corpus, spec: RunSpec, placement: Placement
+        self, model: Model, heads: AuxHeads, data: RunData, spec: RunSpec, placement: Placement
     ) -> None:
         super().__init__()
         # Lightning's own accumulation averages micro-batches, which is wrong when their token counts differ.
         self.automatic_optimization = False
         self.model, self.heads = model, heads
-        self.corpus, self.spec, self.micro_batch = corpus, spec, placement.micro_batch
+        self.corpus, self.spec, self.micro_batch = data.train, spec, placement.micro_batch
+        self.relabeller = Relabeller(spec, data.tokenizer) if spec.data.relabel else None
         self.precision = resolve_precision(spec.train.precision, placement.device)
-        worth_it = repays(spec, float(corpus.lengths.mean()), placement.device)
+        worth_it = repays(spec, placement.stack * float(data.train.lengths.mean()), placement.device)
         self.compiled = placement.compile == "on" or (placement.compile == "auto" and worth_it)
         self.answer_only = spec.train.loss == "answer"
         self.steppers: list[torch.optim.Optimizer] = []
@@ -64,30 +68,39 @@ class Learner(LightningModule):
             losses = self._step(step, samples)
         return {"loss": torch.stack(losses).detach().sum()}
 
+    def samples_of(self, stretch: Stretch) -> tuple[Corpus, Samples]:
+        """What the steps train on, one after another."""
+        if not self.relabeller:
+            return self.corpus, np.concatenate([samples for _, samples in stretch])
+        corpus = self.relabeller.relabelled(self.corpus, stretch)
+        return corpus, np.arange(len(corpus))
+
     def _step(self, step: int, samples: Samples) -> list[Tensor]:
         ranks = self.trainer.world_size
-        parts = by_length(self.corpus, our_share(samples), self.micro_batch)
+        corpus, samples = self.samples_of(((step, samples),))
+        parts = by_length(corpus, our_share(samples), self.micro_batch)
         losses = []
         for part in parts:
             with self._syncing(part is parts[-1]):
-                losses.append(self.loss(part, samples))
+                losses.append(self.loss(part, samples, corpus))
                 # DDP averages over ranks, but each part is already a share of the whole batch.
                 self.manual_backward(losses[-1] * ranks if ranks > 1 else losses[-1])
         self.update(step)
         return losses
 
-    def loss(self, part: Samples, whole: Samples) -> Tensor:
+    def loss(self, part: Samples, whole: Samples, corpus: Corpus | None = None) -> Tensor:
         """`part`'s share of the mean loss over the batch `whole`."""
-        batch = collate(self.corpus, part, self.answer_only, group_cost(self.model))
+        corpus = corpus or self.corpus
+        batch = collate(corpus, part, self.answer_only, group_cost(self.model))
         device, taps = self.model.device, self.heads.empty_taps()
         with autocast(device, self.precision):
             logits = scored_logits(self.model, batch, taps)
             loss = F.cross_entropy(logits, on_device(batch.targets, device), reduction="sum")
-            loss = loss / self.corpus.targets(whole, self.answer_only)
+            loss = loss / corpus.targets(whole, self.answer_only)
             for name, head in self.spec.model.aux_heads.items():
                 places, labels = (on_device(values, device) for values in batch.labels[name])
                 total = F.cross_entropy(self.heads(name, taps, places).float(), labels, reduction="sum")
-                loss = loss + head.weight * total / max(1, count_labels(self.corpus, whole, name))
+                loss = loss + head.weight * total / max(1, count_labels(corpus, whole, name))
         return loss
 
     def update(self, step: int) -> None:

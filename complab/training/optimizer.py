@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from complab.config.settings import TrainSettings
 
 ADAM_BETAS = (0.9, 0.95)
+ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
@@ -34,6 +35,13 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return work.to(matrices.dtype)
 
 
+def muon_direction(gradient: Tensor, momentum: Tensor) -> Tensor:
+    """For (count, rows, columns). It moves `momentum` on, and uses `gradient` up."""
+    momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
+    ahead = gradient.lerp_(momentum, MUON_MOMENTUM)
+    return orthogonalise(ahead.mT).mT if ahead.shape[1] > ahead.shape[2] else orthogonalise(ahead)
+
+
 class Muon(torch.optim.Optimizer):
     """`torch.optim.Muon`'s update, with all projections of one shape orthogonalised in one batch."""
 
@@ -44,19 +52,22 @@ class Muon(torch.optim.Optimizer):
         groups = [{"params": members, "shape": shape} for shape, members in by_shape.items()]
         super().__init__(groups, {"lr": rate, "weight_decay": weight_decay})
 
+    def momenta(self) -> list[Tensor]:
+        """Of each group, (projections, rows, columns)."""
+        for group in self.param_groups:
+            if not (state := self.state[group["params"][0]]):
+                count = sum(len(matrix) for matrix in group["params"]) // group["shape"][0]
+                state["momentum"] = group["params"][0].new_zeros(count, *group["shape"])
+        return [self.state[group["params"][0]]["momentum"] for group in self.param_groups]
+
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        for group in self.param_groups:
+        for group, momentum in zip(self.param_groups, self.momenta(), strict=True):
             rows, columns = group["shape"]
             members = [matrix.view(-1, rows, columns) for matrix in group["params"]]
             gradient = torch.cat([matrix.grad.view(-1, rows, columns) for matrix in group["params"]])
-            state = self.state[group["params"][0]]
-            if not state:
-                state["momentum"] = torch.zeros_like(gradient)
-            state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
-            ahead = gradient.lerp_(state["momentum"], MUON_MOMENTUM)
-            update = orthogonalise(ahead.mT).mT if rows > columns else orthogonalise(ahead)
+            update = muon_direction(gradient, momentum)
             torch._foreach_mul_(members, 1 - group["lr"] * group["weight_decay"])
             scale = group["lr"] * max(1, rows / columns) ** 0.5
             torch._foreach_add_(members, update.split([len(member) for member in members]), alpha=-scale)
@@ -74,7 +85,7 @@ def make_optimizers(
         optimizers.append(Muon(matrices, settings.muon_learning_rate, settings.weight_decay))
     else:
         groups.append({"params": [matrix for matrix, _ in matrices], "weight_decay": settings.weight_decay})
-    optimizers.append(torch.optim.AdamW(groups, settings.learning_rate, ADAM_BETAS, fused=True))
+    optimizers.append(torch.optim.AdamW(groups, settings.learning_rate, ADAM_BETAS, ADAM_EPSILON, fused=True))
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["peak_lr"] = group["lr"]

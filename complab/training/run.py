@@ -29,6 +29,45 @@ _STRETCH_WORK = 2e9
 """Parameters x tokens: under half a second on a CPU, so that a run still stops promptly."""
 
 
+class Run:
+    """A run that is ready for its next step: its first, or the one after its checkpoint."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        folder: RunFolder,
+        placement: Placement,
+        stop: threading.Event,
+        logger: Logger | None,
+    ) -> None:
+        torch.set_num_threads(placement.threads)
+        # The tiny gradients of a fitted model would slow a CPU severalfold.
+        torch.set_flush_denormal(True)
+        # cuDNN plans its attention afresh for each shape, and nearly every batch has another.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        self.spec, self.folder, self._leads = spec, folder, own_rank(placement) == 0
+        self.data = build_data(spec)
+        self.learner = build_learner(spec, self.data, folder, placement)
+        self.monitor = Monitor(
+            self.learner, self.data, _starting_state(folder), folder, placement, stop, logger
+        )
+        if self._leads:
+            device = torch.cuda.get_device_name() if placement.device == "cuda" else placement.device
+            folder.write_provenance(
+                placement=placement.model_dump(), hardware=device, precision=self.learner.precision
+            )
+
+    def conclude(self) -> Result | None:
+        """Test it and save its weights. None if it was stopped before its end."""
+        state = self.monitor.state
+        if not state.progress.stopped:
+            return None
+        result = final_result(self.spec, self.data, self.learner, self.monitor)
+        if self._leads and result.stopped != "diverged":
+            save_tensors(self.folder.weights, state.best_weights, {"pieces": self.data.tokenizer.pieces})
+        return result
+
+
 def train(
     spec: RunSpec,
     folder: RunFolder,
@@ -37,27 +76,11 @@ def train(
     logger: Logger | None = None,
 ) -> Result | None:
     """Train, or carry on from the checkpoint. None if `stop` was set first; a checkpoint is then saved."""
-    torch.set_num_threads(placement.threads)
-    # The tiny gradients of a fitted model would slow a CPU severalfold.
-    torch.set_flush_denormal(True)
-    data = build_data(spec)
-    learner = build_learner(spec, data, folder, placement)
-    state = _starting_state(folder)
-    monitor = Monitor(learner, data, state, folder, placement, stop)
-    trainer = make_trainer(placement, monitor, logger)
-    if own_rank(placement) == 0:
-        device = torch.cuda.get_device_name() if placement.device == "cuda" else placement.device
-        folder.write_provenance(
-            placement=placement.model_dump(), hardware=device, precision=learner.precision
-        )
-    trainer.fit(learner, stretches(learner, placement, state.progress.step))
-    if not state.progress.stopped:
-        return None
-    learner.to(trainer.strategy.root_device)  # Lightning moves it back to the CPU
-    result = final_result(spec, data, learner, monitor)
-    if own_rank(placement) == 0 and result.stopped != "diverged":
-        save_tensors(folder.weights, state.best_weights, {"pieces": data.tokenizer.pieces})
-    return result
+    run = Run(spec, folder, placement, stop, logger)
+    trainer = make_trainer(placement, run.monitor, logger)
+    trainer.fit(run.learner, stretches(run.learner, placement, run.monitor.state.progress.step))
+    run.learner.to(trainer.strategy.root_device)  # Lightning moves it back to the CPU
+    return run.conclude()
 
 
 def build_learner(spec: RunSpec, data: RunData, folder: RunFolder, placement: Placement) -> Learner:
@@ -69,7 +92,7 @@ def build_learner(spec: RunSpec, data: RunData, folder: RunFolder, placement: Pl
         weights, notes = load_tensors(folder.sibling(spec.start_from.id).weights)
         adopt(model, data.tokenizer.pieces, weights, notes["pieces"])
     heads = AuxHeads(spec.model, data.aux_classes, int(heads_seed))
-    return Learner(model, heads, data.train, spec, placement)
+    return Learner(model, heads, data, spec, placement)
 
 
 def steps(spec: RunSpec, start: int) -> Iterator[Step]:

@@ -14,10 +14,12 @@ from complab.data.traces import context_lengths, reduction_of
 from complab.model.decoding import generate
 from complab.model.pretrained import Model, Pretrained
 from complab.table import Mistake
+from complab.training.scoring import rows_per_pass
 
 _ROOM = 2
 """An output may run to this many times the longest reference, in tokens and in context."""
-_MOST_ROWS = 256
+_CPU_ROWS = 256
+"""More would only spill from the cache."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def write(
     problems: Problems,
     samples: Samples,
     exact: np.ndarray | None = None,
-    rows: int = _MOST_ROWS,
+    rows: int = _CPU_ROWS,
     max_tokens: int | None = None,
     tick: Callable[[], None] = lambda: None,
 ) -> list[Written]:
@@ -51,9 +53,8 @@ def write(
     outputs = {
         int(sample): corpus.written(sample) for sample in samples if exact is not None and exact[sample]
     }
-    for part in by_length(
-        corpus, np.setdiff1d(samples, list(outputs)).astype(np.int64), min(rows, _MOST_ROWS)
-    ):
+    rows = min(rows, _CPU_ROWS) if model.device.type == "cpu" else rows_per_pass(model, corpus, rows)
+    for part in by_length(corpus, np.setdiff1d(samples, list(outputs)).astype(np.int64), rows):
         tick()
         prompts = [corpus.prompt(sample) for sample in part]
         if isinstance(model, Pretrained):

@@ -1,0 +1,78 @@
+"""`--stack` with real workers."""
+
+import signal
+
+import pytest
+
+from complab import InputError, api
+from tests.cluster.sweeps import (
+    CLIMBS,
+    ONE_RUN,
+    STAGED,
+    assert_within_rounding,
+    caught_training,
+    run_command,
+    runs,
+    start,
+    train,
+    undisturbed,
+)
+
+
+def test_a_stacked_sweep_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp_path_factory, tmp_path):
+    reference = undisturbed(tmp_path_factory)
+    others = {"pencil": {"format": "pencil"}, "climber": CLIMBS["arms"]["climber"]}
+    assert train(STAGED | {"arms": STAGED["arms"] | others}, tmp_path, stack=2)[0].failures == 0
+    shared = {run.path.name for run in runs(reference)}
+    for run in runs(tmp_path):
+        assert run.read_result()
+        assert (run.read_provenance().get("placement", {}).get("stack") == 2) == (run.path.name in shared)
+        if run.path.name in shared:
+            assert_within_rounding(run, reference, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("blow", ["stop the sweep", "kill the worker"])
+def test_every_run_of_a_stack_resumes(blow, tmp_path_factory, tmp_path):
+    out, two = tmp_path / "sweep", ONE_RUN | {"seeds": 2}
+    seconds = 0 if blow == "kill the worker" else 60
+    sweep = start(run_command(two, out, "--stack=2", "--workers=1", f"--checkpoint-seconds={seconds}"))
+    _, worker = caught_training(out)
+    if blow == "kill the worker":
+        worker.kill()
+    else:
+        worker.terminate()
+        sweep.send_signal(signal.SIGTERM)
+        worker.resume()
+    sweep.communicate()
+    if blow == "kill the worker":
+        assert sweep.returncode == 1 and all("SIGKILL" in run.read_failure().message for run in runs(out))
+    else:
+        assert all(run.checkpoint.exists() for run in runs(out))
+    assert train(two, out, stack=2)[0].failures == 0
+    assert_within_rounding(runs(out)[0], undisturbed(tmp_path_factory), tolerance=2e-3)
+
+
+def test_a_run_that_cannot_start_leaves_the_rest_of_its_stack_alone(tmp_path):
+    two = ONE_RUN | {"seeds": 2}
+    plan, _ = api.prepare(two, tmp_path, {}, {})
+    spoilt = plan.study.curves[-1].spec(64, 1, 1, {}).id
+    (tmp_path / "runs" / spoilt / "provenance.json").mkdir(parents=True)
+    assert train(two, tmp_path, stack=2)[0].failures == 1
+    assert {run.path.name == spoilt: run.result.exists() for run in runs(tmp_path)} == {
+        True: False,
+        False: True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"micro_batch": 4}, "`--micro-batch` splits a batch"),
+        ({"devices_per_run": 2}, "`--devices-per-run` splits a batch"),
+        ({"executor": "slurm"}, "`--stack` is for one node"),
+        ({"device": "cpu", "stack": 1024}, "lower `--stack`"),
+    ],
+)
+def test_what_cannot_be_stacked_is_refused_before_training(flags, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        api.prepare(ONE_RUN, tmp_path, {"model": "150m"}, {"stack": 4} | flags)
