@@ -1,7 +1,10 @@
 """The executor of `--stack`: warm worker processes on this machine, each with many runs at a time."""
 
 import contextlib
+import itertools
 import queue
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from complab.config.placement import Placement
@@ -60,7 +63,10 @@ class StackingExecutor:
         """Workers live only as long as the sweep."""
 
     def wait(self, seconds: float) -> list[Ended]:
-        self._waiting = [job for job in self._waiting if not self._place(job)]
+        # One run of each kind goes first, so that the first kind does not take every idle worker.
+        ranks: dict[str | None, Iterator[int]] = defaultdict(itertools.count)
+        in_turns = sorted(self._waiting, key=lambda job: next(ranks[job.key]))
+        self._waiting = [job for job in in_turns if not self._place(job)]
         ended: list[Ended] = []
         with contextlib.suppress(queue.Empty):
             while True:
