@@ -70,10 +70,13 @@ def stacks(placement: Placement) -> Iterator[Row]:
     specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
     alone, *stacked = (ready_learner(spec, compiled)[0] for spec in specs)
     own, *theirs = (steps(spec, 0) for spec in specs)
+
+    def one_at_a_time() -> None:
+        for step in islice(own, 100):
+            bare_step(alone, step)
+
     alone_time, stack_time = side_by_side(
-        5,
-        lambda: [bare_step(alone, step) for step in islice(own, 100)],
-        lambda: train_together(stacked, [tuple(islice(stream, 100)) for stream in theirs]),
+        5, one_at_a_time, lambda: train_together(stacked, [tuple(islice(stream, 100)) for stream in theirs])
     )
     rates = 100 / alone_time, 100 * _STACK / stack_time
     what = f"{_STACK} stacked runs, 130K model, laptop PEN"

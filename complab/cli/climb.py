@@ -29,7 +29,7 @@ def climb(
     samples: Annotated[
         str | None,
         typer.Option(
-            "--samples",
+            "--count",
             "-n",
             metavar="COUNT",
             help="Training samples. If left out: all of --train, or else 1 for pen and 10 for other tasks.",

@@ -30,10 +30,13 @@ def run(
     ] = False,
     device: Annotated[str | None, _where("`auto` (the default), `cpu`, `cuda` or `mps`.")] = None,
     workers: Annotated[
-        int | None, _where("Runs at a time. By default one per core or GPU, and no cap on Slurm.")
+        int | None,
+        _where(
+            "Worker processes, or Slurm jobs, at a time. By default one per core or GPU, and no cap on Slurm."
+        ),
     ] = None,
     threads: Annotated[int | None, _where("CPU threads for each process.")] = None,
-    runs_per_gpu: Annotated[int | None, _where("Runs that share a GPU.")] = None,
+    runs_per_gpu: Annotated[int | None, _where("Workers that share a GPU.")] = None,
     stack: Annotated[int | None, _where("Small runs that each worker trains as one computation.")] = None,
     devices_per_run: Annotated[int | None, _where("Devices that train one run together, with DDP.")] = None,
     micro_batch: Annotated[int | None, _where("Most samples per forward pass. By default what fits.")] = None,

@@ -70,6 +70,31 @@ def _faults(task: Task, count: int) -> Iterator[str]:
         except InputError as error:
             yield _as_fault(task, error, "pieces")
             break
+    yield from _renaming_faults(task, first_answer)
+
+
+def _renaming_faults(task: Task, answers: dict[str, str]) -> Iterator[str]:
+    groups = task.interchangeable()
+    listed = [piece for group in groups for piece in group]
+    if listed and len(set(listed) & set(task.pieces())) < len(listed):
+        yield "`interchangeable` repeats a piece, or lists one that `pieces` does not. Remove it."
+        return
+    rng = stream(0, 0, "renaming")
+    for body, answer in answers.items() if listed and has_solver(task) else ():
+        names = dict(
+            zip(listed, (str(name) for group in groups for name in rng.permutation(group)), strict=True)
+        )
+        new_body, new_answer = (_renamed(task, text, names) for text in (body, answer))
+        if task.solve(new_body) != new_answer:
+            yield (
+                f"renaming {excerpt(body)} to {excerpt(new_body)} does not just rename its answer. "
+                "Take those pieces out of `interchangeable`."
+            )
+            return
+
+
+def _renamed(task: Task, text: str, names: dict[str, str]) -> str:
+    return re.sub(task.piece_pattern, lambda piece: names.get(piece[0], piece[0]), text)
 
 
 def _trace_faults(task: Task) -> Iterator[str]:

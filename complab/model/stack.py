@@ -49,9 +49,8 @@ def block(hidden: Tensor, weights: Weights, cos: Tensor, sin: Tensor) -> Tensor:
             normalise(key, weights["key_norm.weight"]),
         )
     query, key = (rotate(heads, cos, sin).to(value.dtype) for heads in (query, key))
-    attended = F.scaled_dot_product_attention(
-        *(heads.flatten(0, 1).transpose(1, 2) for heads in (query, key, value)), is_causal=True
-    )
+    query, key, value = (heads.flatten(0, 1).transpose(1, 2) for heads in (query, key, value))
+    attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
     hidden = hidden + project(attended.transpose(1, 2).reshape(hidden.shape), weights["attention_out.weight"])
     normed = _convolve(normalise(hidden, weights["mlp_norm.weight"]), weights.get("convolutions.1.taps"))
     gate, up = project(normed, weights["gate_up.weight"]).chunk(2, dim=-1)

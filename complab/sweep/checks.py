@@ -116,12 +116,6 @@ def _check_relabelling(spec: RunSpec) -> None:
         raise InputError("data.relabel: the labels of auxiliary heads would keep the old names. Remove one.")
     if not any(task.interchangeable() for task in tasks):
         raise InputError(f"data.relabel: task {tasks[0].name} has no interchangeable pieces. Remove the key.")
-    for task in tasks:
-        listed = [piece for group in task.interchangeable() for piece in group]
-        if len(set(listed) & set(task.pieces())) < len(listed):
-            raise InputError(
-                f"task {task.name}: `interchangeable` may list each of `pieces` once, and no other."
-            )
 
 
 def _check_stage(spec: RunSpec, stage: RunSpec) -> None:

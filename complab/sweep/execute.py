@@ -86,6 +86,7 @@ def _attempt(folder: RunFolder, placement: Placement, stop: threading.Event, lea
     if not (spec := to_train(folder, leads)):
         return
     with tracked(spec, folder, placement, leads) as logger:
+        result: Result | None
         if spec.learner == "climber":
             with _ticking(folder):
                 result = learn(spec, folder)

@@ -48,7 +48,8 @@ def train_together(learners: Sequence[Learner], stretches: Sequence[Stretch]) ->
 
 def _absent_classes(learners: Sequence[Learner]) -> list[Tensor]:
     """For each head, (runs, 1, 1, classes): minus infinity for the classes that only other runs have."""
-    counts = np.array([[len(w) for w in (each.model.head.weight, *each.heads.weights)] for each in learners])
+    heads = [(each.model.get_parameter("head.weight"), *each.heads.weights) for each in learners]
+    counts = np.array([[len(weight) for weight in own] for own in heads])
     masks = [np.where(np.arange(own.max()) < own[:, None, None, None], 0, -np.inf) for own in counts.T]
     return [on_device(mask.astype(np.float32), learners[0].model.device) for mask in masks]
 

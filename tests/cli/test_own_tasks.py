@@ -57,6 +57,9 @@ def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
     assert after.tasks()[0].solve("10") == "23"
 
 
+INTERCHANGEABLE = "    def interchangeable(self):\n        return {}\n\n    def generate"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "finding"),
     [
@@ -67,6 +70,8 @@ def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
         ("    def generate", "    piece_pattern = '[1-9]'\n\n    def generate", "`piece_pattern` drops '0"),
         ('"0123456789"', '"0123456789\u0663"', "Add it to what `pieces` returns."),
         ("(5, 7)", "(2, 2)", "only about"),
+        ("    def generate", INTERCHANGEABLE.format('[["1", "2"]]'), "does not just rename its answer"),
+        ("    def generate", INTERCHANGEABLE.format('[["a", "b"], ["b"]]'), "repeats a piece"),
     ],
 )
 def test_check_finds_a_faulty_task(tmp_path, old, new, finding):
