@@ -67,10 +67,10 @@ def test_out_of_memory_is_retried_in_smaller_micro_batches(tmp_path, tmp_path_fa
         import torch
         from complab.training.module import Learner
 
-        def loss(self, part, whole, real=Learner.loss):
+        def loss(self, part, *others, real=Learner.loss):
             if len(part) > 8:
                 torch.empty(2**60, dtype=torch.uint8)
-            return real(self, part, whole)
+            return real(self, part, *others)
 
         Learner.loss = loss
     """
