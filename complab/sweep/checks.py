@@ -89,6 +89,8 @@ def _check_run(spec: RunSpec) -> Cost:
     for task in tasks:
         if type(task) is not TASKS.get(task.name) and (faults := quick_faults(task)):
             raise InputError(f"task {task.name}: {faults[0]}")
+    if spec.sources[0].format != "direct":
+        _check_tags(spec)
     if spec.data.relabel:
         _check_relabelling(spec)
     cost = estimate(spec)
@@ -106,6 +108,17 @@ def _check_run(spec: RunSpec) -> Cost:
             if spec.learner == "transformer":
                 check_supply(task, "validation", spec.data.validation_size)
     return cost
+
+
+def _check_tags(spec: RunSpec) -> None:
+    """Only the tag tells a model whether to write steps, and a bare answer is scored as wrong."""
+    traced, *mixed = spec.tasks()
+    for task in mixed:
+        if task.tag == traced.tag:
+            raise InputError(
+                f"subtasks: {task.name} has the tag of {traced.name}, so one prompt would call for steps and "
+                f"for none. Add `leave_out: [{task.name}]`, or use `order: subtasks-first`."
+            )
 
 
 def _check_relabelling(spec: RunSpec) -> None:

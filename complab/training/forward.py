@@ -50,6 +50,10 @@ def scored_logits(model: Model, batch: Batch, taps: dict[int, Tensor] | None = N
     return model(tokens, layout, scored, taps)[: len(batch.scored)].float()
 
 
+def hardware_name(device: str) -> str:
+    return torch.cuda.get_device_name() if device == "cuda" else device
+
+
 def resolve_precision(setting: str, device: str) -> str:
     if setting != "auto":
         return setting

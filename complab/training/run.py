@@ -18,6 +18,7 @@ from complab.model.aux_heads import AuxHeads
 from complab.model.pretrained import make_model
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
+from complab.training.forward import hardware_name
 from complab.training.module import Learner, Step, Stretch
 from complab.training.monitor import Monitor
 from complab.training.state import State
@@ -52,9 +53,10 @@ class Run:
             self.learner, self.data, _starting_state(folder), folder, placement, stop, logger
         )
         if self._leads:
-            device = torch.cuda.get_device_name() if placement.device == "cuda" else placement.device
             folder.write_provenance(
-                placement=placement.model_dump(), hardware=device, precision=self.learner.precision
+                placement=placement.model_dump(),
+                hardware=hardware_name(placement.device),
+                precision=self.learner.precision,
             )
 
     def conclude(self) -> Result | None:

@@ -11,7 +11,7 @@ from complab.runs import MISTAKES_KEPT, Result
 from complab.table import IMPROVING, MIXED_PREFIX
 from complab.tasks.fixed import Arranged
 from complab.training import writing
-from complab.training.forward import autocast
+from complab.training.forward import autocast, hardware_name
 from complab.training.module import Learner
 from complab.training.monitor import Monitor
 from complab.training.state import Progress
@@ -28,6 +28,7 @@ def final_result(spec: RunSpec, data: RunData, learner: Learner, monitor: Monito
         "supervised_tokens": progress.supervised_tokens,
         "other_samples": _other_samples(spec),
         "overlap": data.overlap,
+        "hardware": hardware_name(monitor.placement.device),
         "precision": learner.precision,
         "compiled": learner.compiled,
         "seconds": round(progress.seconds, 1),

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from complab import api
 from complab.config.layers import merged_task
 from complab.config.placement import Placement
 from complab.config.settings import ModelSettings
@@ -164,6 +165,18 @@ def test_the_control_fine_tunes_on_the_problems_of_its_scratchpad_stage(tmp_path
     assert spec.start_from.id == spec_of(arms={"a": {"format": "scratchpad"}}).id
     tokens = [train_here(run, tmp_path)[0].columns["budget_tokens"] for run in (spec.start_from, spec)]
     assert tokens[1] == tokens[0] + second.train.written_lengths.sum()
+
+
+def test_a_prompt_may_not_call_for_steps_and_for_none(tmp_path):
+    def prepare(**arm):
+        arms = {"a": {"format": "scratchpad", "subtasks": 100, **arm}}
+        experiment = {"family": "mul", "budgets": 10, "data": {"test_size": 100}, "arms": arms}
+        return api.prepare(experiment, tmp_path, {}, {})[0].study.curves[-1].template
+
+    with pytest.raises(InputError, match=r"dmul has the tag of mul.*leave_out: \[dmul\]"):
+        prepare()
+    assert [source.task for source in prepare(leave_out=["dmul"]).sources] == ["mul", "add"]
+    assert len(prepare(order="subtasks-first").start_from.sources) == 2
 
 
 def test_sample_shows_traces_and_contexts():
