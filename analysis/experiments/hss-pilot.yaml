@@ -1,11 +1,10 @@
 # Which settings let direct training learn HSS from plentiful data?
 family: hss
 measure_subtasks: false
-budgets: [16k]
-seeds: 2
-train: {steps: 3000, batch_size: 128, eval_every: 500}
+budgets: [32k]
+seeds: 1
+model: 50k
+train: {steps: 2500, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
 arms:
   alone: {}
-  mixed: {subtasks: 8k}
-axes:
-  train.muon_learning_rate: [0.007, 0.02]
+  default-rate: {train: {muon_learning_rate: 0.02}}

@@ -6,12 +6,12 @@ seeds: 2
 train: {steps: 3000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
 data: {test_size: 800}
 arms:
-  mixed: {subtasks: {dmul: 6k, add: 16k}}
-  subtasks-first: {subtasks: {dmul: 6k, add: 16k}, order: subtasks-first}
-  looped-mixed: {subtasks: {dmul: 6k, add: 16k}, model: {share_layers: true}}
+  mixed: {subtasks: {dmul: 6k, add: 32k}}
+  subtasks-first: {subtasks: {dmul: 6k, add: 32k}, order: subtasks-first}
+  looped-mixed: {subtasks: {dmul: 6k, add: 32k}, model: {share_layers: true}}
   scratchpad: {format: scratchpad}
   scratchpad-withdrawn: {start_from: {task: mul, format: scratchpad}}
-  scratchpad-after-subtasks: {format: scratchpad, subtasks: {dmul: 6k, add: 16k}, order: subtasks-first}
-  scratchpad-mixed: {format: scratchpad, subtasks: {add: 16k}}
-  scratchpad-pooled: {format: scratchpad, subtasks: {add: 16k}, mixing: samples}
-  pencil-mixed: {format: pencil, subtasks: {add: 16k}}
+  scratchpad-after-subtasks: {format: scratchpad, subtasks: {dmul: 6k, add: 32k}, order: subtasks-first}
+  scratchpad-mixed: {format: scratchpad, subtasks: {add: 32k}}
+  scratchpad-pooled: {format: scratchpad, subtasks: {add: 32k}, mixing: samples}
+  pencil-mixed: {format: pencil, subtasks: {add: 32k}}

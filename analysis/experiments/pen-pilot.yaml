@@ -2,12 +2,8 @@
 family: pen
 measure_subtasks: false
 budgets: [64k]
-seeds: 2
-train: {steps: 4000, batch_size: 64, eval_every: 500}
+seeds: 1
+train: {steps: 4000, batch_size: 32, muon_learning_rate: 0.007, eval_every: 500}
 arms:
   alone: {}
-  deeper: {model: {layers: 4}}
-  mixed: {subtasks: {cpy: {budget: 4k, weight: 0.25}, rcpy: {budget: 4k, weight: 0.25}, pe: {budget: 4k, weight: 0.25}, pev: {budget: 4k, weight: 0.25}}}
-  four-hops: {sizes: {hops: 4, pairs: 10}}
-axes:
-  train.muon_learning_rate: [0.007, 0.02]
+  default-rate: {train: {muon_learning_rate: 0.02}}

@@ -1,17 +1,20 @@
-# MUL at laptop scale: alone, mixed with its sub-tasks, with auxiliary heads, and by the hill climber.
-# `dmul` has only 10,000 problems at this scale, so its test set is smaller.
+# MUL at laptop scale. The step limit lets direct training learn the task from plentiful data.
 family: mul
 scale: laptop
-train: {steps: 6000, batch_size: 64}
-data: {test_size: 800}
-budgets: [1k, 4k, 16k, 64k]
-seeds: 3
+model: {layers: 4, heads: 4}
+data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
+train: {steps: 5000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
+search: {low: 8k, high: 64k, limit: 64k, parallel: 6, max_runs: 12}
 tasks:
-  dmul: {budgets: [500, 1k, 2k, 6k]}
-  add: {budgets: [1k, 4k, 16k]}
+  dmul: {search: {low: 400, high: 6400, limit: 6400, parallel: 6, max_runs: 12}}
+  add: {search: {low: 1k, high: 32k, limit: 128k, parallel: 6, max_runs: 12}}
 arms:
   alone: {}
-  # The composed task gets only its share of each batch, so the mix needs more steps.
-  mixed: {subtasks: {dmul: 6k, add: 16k}, train: {steps: 15k}, baseline: alone}
+  # Twice the batch, so that MUL keeps its 256 samples a step.
+  mixed:
+    subtasks: {dmul: {budget: 6k, weight: 0.5}, add: {budget: 32k, weight: 0.5}}
+    train: {batch_size: 512}
+    baseline: alone
   aux-heads: {model: {aux_heads: true}}
-  climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
+  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, limit: 64k, parallel: 6, max_runs: 12}}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}

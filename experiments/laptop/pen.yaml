@@ -1,16 +1,21 @@
-# PEN at laptop scale: alone, mixed with its sub-tasks, with auxiliary heads, and by the hill climber.
+# PEN at laptop scale. The step limit lets direct training learn the task from plentiful data.
 family: pen
 scale: laptop
-budgets: [500, 2k, 8k, 32k]
-seeds: 3
+train: {steps: 4000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+search: {low: 50, high: 4k, parallel: 6, max_runs: 12}
 tasks:
-  cpy: {budgets: [125, 500, 2k], train: {steps: 1500}}
-  rcpy: {budgets: [125, 500, 2k], train: {steps: 1500}}
-  pe: {budgets: [250, 1k, 4k], train: {steps: 1500}}
-  pev: {budgets: [250, 1k, 4k], train: {steps: 1500}}
+  pen: {search: {low: 2k, high: 64k, limit: 256k, parallel: 6, max_runs: 12}}
 arms:
   alone: {}
-  # The composed task gets only its share of each batch, so the mix needs more steps.
-  mixed: {subtasks: 2k, train: {steps: 9000}, baseline: alone}
+  # Twice the batch, so that PEN keeps its 64 samples a step.
+  mixed:
+    subtasks:
+      cpy: {budget: 4k, weight: 0.25}
+      rcpy: {budget: 4k, weight: 0.25}
+      pe: {budget: 4k, weight: 0.25}
+      pev: {budget: 4k, weight: 0.25}
+    train: {batch_size: 128}
+    baseline: alone
   aux-heads: {model: {aux_heads: true}}
-  climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
+  scratchpad: {format: scratchpad, search: {low: 200, high: 8k, parallel: 6, max_runs: 12}}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}

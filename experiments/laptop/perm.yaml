@@ -1,13 +1,20 @@
-# PERM at laptop scale: alone, mixed with its sub-tasks, with auxiliary heads, and by the hill climber.
+# PERM at laptop scale. The step limit lets direct training learn the task from plentiful data.
 family: perm
 scale: laptop
-budgets: [250, 1k, 4k, 16k]
-seeds: 3
+train: {steps: 5000, batch_size: 128, muon_learning_rate: 0.007, eval_every: 500}
+search: {low: 200, high: 16k, limit: 128k, parallel: 6, max_runs: 12}
 tasks:
-  perm: {budgets: [1k, 4k, 16k, 64k], train: {steps: 8000}}
+  perm: {search: {low: 8k, high: 128k, limit: 256k, parallel: 6, max_runs: 12}}
 arms:
   alone: {}
-  # The composed task gets only its share of each batch, so the mix needs more steps.
-  mixed: {subtasks: 8k, train: {steps: 20k}, baseline: alone}
+  # Twice the batch, so that PERM keeps its 128 samples a step.
+  mixed:
+    subtasks:
+      perm-pe: {budget: 32k, weight: 0.33}
+      pem: {budget: 32k, weight: 0.33}
+      per: {budget: 32k, weight: 0.33}
+    train: {batch_size: 256}
+    baseline: alone
   aux-heads: {model: {aux_heads: true}}
-  climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
+  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, limit: 128k, parallel: 6, max_runs: 12}}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}

@@ -1,0 +1,11 @@
+# How much independent draws, the paper's protocol, inflate MUL's accuracy. The settings are those of laptop/mul.
+family: mul
+measure_subtasks: false
+model: {layers: 4, heads: 4}
+data: {test_size: 800}
+train: {steps: 5000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
+budgets: [2k, 8k, 32k]
+seeds: 2
+arms:
+  disjoint: {}
+  iid: {data: {split: iid}}
