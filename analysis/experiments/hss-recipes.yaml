@@ -3,7 +3,8 @@ family: hss
 measure_subtasks: false
 budgets: [8, 64, 512]
 seeds: 2
-train: {steps: 3000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+model: 50k
+train: {steps: 2500, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
 arms:
   mixed: {subtasks: 8k}
   subtasks-first: {subtasks: 8k, order: subtasks-first}

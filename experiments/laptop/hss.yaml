@@ -1,14 +1,13 @@
-# HSS at laptop scale: alone, mixed with its sub-task, with auxiliary heads, with a scratchpad, and by the
-# hill climber. The step limit lets each arm learn the task from plentiful data.
+# HSS at laptop scale. The step limit lets direct training learn the task from plentiful data.
 family: hss
 scale: laptop
 model: 50k
-train: {steps: 1200, batch_size: 64}
-search: {low: 500, high: 16k, precision: 2.5, max_runs: 10}
+train: {steps: 2500, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+search: {low: 500, high: 16k, limit: 64k, parallel: 6, max_runs: 12}
 arms:
   alone: {}
-  # The composed task gets only half of each batch, so the mix needs twice the steps.
-  mixed: {subtasks: 4k, train: {steps: 2400}, baseline: alone}
+  # Twice the batch, so that HSS keeps its 64 samples a step.
+  mixed: {subtasks: 8k, train: {batch_size: 128}, baseline: alone}
   aux-heads: {model: {aux_heads: true}}
-  scratchpad: {format: scratchpad}
-  climber: {learner: climber, budgets: [1, 2, 4, 8, 16]}
+  scratchpad: {format: scratchpad, search: {low: 200, high: 8k, limit: 64k, parallel: 6, max_runs: 12}}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
