@@ -12,6 +12,7 @@ from complab.tasks.steps import Call, Step
 
 
 class _Sums(Task):
+    version = 2
     laptop: ClassVar[dict[str, Any]] = {"digits": (4, 5)}
     piece_pattern = r"\S"
 
@@ -30,6 +31,11 @@ class _Sums(Task):
 
     def _answer(self, digits: text.Ints, best: text.Ints, lengths: text.Ints) -> text.Chars:
         raise NotImplementedError
+
+    @classmethod
+    def problem(cls, body: str) -> str:
+        """The first four digits, the shortest body at either scale. SSE's answer holds every prefix's sum."""
+        return body[:7]
 
     def space(self) -> int:
         return sum(10 ** min(length, 64) for length in range(self.digits[0], self.digits[1] + 1))

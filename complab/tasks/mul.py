@@ -1,5 +1,6 @@
 """Long multiplication (MUL), and its sub-tasks: multiplication by one digit, and addition."""
 
+import math
 import re
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,8 @@ class _Arithmetic(Task):
     """Digits drawn for an operand. Leading zeros are then dropped."""
     first_digits: Span | None = None
     """The same for the first operand, where it differs."""
+    leading_zeros: bool = True
+    """False never draws one, so that an operand keeps all its digits."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -30,16 +33,23 @@ class _Arithmetic(Task):
         return self
 
     @property
-    def _widths(self) -> tuple[int, int]:
-        return (self.first_digits or self.digits)[1], self.digits[1]
+    def _spans(self) -> tuple[Span, Span]:
+        return self.first_digits or self.digits, self.digits
+
+    @property
+    def _widths(self) -> list[int]:
+        return [most for _, most in self._spans]
+
+    def _operands(self, rng: np.random.Generator, span: Span, count: int) -> text.Ints:
+        """Digits, least significant first, so that operands of any length line up."""
+        digits = rng.integers(10, size=(count, span[1]))
+        lengths = text.draw_sizes(rng, span, count)
+        if not self.leading_zeros:
+            digits[np.arange(count), lengths - 1] = rng.integers(1, 10, count)
+        return digits * (np.arange(span[1]) < lengths[:, None])
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
-        # Digits are held least significant first, so that operands of any length line up.
-        first, second = (
-            rng.integers(10, size=(count, span[1]))
-            * (np.arange(span[1]) < text.draw_sizes(rng, span, count)[:, None])
-            for span in (self.first_digits or self.digits, self.digits)
-        )
+        first, second = (self._operands(rng, span, count) for span in self._spans)
         columns = np.zeros((count, sum(self._widths)), np.int64)
         if self.operator == "+":
             columns[:, : first.shape[1]] += first
@@ -72,7 +82,8 @@ class _Arithmetic(Task):
         return " ".join(sorted(body.split(cls.operator)))
 
     def space(self) -> int:
-        return 10 ** min(sum(self._widths), 64)
+        operands = (10**most - (0 if self.leading_zeros else 10 ** (least - 1)) for least, most in self._spans)
+        return min(math.prod(operands), 10**64)
 
     def longest(self) -> tuple[str, str]:
         body = self.operator.join("9" * width for width in self._widths)
@@ -112,7 +123,8 @@ class Multiplication(_Arithmetic):
     name = "mul"
     tag = "calc mul"
     operator = "*"
-    laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3), "first_digits": (1, 2)}
+    # With a one-digit operand it would be a DMUL problem, which other problems' steps spell out.
+    laptop: ClassVar[dict[str, Any]] = {"digits": (2, 3), "first_digits": (2, 2), "leading_zeros": False}
     aux_heads: ClassVar[dict[str, Head]] = {"column": Head(0.5), "carry": Head(0.75)}
 
     @classmethod
