@@ -1,5 +1,6 @@
 """Renaming a sample's keys afresh each time that it is trained on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,19 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
+from complab.tasks.base import Task
+
+
+def nameless(task: Task, bodies: Sequence[str]) -> list[str]:
+    """Texts that are equal where the bodies are renamings of each other."""
+    group_of = {piece: number for number, group in enumerate(task.interchangeable()) for piece in group}
+    find, texts = re.compile(task.piece_pattern).findall, []
+    for pieces in map(find, bodies):
+        marks = (
+            f"<{group_of[piece]}:{pieces.index(piece)}>" if piece in group_of else piece for piece in pieces
+        )
+        texts.append("".join(marks))
+    return texts
 
 
 class Relabeller:

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from complab.config.run import RunSpec
 from complab.config.settings import Format
 from complab.data.corpus import Corpus, Problems, tokenize
 from complab.data.labels import Labeller
 from complab.data.pretrained import PretrainedTokenizer
+from complab.data.relabelling import nameless
 from complab.data.splits import Chunk, Split, draw_split, fingerprints
 from complab.data.tokenizer import Tokenizer
 from complab.data.traces import reduction_of, repeats_a_context
@@ -62,10 +64,13 @@ def build_data(spec: RunSpec) -> RunData:
     labeller = Labeller(tokenizer, sources[0][0], spec.model.aux_heads)
     trained_marks = []
 
+    def marks(task: Task, bodies: list[str]) -> NDArray[np.uint64]:
+        return fingerprints(nameless(task, bodies) if spec.data.relabel else bodies)
+
     def training_chunks() -> Iterable[tuple[Task, Format, Chunk]]:
         for task, source in sources:
             for chunk in draw_for(spec, task, "train", source.budget):
-                trained_marks.append(fingerprints(chunk[0]))
+                trained_marks.append(marks(task, chunk[0]))
                 yield task, source.format, chunk
 
     def to_score(number: int, split: Split, count: int, labeller: Labeller | None = None) -> Problems:
@@ -79,9 +84,9 @@ def build_data(spec: RunSpec) -> RunData:
     test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
     corpora = (train, *(problems.corpus for problems in (*validation, *test)))
     check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
-    if spec.start_from and spec.data.split == "iid":
-        trained_marks += map(fingerprints, training_bodies(spec.start_from))
-    test_marks = fingerprints(list(test[0].bodies))
+    if spec.start_from and (spec.data.split == "iid" or spec.data.relabel):
+        trained_marks += (marks(test[0].task, bodies) for bodies in training_bodies(spec.start_from))
+    test_marks = marks(test[0].task, list(test[0].bodies))
     overlap = float(np.isin(test_marks, np.concatenate(trained_marks)).mean())
     classes = {head: len(known) for head, known in labeller.classes.items()}
     return RunData(tokenizer, train, probe, validation, test, overlap, classes)

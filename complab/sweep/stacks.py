@@ -92,7 +92,7 @@ class StackingExecutor:
         worker = min(able, key=lambda w: (bool(w.jobs) and job.key not in w.keys, len(w.jobs)))
         if not worker.jobs:
             worker.pulse = Pulse()
-        if not worker.process:
+        if not worker.process or (not worker.jobs and worker.process.poll() is not None):
             worker.process = start_worker(worker_environment(self._fit.threads, worker.gpus), self._replies)
         worker.jobs[job.folder.path.name], worker.latest = job, job.folder
         send(worker.process, job.folder, job.placement)

@@ -82,7 +82,9 @@ class _Arithmetic(Task):
         return " ".join(sorted(body.split(cls.operator)))
 
     def space(self) -> int:
-        operands = (10**most - (0 if self.leading_zeros else 10 ** (least - 1)) for least, most in self._spans)
+        operands = (
+            10**most - (0 if self.leading_zeros else 10 ** (least - 1)) for least, most in self._spans
+        )
         return min(math.prod(operands), 10**64)
 
     def longest(self) -> tuple[str, str]:

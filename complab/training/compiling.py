@@ -16,7 +16,7 @@ _WORTH_IT = {"cpu": 2.5e8, "cuda": 2.5e10}
 
 
 def repays(spec: RunSpec, mean_length: float, device: str) -> bool:
-    """It depends on the run alone, so that a run rounds the same way in every sweep."""
+    """It does not look at the rest of the sweep, so that the same flags round a run the same way."""
     tokens = spec.train.steps * spec.train.batch_size * mean_length
     return tokens * spec.model.layers * spec.model.width >= _WORTH_IT.get(device, float("inf"))
 

@@ -13,7 +13,7 @@ from complab.runs import RunFolder
 from complab.training.run import Run, steps
 from complab.training.stacking import train_together
 
-_MOST_STEPS = 100
+_MOST_STEPS = {"cuda": 100, "mps": 10, "cpu": 10}
 """In a stretch. More would keep a stop waiting, and fewer would not repay copying the weights in and out."""
 
 
@@ -27,7 +27,7 @@ class StackedRun(Run):
         logger: Logger | None,
     ) -> None:
         super().__init__(spec, folder, placement, stop, logger)
-        self.learner.to(placement.device, non_blocking=True)
+        self.learner.to(placement.device, non_blocking=placement.device == "cuda")
         self.learner.configure_optimizers()
         self.monitor.start()
         self.progress = self.monitor.state.progress
@@ -47,7 +47,8 @@ def advance(runs: list[StackedRun]) -> None:
         stacks[run.spec.stack_key].append(run)
     for members in stacks.values():
         began = time.monotonic()
-        count = min(_MOST_STEPS, *(run.steps_to_validation() for run in members))
+        most = _MOST_STEPS[members[0].monitor.placement.device]
+        count = min(most, *(run.steps_to_validation() for run in members))
         stretches = [tuple(islice(run.steps, count)) for run in members]
         losses = train_together([run.learner for run in members], stretches).cpu()
         share = (time.monotonic() - began) / len(members)

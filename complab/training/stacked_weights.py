@@ -72,10 +72,13 @@ class StackedWeights:
             )
         return on_device(table, self._device)
 
-    def update(self, loss: Tensor, factors: Tensor) -> None:
+    def gradient(self, loss: Tensor) -> Tensor:
+        return torch.cat(
+            [g.flatten(1) for g in torch.autograd.grad(loss, list(self.by_name.values()))], dim=1
+        )
+
+    def update(self, gradient: Tensor, factors: Tensor) -> None:
         """Clipping, AdamW and Muon, as `Learner.update` does them. No run's row affects another's."""
-        gradients = torch.autograd.grad(loss, list(self.by_name.values()))
-        gradient = torch.cat([g.flatten(1) for g in gradients], dim=1)
         clip, adam_rate, debias, muon_rate, kept = factors
         gradient *= (clip / (gradient.norm(dim=1, keepdim=True) + 1e-6)).clamp_(max=1)
         self._flat[:, self._undecayed :] *= kept

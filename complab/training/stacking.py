@@ -36,10 +36,14 @@ def train_together(learners: Sequence[Learner], stretches: Sequence[Stretch]) ->
     for batch, factors in zip(laid_out, schedule, strict=True):
         try:
             losses = _losses(first, weights, batch, absent, compiled_block() if compiling else block)
-        except torch._dynamo.exc.TorchDynamoException as error:
+            gradient = weights.gradient(losses.sum())  # the backward pass is compiled at its first use
+        except Exception as error:
+            if not compiling or isinstance(error, torch.OutOfMemoryError):
+                raise
             print(f"warning: training without torch.compile, which failed: {error}", file=sys.stderr)
             compiling, losses = False, _losses(first, weights, batch, absent, block)
-        weights.update(losses.sum(), factors)
+            gradient = weights.gradient(losses.sum())
+        weights.update(gradient, factors)
     weights.hand_back(len(schedule), runs)
     for learner in learners:
         learner.compiled = compiling

@@ -1,11 +1,13 @@
 """Relabelled samples, judged by the tasks' own solvers."""
 
+import re
+
 import numpy as np
 import pytest
 
 from complab import InputError, api
 from complab.data.relabelling import Relabeller
-from complab.data.run_data import build_data
+from complab.data.run_data import build_data, training_bodies
 from complab.tasks.steps import trace_parts
 from tests.specs import TINY, spec_of
 
@@ -31,6 +33,19 @@ def test_a_relabelled_sample_is_a_new_problem_with_its_right_answer(family, form
         if sample < 4 and form != "direct":
             wanted = next(tokenizer.encode_traces(task, [trace_parts(task.steps(body), task.solve(body))]))
         assert corpus.written(sample) == wanted
+
+
+def test_overlap_counts_the_test_problems_that_are_renamings_of_training_samples():
+    def renames(one, other):
+        keys = [re.findall("[a-z]{2}", body) for body in (one, other)]
+        return len(one) == len(other) and len(set(zip(*keys, strict=True))) == len(set(keys[0])) == len(
+            set(keys[1])
+        )
+
+    spec = spec_of({"data.relabel": True, "data.test_size": 100}, budget=200, family="perm")
+    data, trained = build_data(spec), [body for chunk in training_bodies(spec) for body in chunk]
+    expected = np.mean([any(renames(body, other) for other in trained) for body in data.test[0].bodies])
+    assert 0 < data.overlap == expected
 
 
 def test_names_change_with_the_step_and_the_row_and_with_nothing_else():

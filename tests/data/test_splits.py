@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -47,6 +48,22 @@ def test_splits_are_disjoint_across_a_family_and_across_runs(family):
     assert not seen["validation"] & seen["test"]
 
 
+def test_no_test_answer_of_hss_is_among_the_running_sums_of_training():
+    hss, sse = (sized(TASKS[name], "laptop", {}) for name in ("hss", "sse"))
+    trained = set(bodies(hss, "train", 8000)) | set(bodies(sse, "train", 8000))
+    prefixes = {body[:end] for body in trained for end in range(len(body) + 1)}
+    assert not prefixes & set(bodies(hss, "test", 1000))
+
+
+def test_no_step_of_laptop_mul_is_a_mul_problem():
+    mul = sized(TASKS["mul"], "laptop", {})
+    operands = [mul.operands(body) for body in set(bodies(mul, "train", 8000))]
+    assert {first for first, _ in operands} == set(range(10, 100))
+    assert {second for _, second in operands} <= set(range(10, 1000))
+    assert mul.space() == 90 * 990
+    assert all(re.search(r"\d\d\*", str(mul.steps(f"{a}*{b}"))) is None for a, b in operands)
+
+
 def test_runs_get_independent_data():
     task = sized(TASKS["pen"], "laptop", {})
     sets = [
@@ -73,11 +90,11 @@ for name, kind in TASKS.items():
         print(f"{name}-steps", digest([kind.steps(body) for body in data[name][0][0]]))
 """
 PINNED = {
-    "published": "71c2f8abde294f6a",
+    "published": "9e8a03be5fcf4989",
     "pen-steps": "a8d1ea8893e365ca",
     "perm-steps": "bb07ba1579e08a79",
-    "hss-steps": "39d8eb577ab97d43",
-    "mul-steps": "e6b858a1c464c3ab",
+    "hss-steps": "3ff34074ac5051f4",
+    "mul-steps": "90bdde0b4871c542",
     "addition": "aef3523b0a578671",
     "addition-steps": "3ad284f64b7391cd",
     "polynomial": "6e9a778de395296c",

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from complab.config.placement import Placement
+from complab.model.stack import block
 from complab.model.weights import load_tensors
 from complab.runs import RunFolder
 from complab.training.stacked_runs import StackedRun, advance
@@ -105,6 +106,22 @@ def test_a_run_that_diverges_leaves_the_others_whole(tmp_path):
     finish(runs)
     assert runs[1].folder.read_result().stopped == "diverged"
     assert_as_alone(runs[0].folder, specs[0], tmp_path / "alone")
+
+
+def test_a_backward_pass_that_cannot_be_compiled_runs_eagerly(tmp_path, monkeypatch):
+    def refuse(gradient):
+        raise RuntimeError("no compiler")
+
+    def half_compiled(*arguments):
+        hidden = block(*arguments)
+        hidden.register_hook(refuse)
+        return hidden
+
+    monkeypatch.setattr("complab.training.stacking.compiled_block", lambda: half_compiled)
+    spec = company({})[0]
+    finish([run := join(spec, tmp_path / "stack", compile="on")])
+    assert not run.folder.read_result().columns["compiled"]
+    assert_as_alone(run.folder, spec, tmp_path / "alone")
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
