@@ -2,15 +2,15 @@
 
 python analysis/publish.py
 
-An image `figures/NAME.png` is the sample-efficiency plot of `results/NAME.csv`. A table stands between
-`<!-- KIND: NAME ... -->` and `<!-- end -->`, where KIND is one of TABLES.
+An image `figures/NAME.png` is the sample-efficiency plot of `results/NAME.csv`, unless FIGURES lists it. A
+table stands between `<!-- KIND: NAME ... -->` and `<!-- end -->`, where KIND is one of TABLES.
 """
 
 import argparse
 import re
 import tempfile
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -19,16 +19,72 @@ import complab
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "analysis" / "results"
+EXPERIMENTS = [*ROOT.glob("experiments/laptop/*.yaml"), *ROOT.glob("analysis/experiments/*.yaml")]
+FAMILIES = ["pen", "perm", "hss", "mul"]
+FIGURES = {"requirements": ("requirements", FAMILIES), "pen-hops": ("scaling", ["pen-hops"])}
+"""An image's kind of figure, and its results."""
+
+
+def runs_of(name: str) -> pd.DataFrame:
+    return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+def markdown(table: pd.DataFrame, labels: int) -> str:
+    """The first `labels` columns hold words, and the rest numbers."""
+    rule = [":--"] * labels + ["--:"] * (table.shape[1] - labels)
+    rows = [list(table.columns), rule, *table.fillna("").astype(str).to_numpy().tolist()]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def listed(values: Iterable[float], digits: int = 3, between: str = ", ") -> str:
+    return between.join(f"{value:.{digits}f}" for value in values)
 
 
 def every_run(names: list[str]) -> str:
-    lines = ["| Task | Arm | Budget | Accuracy of each seed | Minutes |", "|---|---|--:|---|--:|"]
+    rows = [
+        (task, arm, f"{budget:,}", listed(runs["accuracy"]), f"{runs['seconds'].sum() / 60:.1f}")
+        for name in names
+        for (task, arm, budget), runs in runs_of(name).groupby(["task", "arm", "budget"], sort=False)
+    ]
+    return markdown(
+        pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Accuracy of each seed", "Minutes"]), 2
+    )
+
+
+def recipes(names: list[str]) -> str:
+    """Validation accuracies by family, with commas between budgets and slashes between seeds."""
+    columns = {}
     for name in names:
-        table = pd.read_csv(RESULTS / f"{name}.csv")
-        for (task, arm, budget), runs in table.groupby(["task", "arm", "budget"], sort=False):
-            accuracies = ", ".join(f"{accuracy:.3f}" for accuracy in runs["accuracy"])
-            lines.append(f"| {task} | {arm} | {budget:,} | {accuracies} | {runs['seconds'].sum() / 60:.1f} |")
-    return "\n".join(lines)
+        runs = runs_of(name).sort_values(["budget", "seed"], kind="stable")
+        cells = runs.groupby(["arm", "budget"], sort=False)["validation_accuracy"].agg(listed, 2, "/")
+        budgets = ", ".join(map(str, runs["budget"].unique()))
+        columns[f"{runs['family'].iloc[0].upper()} at {budgets}"] = cells.groupby("arm", sort=False).agg(
+            ", ".join
+        )
+    return markdown(pd.concat(columns, axis=1).reset_index(names="Recipe"), 1)
+
+
+def split(names: list[str]) -> str:
+    rows = [
+        (arm, f"{budget:,}", listed(runs["overlap"]), listed(runs["accuracy"]))
+        for name in names
+        for (budget, arm), runs in runs_of(name).groupby(["budget", "arm"])
+    ]
+    header = ["Split", "Budget", "Share of test problems in training", "Accuracy of each seed"]
+    return markdown(pd.DataFrame(rows, columns=header), 1)
+
+
+def times(names: list[str]) -> str:
+    rows = []
+    for name in names:
+        runs = runs_of(name).drop_duplicates("run_id")
+        file = next(path for path in EXPERIMENTS if path.stem == name).relative_to(ROOT)
+        minutes = runs.groupby(runs["hardware"].fillna("cpu"))["seconds"].sum() / 60
+        spent = ", ".join(f"{count:.0f} on {hardware}" for hardware, count in minutes.items())
+        rows.append(
+            (f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)", len(runs), spent)
+        )
+    return markdown(pd.DataFrame(rows, columns=["Experiment", "Every run", "Runs", "Minutes of training"]), 2)
 
 
 def prompting_scores(names: list[str]) -> str:
@@ -36,32 +92,51 @@ def prompting_scores(names: list[str]) -> str:
     metrics = ("task", "match", "termination")
     counts = ("right", "wrong", "unparsable", "truncated", "too_long", "failed")
     header = ["back end", "task", "strategy", *(f"{metric} %" for metric in metrics), *counts]
-    rows = [[name.replace("_", " ").capitalize() for name in header], ["---"] * 3 + ["--:"] * 9]
+    rows = []
     for name in names:
-        for _, row in pd.read_csv(RESULTS / f"{name}.csv").iterrows():
+        for _, row in runs_of(name).iterrows():
             cells = ["local" if pd.isna(row["endpoint"]) else "server", row["task"], row["strategy"]]
             for metric in metrics:
                 value, low, high = (100 * row[f"{metric}_{part}"] for part in ("accuracy", "low", "high"))
                 cells.append("-" if pd.isna(value) else f"{value:.0f} ({low:.0f}-{high:.0f})")
-            rows.append([*cells, *(str(row[count]) for count in counts)])
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+            rows.append([*cells, *(row[count] for count in counts)])
+    return markdown(pd.DataFrame(rows, columns=[name.replace("_", " ").capitalize() for name in header]), 3)
 
 
 @cache
-def _report_tables(*names: str) -> dict[str, str]:
+def report_tables(*names: str) -> dict[str, pd.DataFrame]:
+    """As the report words them."""
+    tables = {}
     with tempfile.TemporaryDirectory() as out:
         complab.analyze([RESULTS / f"{name}.csv" for name in names], out)
-        return {path.stem: path.read_text() for path in Path(out).glob("tables/*.md")}
+        for path in Path(out).glob("tables/*.md"):
+            lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
+            header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+            tables[path.stem] = pd.DataFrame(rows, columns=header)
+    return tables
 
 
-def from_report(kind: str, names: list[str]) -> str:
-    return "\n".join(line for line in _report_tables(*names)[kind].splitlines() if line.startswith("|"))
+def study(names: list[str]) -> str:
+    """Each curve's N*, beside its verdict and the verdict's probability where it has one."""
+    tables = report_tables(*names)
+    table = tables["requirements"]
+    if "verdicts" in tables:
+        verdicts = tables["verdicts"].assign(Role="composed")
+        likeliest = [row.get(row["Verdict"].rstrip("?")) for _, row in verdicts.iterrows()]
+        verdicts["Verdict"] += [f" ({probability})" if probability else "" for probability in likeliest]
+        table = table.merge(verdicts.drop(columns=["H1", "H2", "H3", "H4"]), how="left")
+    table = table.drop(columns=["Family", "Role"] if "Task" in table else [], errors="ignore")
+    return markdown(table, list(table).index(r"N\*"))
+
+
+def scaling(names: list[str]) -> str:
+    return markdown(report_tables(*names)["scaling"].iloc[:, -3:], 1)
 
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     "prompting": prompting_scores,
-    **{kind: partial(from_report, kind) for kind in ("requirements", "verdicts", "comparisons")},
+    **{table.__name__: table for table in (study, recipes, scaling, split, times)},
 }
 
 
@@ -83,8 +158,9 @@ def main(arguments: list[str] | None = None) -> None:
             text = page.read_text()
             page.write_text(with_tables(text))
             for image in re.findall(r"!\[.*?\]\((.+?\.png)\)", text):
-                analysis = complab.analyze(RESULTS / f"{Path(image).stem}.csv")
-                complab.figure(analysis, "sample-efficiency").savefig(page.parent / image, dpi=200)
+                kind, names = FIGURES.get(Path(image).stem, ("sample-efficiency", [Path(image).stem]))
+                analysis = complab.analyze([RESULTS / f"{name}.csv" for name in names])
+                complab.figure(analysis, kind).savefig(page.parent / image, dpi=200)
     except (complab.InputError, OSError) as error:
         parser.error(str(error))
 

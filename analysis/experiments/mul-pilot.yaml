@@ -8,3 +8,5 @@ data: {test_size: 800}
 train: {steps: 4000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
 arms:
   alone: {}
+  default-rate: {train: {muon_learning_rate: 0.02}}
+  long-decay: {train: {muon_learning_rate: 0.02, weight_decay: 0.02, decay_share: 0.9}}
