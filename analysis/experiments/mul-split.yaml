@@ -3,7 +3,7 @@ family: mul
 measure_subtasks: false
 model: {layers: 4, heads: 4}
 data: {test_size: 800}
-train: {steps: 10000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
+train: {steps: 10000, batch_size: 256, eval_every: 500}
 budgets: [2k, 8k, 32k]
 seeds: 2
 arms:

@@ -3,7 +3,7 @@ family: mul
 scale: laptop
 model: {layers: 4, heads: 4}
 data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
-train: {steps: 10000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
+train: {steps: 10000, batch_size: 256, eval_every: 500}
 search: {low: 8k, high: 64k, limit: 64k, parallel: 6, max_runs: 12}
 tasks:
   dmul: {search: {low: 400, high: 6400, limit: 6400, parallel: 6, max_runs: 12}}
