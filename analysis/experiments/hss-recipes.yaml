@@ -1,8 +1,8 @@
 # The recipe search for HSS. Recipes are ranked by validation accuracy.
 family: hss
 measure_subtasks: false
-budgets: [8, 64, 512]
-seeds: 2
+budgets: [8, 256]
+seeds: 1
 model: 50k
 train: {steps: 2500, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
 arms:

@@ -1,7 +1,7 @@
 # Three of the paper's ablations, with the settings of laptop/pen.
 family: pen
 measure_subtasks: false
-train: {steps: 4000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+train: {steps: 4000, batch_size: 32, muon_learning_rate: 0.007, eval_every: 250}
 search: {low: 2k, high: 64k, limit: 256k, parallel: 6, max_runs: 12}
 arms:
   alone: {}

@@ -1,9 +1,9 @@
 # The recipe search for PEN. Recipes are ranked by validation accuracy.
 family: pen
 measure_subtasks: false
-budgets: [8, 64, 512]
-seeds: 2
-train: {steps: 3000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+budgets: [8, 256]
+seeds: 1
+train: {steps: 4000, batch_size: 32, muon_learning_rate: 0.007, eval_every: 250}
 arms:
   mixed: {subtasks: 4k}
   subtasks-first: {subtasks: 4k, order: subtasks-first}
