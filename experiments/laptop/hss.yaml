@@ -11,3 +11,5 @@ arms:
   aux-heads: {model: {aux_heads: true}}
   scratchpad: {format: scratchpad, search: {low: 200, high: 8k, limit: 64k, max_runs: 12}}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
+  # The best of analysis/experiments/hss-recipes.yaml, on fresh seeds.
+  pencil-mixed: {format: pencil, subtasks: 8k, seeds: [100], search: {low: 16, high: 512, max_runs: 10}}
