@@ -1,5 +1,6 @@
 """The samples of a stand-alone climb, drawn from a task's splits."""
 
+import sys
 from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,8 +47,8 @@ def draw_test(task: Task, count: int, seed: int, known: Set[str] = frozenset()) 
     samples, left_out = Samples(), 0
     # A small task can have fewer test problems than asked for. All of them will do.
     with suppress(InputError):
-        # One problem can stand for two bodies, such as 12*34 and 34*12.
-        for chunk in draw_split(task, "test", count + 2 * len(known), seed, 0):
+        # One known problem can rule out many bodies, so there is no telling how many must be drawn.
+        for chunk in draw_split(task, "test", sys.maxsize, seed, 0):
             for body, answer in zip(*chunk, strict=True):
                 if task.problem(body) in known:
                     left_out += 1

@@ -61,7 +61,8 @@ def test_generated_test_problems_leave_out_the_training_file(tmp_path):
     train = write(tmp_path / "train.jsonl", HSS, draw_test(HSS, 12, seed=0)[0].bodies)
     result = result_of(*QUICK, "--train", train, "-n", 8)
     assert (result["train_samples"], result["test_samples"]) == (8, 1000)
-    assert (result["test_left_out"], result["test_overlap"]) == (8, 0)
+    # More than the eight themselves: a body that starts with the same four digits goes too.
+    assert result["test_left_out"] > 16 and result["test_overlap"] == 0
 
 
 def test_with_no_test_problem_left_there_is_no_accuracy(tmp_path):

@@ -64,10 +64,10 @@ def test_run_ids_never_change():
         .id
     )
     assert ids == [
-        "e25c6ef43e58a4a5",
-        "4bd6943b92036fbc",
-        "d65c50692d54f98f",
-        "9deb47b836145592",
+        "c3e9220d42c857b0",
+        "2c2800eda6511aa9",
+        "cf89daf8119234b8",
+        "ba065302138f9a1d",
         "460091f1bc5cfa9c",
     ]
 

@@ -21,6 +21,7 @@ from tests.cluster.sweeps import (
     runs,
     train,
     undisturbed,
+    until,
 )
 
 
@@ -93,6 +94,7 @@ def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(tmp_path):
     with ThreadPoolExecutor() as pool:
         endless = ONE_RUN | {"train": ONE_RUN["train"] | {"steps": 10**6}}
         sweep = pool.submit(train, endless, tmp_path, checkpoint_seconds=0)
+        until(lambda: next(tmp_path.glob("runs/*/checkpoint.safetensors"), None))
         run, worker = caught_training(tmp_path)
         worker.rlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         worker.resume()
