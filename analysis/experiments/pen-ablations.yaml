@@ -1,13 +1,15 @@
-# Three of the paper's ablations. `alone` and `from-scratch` are the runs of laptop/pen.
+# Three of the paper's ablations. `from-scratch` repeats runs of laptop/pen, and `alone` there is the control
+# of the other two.
 family: pen
 measure_subtasks: false
-train: {steps: 4000, batch_size: 32, muon_learning_rate: 0.007, eval_every: 250}
-search: {low: 4k, high: 32k, limit: 128k, max_runs: 8}
+train: {steps: 3000, eval_every: 250}
+search: {low: 100, high: 2k, max_runs: 8}
+tasks:
+  pen: {train: {steps: 16000}, search: {low: 4k, high: 64k, limit: 256k, max_runs: 8}}
 arms:
-  alone: {}
-  loss-on-all: {train: {loss: all}}
-  shared-layers: {model: {share_layers: true}}
-  from-scratch: {task: pev, search: {low: 100, high: 2k, max_runs: 8}}
+  loss-on-all: {train: {loss: all}, budgets: [16k, 64k], seeds: 1}
+  shared-layers: {model: {share_layers: true}, budgets: [16k, 64k], seeds: 1}
+  from-scratch: {task: pev}
   after-pen:
     task: pev
     start_from: {task: pen, budget: 64k}
