@@ -16,3 +16,12 @@ arms:
     baseline: alone
   scratchpad: {format: scratchpad, train: {steps: 3000}, search: {low: 200, high: 4k, max_runs: 8}}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
+  # The best of analysis/experiments/pen-recipes.yaml, on fresh seeds.
+  relabelled-scratchpad-mixed:
+    format: scratchpad
+    subtasks: 2k
+    data: {relabel: true}
+    train: {steps: 3000}
+    seeds: [100]
+    search: {low: 2, high: 32, max_runs: 10}
+    baseline: alone
