@@ -16,7 +16,13 @@ arms:
     baseline: alone
   scratchpad: {format: scratchpad, train: {steps: 3000}, search: {low: 200, high: 4k, max_runs: 8}}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
-  # The best of analysis/experiments/pen-recipes.yaml, on fresh seeds.
+  # The best of analysis/experiments/pen-recipes.yaml, without relabelling and with it, on fresh seeds.
+  pencil-mixed:
+    format: pencil
+    subtasks: 2k
+    train: {steps: 3000}
+    seeds: [100]
+    search: {low: 16, high: 512, max_runs: 10}
   relabelled-scratchpad-mixed:
     format: scratchpad
     subtasks: 2k
