@@ -1,4 +1,4 @@
-# PEN at laptop scale. The step limits come from analysis/experiments/pen-pilot.yaml.
+# PEN at laptop scale. Direct training's step limit follows from analysis/experiments/pen-pilot.yaml.
 family: pen
 scale: laptop
 train: {steps: 3000, eval_every: 250}
