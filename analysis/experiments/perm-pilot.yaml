@@ -2,8 +2,8 @@
 family: perm
 measure_subtasks: false
 budgets: [128k]
-seeds: 1
-train: {steps: 4000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+seeds: 2
+sizes: {words: [4, 5]}
+train: {steps: 3000, muon_learning_rate: 0.007, eval_every: 250}
 arms:
   alone: {}
-  deeper: {model: {layers: 4, heads: 4}}

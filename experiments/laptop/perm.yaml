@@ -1,20 +1,23 @@
-# PERM at laptop scale. The step limit lets direct training learn the task from plentiful data.
+# PERM at laptop scale. Its size and step limit follow from analysis/experiments/perm-pilot.yaml.
 family: perm
 scale: laptop
-train: {steps: 5000, batch_size: 128, muon_learning_rate: 0.007, eval_every: 500}
-search: {low: 200, high: 16k, limit: 128k, parallel: 6, max_runs: 12}
+sizes: {words: [4, 5]}
+train: {steps: 4000, muon_learning_rate: 0.007, eval_every: 250}
+search: {low: 200, high: 8k, max_runs: 8}
 tasks:
-  perm: {search: {low: 8k, high: 128k, limit: 256k, parallel: 6, max_runs: 12}}
+  perm-pe: {train: {steps: 2000}}
+  pem: {train: {steps: 2000}}
+  perm: {search: {low: 2k, high: 64k, limit: 256k, max_runs: 8}}
 arms:
   alone: {}
-  # Twice the batch, so that PERM keeps its 128 samples a step.
+  # Twice the batch, so that PERM keeps its 32 samples a step.
   mixed:
     subtasks:
-      perm-pe: {budget: 32k, weight: 0.33}
-      pem: {budget: 32k, weight: 0.33}
-      per: {budget: 32k, weight: 0.33}
-    train: {batch_size: 256}
+      perm-pe: {budget: 8k, weight: 0.33}
+      pem: {budget: 8k, weight: 0.33}
+      per: {budget: 8k, weight: 0.33}
+    train: {batch_size: 64}
     baseline: alone
   aux-heads: {model: {aux_heads: true}}
-  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, limit: 128k, parallel: 6, max_runs: 12}}
+  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, max_runs: 8}}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
