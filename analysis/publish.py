@@ -87,6 +87,16 @@ def times(names: list[str]) -> str:
     return markdown(pd.DataFrame(rows, columns=["Experiment", "Every run", "Runs", "Minutes of training"]), 2)
 
 
+def reruns(names: list[str]) -> str:
+    """Each run of `reruns.csv` beside the study's run of the same id."""
+    studies = pd.concat(map(runs_of, names)).drop_duplicates("run_id").set_index("run_id")["accuracy"]
+    rows = [
+        (run.task, run.arm, f"{run.budget:,}", run.seed, f"{studies[run.run_id]:.3f}", f"{run.accuracy:.3f}")
+        for run in runs_of("reruns").itertuples()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Seed", "In the study", "Rerun"]), 2)
+
+
 def prompting_scores(names: list[str]) -> str:
     """From the `scores.csv` of `complab prompt`."""
     metrics = ("task", "match", "termination")
@@ -136,7 +146,7 @@ def scaling(names: list[str]) -> str:
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     "prompting": prompting_scores,
-    **{table.__name__: table for table in (study, recipes, scaling, split, times)},
+    **{table.__name__: table for table in (study, recipes, scaling, split, times, reruns)},
 }
 
 

@@ -5,8 +5,7 @@ budgets: [64k]
 seeds: 1
 model: {layers: 4, heads: 4}
 data: {test_size: 800}
-train: {steps: 4000, batch_size: 256, muon_learning_rate: 0.007, eval_every: 500}
+train: {steps: 4000, batch_size: 256, eval_every: 500}
 arms:
-  alone: {}
-  default-rate: {train: {muon_learning_rate: 0.02}}
-  long-decay: {train: {muon_learning_rate: 0.02, weight_decay: 0.02, decay_share: 0.9}}
+  long-decay: {train: {steps: 6000, batch_size: 128, weight_decay: 0.02, decay_share: 0.9}}
+  high-rates: {train: {muon_learning_rate: 0.04, learning_rate: 0.01}}

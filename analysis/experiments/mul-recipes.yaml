@@ -3,7 +3,8 @@ family: mul
 measure_subtasks: false
 budgets: [128, 512, 2k]
 seeds: 2
-train: {steps: 3000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+model: {layers: 4, heads: 4}
+train: {steps: 3000, batch_size: 64, eval_every: 500}
 data: {test_size: 800}
 arms:
   mixed: {subtasks: {dmul: 6k, add: 32k}}

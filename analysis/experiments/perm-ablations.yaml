@@ -1,8 +1,9 @@
 # Weight sharing, with the settings of laptop/perm.
 family: perm
 measure_subtasks: false
-train: {steps: 5000, batch_size: 128, muon_learning_rate: 0.007, eval_every: 500}
-search: {low: 8k, high: 128k, limit: 256k, parallel: 6, max_runs: 12}
+sizes: {words: [4, 5]}
+train: {steps: 4000, muon_learning_rate: 0.007, eval_every: 250}
+search: {low: 2k, high: 64k, limit: 256k, max_runs: 8}
 arms:
   alone: {}
   shared-layers: {model: {share_layers: true}}

@@ -1,18 +1,19 @@
 # The recipe search for PERM. Recipes are ranked by validation accuracy.
 family: perm
 measure_subtasks: false
-budgets: [16, 128, 1k]
-seeds: 2
-train: {steps: 3000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
+budgets: [8, 256]
+seeds: 1
+sizes: {words: [4, 5]}
+train: {steps: 4000, muon_learning_rate: 0.007, eval_every: 250}
 arms:
-  mixed: {subtasks: 32k}
-  subtasks-first: {subtasks: 32k, order: subtasks-first}
-  looped-mixed: {subtasks: 32k, model: {share_layers: true}}
+  mixed: {subtasks: 8k}
+  subtasks-first: {subtasks: 8k, order: subtasks-first}
+  looped-mixed: {subtasks: 8k, model: {share_layers: true}}
   scratchpad: {format: scratchpad}
   scratchpad-withdrawn: {start_from: {task: perm, format: scratchpad}}
-  scratchpad-after-subtasks: {format: scratchpad, subtasks: 32k, order: subtasks-first}
-  scratchpad-mixed: {format: scratchpad, subtasks: 32k}
-  scratchpad-pooled: {format: scratchpad, subtasks: 32k, mixing: samples}
-  pencil-mixed: {format: pencil, subtasks: 32k}
-  relabelled-mixed: {subtasks: 32k, data: {relabel: true}}
-  relabelled-scratchpad-mixed: {format: scratchpad, subtasks: 32k, data: {relabel: true}}
+  scratchpad-after-subtasks: {format: scratchpad, subtasks: 8k, order: subtasks-first}
+  scratchpad-mixed: {format: scratchpad, subtasks: 8k}
+  scratchpad-pooled: {format: scratchpad, subtasks: 8k, mixing: samples}
+  pencil-mixed: {format: pencil, subtasks: 8k}
+  relabelled-mixed: {subtasks: 8k, data: {relabel: true}}
+  relabelled-scratchpad-mixed: {format: scratchpad, subtasks: 8k, data: {relabel: true}}

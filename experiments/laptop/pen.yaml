@@ -15,7 +15,7 @@ arms:
     search: {low: 2k, high: 32k, limit: 128k, max_runs: 8}
     baseline: alone
   scratchpad: {format: scratchpad, train: {steps: 3000}, search: {low: 200, high: 4k, max_runs: 8}}
-  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
+  climber: {learner: climber, budgets: [1, 3], seeds: 8}
   # The best of analysis/experiments/pen-recipes.yaml, without relabelling and with it, on fresh seeds.
   pencil-mixed:
     format: pencil

@@ -20,4 +20,4 @@ arms:
     baseline: alone
   aux-heads: {model: {aux_heads: true}}
   scratchpad: {format: scratchpad, search: {low: 500, high: 16k, max_runs: 8}}
-  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
+  climber: {learner: climber, budgets: [1, 3], seeds: 8}
