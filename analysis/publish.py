@@ -92,7 +92,7 @@ def reruns(names: list[str]) -> str:
     studies = pd.concat(map(runs_of, names)).drop_duplicates("run_id").set_index("run_id")["accuracy"]
     rows = [
         (run.task, run.arm, f"{run.budget:,}", run.seed, f"{studies[run.run_id]:.3f}", f"{run.accuracy:.3f}")
-        for run in runs_of("reruns").itertuples()
+        for _, run in runs_of("reruns").iterrows()
     ]
     return markdown(pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Seed", "In the study", "Rerun"]), 2)
 
