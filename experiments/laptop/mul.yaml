@@ -1,20 +1,25 @@
-# MUL at laptop scale. The step limit lets direct training learn the task from plentiful data.
+# MUL at laptop scale. Its step limits and target follow from analysis/experiments/mul-pilot.yaml, where direct
+# training on plentiful data only just reaches 0.95.
 family: mul
 scale: laptop
+target: 0.9
 model: {layers: 4, heads: 4}
 data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
-train: {steps: 10000, batch_size: 256, eval_every: 500}
-search: {low: 8k, high: 64k, limit: 64k, parallel: 6, max_runs: 12}
+train: {steps: 5000, batch_size: 256, decay_share: 0.5, eval_every: 500}
+search: {low: 8k, high: 64k, limit: 64k, max_runs: 8}
 tasks:
-  dmul: {search: {low: 400, high: 6400, limit: 6400, parallel: 6, max_runs: 12}}
-  add: {search: {low: 1k, high: 32k, limit: 128k, parallel: 6, max_runs: 12}}
+  dmul: {train: {steps: 2500, batch_size: 64}, search: {low: 400, high: 6400, limit: 6400, max_runs: 8}}
+  add: {train: {steps: 2500, batch_size: 64}, search: {low: 1k, high: 32k, limit: 128k, max_runs: 8}}
 arms:
   alone: {}
-  # Twice the batch, so that MUL keeps its 256 samples a step.
+  # A larger batch, so that MUL keeps its 256 samples a step.
   mixed:
-    subtasks: {dmul: {budget: 6k, weight: 0.5}, add: {budget: 32k, weight: 0.5}}
-    train: {batch_size: 512}
+    subtasks: {dmul: {budget: 6k, weight: 0.125}, add: {budget: 32k, weight: 0.125}}
+    train: {batch_size: 320}
     baseline: alone
   aux-heads: {model: {aux_heads: true}}
-  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, limit: 64k, parallel: 6, max_runs: 12}}
-  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
+  scratchpad:
+    format: scratchpad
+    train: {steps: 2500, batch_size: 64}
+    search: {low: 500, high: 16k, limit: 64k, max_runs: 8}
+  climber: {learner: climber, budgets: [1, 3, 10], seeds: 8}

@@ -141,5 +141,7 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
             va="bottom",
             fontsize=6,
             color="#4d4d4d",
+            # The sub-tasks' curves rise just here. They show through, faint enough to read over.
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.3},
             zorder=6,
         ).set_in_layout(False)
