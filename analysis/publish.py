@@ -4,22 +4,29 @@ python analysis/publish.py
 
 An image `figures/NAME.png` is the sample-efficiency plot of `results/NAME.csv`, unless FIGURES lists it. A
 table stands between `<!-- KIND: NAME ... -->` and `<!-- end -->`, where KIND is one of TABLES.
+Results are judged at the `target` of the experiment file of the same name.
 """
 
 import argparse
 import re
 import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
+from ruamel.yaml import YAML
 
 import complab
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "analysis" / "results"
-EXPERIMENTS = [*ROOT.glob("experiments/laptop/*.yaml"), *ROOT.glob("analysis/experiments/*.yaml")]
+EXPERIMENTS = {
+    path.stem: path
+    for folder in ("experiments/laptop", "analysis/experiments")
+    for path in (ROOT / folder).glob("*.yaml")
+}
 FAMILIES = ["pen", "perm", "hss", "mul"]
 FIGURES = {"requirements": ("requirements", FAMILIES), "pen-hops": ("scaling", ["pen-hops"])}
 """An image's kind of figure, and its results."""
@@ -27,6 +34,21 @@ FIGURES = {"requirements": ("requirements", FAMILIES), "pen-hops": ("scaling", [
 
 def runs_of(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+def analysis_of(name: str, out: str | None = None) -> complab.Analysis:
+    target = YAML(typ="safe").load(EXPERIMENTS[name]).get("target") if name in EXPERIMENTS else None
+    return complab.analyze(RESULTS / f"{name}.csv", out, target=target)
+
+
+def side_by_side(names: list[str]) -> complab.Analysis:
+    """The curves and verdicts of several experiments, which may differ in their targets."""
+    parts = [analysis_of(name) for name in names]
+    return replace(
+        parts[0],
+        requirements=tuple(requirement for part in parts for requirement in part.requirements),
+        verdicts=tuple(verdict for part in parts for verdict in part.verdicts),
+    )
 
 
 def markdown(table: pd.DataFrame, labels: int) -> str:
@@ -78,7 +100,7 @@ def times(names: list[str]) -> str:
     rows = []
     for name in names:
         runs = runs_of(name).drop_duplicates("run_id")
-        file = next(path for path in EXPERIMENTS if path.stem == name).relative_to(ROOT)
+        file = EXPERIMENTS[name].relative_to(ROOT)
         minutes = runs.groupby(runs["hardware"].fillna("cpu"))["seconds"].sum() / 60
         spent = ", ".join(f"{count:.0f} on {hardware}" for hardware, count in minutes.items())
         rows.append(
@@ -114,11 +136,11 @@ def prompting_scores(names: list[str]) -> str:
 
 
 @cache
-def report_tables(*names: str) -> dict[str, pd.DataFrame]:
+def report_tables(name: str) -> dict[str, pd.DataFrame]:
     """As the report words them."""
     tables = {}
     with tempfile.TemporaryDirectory() as out:
-        complab.analyze([RESULTS / f"{name}.csv" for name in names], out)
+        analysis_of(name, out)
         for path in Path(out).glob("tables/*.md"):
             lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
             header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
@@ -128,7 +150,8 @@ def report_tables(*names: str) -> dict[str, pd.DataFrame]:
 
 def study(names: list[str]) -> str:
     """Each curve's N*, beside its verdict and the verdict's probability where it has one."""
-    tables = report_tables(*names)
+    (name,) = names
+    tables = report_tables(name)
     table = tables["requirements"]
     if "verdicts" in tables:
         verdicts = tables["verdicts"].assign(Role="composed")
@@ -140,7 +163,8 @@ def study(names: list[str]) -> str:
 
 
 def scaling(names: list[str]) -> str:
-    return markdown(report_tables(*names)["scaling"].iloc[:, -3:], 1)
+    (name,) = names
+    return markdown(report_tables(name)["scaling"].iloc[:, -3:], 1)
 
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
@@ -169,8 +193,7 @@ def main(arguments: list[str] | None = None) -> None:
             page.write_text(with_tables(text))
             for image in re.findall(r"!\[.*?\]\((.+?\.png)\)", text):
                 kind, names = FIGURES.get(Path(image).stem, ("sample-efficiency", [Path(image).stem]))
-                analysis = complab.analyze([RESULTS / f"{name}.csv" for name in names])
-                complab.figure(analysis, kind).savefig(page.parent / image, dpi=200)
+                complab.figure(side_by_side(names), kind).savefig(page.parent / image, dpi=200)
     except (complab.InputError, OSError) as error:
         parser.error(str(error))
 
