@@ -21,3 +21,9 @@ arms:
   aux-heads: {model: {aux_heads: true}}
   scratchpad: {format: scratchpad, search: {low: 500, high: 16k, max_runs: 8}}
   climber: {learner: climber, budgets: [1, 3], seeds: 8}
+  # The best of analysis/experiments/perm-recipes.yaml without relabelling, on fresh seeds.
+  scratchpad-mixed:
+    format: scratchpad
+    subtasks: 8k
+    seeds: [100]
+    search: {low: 16, high: 512, max_runs: 10}
