@@ -1,10 +1,10 @@
 # The recipe search for MUL. Recipes are ranked by validation accuracy.
 family: mul
 measure_subtasks: false
-budgets: [128, 512, 2k]
-seeds: 2
+budgets: [8, 256]
+seeds: 1
 model: {layers: 4, heads: 4}
-train: {steps: 3000, batch_size: 64, eval_every: 500}
+train: {steps: 2500, batch_size: 64, decay_share: 0.5, eval_every: 500}
 data: {test_size: 800}
 arms:
   mixed: {subtasks: {dmul: 6k, add: 32k}}
