@@ -1,15 +1,15 @@
-# Three of the paper's ablations. `from-scratch` repeats runs of laptop/pen, and `alone` there is the control
-# of the other two.
+# Two of the paper's ablations, with the settings of laptop/pen. `alone` is the control of `loss-on-all` and the
+# first stage of `after-pen`, whose control is `pev` in laptop/pen.
 family: pen
 measure_subtasks: false
 train: {steps: 3000, eval_every: 250}
-search: {low: 100, high: 2k, max_runs: 8}
+budgets: [64k]
+seeds: 2
 tasks:
-  pen: {train: {steps: 16000}, search: {low: 4k, high: 64k, limit: 256k, max_runs: 8}}
+  pen: {train: {steps: 16000}}
 arms:
-  loss-on-all: {train: {loss: all}, budgets: [16k, 64k], seeds: 1}
-  shared-layers: {model: {share_layers: true}, budgets: [16k, 64k], seeds: 1}
-  from-scratch: {task: pev}
+  alone: {}
+  loss-on-all: {train: {loss: all}}
   after-pen:
     task: pev
     start_from: {task: pen, budget: 64k}
