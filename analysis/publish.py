@@ -4,7 +4,6 @@ python analysis/publish.py
 
 An image `figures/NAME.png` is the sample-efficiency plot of `results/NAME.csv`, unless FIGURES lists it. A
 table stands between `<!-- KIND: NAME ... -->` and `<!-- end -->`, where KIND is one of TABLES.
-Results are judged at the `target` of the experiment file of the same name.
 """
 
 import argparse
@@ -16,7 +15,6 @@ from functools import cache
 from pathlib import Path
 
 import pandas as pd
-from ruamel.yaml import YAML
 
 import complab
 
@@ -37,8 +35,7 @@ def runs_of(name: str) -> pd.DataFrame:
 
 
 def analysis_of(name: str, out: str | None = None) -> complab.Analysis:
-    target = YAML(typ="safe").load(EXPERIMENTS[name]).get("target") if name in EXPERIMENTS else None
-    return complab.analyze(RESULTS / f"{name}.csv", out, target=target)
+    return complab.analyze(RESULTS / f"{name}.csv", out)
 
 
 def side_by_side(names: list[str]) -> complab.Analysis:

@@ -24,7 +24,7 @@ from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.plan import Plan, make_plan
 from complab.sweep.resources import Resources
 from complab.sweep.slurm.submission import check_can_submit
-from complab.table import AXIS_PREFIX, RECIPE
+from complab.table import AXIS_PREFIX, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.summary import log_summary
@@ -47,9 +47,9 @@ def run(
     """Train an experiment's missing runs, write its table, verdicts and report, and return its analysis.
 
     `experiment` is a file, a bundled experiment's name or a dict. `settings` is `--set`, as in
-    `{"train.steps": 500}`. `flags` are those of `complab run`, as in `workers=4`. A failed run is a row
-    with the status `failed` and a warning, not an exception. With `detach=True` the analysis is of
-    the runs finished so far.
+    `{"train.steps": 500}`. `flags` are those of `complab run` but `--dry-run`, as in `workers=4`. A failed
+    run is a row with the status `failed` and a warning, not an exception. With `detach=True` the analysis
+    is of the runs finished so far.
     """
     plan, folder = prepare(experiment, out, settings or {}, flags)
     return carry_out(plan, folder, Console(stderr=True, quiet=quiet))[0] or analyze(folder)
@@ -128,8 +128,9 @@ def analyze(
             tables.append(read_table(Path(item), columns))
     manifests = [manifest for _, manifest in sweeps]
     stored: list[Manifest | Project] = [*manifests, *projects]
-    target = _agreed("target", target, [each.target for each in stored if each.target], 0.95)
-    constant = _agreed("constant", constant, [each.constant for each in stored if each.constant], 10)
+    targets = [each.target for each in stored if each.target] + _values_of(SWEEP_TARGET, tables)
+    constants = [each.constant for each in stored if each.constant] + _values_of(SWEEP_CONSTANT, tables)
+    target, constant = _agreed("target", target, targets, 0.95), _agreed("constant", constant, constants, 10)
     if isinstance(target, str) or isinstance(constant, str) or not 0 < target <= 1 <= constant:
         raise InputError(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
@@ -168,8 +169,13 @@ def figure(analysis: Analysis, name: str, families: Collection[str] | None = Non
     return drawn
 
 
+def _values_of(column: str, tables: list[pd.DataFrame]) -> list[Any]:
+    return [value for table in tables if column in table for value in table[column].dropna().tolist()]
+
+
 def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:
-    if given is None and len(set(stored)) > 1:
+    stored = list(dict.fromkeys(stored))
+    if given is None and len(stored) > 1:
         raise InputError(
             f"the sweeps differ in `{name}` ({', '.join(map(str, stored))}). Choose one with `--{name}`."
         )

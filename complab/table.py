@@ -28,6 +28,9 @@ RUN_ID = "run_id"
 RECIPE = "recipe"
 """A hash of all of a run's settings but budget and seed. One curve has one recipe."""
 
+SWEEP_TARGET, SWEEP_CONSTANT = "sweep_target", "sweep_constant"
+"""What the run's experiment is judged by, so that its table gives the same verdict as its folder."""
+
 AXIS_PREFIX = "axis."
 """`axis.sizes.hops` holds a swept setting. Rows that differ in any axis lie on different curves."""
 
@@ -50,8 +53,11 @@ BEST_STEP = "best_step"
 TRACE_ACCURACY = "trace_accuracy"
 """Filled for a format with steps, where all accuracies measured during training are of the exact trace."""
 
+OVERLAP = "overlap"
+"""The share of a run's test problems that it was trained on."""
+
 MEASURES = (
-    *(BUDGET_TOKENS, TRAIN_ACCURACY, FITTED_STEP, ACCURACY_AT_FIT, BEST_STEP),
+    *(BUDGET_TOKENS, TRAIN_ACCURACY, FITTED_STEP, ACCURACY_AT_FIT, BEST_STEP, OVERLAP),
     *(TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"),
 )
 """Numbers that add to a report where a table has them. No N* in samples and no verdict depends on them."""

@@ -3,12 +3,15 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from complab.cli.tasks import Sizes
 from complab.errors import InputError
+
+if TYPE_CHECKING:
+    from complab.trained.loading import Trained
 
 SOLVED_FROM = 0.95
 
@@ -44,11 +47,10 @@ def evaluate(
         raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
     from complab.cli.options import count_of, sizes_of
     from complab.trained import evaluation
-    from complab.trained.loading import load_trained
 
     fixed = sizes_of(sizes)
     varied = sizes_of([f"{text.replace('=', '=[', 1)}]" if "=" in text else text for text in vary or []])
-    trained = load_trained(run, context)
+    trained = _load(run, context)
     chosen = evaluation.task_of(trained, task)
     if file:
         rows = [evaluation.on_file(trained, chosen, file, max_tokens)]
@@ -57,12 +59,25 @@ def evaluate(
         rows = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
     summary = {"largest_solved": evaluation.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
     if as_json:
-        named = {"format_version": 1, "run_id": trained.spec.id, "task": chosen.name}
+        named = {"format_version": 1, "run_id": trained.run_id, "task": chosen.name}
         print(json.dumps({**named, "rows": rows, **summary}, indent=2))
         return
     _print_rows([row.pop("sizes", {}) | row for row in rows])
     for largest in summary.values():
         print(f"Largest {next(iter(varied))} solved at {SOLVED_FROM:.0%}: {largest or 'none'}")
+
+
+def _load(run: Path, context: int | None = None) -> "Trained":
+    from complab.trained.loading import load_trained
+
+    trained = load_trained(run, context)
+    if trained.edited:
+        print(
+            f"{run}: its tasks have changed since it was trained, and are used as they are now. "
+            "Their test problems may have been trained on.",
+            file=sys.stderr,
+        )
+    return trained
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:
@@ -81,7 +96,6 @@ def export(
 ) -> None:
     """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads."""
     from complab.trained import export as exporting
-    from complab.trained.loading import load_trained
 
-    exporting.export(load_trained(run), out or run / "export")
+    exporting.export(_load(run), out or run / "export")
     print(f"Exported to {out or run / 'export'}", file=sys.stderr)

@@ -14,6 +14,7 @@ from complab.table import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
 
 DEFAULT_SEEDS = (0, 1, 2)
+_CLIMBER_DATA = {"split", "test_size"}
 
 
 def check_distinct(names: list[str], place: str) -> None:
@@ -112,12 +113,14 @@ class CurveBuilder:
     def _check_arm(self, name: str, arm: Arm) -> None:
         """Refuse settings that would have no effect, since the arm's label would then mislead."""
         given = {key for key in arm.model_fields_set if getattr(arm, key) != Arm.model_fields[key].default}
+        given |= {f"data.{key}" for key in arm.data}
+        unused_data = {f"data.{key}" for key in DataSettings.model_fields.keys() - _CLIMBER_DATA}
         rules = [
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (
                 arm.learner == "climber",
-                {"model", "train", "subtasks", "start_from", "format"},
+                {"model", "train", "subtasks", "start_from", "format", *unused_data},
                 "the climber has no use for it",
             ),
             (arm.learner != "climber", {"climber"}, "it needs `learner: climber`"),
@@ -160,7 +163,7 @@ class CurveBuilder:
         spec = self._plain(name, task, arm)
         if arm.learner == "climber":
             settings = validated(ClimberSettings, arm.climber, self.source, f"arms.{name}.climber")
-            data = DataSettings(split=spec.data.split, test_size=spec.data.test_size)
+            data = DataSettings(**spec.data.model_dump(include=_CLIMBER_DATA))
             return RunSpec(
                 family=self.origin,
                 sources=spec.sources,

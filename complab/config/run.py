@@ -30,6 +30,18 @@ class Source(Settings):
         sizes = task.model_dump(mode="json", exclude_defaults=True)
         return cls(task=task.name, version=family.version(task), sizes=sizes, budget=budget, weight=weight)
 
+    def built(self, family: Loaded) -> Task:
+        kind = family.family.tasks.get(self.task)
+        if kind is None or not self.sizes.keys() <= kind.model_fields.keys():
+            raise self.edited()
+        return kind(**self.sizes)
+
+    def edited(self) -> InputError:
+        return InputError(
+            f"task {self.task} has been edited since this run was planned. "
+            "Restore it, or run the experiment again."
+        )
+
 
 class RunSpec(Settings):
     family: Origin
@@ -82,17 +94,22 @@ class RunSpec(Settings):
 
     def tasks(self) -> list[Task]:
         loaded = load_family(self.family)
-        tasks = []
-        for source in self.sources:
-            kind = loaded.family.tasks.get(source.task)
-            task = kind(**source.sizes) if kind and source.sizes.keys() <= kind.model_fields.keys() else None
-            if task is None or loaded.version(task) != source.version:
-                raise InputError(
-                    f"task {source.task} has been edited since this run was planned. "
-                    "Restore it, or run the experiment again."
-                )
-            tasks.append(task)
+        tasks = [source.built(loaded) for source in self.sources]
+        for task, source in zip(tasks, self.sources, strict=True):
+            if loaded.version(task) != source.version:
+                raise source.edited()
         return tasks
+
+    def on_current_tasks(self) -> "RunSpec":
+        """The same run with its tasks as they are now, which is another run if one has been edited."""
+        loaded = load_family(self.family)
+        sources = tuple(
+            source.model_copy(update={"version": loaded.version(source.built(loaded))})
+            for source in self.sources
+        )
+        return self.changed(
+            sources=sources, start_from=self.start_from and self.start_from.on_current_tasks()
+        )
 
     def changed(self, **changes: Any) -> "RunSpec":
         # model_copy would carry the cached id over.

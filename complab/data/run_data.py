@@ -1,6 +1,6 @@
 """All the data of one run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,12 +51,20 @@ def tokenizer_for(spec: RunSpec) -> Tokenizer:
     return Tokenizer.for_tasks(spec.data.tokenizer, tasks, with_steps)
 
 
-def training_bodies(spec: RunSpec) -> Iterator[list[str]]:
-    """In chunks: all that a run's model has trained on, for any task and in either stage."""
-    for task, source in zip(spec.tasks(), spec.sources, strict=True):
-        yield from (bodies for bodies, _ in draw_for(spec, task, "train", source.budget))
-    if spec.start_from:
-        yield from training_bodies(spec.start_from)
+def were_trained_on(spec: RunSpec, task: Task, bodies: Sequence[str]) -> NDArray[np.bool_]:
+    """Which of these problems a run's model has trained on, for any task and in either stage."""
+    trained = [
+        _marks(spec, own, chunk)
+        for own, source in zip(spec.tasks(), spec.sources, strict=True)
+        for chunk, _ in draw_for(spec, own, "train", source.budget)
+    ]
+    seen = np.isin(_marks(spec, task, bodies), np.concatenate(trained))
+    return seen | were_trained_on(spec.start_from, task, bodies) if spec.start_from else seen
+
+
+def _marks(stage: RunSpec, task: Task, bodies: Sequence[str]) -> NDArray[np.uint64]:
+    """A stage that relabels has trained on every renaming of its samples."""
+    return fingerprints(nameless(task, bodies) if stage.data.relabel else list(bodies))
 
 
 def build_data(spec: RunSpec) -> RunData:
@@ -64,13 +72,10 @@ def build_data(spec: RunSpec) -> RunData:
     labeller = Labeller(tokenizer, sources[0][0], spec.model.aux_heads)
     trained_marks = []
 
-    def marks(task: Task, bodies: list[str]) -> NDArray[np.uint64]:
-        return fingerprints(nameless(task, bodies) if spec.data.relabel else bodies)
-
     def training_chunks() -> Iterable[tuple[Task, Format, Chunk]]:
         for task, source in sources:
             for chunk in draw_for(spec, task, "train", source.budget):
-                trained_marks.append(marks(task, chunk[0]))
+                trained_marks.append(_marks(spec, task, chunk[0]))
                 yield task, source.format, chunk
 
     def to_score(number: int, split: Split, count: int, labeller: Labeller | None = None) -> Problems:
@@ -84,12 +89,11 @@ def build_data(spec: RunSpec) -> RunData:
     test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
     corpora = (train, *(problems.corpus for problems in (*validation, *test)))
     check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
-    if spec.start_from and (spec.data.split == "iid" or spec.data.relabel):
-        trained_marks += (marks(test[0].task, bodies) for bodies in training_bodies(spec.start_from))
-    test_marks = marks(test[0].task, list(test[0].bodies))
-    overlap = float(np.isin(test_marks, np.concatenate(trained_marks)).mean())
+    seen = np.isin(_marks(spec, test[0].task, test[0].bodies), np.concatenate(trained_marks))
+    if (first := spec.start_from) and (first.data.relabel or "iid" in (spec.data.split, first.data.split)):
+        seen |= were_trained_on(first, test[0].task, test[0].bodies)
     classes = {head: len(known) for head, known in labeller.classes.items()}
-    return RunData(tokenizer, train, probe, validation, test, overlap, classes)
+    return RunData(tokenizer, train, probe, validation, test, float(seen.mean()), classes)
 
 
 def check_context(longest: int, context: int) -> None:

@@ -8,15 +8,16 @@ from complab.stats.curves import Curve
 from complab.stats.likelihood import Tally, reaches
 from complab.stats.posterior import Posterior
 from complab.stats.tokens import is_uneven
-from complab.table import TRAIN_ACCURACY
+from complab.table import OVERLAP, TRAIN_ACCURACY
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
 _CLEAR_DROP = 0.4
+_CLEAR_OVERLAP = 0.05
 
 
 def curve_warnings(curve: Curve, posterior: Posterior | None, target: float) -> tuple[str, ...]:
-    found = [*_missing_runs(curve), *_training(curve, target), *_repeats(curve)]
+    found = [*_missing_runs(curve), *_training(curve, target), *_overlap(curve), *_repeats(curve)]
     if is_uneven(curve):
         found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
     if posterior:
@@ -58,6 +59,14 @@ def _training(curve: Curve, target: float) -> Iterator[str]:
     if unlearned:
         listed = ", ".join(f"{task} in {n} of {trained[task]} runs" for task, n in sorted(unlearned.items()))
         yield f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are."
+
+
+def _overlap(curve: Curve) -> Iterator[str]:
+    if shares := [share for run in curve.runs if (share := run.measures.get(OVERLAP, 0)) > _CLEAR_OVERLAP]:
+        yield (
+            f"{len(shares)} of {len(curve.runs)} runs were trained on some of their test problems, up to "
+            f"{max(shares):.0%} of them. N* may be too low: use the disjoint split, or larger sizes."
+        )
 
 
 def _repeats(curve: Curve) -> Iterator[str]:

@@ -17,7 +17,17 @@ from complab.claims import holder
 from complab.errors import DamagedError, InputError
 from complab.files import check_version, write_atomically
 from complab.runs import Result, RunFolder
-from complab.table import AXIS_PREFIX, COLUMNS, RECIPE, RUN_ID, STATUS, RunDetail, SweepDetail
+from complab.table import (
+    AXIS_PREFIX,
+    COLUMNS,
+    RECIPE,
+    RUN_ID,
+    STATUS,
+    SWEEP_CONSTANT,
+    SWEEP_TARGET,
+    RunDetail,
+    SweepDetail,
+)
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"
@@ -127,6 +137,7 @@ class SweepFolder:
             row = {name: getattr(cell, name, None) for name in COLUMNS}
             row |= {AXIS_PREFIX + name: value for name, value in cell.axes.items()}
             row |= {STATUS: status.state, RUN_ID: cell.run_id, RECIPE: cell.recipe}
+            row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
             rows.append(row)

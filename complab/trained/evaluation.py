@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 from complab.config.run import Source
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
-from complab.data.run_data import check_context, draw_for, training_bodies
+from complab.data.run_data import check_context, draw_for, were_trained_on
 from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
 from complab.fields import Span, validated
@@ -66,10 +66,10 @@ def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) ->
             _check(trained, task, bodies[-1], sample.answer)
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
-    wanted = set(bodies)
-    seen = {body for chunk in training_bodies(trained.spec) for body in chunk if body in wanted}
+    # An edited task no longer draws the problems that the run was trained on.
+    overlap = None if trained.edited else float(were_trained_on(trained.spec, task, bodies).mean())
     row = _scores(trained, _problems(trained, task, [(bodies, answers)]), max_tokens)
-    return {**row, "overlap": sum(body in seen for body in bodies) / len(bodies)}
+    return {**row, "overlap": overlap}
 
 
 def _check(trained: Trained, task: Task, body: str, answer: str) -> None:

@@ -15,9 +15,15 @@ from complab.runs import RunFolder
 
 @dataclass(frozen=True)
 class Trained:
+    run_id: str
     spec: RunSpec
+    """With its tasks as they are now, so that a run still opens after they change."""
     model: Model
     tokenizer: Tokenizer
+
+    @property
+    def edited(self) -> bool:
+        return self.spec.id != self.run_id
 
 
 def load_trained(path: Path, context: int | None = None) -> Trained:
@@ -44,4 +50,4 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
             raise InputError(f"--context: this pretrained model has only {most:,} positions. Lower it.")
     model = make_model(spec.model.model_copy(update={"context": context}), len(tokenizer))
     model.load_state_dict(weights)
-    return Trained(spec, model, tokenizer)
+    return Trained(spec.id, spec.on_current_tasks(), model, tokenizer)

@@ -47,6 +47,17 @@ def test_an_edit_changes_run_ids_and_moving_the_file_does_not(tmp_path):
         before.tasks()
 
 
+def test_a_trained_run_still_opens_after_an_edit(tmp_path):
+    spec = spec_of(family=saved(tmp_path))
+    result, folder = train_here(spec, tmp_path)
+    assert call("eval", folder.path).stderr == ""
+    saved(tmp_path, SOURCE + "# A comment.\n")
+    called = call("eval", folder.path, "--json")
+    assert "its tasks have changed" in called.stderr
+    scored = json.loads(called.stdout)
+    assert (scored["run_id"], scored["rows"][0]["accuracy"]) == (spec.id, result.accuracy)
+
+
 def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
     source = "from sorting_step import STEP\n" + SOURCE.replace("+ 1", "+ STEP")
     (tmp_path / "sorting_step.py").write_text("STEP = 1\n")

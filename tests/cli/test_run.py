@@ -88,6 +88,19 @@ def test_a_folder_its_table_and_both_together_give_one_analysis(sweep):
         assert json.loads(call("analyze", *sources, "--json").stdout) == stored
 
 
+def test_a_table_is_judged_by_its_sweeps_target_and_constant(sweep, tmp_path):
+    out = shutil.copytree(sweep[1], tmp_path / "copy")
+    settings = {"target": 0.5, "constant": 20, "arms": {"alone": {}}}
+    table = complab.run(sweep[0] / "study.yaml", out, settings=settings, quiet=True).table
+    table.to_csv(tmp_path / "excel.csv", sep=";", decimal=",", index=False)
+    for path in (out / "results.csv", tmp_path / "excel.csv"):
+        analysis = complab.analyze(path)
+        assert (analysis.target, analysis.constant) == (0.5, 20)
+    both = [out / "results.csv", sweep[1] / "results.csv"]
+    assert "differ in `target` (0.5, 0.95)" in refusal(call("analyze", *both))
+    assert complab.analyze(both, target=0.9, constant=10).target == 0.9
+
+
 def test_runs_with_other_settings_are_not_pooled_into_one_curve(sweep):
     table = complab.analyze(sweep[1]).table
     other = table.assign(seed=5, run_id=table.run_id + "x", recipe="rother")

@@ -89,6 +89,7 @@ BAD = {
     "arms: {a: {subtasks: {ssee: 8}}}": "arms.a.subtasks: family hss has no sub-task 'ssee'",
     "arms: {a: {mixing: samples}}": "arms.a.mixing: it needs `subtasks`",
     "arms: {a: {learner: climber, model: 50k}}": "arms.a.model: the climber has no use",
+    "arms: {a: {learner: climber, data: {relabel: true}}}": "arms.a.data.relabel: the climber has no use",
     "arms: {Alone: {}}": "'Alone' is nearly the same as 'alone'",
     "arms: {}": "there are none",
     "tasks: {sse: {sizes: {hops: 2}}}": "tasks.sse.sizes.hops: unknown key",

@@ -7,7 +7,7 @@ import pytest
 
 from complab import InputError, api
 from complab.data.relabelling import Relabeller
-from complab.data.run_data import build_data, training_bodies
+from complab.data.run_data import build_data, draw_for, were_trained_on
 from complab.tasks.steps import trace_parts
 from tests.specs import TINY, spec_of
 
@@ -43,9 +43,13 @@ def test_overlap_counts_the_test_problems_that_are_renamings_of_training_samples
         )
 
     spec = spec_of({"data.relabel": True, "data.test_size": 100}, budget=200, family="perm")
-    data, trained = build_data(spec), [body for chunk in training_bodies(spec) for body in chunk]
+    data, (task,) = build_data(spec), spec.tasks()
+    trained = [body for bodies, _ in draw_for(spec, task, "train", 200) for body in bodies]
     expected = np.mean([any(renames(body, other) for other in trained) for body in data.test[0].bodies])
-    assert 0 < data.overlap == expected
+    assert 0 < data.overlap == expected == were_trained_on(spec, task, data.test[0].bodies).mean()
+    arms = {"later": {"start_from": {"task": "perm", "format": "scratchpad", "data": {"relabel": True}}}}
+    later = spec_of({"data.test_size": 100}, budget=200, family="perm", arms=arms)
+    assert build_data(later).overlap == expected
 
 
 def test_names_change_with_the_step_and_the_row_and_with_nothing_else():

@@ -16,7 +16,7 @@ def warnings_of(whole, part=None):
 
 
 def test_a_clean_sweep_has_none():
-    whole = step("whole", 5000, improving=False, status="done", **{"mixed.a": 0.95})
+    whole = step("whole", 5000, improving=False, status="done", overlap=0.04, **{"mixed.a": 0.95})
     assert warnings_of(whole) == ()
 
 
@@ -24,6 +24,7 @@ def test_a_clean_sweep_has_none():
     ("whole", "expected"),
     [
         (step("whole", 5000, **{"mixed.a": 0.5}), "not learned (a in 50 of 50 runs)"),
+        (step("whole", 5000, overlap=0.3), "50 of 50 runs were trained on some of their test problems"),
         (step("whole", 5000, improving=True), "30 of 30 runs that missed the target were still improving"),
         (rows("whole", {1000: FAIL, 2000: PASS, 4000: PASS, 8000: FAIL}), "success falls again"),
         (rows("whole", {1000: [0.3], 2000: [1.0], 4000: [1.0], 8000: [0.9]}), "success falls again"),

@@ -12,7 +12,7 @@ from complab.stats.reading.cells import Cells, as_text
 from complab.stats.reading.names import parse_name, read_names, spelling_key
 from complab.stats.reading.repeats import drop_repeats
 from complab.stats.reading.sources import load_cells
-from complab.table import AXIS_PREFIX, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS
+from complab.table import AXIS_PREFIX, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS, SWEEP_CONSTANT, SWEEP_TARGET
 
 
 def read_table(source: Path | pd.DataFrame, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
@@ -67,6 +67,10 @@ def _read_optional(cells: Cells, name: str, statuses: list[str]) -> Any:
         return values.read_flags(cells, name)
     if name == RUN_ID:
         return values.text_column(cells.parse(name, parse_name))
+    if name == SWEEP_TARGET:
+        return values.read_targets(cells, name)
+    if name == SWEEP_CONSTANT:
+        return values.read_optional_integers(cells, name)
     if name.startswith(AXIS_PREFIX):
         return values.read_axis(cells, name)
     if name.startswith(MIXED_PREFIX):

@@ -11,12 +11,22 @@ from complab.delimited import MissingColumnError, check_size, header_key, match_
 from complab.errors import InputError, excerpt, suggest
 from complab.stats.reading.cells import Cells, as_text
 from complab.stats.reading.formulas import unguard
-from complab.table import AXIS_PREFIX, COLUMNS, FORMAT_VERSION, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS
+from complab.table import (
+    AXIS_PREFIX,
+    COLUMNS,
+    FORMAT_VERSION,
+    IMPROVING,
+    MIXED_PREFIX,
+    RUN_ID,
+    STATUS,
+    SWEEP_CONSTANT,
+    SWEEP_TARGET,
+)
 
 VERSION_COLUMN = "format_version"
 
 _REQUIRED = ("task", "budget", "accuracy")
-_NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID)
+_NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID, SWEEP_TARGET, SWEEP_CONSTANT)
 _PREFIXES = (AXIS_PREFIX, MIXED_PREFIX)
 _WANDB_STATUS = "State"
 _PERCENT_HEADER = re.compile(r"accuracy[(\[]?%[)\]]?")

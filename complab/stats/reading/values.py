@@ -84,6 +84,18 @@ def read_accuracies(cells: Cells, statuses: list[str]) -> list[float]:
     return accuracies
 
 
+def read_targets(cells: Cells, name: str) -> list[float]:
+    return cells.parse(name, partial(numbers.parse_share, is_percent=False))
+
+
+def read_optional_integers(cells: Cells, name: str) -> pd.Series:
+    mark = _table_mark(cells)
+    found = cells.parse(
+        name, lambda text: None if numbers.is_blank(text) else numbers.parse_integer(text, mark)
+    )
+    return pd.Series(found, dtype="Int64")
+
+
 def read_flags(cells: Cells, name: str) -> pd.Series:
     def parse(text: str) -> bool:
         if text.lower() not in _FLAGS and not numbers.is_blank(text):
