@@ -9,11 +9,7 @@ tasks:
 arms:
   alone: {}
   mixed: {subtasks: 2k, mixing: samples}
-  aux-heads:
-    model: {aux_heads: true}
-    train: {steps: 6000}
-    search: {low: 2k, high: 32k, limit: 128k, max_runs: 8}
-    baseline: alone
+  aux-heads: {model: {aux_heads: true}, search: {low: 2k, high: 32k, limit: 128k, max_runs: 8}}
   scratchpad: {format: scratchpad, train: {steps: 3000}, search: {low: 200, high: 4k, max_runs: 8}}
   climber: {learner: climber, budgets: [1, 3], seeds: 8}
   # The best of analysis/experiments/pen-recipes.yaml, without relabelling and with it, on fresh seeds.
