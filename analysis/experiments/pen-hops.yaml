@@ -1,8 +1,11 @@
-# How PEN's N* grows with the hops, at one length of input.
+# How PEN's N* grows with the hops, at one length of input. It uses a scratchpad, since in pen-pilot.yaml direct
+# training did not learn three hops from plentiful data, so that its N* would measure steps.
 family: pen
 measure_subtasks: false
-sizes: {pairs: 10}
-train: {steps: 6000, batch_size: 64, muon_learning_rate: 0.007, eval_every: 500}
-search: {low: 1k, high: 64k, limit: 256k, parallel: 6, max_runs: 12}
+sizes: {pairs: 8}
+train: {steps: 3000, eval_every: 250}
+search: {low: 100, high: 8k, limit: 32k, max_runs: 8}
+arms:
+  scratchpad: {format: scratchpad}
 axes:
-  sizes.hops: [1, 2, 3, 4]
+  sizes.hops: [1, 2, 3]
