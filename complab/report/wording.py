@@ -10,7 +10,7 @@ from complab.table import COMPOSED
 
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6
-"""Below this, as where nothing was learned, naming the most probable hypothesis would only mislead."""
+"""Below this, naming the most probable hypothesis would only mislead."""
 
 
 def claim(hypothesis: str, constant: float) -> str:
@@ -24,7 +24,9 @@ def claim(hypothesis: str, constant: float) -> str:
 
 
 def leans(verdict: Verdict) -> bool:
-    return verdict.probabilities[verdict.hypothesis] >= _LEANS_FROM
+    # Where nothing was learned the odds are the prior's, which favours H2 the more sub-tasks there are.
+    informed = verdict.ratio_to_sum.low is not None or verdict.ratio_to_sum.high is not None
+    return verdict.conclusive or (informed and verdict.probabilities[verdict.hypothesis] >= _LEANS_FROM)
 
 
 def verdict_text(verdict: Verdict) -> str:
@@ -138,6 +140,8 @@ def share_text(share: float) -> str:
 
 def number_text(number: float) -> str:
     """A ratio or a slope: two significant digits, and whole numbers from ten."""
+    if abs(number) < 1e-12:  # a flat slope's rounding error
+        return "0"
     if abs(number) >= 1000:
         return ("-" if number < 0 else "") + format_count(abs(number))
     return f"{number:.0f}" if abs(number) >= 9.95 else f"{number:#.2g}"

@@ -11,8 +11,11 @@ from complab.report.cautions import warnings_by_place
 from complab.report.markup import to_latex, to_markdown
 from complab.report.mistakes import Marked, mark
 from complab.report.tables import Table, build_tables
+from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Estimate
 from complab.table import Mistake
+from tests.stats.tables import step
+from tests.stats.tables import table as runs_table
 
 
 def printed(analysis):
@@ -39,6 +42,20 @@ def test_no_number_is_cut_at_80_columns(scaled):
 def test_the_terminal_says_what_it_leaves_out(analysis, monkeypatch):
     monkeypatch.setattr(terminal, "MAX_ROWS", 3)
     assert "and 2 more rows" in printed(analysis)
+
+
+@pytest.mark.parametrize(("need", "text"), [(10**9, "?"), (800, "H4")])
+def test_no_hypothesis_is_named_on_the_prior_alone(need, text):
+    parts = [step(f"part{index}", need) for index in range(6)]
+    analysis = analyze_table(runs_table(step("whole", need * 32), *parts))
+    (verdict,) = analysis.verdicts
+    assert max(verdict.probabilities.values()) > 0.6
+    assert wording.verdict_text(verdict) == text
+    assert ("cannot tell" in wording.headline(analysis)) == (text == "?")
+
+
+def test_a_flat_slope_reads_as_zero():
+    assert [wording.number_text(number) for number in (-3.5e-15, 0.00048)] == ["0", "0.00048"]
 
 
 def test_the_terminal_needs_no_plotting_library():
