@@ -29,6 +29,8 @@ _REQUIRED = ("task", "budget", "accuracy")
 _NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID, SWEEP_TARGET, SWEEP_CONSTANT)
 _PREFIXES = (AXIS_PREFIX, MIXED_PREFIX)
 _WANDB_STATUS = "State"
+_NEAR_MISSES = {"arms": "arm", "armname": "arm", "statuses": STATUS, "runstatus": STATUS}
+_NEARLY_AXIS = re.compile(r"(?:axes[._:/ ]|axis[_:/ ])\s*(.+)", re.IGNORECASE)
 _PERCENT_HEADER = re.compile(r"accuracy[(\[]?%[)\]]?")
 
 
@@ -49,7 +51,23 @@ def load_cells(source: Path | pd.DataFrame, mapping: Mapping[str, str]) -> Cells
         if error.name == "accuracy" and in_percent and "accuracy" not in headers:
             return load_cells(source, {**mapping, "accuracy": in_percent[0]})
         raise InputError(f"{error.problem} {_missing_column_fix(error, headers)}") from None
-    return _rename(_undo_our_format(cells), headers)
+    cells = _rename(_undo_our_format(cells), headers)
+    _refuse_near_misses(cells)
+    return cells
+
+
+def _refuse_near_misses(cells: Cells) -> None:
+    """Passing over such a header would pool curves, or count crashed runs as failures."""
+    for theirs, column in cells.columns.items():
+        if len({cell.strip() for cell in column}) < 2:
+            continue
+        axis = _NEARLY_AXIS.fullmatch(theirs.strip())
+        ours = f"{AXIS_PREFIX}{axis[1]}" if axis else _NEAR_MISSES.get(header_key(theirs))
+        if ours and ours not in cells.columns:
+            flag = f"--column {f'{ours}={theirs}'!r}"
+            raise cells.error(
+                0, theirs, f"the header is nearly {ours!r}. If so, add {flag}; if not, rename it."
+            )
 
 
 def _check_mapping(mapping: Mapping[str, str]) -> dict[str, str]:

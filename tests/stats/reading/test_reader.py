@@ -39,6 +39,23 @@ def test_a_wandb_export(read):
     assert table["original accuracy"][0] == 1
 
 
+@pytest.mark.parametrize(
+    ("header", "ours", "cells"),
+    [
+        ("Arms", "arm", ["alone", "mixed"]),
+        ("run_status", "status", ["done", "failed"]),
+        ("axes.size", "axis.size", ["a", "b"]),
+        ("axis_size", "axis.size", ["a", "b"]),
+    ],
+)
+def test_a_header_that_is_nearly_ours_is_not_passed_over(read, header, ours, cells):
+    lines = [f"task,budget,accuracy,{header}", f"pen,1,0,{cells[0]}", f"pen,2,1,{cells[1]}"]
+    with pytest.raises(InputError, match=f"runs.csv.*nearly '{ours}'.*--column '{ours}={header}'"):
+        read(*lines)
+    assert read(*lines, columns={ours: header})[ours].tolist() == cells
+    assert header in read(*lines[:2])
+
+
 def test_optional_columns_are_typed(read):
     table = read("task,budget,accuracy,Improving,Run ID,Mixed.pe", "pen,1,0,TRUE,0012,90%", "pen,2,0,,1e5,")
     assert table["improving"].tolist() == [True, False]
