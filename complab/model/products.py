@@ -1,5 +1,6 @@
 """Matrix products by the fastest fp32 route on this processor."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,9 +8,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
+def cpu_facts() -> Mapping[str, Any]:
+    return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+
+
 def _onednn_is_faster() -> bool:
     """torch's default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast."""
-    facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    facts = cpu_facts()
     available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return bool(available and facts.get("avx512_f") and "AMD" in facts.get("cpu_name", ""))
 

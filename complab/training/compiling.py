@@ -5,6 +5,7 @@ from functools import cache
 
 import torch
 
+from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.data.forests import forest_of
 from complab.model.layout import Groups, Layout
@@ -15,10 +16,14 @@ _WORTH_IT = {"cpu": 2.5e8, "cuda": 2.5e10}
 """Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
 
 
-def repays(spec: RunSpec, mean_length: float, device: str) -> bool:
+def should_compile(spec: RunSpec, mean_length: float, placement: Placement) -> bool:
     """It does not look at the rest of the sweep, so that the same flags round a run the same way."""
-    tokens = spec.train.steps * spec.train.batch_size * mean_length
-    return tokens * spec.model.layers * spec.model.width >= _WORTH_IT.get(device, float("inf"))
+    if placement.compile != "auto":
+        return placement.compile == "on"
+    if placement.device == "cuda" and placement.stack > 1:
+        return False  # a compiled stack has not been shown to work on a GPU
+    tokens = placement.stack * spec.train.steps * spec.train.batch_size * mean_length
+    return tokens * spec.model.layers * spec.model.width >= _WORTH_IT.get(placement.device, float("inf"))
 
 
 @cache

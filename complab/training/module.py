@@ -20,7 +20,7 @@ from complab.data.run_data import RunData
 from complab.model.aux_heads import AuxHeads
 from complab.model.llama import Llama
 from complab.model.pretrained import Model
-from complab.training.compiling import compile_blocks, repays
+from complab.training.compiling import compile_blocks, should_compile
 from complab.training.forward import autocast, group_cost, on_device, resolve_precision, scored_logits
 from complab.training.optimizer import make_optimizers, rate_factor, set_rates
 from complab.training.scoring import our_share
@@ -42,8 +42,7 @@ class Learner(LightningModule):
         self.corpus, self.spec, self.micro_batch = data.train, spec, placement.micro_batch
         self.relabeller = Relabeller(spec, data.tokenizer) if spec.data.relabel else None
         self.precision = resolve_precision(spec.train.precision, placement.device)
-        worth_it = repays(spec, placement.stack * float(data.train.lengths.mean()), placement.device)
-        self.compiled = placement.compile == "on" or (placement.compile == "auto" and worth_it)
+        self.compiled = should_compile(spec, float(data.train.lengths.mean()), placement)
         self.answer_only = spec.train.loss == "answer"
         self.steppers: list[torch.optim.Optimizer] = []
 

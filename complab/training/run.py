@@ -16,6 +16,7 @@ from complab.data.splits import stream
 from complab.errors import DamagedError
 from complab.model.aux_heads import AuxHeads
 from complab.model.pretrained import make_model
+from complab.model.products import cpu_facts
 from complab.model.weights import adopt, load_tensors, save_tensors
 from complab.runs import Result, RunFolder
 from complab.training.forward import hardware_name
@@ -56,6 +57,7 @@ class Run:
             folder.write_provenance(
                 placement=placement.model_dump(),
                 hardware=hardware_name(placement.device),
+                processor=cpu_facts().get("cpu_name"),
                 precision=self.learner.precision,
             )
 

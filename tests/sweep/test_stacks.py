@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import torch
 
 from complab import InputError, api
 from tests.cluster.sweeps import (
@@ -28,6 +29,7 @@ def test_a_stacked_sweep_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp
         assert run.read_result()
         assert (run.read_provenance().get("placement", {}).get("stack") == 2) == (run.path.name in shared)
         if run.path.name in shared:
+            assert run.read_provenance()["processor"] == torch.cpu.get_capabilities()["cpu_name"]
             assert_within_rounding(run, reference, tolerance=2e-3)
 
 

@@ -11,6 +11,7 @@ from complab.config.placement import Placement
 from complab.model.stack import block
 from complab.model.weights import load_tensors
 from complab.runs import RunFolder
+from complab.training.compiling import should_compile
 from complab.training.stacked_runs import StackedRun, advance
 from tests.specs import spec_of, train_here
 
@@ -106,6 +107,20 @@ def test_a_run_that_diverges_leaves_the_others_whole(tmp_path):
     finish(runs)
     assert runs[1].folder.read_result().stopped == "diverged"
     assert_as_alone(runs[0].folder, specs[0], tmp_path / "alone")
+
+
+@pytest.mark.parametrize(
+    ("device", "stack", "flag", "compiled"),
+    [
+        ("cpu", 32, "auto", True),
+        ("cuda", 1, "auto", True),
+        ("cuda", 32, "auto", False),
+        ("cuda", 32, "on", True),
+    ],
+)
+def test_a_stack_on_a_gpu_is_compiled_only_on_request(device, stack, flag, compiled):
+    placement = Placement(device=device, stack=stack, compile=flag)
+    assert should_compile(company({})[0], 1e12, placement) == compiled
 
 
 def test_a_backward_pass_that_cannot_be_compiled_runs_eagerly(tmp_path, monkeypatch):
