@@ -62,6 +62,9 @@ def prepare(
     flags: Mapping[str, Any],
 ) -> tuple[Plan, Path]:
     document = load_document(experiment if isinstance(experiment, Mapping) else Path(experiment))
+    if settings:
+        # A mistake may lie in the file or in the settings.
+        document = dataclasses.replace(document, source=f"{document.source} (with --set)")
     plan = make_plan(document.with_settings(settings), validated(Resources, flags, "flags"))
     folder = Path("sweeps", document.name) if out is None else Path(out)
     if any(path.is_file() for path in (folder, *folder.parents)):

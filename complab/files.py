@@ -44,7 +44,7 @@ def decode_text(raw: bytes, source: str, max_megabytes: int) -> str:
             continue
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{source}: not a text file. Save it as UTF-8 text.")
+    raise InputError(f"{source}: not a text file. Save it as UTF-8 text, or a workbook as CSV.")
 
 
 def check_version(values: Any, path: Path, supported: int) -> None:

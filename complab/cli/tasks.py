@@ -132,7 +132,7 @@ def solve(
         Path, typer.Argument(help="JSON Lines or CSV with a `prompt` in each row; `-` for stdin.")
     ],
 ) -> None:
-    """Write the true answer to each prompt of a file."""
+    """Write the true answer to each prompt of a file, for the built-in tasks."""
     from complab.delimited import MAX_MEGABYTES
     from complab.tasks import registry
     from complab.tasks.sample_files import read_samples

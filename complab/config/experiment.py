@@ -212,6 +212,13 @@ def _version(value: object) -> object:
     return value
 
 
+def _share(target: float) -> float:
+    if target > 1:
+        example = target / 100 if target <= 100 else 0.95
+        raise ValueError(f"is a share of test problems, not a percentage. Write {example:g}")
+    return target
+
+
 class Experiment(Sweep):
     format_version: Annotated[int, BeforeValidator(_version)] = FORMAT_VERSION
     """The version of this file format."""
@@ -221,7 +228,7 @@ class Experiment(Sweep):
     """`pen`, `perm`, `hss`, `mul`, or your own."""
     scale: Literal["laptop", "paper"] = "laptop"
     """The defaults for `sizes`, `data`, `model` and `train`."""
-    target: Annotated[Real, Field(gt=0, le=1)] = 0.95
+    target: Annotated[Real, Field(gt=0), AfterValidator(_share)] = 0.95
     """The test accuracy that counts as learned."""
     constant: Count = 10
     """H1 holds if the composed task needs at most this many samples."""

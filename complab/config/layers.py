@@ -18,9 +18,9 @@ def check_layer(layer: Layer, tasks: Sequence[type[Task]], source: str, prefix: 
     """Name a wrong key or value where the user wrote it. `tasks` are those that the layer applies to."""
     if (preset := layer.model.get("preset")) is not None and str(preset).lower() not in MODELS:
         is_path = "/" in str(preset)
-        fix = (
-            "For a pretrained model write `{pretrained: NAME}`." if is_path else suggest(str(preset), MODELS)
-        )
+        # The nearest spelling is no help here: that of 1m is 150m.
+        presets = f"Choose from: {', '.join(MODELS)}."
+        fix = "For a pretrained model write `{pretrained: NAME}`." if is_path else presets
         raise InputError(f"{source}: {prefix}model: unknown preset {excerpt(preset)}. {fix}")
     for group, model in GROUPS.items():
         check_fields(model, _values(layer, group), source, prefix + group)

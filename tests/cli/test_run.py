@@ -134,6 +134,7 @@ def test_mistakes_on_the_command_line_get_one_message(tmp_path):
     (tmp_path / "file").touch()
     assert "Did you mean 'quickstart'" in refusal(call("run", "quikstart"))
     assert "KEY=VALUE" in refusal(call("run", "quickstart", "--set", "seeds"))
+    assert "(with --set): steps: unknown key" in refusal(call("run", "quickstart", "--set", "steps=5"))
     assert "not a sweep folder" in refusal(call("status", tmp_path))
     assert "cannot write to this folder" in refusal(
         spawn("run", "quickstart", "--out", tmp_path / "file" / "out")
