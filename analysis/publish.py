@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 import complab
 
@@ -28,6 +29,8 @@ EXPERIMENTS = {
 FAMILIES = ["pen", "perm", "hss", "mul"]
 FIGURES = {"requirements": ("requirements", FAMILIES), "pen-hops": ("scaling", ["pen-hops"])}
 """An image's kind of figure, and its results."""
+CAVEATS = {"pen, mixed": "limited by steps", "mul": "target 0.9"}
+"""By the label of a row of the requirements figure, which is copied without its text."""
 
 
 def runs_of(name: str) -> pd.DataFrame:
@@ -46,6 +49,15 @@ def side_by_side(names: list[str]) -> complab.Analysis:
         requirements=tuple(requirement for part in parts for requirement in part.requirements),
         verdicts=tuple(verdict for part in parts for verdict in part.verdicts),
     )
+
+
+def drawn(kind: str, names: list[str]) -> Figure:
+    figure = complab.figure(side_by_side(names), kind)
+    if kind == "requirements":
+        axes = figure.axes[0]
+        labels = [label.get_text() for label in axes.get_yticklabels()]
+        axes.set_yticklabels([f"{text} ({CAVEATS[text]})" if text in CAVEATS else text for text in labels])
+    return figure
 
 
 def markdown(table: pd.DataFrame, labels: int) -> str:
@@ -190,7 +202,7 @@ def main(arguments: list[str] | None = None) -> None:
             page.write_text(with_tables(text))
             for image in re.findall(r"!\[.*?\]\((.+?\.png)\)", text):
                 kind, names = FIGURES.get(Path(image).stem, ("sample-efficiency", [Path(image).stem]))
-                complab.figure(side_by_side(names), kind).savefig(page.parent / image, dpi=200)
+                drawn(kind, names).savefig(page.parent / image, dpi=200)
     except (complab.InputError, OSError) as error:
         parser.error(str(error))
 
