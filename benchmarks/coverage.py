@@ -27,7 +27,13 @@ from benchmarks.true_curves import SCENARIOS, Scenario, power_law
 
 SEEDS = (1, 2, 3, 4, 5)
 GRID_RUNS = len(BUDGETS) * SEEDS[-1]
-DESIGNS = (*(f"{seeds} seed{'s' * (seeds > 1)}" for seeds in SEEDS), "search")
+SHORT_SEARCH = 8
+"""Runs on a curve, as in the laptop experiments."""
+DESIGNS = (
+    *(f"{seeds} seed{'s' * (seeds > 1)}" for seeds in SEEDS),
+    "search",
+    f"search of {SHORT_SEARCH} runs",
+)
 LEAST_COVERAGE, MOST_WRONG = 0.90, 0.05
 
 
@@ -45,11 +51,11 @@ def grid_score(scenario: Scenario, seeds: int, families: int) -> Score:
     return score(truths, studies)
 
 
-def search_score(scenario: Scenario, families: int) -> Score:
-    """Search with every stopping rule: a factor of 2, a settled verdict, or 24 runs on a curve."""
-    rng = stream(scenario, 10)
+def search_score(scenario: Scenario, families: int, short: bool = False) -> Score:
+    """Search with every stopping rule: a factor of 2, a settled verdict, or the most runs on a curve."""
+    rng, max_runs = (stream(scenario, 12), SHORT_SEARCH) if short else (stream(scenario, 10), 24)
     truths = [draw_family(scenario, rng) for _ in range(families)]
-    return score(truths, [run_search(scenario.learner, truth, 2.0, 24, rng) for truth in truths])
+    return score(truths, [run_search(scenario.learner, truth, 2.0, max_runs, rng) for truth in truths])
 
 
 def race_score(scenario: Scenario, width: float, curves: int) -> Score:
@@ -122,7 +128,10 @@ def main() -> None:
     families = parser.parse_args().families
     half = max(1, families // 2)
     scores = {
-        scenario: [*(grid_score(scenario, seeds, families) for seeds in SEEDS), search_score(scenario, half)]
+        scenario: [
+            *(grid_score(scenario, seeds, families) for seeds in SEEDS),
+            *(search_score(scenario, half, short) for short in (False, True)),
+        ]
         for scenario in SCENARIOS
     }
     print("# Coverage of the statistics\n")
