@@ -1,7 +1,7 @@
 # The recipe search for MUL. Recipes are ranked by validation accuracy.
 family: mul
 measure_subtasks: false
-budgets: [8, 256]
+budgets: [8, 256, 1k]
 seeds: 1
 model: {layers: 4, heads: 4}
 train: {steps: 2500, batch_size: 64, decay_share: 0.5, eval_every: 500}
