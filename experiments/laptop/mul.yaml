@@ -23,3 +23,11 @@ arms:
     train: {steps: 2500, batch_size: 64}
     search: {low: 500, high: 16k, limit: 64k, max_runs: 8}
   climber: {learner: climber, budgets: [1, 3, 10], seeds: 8}
+  # The best of analysis/experiments/mul-recipes.yaml, on fresh seeds.
+  scratchpad-after-subtasks:
+    format: scratchpad
+    subtasks: {dmul: 6k, add: 32k}
+    order: subtasks-first
+    train: {steps: 2500, batch_size: 64}
+    seeds: [100]
+    search: {low: 256, high: 4k, max_runs: 10}
