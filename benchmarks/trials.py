@@ -10,7 +10,7 @@ from benchmarks.true_curves import Learner, Scenario
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis, Estimate, Requirement
 from complab.stats.search import Outcome, Stop, next_budget, verdict_is_settled
-from complab.table import COLUMNS, COMPOSED, SUBTASK
+from complab.tables.columns import COLUMNS, COMPOSED, SUBTASK
 
 BUDGETS = tuple(500 * 2**doublings for doublings in range(8))
 CEILING = 4 * BUDGETS[-1]

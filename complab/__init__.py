@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from complab.api import analyze, figure, run
     from complab.errors import InputError
-    from complab.fields import Span
+    from complab.inputs.fields import Span
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
@@ -35,7 +35,7 @@ _HOMES = {
     "Head": "tasks.base",
     "InputError": "errors",
     "Restate": "tasks.steps",
-    "Span": "fields",
+    "Span": "inputs.fields",
     "Task": "tasks.base",
     "analyze": "api",
     "figure": "api",

@@ -12,19 +12,19 @@ from rich.text import Text
 
 from complab.config.document import load_document
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import validated
-from complab.files import make_folder
-from complab.outputs import VERDICTS, write_outputs
+from complab.inputs.fields import validated
+from complab.report.outputs import VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
-from complab.stats.reading import merge_tables, read_table
-from complab.sweep.environment import import_path
+from complab.storage.files import make_folder
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.sweep.launch import Outcome, opened, run_sweep
-from complab.sweep.plan import Plan, make_plan
-from complab.sweep.resources import Resources
-from complab.sweep.slurm.submission import check_can_submit
-from complab.table import AXIS_PREFIX, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.sweep.placing.environment import import_path
+from complab.sweep.placing.resources import Resources
+from complab.sweep.placing.slurm.submission import check_can_submit
+from complab.sweep.planning.plan import Plan, make_plan
+from complab.tables.columns import AXIS_PREFIX, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.tables.reader import merge_tables, read_table
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.summary import log_summary
@@ -79,7 +79,7 @@ def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None,
     tracking = plan.tracking
     if tracking and tracking.mode == "online":
         require_key("--wandb online", ", or use `--wandb offline`")
-    if plan.fit.resources.executor == "slurm":
+    if plan.allocation.resources.executor == "slurm":
         check_can_submit(out)
     with opened(out) as folder:
         outcome = run_sweep(plan, folder, console)

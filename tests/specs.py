@@ -5,7 +5,7 @@ import threading
 from complab.config.document import load_document
 from complab.config.placement import Placement
 from complab.config.study import expand
-from complab.runs import RunFolder
+from complab.storage.runs import RunFolder
 
 TINY = {
     "family": "hss",

@@ -8,8 +8,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from complab.sweep.environment import worker_environment
-from complab.sweep.resources import find_hardware
+from complab.sweep.placing.environment import worker_environment
+from complab.sweep.placing.resources import find_hardware
 
 PARTS = (
     "training",

@@ -18,7 +18,7 @@ import complab
 from benchmarks.speed.measuring import PLAIN, Row, seconds, spec_of
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
-from complab.runs import RunFolder
+from complab.storage.runs import RunFolder
 from complab.training.run import train
 
 GRID_RUNS = 40

@@ -17,7 +17,7 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples, training_order
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
-from complab.model.llama import Llama
+from complab.models.llama import Llama
 from complab.trained.hugging_face import llama_config, llama_weights
 from complab.training.forward import autocast, resolve_precision
 from complab.training.optimizer import ADAM_BETAS, rate_factor

@@ -15,7 +15,7 @@ from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.config.study import expand
 from complab.data.run_data import RunData, build_data
-from complab.runs import RunFolder
+from complab.storage.runs import RunFolder
 from complab.training.module import Learner, Step
 from complab.training.run import build_learner
 

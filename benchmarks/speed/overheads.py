@@ -17,7 +17,7 @@ from pytorch_lightning import Trainer
 import complab
 from benchmarks.speed.measuring import Row, spec_of
 from complab.config.placement import Placement
-from complab.runs import RunFolder
+from complab.storage.runs import RunFolder
 from complab.training.module import Learner
 from complab.training.monitor import Monitor
 from complab.training.run import train

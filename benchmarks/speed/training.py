@@ -13,8 +13,8 @@ from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, bare_step, profile_of, ready_learner, side_by_side, spec_of
 from complab.config.placement import Placement
 from complab.data.corpus import Corpus
-from complab.model.products import linear
-from complab.sweep.cost import estimate
+from complab.models.matmul import linear
+from complab.sweep.planning.cost import estimate
 from complab.training.forward import autocast, resolve_precision
 from complab.training.module import Step
 from complab.training.run import steps

@@ -32,7 +32,7 @@ def analyze(
     from rich.console import Console
 
     from complab import api
-    from complab.outputs import REPORT
+    from complab.report.outputs import REPORT
     from complab.report.terminal import print_analysis
 
     columns = {}

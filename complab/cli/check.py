@@ -19,9 +19,9 @@ def check(
     from complab.cli.options import count_of, sizes_of
     from complab.config.experiment import Layer
     from complab.config.layers import check_layer, merged_groups, merged_task
-    from complab.counts import format_count
     from complab.data.capacity import check_supply, largest_budget
     from complab.data.faults import all_faults, has_solver
+    from complab.inputs.counts import format_count
     from complab.tasks.custom import anchored, blamed_on, load_family
 
     origin, layer, wanted = (

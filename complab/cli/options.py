@@ -3,8 +3,8 @@
 from typing import Any
 
 from complab.config.document import parse_setting
-from complab.counts import parse_count
 from complab.errors import InputError
+from complab.inputs.counts import parse_count
 
 
 def count_of(text: str, option: str) -> int:

@@ -12,7 +12,7 @@ from complab.cli.tasks import OwnFamily, Scale, Sizes, known_tasks
 from complab.errors import InputError
 
 if TYPE_CHECKING:
-    from complab.prompting.study import Part
+    from complab.llm.prompting.study import Part
 
 MOST_QUESTIONS = 10_000
 
@@ -58,8 +58,8 @@ def prompt(
 ) -> None:
     """Prompt pretrained models with the papers' strategies, and score their answers."""
     from complab.cli.options import count_of, sizes_of
-    from complab.prompting.study import check_folder, plan, run_study
-    from complab.prompting.subjects import find_subjects
+    from complab.llm.prompting.study import check_folder, plan, run_study
+    from complab.llm.prompting.subjects import find_subjects
 
     if rescore:
         _refuse_other_flags(context)
@@ -98,7 +98,7 @@ def _refuse_other_flags(context: typer.Context) -> None:
 
 
 def _preview(parts: "list[Part]", models: int, cap: int) -> None:
-    from complab.prompting.strategies import ROUNDS
+    from complab.llm.prompting.strategies import ROUNDS
 
     first = parts[0]
     lines = [f"The first prompt of {first.subject.name}, {first.strategy.name}:", ""]
@@ -122,8 +122,8 @@ def _progress() -> Callable[[str], None]:
 
 
 def _show_results(out: Path) -> None:
-    from complab.prompting.results import write_results
-    from complab.prompting.tables import as_text, summary, warnings_of
+    from complab.llm.prompting.results import write_results
+    from complab.llm.prompting.tables import as_text, summary, warnings_of
 
     scores = write_results(out)
     typer.echo(as_text(summary(scores)))

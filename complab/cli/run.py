@@ -63,12 +63,12 @@ def run(
 
     from complab import api
     from complab.config.document import parse_setting
-    from complab.outputs import REPORT
+    from complab.report.outputs import REPORT
     from complab.report.terminal import print_analysis
     from complab.sweep.driver import CancelledError
     from complab.sweep.folder import SweepFolder
-    from complab.sweep.preview import print_plan
-    from complab.sweep.resources import Resources
+    from complab.sweep.placing.resources import Resources
+    from complab.sweep.planning.preview import print_plan
 
     flags = {name: given[name] for name in Resources.model_fields if given[name] is not None}
     plan, folder = api.prepare(experiment, out, dict(map(parse_setting, settings or [])), flags)

@@ -133,7 +133,7 @@ def solve(
     ],
 ) -> None:
     """Write the true answer to each prompt of a file, for the built-in tasks."""
-    from complab.delimited import MAX_MEGABYTES
+    from complab.tables.delimited import MAX_MEGABYTES
     from complab.tasks import registry
     from complab.tasks.sample_files import read_samples
 

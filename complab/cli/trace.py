@@ -42,14 +42,14 @@ def trace(
     ] = None,
 ) -> None:
     """Run real programs, and write their answers and traces as data sets with an experiment."""
-    from complab.chat import open_model
-    from complab.chat.store import REPLIES, alone_in
     from complab.cli.options import count_of
-    from complab.programs.data_set import EXPERIMENT, check_folder, write_data_set
-    from complab.programs.problems import read_problems, read_sampled
-    from complab.programs.sampling import draw_samples
-    from complab.programs.selection import Selection
-    from complab.programs.tracing import MOST_CHARACTERS
+    from complab.llm.chat import open_model
+    from complab.llm.chat.store import REPLIES, alone_in
+    from complab.llm.programs.data_set import EXPERIMENT, check_folder, write_data_set
+    from complab.llm.programs.problems import read_problems, read_sampled
+    from complab.llm.programs.sampling import draw_samples
+    from complab.llm.programs.selection import Selection
+    from complab.llm.programs.tracing import MOST_CHARACTERS
 
     longest, per_task = count_of(max_length, "--max-length"), count_of(count or "4", "-n")
     if longest > MOST_CHARACTERS:
@@ -100,7 +100,7 @@ def _progress(noun: str) -> Callable[[int, int], None]:
 
 
 def _account(summary: dict[str, Any]) -> list[str]:
-    from complab.programs.selection import REASONS
+    from complab.llm.programs.selection import REASONS
 
     def by_split(counts: dict[str, int]) -> str:
         return f"{sum(counts.values()):,} ({', '.join(f'{n:,} {split}' for split, n in counts.items())})"

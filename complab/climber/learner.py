@@ -6,9 +6,9 @@ from complab.climber.search import climb
 from complab.config.run import RunSpec
 from complab.data.run_data import draw_for
 from complab.data.splits import Split, stream
-from complab.files import write_atomically
-from complab.runs import MISTAKES_KEPT, Result, RunFolder
-from complab.table import Mistake
+from complab.storage.files import write_atomically
+from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
+from complab.tables.columns import Mistake
 
 
 def learn(spec: RunSpec, folder: RunFolder) -> Result:

@@ -9,8 +9,8 @@ from complab.config.layers import check_layer, merged_groups, merged_task, with_
 from complab.config.run import RunSpec, Source
 from complab.config.settings import DataSettings, Format
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import validated
-from complab.table import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
+from complab.inputs.fields import validated
+from complab.tables.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
 
 DEFAULT_SEEDS = (0, 1, 2)

@@ -7,9 +7,9 @@ from complab.config.arms import check_distinct
 from complab.config.curves import Curve
 from complab.config.experiment import Experiment, Layer
 from complab.config.presets import SHAPE
-from complab.counts import parse_count
 from complab.errors import InputError, excerpt
-from complab.table import SUBTASK
+from complab.inputs.counts import parse_count
+from complab.tables.columns import SUBTASK
 
 MAX_AXIS_POINTS = 1000
 _GROUPS = ("sizes", "data", "model", "train")

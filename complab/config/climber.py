@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from complab.fields import Count, Natural, Real, Settings
+from complab.inputs.fields import Count, Natural, Real, Settings
 
 
 class ClimberSettings(Settings):

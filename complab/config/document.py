@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from complab.config.presets import SHAPE
 from complab.errors import InputError, excerpt, suggest
-from complab.files import read_text
+from complab.inputs.text import read_text
 
 MAX_MEGABYTES = 1
 MAX_VALUES = 100_000

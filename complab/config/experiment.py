@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from complab.config.settings import GROUPS, Format, Positive
-from complab.counts import parse_count
 from complab.errors import excerpt
-from complab.fields import Count, Natural, Real, Settings
-from complab.table import BASELINE_ARM
+from complab.inputs.counts import parse_count
+from complab.inputs.fields import Count, Natural, Real, Settings
+from complab.tables.columns import BASELINE_ARM
 from complab.tasks.custom import FamilyFiles
 
 FORMAT_VERSION = 1

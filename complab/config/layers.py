@@ -9,7 +9,7 @@ from complab.config.presets import FINE_TUNING, MODELS, RECIPES
 from complab.config.pretrained import find_checkpoint
 from complab.config.settings import ALL_HEADS, GROUPS, AuxHead, ModelSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import check_fields, validated
+from complab.inputs.fields import check_fields, validated
 from complab.tasks.base import Family, Task
 from complab.tasks.registry import sized
 

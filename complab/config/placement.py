@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from complab.fields import Settings
+from complab.inputs.fields import Settings
 
 
 class Tracking(Settings):

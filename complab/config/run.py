@@ -9,7 +9,7 @@ from complab.config.climber import ClimberSettings
 from complab.config.pretrained import version_of
 from complab.config.settings import DataSettings, Format, ModelSettings, TrainSettings
 from complab.errors import InputError
-from complab.fields import Settings
+from complab.inputs.fields import Settings
 from complab.tasks.base import Task
 from complab.tasks.custom import Loaded, Origin, load_family
 

@@ -9,7 +9,7 @@ from complab.config.curves import Curve
 from complab.config.document import Document
 from complab.config.experiment import Experiment
 from complab.errors import InputError
-from complab.fields import validated
+from complab.inputs.fields import validated
 from complab.tasks.custom import anchored
 
 MAX_RUNS = 100_000

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from statistics import median
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.wording import axes_text, share_text
 from complab.stats.curves import Curve, split_families
 from complab.stats.estimates import Analysis
-from complab.table import COMPOSED, TRACE_ACCURACY
+from complab.tables.columns import COMPOSED, TRACE_ACCURACY
 
 STEP_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     TRACE_ACCURACY: ("Exact trace", share_text),

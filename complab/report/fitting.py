@@ -8,7 +8,7 @@ import pandas as pd
 
 from complab.report.wording import task_text
 from complab.stats.curves import Run, split_families, unreadable_measures
-from complab.table import (
+from complab.tables.columns import (
     ACCURACY_AT_FIT,
     BEST_STEP,
     COMPOSED,

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from itertools import takewhile
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.runs import Run
-from complab.table import Mistake
+from complab.tables.columns import Mistake
 
 PER_CURVE = 3
 

@@ -13,7 +13,7 @@ from complab.report.mistakes import choose_mistakes
 from complab.report.runs import runs_by_curve
 from complab.report.tables import Table
 from complab.stats.estimates import Analysis
-from complab.table import COMPOSED, RUN_ID, SweepDetail
+from complab.tables.columns import COMPOSED, RUN_ID, SweepDetail
 
 LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
 

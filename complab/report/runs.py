@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from complab.report.wording import axes_text, place_text, task_text
-from complab.table import AXIS_PREFIX, COMPOSED, RUN_ID, TRACE_ACCURACY, RunDetail, SweepDetail
+from complab.tables.columns import AXIS_PREFIX, COMPOSED, RUN_ID, TRACE_ACCURACY, RunDetail, SweepDetail
 
 
 @dataclass(frozen=True)

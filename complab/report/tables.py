@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from complab.report import wording
 from complab.report.accuracies import STEP_COLUMNS, accuracy_rows
 from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Growth
-from complab.table import COMPOSED
+from complab.tables.columns import COMPOSED
 
 TABLE_NAMES = ("requirements", "accuracy", "verdicts", "comparisons", "scaling")
 

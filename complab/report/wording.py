@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import median
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.stats.estimates import CONCLUSIVE_FROM, Analysis, Axes, Estimate, Requirement, Verdict
-from complab.table import COMPOSED
+from complab.tables.columns import COMPOSED
 
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from complab.errors import InputError
-from complab.files import write_atomically
 from complab.report import figures
 from complab.report.figures.style import PaperFigure, paper_style
 from complab.report.files import SIGNATURE, remove_ours
@@ -15,7 +14,8 @@ from complab.report.markup import to_latex, to_markdown
 from complab.report.page import Picture, render_page
 from complab.report.tables import TABLE_NAMES, build_tables
 from complab.stats.estimates import Analysis
-from complab.table import SweepDetail
+from complab.storage.files import write_atomically
+from complab.tables.columns import SweepDetail
 
 FIGURE_NAMES = ("sample-efficiency", "requirements", "scaling", "learning-curves", "memorisation", "context")
 

@@ -14,7 +14,7 @@ from complab.stats.verdicts import judge_family
 
 
 def analyze_table(table: pd.DataFrame, target: float = 0.95, constant: float = 10) -> Analysis:
-    """Analyses a validated table with the columns of `complab.table`.
+    """Analyses a validated table with the columns of `complab.tables.columns`.
 
     A run passes if its accuracy is at least `target`. H1 holds if the composed N* is at most `constant`.
     """

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.stats.curves import Curve
 from complab.stats.likelihood import Tally, reaches
 from complab.stats.posterior import Posterior
 from complab.stats.tokens import is_uneven
-from complab.table import OVERLAP, TRAIN_ACCURACY
+from complab.tables.columns import OVERLAP, TRAIN_ACCURACY
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4

@@ -7,7 +7,7 @@ from complab.stats.curves import Curve
 from complab.stats.estimates import Comparison
 from complab.stats.ratios import chance_fewer, ratio
 from complab.stats.requirements import Fit
-from complab.table import BASELINE_ARM
+from complab.tables.columns import BASELINE_ARM
 
 
 def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:

@@ -11,7 +11,7 @@ import pandas as pd
 from complab.errors import InputError
 from complab.stats.estimates import Axes
 from complab.stats.likelihood import Tally, reaches, tally
-from complab.table import (
+from complab.tables.columns import (
     AXIS_PREFIX,
     COMPOSED,
     IMPROVING,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from complab.table import FORMAT_VERSION
+from complab.tables.columns import FORMAT_VERSION
 
 HYPOTHESES = ("H1", "H2", "H3", "H4")
 CONCLUSIVE_FROM = 0.9

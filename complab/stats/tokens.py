@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from complab.stats.curves import Curve
-from complab.table import BUDGET_TOKENS
+from complab.tables.columns import BUDGET_TOKENS
 
 # In a smaller training set, the mean length of a sample is too much a matter of chance to check.
 _STEADY_FROM = 100

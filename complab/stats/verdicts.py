@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.stats.curves import Curve
 from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
 from complab.stats.hypotheses import left_open, most_probable, probabilities
 from complab.stats.posterior import posterior_of
 from complab.stats.ratios import ratio
 from complab.stats.requirements import Fit
-from complab.table import BASELINE_ARM, COMPOSED
+from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)

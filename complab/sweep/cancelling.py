@@ -3,11 +3,11 @@
 import contextlib
 import time
 
-from complab.claims import LAPSE_SECONDS, ClaimedError, claim, holder
 from complab.errors import InputError
-from complab.files import write_json
+from complab.storage.claims import LAPSE_SECONDS, ClaimedError, claim, holder
+from complab.storage.files import write_json
 from complab.sweep.folder import FORMAT_VERSION, SweepFolder
-from complab.sweep.slurm.ledger import Ledger
+from complab.sweep.placing.slurm.ledger import Ledger
 
 
 def cancel_sweep(folder: SweepFolder) -> tuple[bool, int]:

@@ -8,14 +8,14 @@ from complab.config.curves import Curve
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import DamagedError
-from complab.runs import Failure, Result, RunFolder
+from complab.storage.runs import Failure, Result, RunFolder
+from complab.storage.tensors import load_arrays
 from complab.sweep.execute import blocked, diagnose
-from complab.sweep.executor import Ended, Executor
 from complab.sweep.folder import ListedCell, Manifest, SweepFolder
-from complab.sweep.plan import Plan
-from complab.sweep.planner import Planner
+from complab.sweep.placing.executor import Ended, Executor
+from complab.sweep.planning.plan import Plan
+from complab.sweep.planning.planner import Planner
 from complab.sweep.progress import Display
-from complab.tensor_files import load_arrays
 
 _POLL_SECONDS = 0.5
 
@@ -50,7 +50,7 @@ class Driver:
     def run(self) -> int:
         """Returns how many runs are still in flight, which is none unless it was told to detach."""
         self._plan_ahead(first=True)
-        detach = self.plan.fit.resources.detach
+        detach = self.plan.allocation.resources.detach
         while self._unfinished:
             if self.folder.stop_request.exists():
                 raise CancelledError(f"{self.folder.path}: the sweep was stopped by `complab cancel`")

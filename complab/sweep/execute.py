@@ -8,13 +8,13 @@ import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from complab.claims import ClaimedError, claim
 from complab.climber.learner import learn
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
-from complab.runs import Failure, Result, RunFolder
-from complab.tensor_files import load_arrays
+from complab.storage.claims import ClaimedError, claim
+from complab.storage.runs import Failure, Result, RunFolder
+from complab.storage.tensors import load_arrays
 
 if TYPE_CHECKING:
     from complab.tracking.logger import RunLogger

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from complab.claims import ClaimedError, claim
 from complab.config.placement import Placement
-from complab.runs import Failure, RunFolder
+from complab.storage.claims import ClaimedError, claim
+from complab.storage.runs import Failure, RunFolder
 from complab.sweep.execute import CLAIM_RETRY_SECONDS, diagnose, record_failure, to_train, tracked
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
-from complab.claims import holder
 from complab.errors import DamagedError, InputError
-from complab.files import check_version, write_atomically
-from complab.runs import Result, RunFolder
-from complab.table import (
+from complab.storage.claims import holder
+from complab.storage.files import check_version, write_atomically
+from complab.storage.runs import Result, RunFolder
+from complab.tables.columns import (
     AXIS_PREFIX,
     COLUMNS,
     RECIPE,

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from rich.console import Console
 
-from complab.claims import ClaimedError, claim
 from complab.errors import InputError
-from complab.files import make_folder
+from complab.storage.claims import ClaimedError, claim
+from complab.storage.files import make_folder
 from complab.sweep.driver import Driver
-from complab.sweep.executor import Executor
 from complab.sweep.folder import SweepFolder
-from complab.sweep.local import LocalExecutor
-from complab.sweep.plan import Plan
+from complab.sweep.placing.executor import Executor
+from complab.sweep.placing.local import LocalExecutor
+from complab.sweep.placing.slurm.commands import SlurmError
+from complab.sweep.placing.slurm.executor import SlurmExecutor
+from complab.sweep.placing.slurm.ledger import Ledger
+from complab.sweep.placing.stacks import StackingExecutor
+from complab.sweep.planning.plan import Plan
 from complab.sweep.progress import Display
-from complab.sweep.slurm.commands import SlurmError
-from complab.sweep.slurm.executor import SlurmExecutor
-from complab.sweep.slurm.ledger import Ledger
-from complab.sweep.stacks import StackingExecutor
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ class Outcome:
 def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
     """Train what is missing."""
     with Display(console) as display, contextlib.closing(_executor(plan, folder, display)) as executor:
-        display.note(f"{plan.study.name}: {plan.fit.summary}, in {folder.path}")
+        display.note(f"{plan.study.name}: {plan.allocation.summary}, in {folder.path}")
         driver = Driver(plan, folder, executor, display)
         in_flight, planner = driver.run(), driver.planner
         for curve, ending in planner.endings.items():
@@ -60,8 +60,8 @@ def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
 
 
 def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
-    if plan.fit.resources.executor == "slurm":
-        return SlurmExecutor(plan.fit, folder, display.note)
+    if plan.allocation.resources.executor == "slurm":
+        return SlurmExecutor(plan.allocation, folder, display.note)
     # The folder may have been copied from a cluster. If jobs do run, their claims still keep us apart.
     with contextlib.suppress(SlurmError):
         if jobs := Ledger(folder.path).in_flight():
@@ -69,6 +69,6 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
                 f"{folder.path}: {len(jobs):,} Slurm jobs are in flight here. "
                 "Add `--executor slurm` to follow them, or use `complab cancel` first."
             )
-    if plan.fit.resources.stack > 1:
-        return StackingExecutor(plan.fit)
-    return LocalExecutor(plan.fit, display.note)
+    if plan.allocation.resources.stack > 1:
+        return StackingExecutor(plan.allocation)
+    return LocalExecutor(plan.allocation, display.note)

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from complab.runs import Failure, Result
+from complab.storage.runs import Failure, Result
 
 _BARS = 12
 _QUIET_SECONDS = 120

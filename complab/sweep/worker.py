@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 
 from complab.config.placement import Placement
-from complab.runs import Failure, RunFolder
+from complab.storage.runs import Failure, RunFolder
 from complab.sweep.execute import diagnose, execute
 from complab.sweep.execute_stacked import Stack
-from complab.sweep.processes import Reply
+from complab.sweep.placing.processes import Reply
 
 GRACE_SECONDS = 20
 INTERRUPTED = 75

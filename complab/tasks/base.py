@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from complab.errors import InputError, excerpt
-from complab.fields import Settings
+from complab.inputs.fields import Settings
 from complab.tasks.steps import Step
 
 SCALES = ("laptop", "paper")

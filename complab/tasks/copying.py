@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from complab.fields import Count, Span
+from complab.inputs.fields import Count, Span
 from complab.tasks import text
 from complab.tasks.base import Task
 

@@ -16,7 +16,7 @@ from typing import Self
 from pydantic import model_validator
 
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import Settings
+from complab.inputs.fields import Settings
 from complab.tasks.base import Family, Task
 from complab.tasks.fixed import task_from_file
 from complab.tasks.registry import FAMILIES

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from complab.fields import Span
+from complab.inputs.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Task
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from complab.fields import Span
+from complab.inputs.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
 from complab.tasks.steps import Call, Step

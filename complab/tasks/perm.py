@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from complab.fields import Span
+from complab.inputs.fields import Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
 from complab.tasks.steps import Call, Step

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from complab.fields import Count, Span
+from complab.inputs.fields import Count, Span
 from complab.tasks.base import Family, Task
 from complab.tasks.steps import Call, Step
 

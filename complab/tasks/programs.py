@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from complab.fields import Count, Span
+from complab.inputs.fields import Count, Span
 from complab.tasks import execution
 from complab.tasks.base import Family, Task
 from complab.tasks.execution import HEADER, INDENT

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from complab.fields import Span
+from complab.inputs.fields import Span
 from complab.tasks import deduction
 from complab.tasks.base import Family, Task
 from complab.tasks.clues import (

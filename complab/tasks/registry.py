@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import validated
-from complab.table import COMPOSED, SUBTASK
+from complab.inputs.fields import validated
+from complab.tables.columns import COMPOSED, SUBTASK
 from complab.tasks import addition, hss, mul, pen, perm, polynomial, programs, puzzle, qbf, sat, turing
 from complab.tasks.base import ANSWER_CUE, SCALES, Task
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from complab.delimited import read_records
 from complab.errors import InputError, excerpt
+from complab.tables.delimited import read_records
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

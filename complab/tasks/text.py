@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from complab.fields import Count
+from complab.inputs.fields import Count
 
 Chars = NDArray[np.uint8]
 Ints = NDArray[np.integer[Any]]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
-from complab.fields import Span
+from complab.inputs.fields import Span
 from complab.tasks.base import Family, Task
 from complab.tasks.steps import Call, Restate, Step
 

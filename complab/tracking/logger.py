@@ -19,8 +19,8 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from complab.config.placement import Tracking
 from complab.config.run import RunSpec
-from complab.files import write_json
-from complab.runs import Result, RunFolder
+from complab.storage.files import write_json
+from complab.storage.runs import Result, RunFolder
 from complab.tracking.client import FORMAT_VERSION, first_line, flattened, shortened, start_run
 
 FINISH_SECONDS = 60.0

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from complab.errors import InputError, suggest
-from complab.files import check_version
-from complab.stats.reading import read_table
-from complab.table import STATUS
+from complab.storage.files import check_version
+from complab.tables.columns import STATUS
+from complab.tables.reader import read_table
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, flattened, require_key, shortened
 from complab.tracking.summary import TABLE
 

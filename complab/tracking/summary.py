@@ -16,7 +16,7 @@ import uuid
 from pathlib import Path
 
 from complab.config.placement import Tracking
-from complab.files import write_json
+from complab.storage.files import write_json
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, start_run
 
 LIMIT_SECONDS = 180.0

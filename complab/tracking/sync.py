@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from complab.claims import holder
+from complab.storage.claims import holder
 from complab.tracking.client import require_key
 
 _RUNS_PER_CALL = 100

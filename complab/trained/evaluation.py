@@ -16,7 +16,7 @@ from complab.data.corpus import Problems
 from complab.data.run_data import check_context, draw_for, were_trained_on
 from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
-from complab.fields import Span, validated
+from complab.inputs.fields import Span, validated
 from complab.tasks.base import ANSWER_CUE, Task
 from complab.tasks.sample_files import read_samples
 from complab.trained.loading import Trained

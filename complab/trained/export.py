@@ -9,8 +9,8 @@ import safetensors.torch
 from complab.data.pretrained import PretrainedTokenizer
 from complab.data.tokenizer import END, PAD, SPECIALS
 from complab.errors import InputError
-from complab.files import make_folder, write_atomically, write_json
-from complab.model.pretrained import Pretrained
+from complab.models.pretrained import Pretrained
+from complab.storage.files import make_folder, write_atomically, write_json
 from complab.tasks.base import ANSWER_CUE
 from complab.tasks.steps import MARKERS
 from complab.trained.hugging_face import llama_config, llama_weights

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from complab.config.settings import ModelSettings
 from complab.data.tokenizer import END, PAD
-from complab.model.llama import NORM_EPSILON, ROTARY_BASE
+from complab.models.llama import NORM_EPSILON, ROTARY_BASE
 
 
 def llama_config(settings: ModelSettings, vocabulary: int) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from complab.config.run import RunSpec
 from complab.data.pretrained import PretrainedTokenizer
 from complab.data.tokenizer import Tokenizer
 from complab.errors import DamagedError, InputError
-from complab.model.pretrained import Model, make_model
-from complab.model.weights import load_tensors
-from complab.runs import RunFolder
+from complab.models.pretrained import Model, make_model
+from complab.models.weights import load_tensors
+from complab.storage.runs import RunFolder
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import torch
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.data.forests import forest_of
-from complab.model.layout import Groups, Layout
-from complab.model.llama import EAGER, Halves, Llama
+from complab.models.layout import Groups, Layout
+from complab.models.llama import EAGER, Halves, Llama
 from complab.training.forward import autocast, trees_of
 
 _WORTH_IT = {"cpu": 2.5e8, "cuda": 2.5e10}

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from complab.data.batches import Batch
 from complab.data.forests import Forest
-from complab.model.layout import Groups, Layout, Trees
-from complab.model.pretrained import Model, Pretrained
-from complab.model.products import ROUND_TOKENS
+from complab.models.layout import Groups, Layout, Trees
+from complab.models.matmul import ROUND_TOKENS
+from complab.models.pretrained import Model, Pretrained
 
 
 def group_cost(model: Model) -> float:

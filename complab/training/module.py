@@ -17,9 +17,9 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.data.relabelling import Relabeller
 from complab.data.run_data import RunData
-from complab.model.aux_heads import AuxHeads
-from complab.model.llama import Llama
-from complab.model.pretrained import Model
+from complab.models.aux_heads import AuxHeads
+from complab.models.llama import Llama
+from complab.models.pretrained import Model
 from complab.training.compiling import compile_blocks, should_compile
 from complab.training.forward import autocast, group_cost, on_device, resolve_precision, scored_logits
 from complab.training.optimizer import make_optimizers, rate_factor, set_rates

@@ -15,8 +15,8 @@ from torch import Tensor
 from complab.config.placement import Placement
 from complab.data.corpus import Problems
 from complab.data.run_data import RunData
-from complab.runs import RunFolder
-from complab.table import FITTED_FROM
+from complab.storage.runs import RunFolder
+from complab.tables.columns import FITTED_FROM
 from complab.training.forward import autocast
 from complab.training.module import Learner, Stretch
 from complab.training.scoring import Score, score, summed_over_ranks

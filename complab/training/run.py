@@ -14,11 +14,11 @@ from complab.data.order import training_order
 from complab.data.run_data import RunData, build_data
 from complab.data.splits import stream
 from complab.errors import DamagedError
-from complab.model.aux_heads import AuxHeads
-from complab.model.pretrained import make_model
-from complab.model.products import cpu_facts
-from complab.model.weights import adopt, load_tensors, save_tensors
-from complab.runs import Result, RunFolder
+from complab.models.aux_heads import AuxHeads
+from complab.models.matmul import cpu_facts
+from complab.models.pretrained import make_model
+from complab.models.weights import adopt, load_tensors, save_tensors
+from complab.storage.runs import Result, RunFolder
 from complab.training.forward import hardware_name
 from complab.training.module import Learner, Step, Stretch
 from complab.training.monitor import Monitor

@@ -17,9 +17,9 @@ from complab.data.batches import by_length, collate
 from complab.data.corpus import Corpus, Problems
 from complab.data.labels import UNSEEN
 from complab.data.order import Samples
-from complab.model.aux_heads import AuxHeads
-from complab.model.llama import EAGER
-from complab.model.pretrained import Model
+from complab.models.aux_heads import AuxHeads
+from complab.models.llama import EAGER
+from complab.models.pretrained import Model
 from complab.training.forward import group_cost, on_device, scored_logits
 
 _CPU_TOKENS = 2**19

@@ -9,7 +9,7 @@ from pytorch_lightning.loggers import Logger
 
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
-from complab.runs import RunFolder
+from complab.storage.runs import RunFolder
 from complab.training.run import Run, steps
 from complab.training.stacking import train_together
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from complab.data.batches import IGNORED, rectangles
-from complab.model.stack import BlockFunction, block, compiled_block, normalise, project, residual_streams
+from complab.models.stack import BlockFunction, block, compiled_block, normalise, project, residual_streams
 from complab.training.forward import autocast, on_device
 from complab.training.module import Learner, Stretch
 from complab.training.stacked_weights import StackedWeights

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from complab.model.weights import load_tensors, save_tensors
+from complab.models.weights import load_tensors, save_tensors
 from complab.training.module import Learner
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from complab.config.run import RunSpec
 from complab.data.run_data import RunData
-from complab.runs import MISTAKES_KEPT, Result
-from complab.table import IMPROVING, MIXED_PREFIX
+from complab.storage.runs import MISTAKES_KEPT, Result
+from complab.tables.columns import IMPROVING, MIXED_PREFIX
 from complab.tasks.fixed import Arranged
 from complab.training import writing
 from complab.training.forward import autocast, hardware_name

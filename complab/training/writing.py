@@ -11,9 +11,9 @@ from complab.data.corpus import Problems
 from complab.data.order import Samples
 from complab.data.tokenizer import Tokenizer
 from complab.data.traces import context_lengths, reduction_of
-from complab.model.decoding import generate
-from complab.model.pretrained import Model, Pretrained
-from complab.table import Mistake
+from complab.models.decoding import generate
+from complab.models.pretrained import Model, Pretrained
+from complab.tables.columns import Mistake
 from complab.training.scoring import rows_per_pass
 
 _ROOM = 2

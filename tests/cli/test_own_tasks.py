@@ -9,8 +9,8 @@ import pytest
 
 from complab.config.document import load_document
 from complab.errors import InputError
-from complab.sweep.plan import make_plan
-from complab.sweep.resources import Resources
+from complab.sweep.placing.resources import Resources
+from complab.sweep.planning.plan import make_plan
 from tests.commands import call, refusal, spawn
 from tests.specs import TINY, spec_of, train_here
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from complab.model.decoding import generate
+from complab.models.decoding import generate
 from complab.tasks.registry import TASKS
 from complab.trained.evaluation import largest_solved
 from complab.trained.loading import load_trained

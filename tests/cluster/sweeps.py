@@ -13,9 +13,9 @@ import pytest
 from rich.console import Console
 
 from complab import api
+from complab.storage.tensors import load_arrays
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
-from complab.tensor_files import load_arrays
 
 ONE_RUN = {
     "family": "hss",

@@ -4,11 +4,11 @@ import pytest
 
 from complab.config.document import bundled, load_document, parse_setting
 from complab.config.study import expand
-from complab.counts import parse_count
 from complab.errors import InputError
-from complab.sweep.plan import make_plan
-from complab.sweep.planner import Planner
-from complab.sweep.resources import Resources
+from complab.inputs.counts import parse_count
+from complab.sweep.placing.resources import Resources
+from complab.sweep.planning.plan import make_plan
+from complab.sweep.planning.planner import Planner
 from tests.specs import TINY, spec_of, study_of
 
 
@@ -213,7 +213,7 @@ def test_an_axis_repeats_only_the_curves_that_it_changes():
 def test_bundled_experiments_pass_every_check(name, tmp_path):
     document = load_document(name)
     if "pretrained" in document.to_yaml():  # the tests download nothing
-        from tests.chat.tiny import save_model
+        from tests.llm.chat.tiny import save_model
 
         save_model(tmp_path, context=2048)
         document = document.with_settings({"model.pretrained": str(tmp_path)})

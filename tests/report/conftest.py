@@ -4,8 +4,8 @@ import pytest
 from scipy.special import expit
 
 from complab.stats.analysis import analyze_table
-from complab.stats.reading import read_table
-from complab.table import Mistake, RunDetail, SweepDetail
+from complab.tables.columns import Mistake, RunDetail, SweepDetail
+from complab.tables.reader import read_table
 
 ODD_ARM = "<b>$x_1$</b>"
 

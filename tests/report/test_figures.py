@@ -11,7 +11,7 @@ from complab.errors import InputError
 from complab.report import figures
 from complab.report.figures import layout
 from complab.stats.analysis import analyze_table
-from complab.stats.reading import read_table
+from complab.tables.reader import read_table
 
 
 def titles(figure):

@@ -14,7 +14,7 @@ from complab.report.fitting import fittings_by_task
 from complab.report.page import Picture, render_page
 from complab.report.tables import build_tables
 from complab.report.terminal import print_analysis
-from complab.table import RunDetail, SweepDetail
+from complab.tables.columns import RunDetail, SweepDetail
 
 STEPS = {"trace_rate": 0.8, "unfinished": 0.0004, "longest_context": 7, "train_accuracy": 1.0}
 FIT = {"fitted_step": 200, "accuracy_at_fit": 0.1, "best_step": 400}

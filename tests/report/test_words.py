@@ -13,7 +13,7 @@ from complab.report.mistakes import Marked, mark
 from complab.report.tables import Table, build_tables
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Estimate
-from complab.table import Mistake
+from complab.tables.columns import Mistake
 from tests.stats.tables import step
 from tests.stats.tables import table as runs_table
 

@@ -10,7 +10,7 @@ from complab.report.tables import build_tables
 from complab.report.wording import headline
 from complab.report.writer import write_report
 from complab.stats.analysis import analyze_table
-from complab.stats.reading import read_table
+from complab.tables.reader import read_table
 
 
 class Page(HTMLParser):

@@ -9,7 +9,7 @@ import pytest
 
 from complab.errors import InputError
 from complab.stats.analysis import analyze_table
-from complab.table import COLUMNS
+from complab.tables.columns import COLUMNS
 from tests.stats.tables import BUDGETS, rows, step, table
 
 FINE = tuple(round(800 * 1.1**power) for power in range(20))

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from complab.claims import LAPSE_SECONDS, ClaimedError, claim, holder
+from complab.storage.claims import LAPSE_SECONDS, ClaimedError, claim, holder
 
 HOLD = """
 import pathlib, sys
-from complab.claims import claim
+from complab.storage.claims import claim
 with claim(pathlib.Path(sys.argv[1])):
     input("held\\n")
 """

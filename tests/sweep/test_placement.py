@@ -10,10 +10,10 @@ import pytest
 from complab import api
 from complab.cli.status import status
 from complab.errors import InputError
-from complab.runs import Result
-from complab.sweep import resources
+from complab.storage.runs import Result
 from complab.sweep.folder import SweepFolder
-from complab.sweep.local import LocalExecutor
+from complab.sweep.placing import resources
+from complab.sweep.placing.local import LocalExecutor
 from tests.cluster.sweeps import ONE_RUN, train
 
 UUIDS = [f"GPU-{letter * 8}" for letter in "hgfedcba"]
@@ -43,20 +43,20 @@ def first_placement(plan):
 
 
 def test_every_inherited_gpu_gets_a_run_before_any_gets_a_second(node):
-    assert plan_of().fit.slots == [(gpu,) for gpu in UUIDS]
-    assert plan_of(runs_per_gpu=3, workers=10).fit.slots == [(gpu,) for gpu in UUIDS + UUIDS[:2]]
-    fit = plan_of(runs_per_gpu=2).fit
-    assert set(Counter(fit.slots).values()) == {2} and fit.threads == 4
+    assert plan_of().allocation.slots == [(gpu,) for gpu in UUIDS]
+    assert plan_of(runs_per_gpu=3, workers=10).allocation.slots == [(gpu,) for gpu in UUIDS + UUIDS[:2]]
+    allocation = plan_of(runs_per_gpu=2).allocation
+    assert set(Counter(allocation.slots).values()) == {2} and allocation.threads == 4
 
 
 def test_gpus_are_numbered_when_nothing_is_inherited(node, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert plan_of(devices_per_run=3).fit.slots == [("0", "1", "2"), ("3", "4", "5")]
+    assert plan_of(devices_per_run=3).allocation.slots == [("0", "1", "2"), ("3", "4", "5")]
 
 
 def test_workers_see_only_their_own_gpus_and_ranks(node, tmp_path):
     plan = plan_of(devices_per_run=4)
-    with contextlib.closing(LocalExecutor(plan.fit, print)) as executor:
+    with contextlib.closing(LocalExecutor(plan.allocation, print)) as executor:
         before = psutil.Process().children()
         for name in "ab":
             executor.submit(SweepFolder(tmp_path).run(name), first_placement(plan))
@@ -82,7 +82,7 @@ def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
     plan = plan_of(LARGE, executor="slurm", devices_per_run=16, nodes=2)
     placement = first_placement(plan)
     assert (placement.device, placement.processes, placement.nodes) == ("cuda", 16, 2)
-    assert plan.fit.job_memory > 8 * next(iter(plan.largest.values())).cost.host_bytes
+    assert plan.allocation.job_memory > 8 * next(iter(plan.largest.values())).cost.host_bytes
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from complab.sweep.planner import Planner
+from complab.sweep.planning.planner import Planner
 from tests.specs import study_of
 
 NEEDS = {"sse": 700, "hss": 9000}

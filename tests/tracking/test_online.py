@@ -5,7 +5,7 @@ import pytest
 import complab
 from complab import api
 from complab.errors import InputError
-from complab.runs import Result, RunFolder
+from complab.storage.runs import Result, RunFolder
 from complab.tracking import logger, summary
 from complab.tracking.client import require_key, shortened
 from tests.cluster.sweeps import ONE_RUN

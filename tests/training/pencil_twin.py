@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional as F
 
-from complab.model.layout import Groups
+from complab.models.layout import Groups
 
 
 def reduced(context, reduction, prompt_length):

@@ -16,9 +16,9 @@ from complab.data.run_data import build_data
 from complab.data.tokenizer import END
 from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
-from complab.model.decoding import generate
-from complab.model.llama import Llama
-from complab.sweep.cost import sample_lengths
+from complab.models.decoding import generate
+from complab.models.llama import Llama
+from complab.sweep.planning.cost import sample_lengths
 from complab.tasks.registry import TASKS
 from complab.tasks.steps import Call
 from complab.trained.loading import load_trained

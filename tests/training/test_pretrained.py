@@ -14,8 +14,8 @@ from tokenizers import ByteLevelBPETokenizer
 from complab.config.placement import Placement
 from complab.data.run_data import build_data
 from complab.errors import InputError
-from complab.runs import RunFolder
-from complab.sweep.checks import check_study
+from complab.storage.runs import RunFolder
+from complab.sweep.planning.checks import check_study
 from complab.tasks.steps import trace_parts
 from complab.trained.loading import load_trained
 from complab.training.run import build_learner, train

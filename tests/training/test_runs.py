@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from complab.data.run_data import build_data
-from complab.model.weights import load_tensors
+from complab.models.weights import load_tensors
 from complab.trained.loading import load_trained
 from complab.training.scoring import score
 from complab.training.writing import write

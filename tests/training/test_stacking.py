@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 from complab.config.placement import Placement
-from complab.model.stack import block
-from complab.model.weights import load_tensors
-from complab.runs import RunFolder
+from complab.models.stack import block
+from complab.models.weights import load_tensors
+from complab.storage.runs import RunFolder
 from complab.training.compiling import should_compile
 from complab.training.stacked_runs import StackedRun, advance
 from tests.specs import spec_of, train_here

@@ -12,8 +12,8 @@ from complab.config.placement import Placement
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
 from complab.data.run_data import build_data
-from complab.model.layout import Groups
-from complab.model.llama import EAGER
+from complab.models.layout import Groups
+from complab.models.llama import EAGER
 from complab.training.compiling import compile_blocks
 from complab.training.optimizer import Muon, rate_factor
 from complab.training.run import build_learner

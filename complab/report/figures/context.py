@@ -7,13 +7,13 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import PaperFigure, arm_looks, paper_style
 from complab.report.runs import Run, runs_by_curve
 from complab.stats.estimates import Analysis, Floats
-from complab.table import SweepDetail
+from complab.tables.columns import SweepDetail
 
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)))
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.figures.style import COLUMN_INCHES, GREY, PAGE_INCHES, PaperFigure
 
 MAX_PANELS = 12

@@ -12,13 +12,13 @@ from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import GREY, INK, PaperFigure, paper_style
 from complab.report.runs import Run, runs_by_curve
 from complab.stats.estimates import Analysis
-from complab.table import SweepDetail
+from complab.tables.columns import SweepDetail
 
 MAX_RUNS_PER_PANEL = 60
 MAX_POINTS_PER_LINE = 200

@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.transforms import Transform, offset_copy
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.figures.panels import anchor
 from complab.report.figures.style import Look
 from complab.stats.estimates import Requirement

@@ -15,7 +15,7 @@ from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import GREY, INK, Look, PaperFigure, arm_looks, paper_style
 from complab.report.fitting import Fitting, fittings_by_task
 from complab.stats.estimates import Analysis
-from complab.table import SweepDetail
+from complab.tables.columns import SweepDetail
 
 MAX_TASKS = 6
 MAX_HISTORIES = 30

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from complab.errors import InputError, suggest
 from complab.report.wording import axes_text, place_text
 from complab.stats.estimates import Analysis, Requirement, Verdict
-from complab.table import BASELINE_ARM, COMPOSED
+from complab.tables.columns import BASELINE_ARM, COMPOSED
 
 
 @dataclass

@@ -22,7 +22,7 @@ from complab.report.figures.style import (
     paper_style,
 )
 from complab.stats.estimates import Analysis, Requirement
-from complab.table import COMPOSED
+from complab.tables.columns import COMPOSED
 
 MAX_ROWS = 48
 

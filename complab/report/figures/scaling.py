@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
-from complab.counts import format_count
+from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.marks import draw_requirement
 from complab.report.figures.panels import chosen_families, ends

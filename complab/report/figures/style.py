@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from complab.table import BASELINE_ARM
+from complab.tables.columns import BASELINE_ARM
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 INK, GREY = "#222222", "#6b6b6b"

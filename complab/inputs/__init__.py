@@ -1,0 +1,1 @@
+"""What users write: text files, counts and settings."""

@@ -1,0 +1,1 @@
+"""Pretrained language models: asking them, the prompting study, and the programs that they write."""

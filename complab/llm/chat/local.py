@@ -1,0 +1,45 @@
+"""A Hugging Face causal language model, run in this process."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from complab.config.pretrained import MODEL_FILES, pin
+from complab.errors import InputError
+from complab.llm.chat.messages import Deliver, Request
+
+if TYPE_CHECKING:
+    from complab.llm.chat.decoding import Decoder
+
+_CHAT_FILES = (*MODEL_FILES, ".jinja")
+"""A chat template changes replies. Fine-tuning never reads it."""
+
+
+class LocalModel:
+    """It is known by its content or its commit, so that changed weights never get old replies."""
+
+    def __init__(self, name: str) -> None:
+        try:
+            model = pin(name, _CHAT_FILES)
+        except InputError as error:
+            raise InputError(f"--model: {error} An endpoint's model needs `--base-url`.") from None
+        self._source, self._revision = model.name, None if model.is_folder else model.version
+        if model.is_folder:
+            _check_folder(Path(model.name))
+            self.identity = {"sha256": model.version}
+        else:
+            self.identity = {"name": name, "revision": model.version}
+        self._decoder: Decoder | None = None
+
+    def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        from complab.llm.chat.decoding import Decoder
+
+        self._decoder = self._decoder or Decoder(self._source, self._revision)
+        self._decoder.run(requests, deliver)
+
+
+def _check_folder(folder: Path) -> None:
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{folder}: no config.json here. Give a folder that `save_pretrained` wrote.")
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"{folder}: no .safetensors file here. Pickled weights can run code; convert them.")

@@ -1,0 +1,101 @@
+"""Users' files of programs: problems in the form of MBPP (Austin et al. 2021), and samples for them."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from complab.errors import InputError, excerpt
+from complab.tables.delimited import Record, read_records
+from complab.tasks.sample_files import split_named
+
+ID_RANGES = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
+MOST_ASSERTS = 200
+
+# EvalPlus writes `Mbpp/11`, and a spreadsheet may write `11.0`.
+_ID = re.compile(r"(?:mbpp/)?([0-9]{1,18})(?:\.0+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: int
+    split: str | None
+    """None for an id outside MBPP's ranges."""
+    code: str
+    asserts: tuple[str, ...]
+    text: str = ""
+    """What the program should do, in words."""
+    imports: tuple[str, ...] = ()
+    setup: str = ""
+
+    def with_setup(self, code: str) -> str:
+        return "\n".join([*self.imports, code, self.setup])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Another program for a problem, right or wrong."""
+
+    task_id: int
+    code: str
+
+
+def read_problems(path: Path) -> list[Problem]:
+    if path.suffix.lower() == ".py":
+        raise InputError(
+            f"{path}: not a list of tasks. Give JSON Lines with `task_id`, `code` and `test_list`."
+        )
+    optional = ["text", "prompt", "test_imports", "test_setup_code", "split"]
+    records = read_records(path, ["task_id", "code", "test_list"], optional).records
+    has_splits = any(record.cells.get("split", "").strip() for record in records)
+    problems: dict[int, Problem] = {}
+    for record in records:
+        place, cells, number = f"{path}, line {record.line}", record.cells, _id(record, path)
+        by_id = next((split for split, ids in ID_RANGES.items() if number in ids), None)
+        problem = Problem(
+            id=number,
+            split=split_named(cells["split"], place) if has_splits else by_id,
+            code=cells["code"],
+            asserts=_statements(cells["test_list"], "test_list", place),
+            text=(cells.get("text") or cells.get("prompt", "")).strip(),
+            imports=_statements(cells.get("test_imports", ""), "test_imports", place),
+            setup=cells.get("test_setup_code", ""),
+        )
+        for name, value in (("code", problem.code.strip()), ("test_list", problem.asserts)):
+            if not value:
+                raise InputError(f"{place}: `{name}` is missing. Add it, or remove the task.")
+        if len(problem.asserts) > MOST_ASSERTS:
+            raise InputError(f"{place}: `test_list` is over the limit of {MOST_ASSERTS} asserts. Shorten it.")
+        if problems.setdefault(number, problem) != problem:
+            raise InputError(f"{place}: an earlier task has the `task_id` {number} too. Give each its own.")
+    if not any(problem.split for problem in problems.values()):
+        raise InputError(
+            f"{path}: no `task_id` is in MBPP's splits, 11 to 974. "
+            "Give each task a `split`: train, validation or test."
+        )
+    return [problems[number] for number in sorted(problems)]
+
+
+def read_sampled(path: Path) -> list[Sample]:
+    records = read_records(path, ["task_id", "code"]).records
+    return [Sample(_id(record, path), record.cells["code"]) for record in records]
+
+
+def _id(record: Record, path: Path) -> int:
+    cell = record.cells["task_id"]
+    if not (match := _ID.fullmatch(cell.strip())):
+        raise InputError(f"{path}, line {record.line}: `task_id` is {excerpt(cell)}. Give a whole number.")
+    return int(match[1])
+
+
+def _statements(cell: str, name: str, place: str) -> tuple[str, ...]:
+    """From a JSON list, or from text with one statement a line."""
+    try:
+        listed = json.loads(cell) if cell.lstrip().startswith("[") else cell.splitlines()
+    except (ValueError, RecursionError):
+        listed = None
+    if listed is None or not all(isinstance(statement, str) for statement in listed):
+        raise InputError(
+            f"{place}: `{name}` is {excerpt(cell)}. Write a JSON list of strings, or one statement a line."
+        )
+    return tuple(filter(None, map(str.strip, listed)))

@@ -1,0 +1,5 @@
+"""Running Python programs that we did not write. docs/programs.md says what is and is not contained."""
+
+from complab.llm.sandbox.process import Limits, Outcome, run_program
+
+__all__ = ["Limits", "Outcome", "run_program"]

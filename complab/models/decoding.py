@@ -1,0 +1,168 @@
+"""Greedy decoding with a key-value cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from complab.models.layout import CONVOLUTION_WIDTH, Groups
+from complab.models.llama import Llama
+from complab.tasks.steps import reduce
+
+_CLEARED_AHEAD = 7
+
+
+class Cache:
+    """Keys, values and convolution inputs by position, each (rows, heads, capacity, head size)."""
+
+    def __init__(self, capacity: int, filled: int) -> None:
+        self.capacity, self.filled = capacity, filled
+        """Memory past `filled` is never touched, since most outputs end far short of the capacity."""
+        self.states: dict[tuple[str, int], Tensor] = {}
+
+    def store(self, name: tuple[str, int], filled: Tensor) -> None:
+        rows, heads, _, size = filled.shape
+        self.states[name] = filled.new_empty(rows, heads, self.capacity, size)
+        self.states[name][:, :, : self.filled] = filled
+
+    def reach(self, span: int) -> None:
+        """A masked position must still hold a number."""
+        if span > self.filled:
+            start, self.filled = self.filled, min(span + _CLEARED_AHEAD, self.capacity)
+            for state in self.states.values():
+                state[:, :, start : self.filled] = 0
+
+    def keep_rows(self, rows: Tensor) -> None:
+        for name, state in self.states.items():
+            self.store(name, state[rows, :, : self.filled])
+
+
+class _Prefill(Groups):
+    """The prompts, padded on the right. What the padding leaves in the cache is overwritten before use."""
+
+    def __init__(self, cache: Cache, rows: int, length: int, device: torch.device) -> None:
+        super().__init__(torch.arange(length, device=device).repeat(rows), ((rows, length),))
+        self.cache = cache
+
+    def _store(self, name: tuple[str, int], flat: Tensor) -> None:
+        self.cache.store(name, flat.unflatten(0, self.groups[0]).transpose(1, 2))
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        self._store(("key", layer), key)
+        self._store(("value", layer), value)
+        return super().attend(layer, query, key, value)
+
+    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
+        self._store(("hidden", slot), hidden[:, None])
+        return super().earlier(slot, hidden)
+
+
+class _Step:
+    """One new token per row, each at its row's own position."""
+
+    def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
+        self.cache, self.positions, self.span = cache, positions, span
+        cache.reach(span)
+        self.rows = torch.arange(len(positions), device=positions.device)
+        visible = torch.arange(span, device=positions.device) <= positions[:, None]
+        self.mask = torch.where(visible, 0.0, -torch.inf)[:, None, None]
+
+    def _append(self, name: tuple[str, int], new: Tensor) -> Tensor:
+        state = self.cache.states[name]
+        places = (self._starts(state) + self.positions[:, None]).flatten()
+        state.flatten(0, 2).index_copy_(0, places, new.flatten(0, 1))
+        return state
+
+    def _starts(self, state: Tensor) -> Tensor:
+        """(rows, heads): where each one's positions begin in the flattened state."""
+        rows, heads, capacity, _ = state.shape
+        return torch.arange(0, rows * heads * capacity, capacity, device=state.device).view(rows, heads)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        keys, values = self._append(("key", layer), key), self._append(("value", layer), value)
+        keys = keys[:, :, : self.span]
+        if not (query.is_cpu and query.dtype == torch.float32):
+            return F.scaled_dot_product_attention(
+                query[:, :, None], keys, values[:, :, : self.span], self.mask
+            )[:, :, 0]
+        # With one query a row, the CPU's attention kernel takes twice as long as these three steps.
+        scores = torch.add(self.mask, query[:, :, None] @ keys.mT, alpha=query.shape[-1] ** -0.5)
+        places = self._starts(values).view(-1, 1) + torch.arange(self.span)
+        weights = scores.softmax(dim=-1).flatten(0, 2)
+        return F.embedding_bag(places, values.flatten(0, 2), mode="sum", per_sample_weights=weights).view_as(
+            query
+        )
+
+    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
+        state = self._append(("hidden", slot), hidden[:, None])[:, 0]
+        return [
+            state[self.rows, (self.positions - back).clamp(min=0)] * (self.positions >= back)[:, None]
+            for back in range(1, CONVOLUTION_WIDTH)
+        ]
+
+
+@dataclass
+class _Row:
+    context: list[int]
+    prompt_length: int
+    cached: int
+    """How much of `context` is in the cache."""
+    written: list[int] = field(default_factory=list)
+    done: bool = False
+
+    def write(self, token: int, reduction: tuple[int, int, int] | None) -> None:
+        self.written.append(token)
+        self.context.append(token)
+        if reduction and token == reduction[2]:
+            kept = reduce(self.context, *reduction[:2], self.prompt_length)
+            if kept is not None:
+                # The prefix keeps its cache. What follows it is fed again, at least one token for the logits.
+                self.cached = min(kept, len(self.context) - 1)
+
+
+@torch.inference_mode()
+def generate(
+    model: Llama,
+    prompts: Sequence[Sequence[int]],
+    limit: int,
+    end: int,
+    context: int | None = None,
+    reduction: tuple[int, int, int] | None = None,
+) -> list[list[int]]:
+    """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
+
+    With `reduction`, the tokens CALL, SEP and RETURN, PENCIL's rule applies as they are written.
+    The continuations are returned unreduced.
+    """
+    device, longest = model.device, max(map(len, prompts))
+    context = context or longest + limit
+    every = rows = [_Row([*prompt], len(prompt), len(prompt)) for prompt in prompts]
+    tokens = torch.tensor([[*prompt, *[0] * (longest - len(prompt))] for prompt in prompts], device=device)
+    last = torch.tensor(
+        [row * longest + len(prompt) - 1 for row, prompt in enumerate(prompts)], device=device
+    )
+    cache = Cache(max(longest, min(context, longest + limit)), longest)
+    logits = model(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
+    while True:
+        for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
+            if not row.done and row.cached == len(row.context):
+                row.write(token, reduction)
+                row.done = token == end or len(row.written) == limit or len(row.context) >= context
+        going = [number for number, row in enumerate(rows) if not row.done]
+        if not going:
+            return [row.written for row in every]
+        # Dropping rows copies the cache, so it waits until enough have finished.
+        if len(going) <= 0.75 * len(rows):
+            cache.keep_rows(torch.tensor(going, device=device))
+            rows = [rows[number] for number in going]
+        fed = [0 if row.done else row.context[row.cached] for row in rows]
+        places = [0 if row.done else row.cached for row in rows]
+        tokens, positions = torch.from_numpy(np.array([fed, places])).to(
+            device, non_blocking=device.type == "cuda"
+        )
+        logits = model(tokens, _Step(cache, positions, max(places) + 1))
+        for row in rows:
+            row.cached += 1

@@ -1,0 +1,169 @@
+"""LLaMA: RMSNorm, rotary positions, SwiGLU. With its options off, it is Hugging Face's model exactly.
+
+Shapes: `tokens` is the length of the flat row that a layout describes.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from complab.config.settings import ModelSettings
+from complab.models.layout import CONVOLUTION_WIDTH, Layout
+from complab.models.matmul import linear
+
+NORM_EPSILON = 1e-6
+ROTARY_BASE = 10_000.0
+INITIAL_SCALE = 0.02
+
+
+def rotary_angles(positions: Tensor, head_size: int) -> tuple[Tensor, Tensor]:
+    """Cosines, and sines with the sign that `rotate` needs. Each is (tokens, 1, head size)."""
+    exponents = torch.arange(0, head_size, 2, device=positions.device, dtype=torch.float32) / head_size
+    angles = positions[:, None, None].float() * (1.0 / ROTARY_BASE**exponents)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+
+def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    # Hugging Face pairs the two halves of a head, where Meta pairs neighbours.
+    first, second = heads.chunk(2, dim=-1)
+    # Arithmetic on half a small head would be too short for vector instructions.
+    return torch.addcmul(heads * cos, torch.cat([second, first], dim=-1), sin)
+
+
+class Convolution(nn.Module):
+    """A residual causal depthwise convolution: the "Canon layer" of Allen-Zhu (2025)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.taps = nn.Parameter(torch.empty(CONVOLUTION_WIDTH, width))
+
+    def forward(self, hidden: Tensor, earlier: list[Tensor]) -> Tensor:
+        now, *before = self.taps.unbind()
+        mixed = hidden * (1 + now)
+        for tap, state in zip(before, earlier, strict=True):
+            mixed = torch.addcmul(mixed, state, tap)
+        return mixed
+
+
+class Block(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width, self.heads = settings.width, settings.heads
+        self.attention_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.query_key_value = nn.Linear(width, 3 * width, bias=False)
+        self.attention_out = nn.Linear(width, width, bias=False)
+        self.mlp_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.gate_up = nn.Linear(width, 2 * settings.feed_forward, bias=False)
+        self.down = nn.Linear(settings.feed_forward, width, bias=False)
+        self.query_norm, self.key_norm = (
+            nn.RMSNorm(width // self.heads, NORM_EPSILON) if settings.qk_norm else nn.Identity() for _ in "qk"
+        )
+        self.convolutions = nn.ModuleList([Convolution(width) for _ in range(2 * settings.convolution)])
+
+    # The two halves treat each token on its own, so they compile once for batches of any shape.
+
+    def before_attention(
+        self, hidden: Tensor, cos: Tensor, sin: Tensor, layout: Layout, layer: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(tokens, width) to queries, keys and values, each (tokens, heads, head size)."""
+        normed = self.attention_norm(hidden)
+        if self.convolutions:
+            normed = self.convolutions[0](normed, layout.earlier(2 * layer, normed))
+        query, key, value = (
+            linear(normed, self.query_key_value.weight).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        )
+        query = rotate(self.query_norm(query.float()), cos, sin).to(value.dtype)
+        key = rotate(self.key_norm(key.float()), cos, sin).to(value.dtype)
+        return query, key, value
+
+    def after_attention(
+        self, hidden: Tensor, attended: Tensor, layout: Layout, layer: int, keep: Tensor | None
+    ) -> Tensor:
+        """The block's output (tokens, width), or only the rows in `keep`."""
+        if keep is not None and not self.convolutions:
+            hidden, attended, keep = hidden.index_select(0, keep), attended.index_select(0, keep), None
+        hidden = hidden + linear(attended.flatten(1), self.attention_out.weight)
+        normed = self.mlp_norm(hidden)
+        if self.convolutions:
+            normed = self.convolutions[1](normed, layout.earlier(2 * layer + 1, normed))
+        if keep is not None:
+            hidden, normed = hidden.index_select(0, keep), normed.index_select(0, keep)
+        gate, up = linear(normed, self.gate_up.weight).chunk(2, dim=-1)
+        return hidden + linear(F.silu(gate) * up, self.down.weight)
+
+    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+        """Each weight matrix, with the number of separate projections that are stacked in it."""
+        layers = ((self.query_key_value, 3), (self.attention_out, 1), (self.gate_up, 2), (self.down, 1))
+        return [(parameter, parts) for layer, parts in layers for parameter in layer.parameters()]
+
+
+Halves = tuple[Callable[..., tuple[Tensor, Tensor, Tensor]], Callable[..., Tensor]]
+EAGER: Halves = Block.before_attention, Block.after_attention
+
+
+class Llama(nn.Module):
+    def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
+        super().__init__()
+        self.settings = settings
+        self.training_halves = EAGER
+        # Building on the meta device spares a default initialisation and leaves the global RNG alone.
+        with torch.device("meta"):
+            self.embedding = nn.Embedding(
+                vocabulary, settings.width, _weight=torch.empty(vocabulary, settings.width)
+            )
+            self.blocks = nn.ModuleList(
+                [Block(settings) for _ in range(1 if settings.share_layers else settings.layers)]
+            )
+            self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
+            self.head = nn.Linear(settings.width, vocabulary, bias=False)
+        self.to_empty(device="cpu")
+        self._initialise(torch.Generator().manual_seed(seed))
+
+    @torch.no_grad()
+    def _initialise(self, generator: torch.Generator) -> None:
+        by_fan_in = self.settings.init == "fan-in"
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                scale = (3 * module.in_features) ** -0.5 if by_fan_in else INITIAL_SCALE
+                module.weight.normal_(0, scale, generator=generator)
+            elif isinstance(module, nn.Embedding):
+                module.weight.normal_(0, 1 if by_fan_in else INITIAL_SCALE, generator=generator)
+            elif isinstance(module, nn.RMSNorm):
+                module.weight.fill_(1)
+            elif isinstance(module, Convolution):
+                bound = CONVOLUTION_WIDTH**-0.5
+                module.taps.uniform_(-bound, bound, generator=generator)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def forward(
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        keep: Tensor | None = None,
+        taps: dict[int, Tensor] | None = None,
+    ) -> Tensor:
+        """Logits (tokens, vocabulary), or only the rows in `keep`, which spares the last MLP the rest.
+
+        `taps` is filled with the residual stream after as many layers as each of its keys says.
+        """
+        before, after = self.training_halves if torch.is_grad_enabled() else EAGER
+        hidden = self.embedding(tokens)
+        angles = rotary_angles(layout.positions, self.settings.width // self.settings.heads)
+        for layer in range(self.settings.layers):
+            tapped = taps is not None and layer + 1 in taps
+            narrows = layer + 1 == self.settings.layers and not tapped
+            block = self.blocks[layer % len(self.blocks)]
+            attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer))
+            hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
+            if taps is not None and tapped:
+                taps[layer + 1] = hidden
+        return self.head(self.norm(hidden if narrows or keep is None else hidden[keep]))
+
+    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+        return [matrix for block in self.blocks if isinstance(block, Block) for matrix in block.matrices()]

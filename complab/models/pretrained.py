@@ -1,0 +1,101 @@
+"""A Hugging Face causal language model behind the interface of our own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from complab.config.pretrained import find_checkpoint
+from complab.config.settings import ModelSettings
+from complab.errors import InputError
+from complab.models.layout import Groups, Layout
+from complab.models.llama import EAGER, Llama
+from complab.models.matmul import linear
+
+
+class _Linear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = linear(inputs.reshape(-1, self.in_features), self.weight).view(*inputs.shape[:-1], -1)
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class Pretrained(nn.Module):
+    training_halves = EAGER
+
+    def __init__(self, settings: ModelSettings) -> None:
+        from transformers import AutoModelForCausalLM, GenerationConfig
+
+        super().__init__()
+        assert settings.pretrained
+        self.settings = settings
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            find_checkpoint(settings.pretrained).folder,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        self.inner: Any = loaded[0]
+        if missing := sorted(loaded[1]["missing_keys"]):
+            raise InputError(f"model.pretrained: the weights lack {missing[0]}. Choose a whole model.")
+        # Its own may hold a repetition penalty, or other end tokens.
+        self.inner.generation_config = GenerationConfig()
+        for module in self.inner.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = _Linear
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout stays off, so that a run resumes bit for bit and scores as it decodes."""
+        self.training = mode
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.inner.device
+
+    def forward(
+        self, tokens: Tensor, layout: Layout, keep: Tensor, taps: dict[int, Tensor] | None = None
+    ) -> Tensor:
+        """The logits (kept, vocabulary) of one rectangle of samples."""
+        assert isinstance(layout, Groups)
+        (shape,) = layout.groups
+        # Narrowing the head's input leaves in place whatever the model does to its logits.
+        with self.inner.get_output_embeddings().register_forward_pre_hook(
+            lambda _, inputs: inputs[0].flatten(0, 1)[keep][None]
+        ):
+            return self.inner(tokens.view(shape), use_cache=False).logits[0]
+
+    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+        by_token = [module for module in self.modules() if isinstance(module, nn.Embedding)]
+        others = {module.weight for module in (*by_token, self.inner.get_output_embeddings())}
+        return [(weight, 1) for weight in self.parameters() if weight.ndim == 2 and weight not in others]
+
+    @torch.inference_mode()
+    def generate(self, prompts: Sequence[list[int]], limit: int, end: int, context: int) -> list[list[int]]:
+        """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`."""
+        by_room = defaultdict(list)
+        for number, prompt in enumerate(prompts):
+            by_room[min(limit, context - len(prompt))].append(number)
+        outputs: dict[int, list[int]] = {}
+        for room, numbers in by_room.items():
+            rows = [torch.tensor(prompts[number], device=self.device) for number in numbers]
+            tokens, mask = (
+                pad_sequence(values, batch_first=True, padding_side="left")
+                for values in (rows, [torch.ones_like(row) for row in rows])
+            )
+            whole = self.inner.generate(
+                tokens, attention_mask=mask, max_new_tokens=room, eos_token_id=end, pad_token_id=end
+            )
+            for number, row in zip(numbers, whole[:, tokens.shape[1] :].tolist(), strict=True):
+                outputs[number] = row[: row.index(end) + 1] if end in row else row
+        return [outputs[number] for number in range(len(prompts))]
+
+
+Model = Llama | Pretrained
+
+
+def make_model(settings: ModelSettings, vocabulary: int, seed: int = 0) -> Model:
+    return Pretrained(settings) if settings.pretrained else Llama(settings, vocabulary, seed)

@@ -1,0 +1,40 @@
+"""Saving weights, and starting from another run's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from complab.storage.tensors import load_arrays, save_arrays
+
+_BY_TOKEN = ("embedding.weight", "head.weight")
+_PINNED_VALUES = 2**24
+"""Copies that are not waited for land in pinned memory, which is never given back."""
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
+    # On a GPU that others share, each wait for a copy can take a turn of them all. So wait once.
+    small = sum(tensor.numel() for tensor in tensors.values()) <= _PINNED_VALUES
+    copies = {name: t.detach().to("cpu", non_blocking=small and t.is_cuda) for name, t in tensors.items()}
+    for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
+        torch.cuda.synchronize(device)
+    save_arrays(path, {name: copy.contiguous().numpy() for name, copy in copies.items()}, notes)
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    arrays, notes = load_arrays(path)
+    # The copy gives torch's own alignment, on which the rounding of matrix products can depend.
+    return {name: torch.from_numpy(array).clone() for name, array in arrays.items()}, notes
+
+
+def adopt(
+    model: nn.Module, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]
+) -> None:
+    """Load another stage's weights. Tokens that it did not have keep their fresh rows."""
+    ours = model.state_dict()
+    rows = [pieces.index(piece) for piece in their_pieces]
+    for name in ours.keys() & _BY_TOKEN:
+        ours[name][rows] = weights[name]
+    model.load_state_dict({name: ours[name] if name in _BY_TOKEN else weights[name] for name in ours})

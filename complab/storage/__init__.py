@@ -1,0 +1,1 @@
+"""What is kept on disk: run folders, tensors, atomic writes and locks."""

@@ -1,0 +1,175 @@
+"""A run's folder: what is stored in it, and how to read it back. `result.json` is written last."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from complab.config.run import RunSpec
+from complab.errors import DamagedError, InputError
+from complab.storage.files import check_version, write_atomically, write_json
+from complab.tables.columns import Mistake
+
+FORMAT_VERSION = 1
+MISTAKES_KEPT = 5
+_PACKAGES = ("complab", "torch", "pytorch-lightning", "numpy")
+
+
+class Result(BaseModel):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    accuracy: float
+    """Exact match on the test problems."""
+    stopped: Literal["success", "limit", "diverged"]
+    columns: dict[str, bool | int | float | str | None] = {}
+    """What the learner adds to the run's row in the results table."""
+    mistakes: list[Mistake] = []
+    contexts: list[int] = []
+    """For a format with steps: the context's length at each token written for the first test problem."""
+
+
+class Failure(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["crashed", "hung", "out of memory", "disk", "input", "blocked", "cancelled"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+def versions() -> dict[str, str]:
+    return {
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in _PACKAGES},
+    }
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.provenance = path / "provenance.json"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.weights = path / "weights.safetensors"
+        self.log = path / "log.txt"
+        self.progress = path / "progress.json"
+        self.notices = path / "notices.txt"
+        self.failure = path / "failure.json"
+        self.result = path / "result.json"
+
+    def sibling(self, run_id: str) -> "RunFolder":
+        return RunFolder(self.path.parent / run_id)
+
+    def prepare(self, spec: RunSpec) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_json(self.config, {"format_version": FORMAT_VERSION, "run": spec.model_dump(mode="json")})
+        for earlier in (self.failure, self.notices):
+            earlier.unlink(missing_ok=True)
+
+    def read_spec(self) -> RunSpec:
+        try:
+            return RunSpec.model_validate(self._load(self.config)["run"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self.path}: not a run folder. Give one from a sweep's `runs` folder."
+            ) from None
+        except (DamagedError, ValidationError, KeyError):
+            raise InputError(
+                f"{self.config}: damaged. Delete the run's folder and run the experiment again."
+            ) from None
+
+    def read_result(self) -> Result | None:
+        """None if the run is unfinished. Raises DamagedError rather than return a doubtful result."""
+        try:
+            result = Result.model_validate(self._load(self.result))
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise DamagedError(f"{self.result} is damaged") from None
+        if result.run_id != self.path.name or not 0 <= result.accuracy <= 1:
+            raise DamagedError(f"{self.result} does not belong to this run")
+        return result
+
+    def finish(self, result: Result) -> None:
+        write_json(self.result, result.model_dump(mode="json"))
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Remove what a finished run has no use for."""
+        self.remove_drafts()
+        for leftover in (self.checkpoint, self.failure, self.progress):
+            leftover.unlink(missing_ok=True)
+
+    def remove_drafts(self) -> None:
+        """Those of a killed process. A checkpoint's can be gigabytes."""
+        for file in (self.checkpoint, self.weights, self.metrics, self.progress, self.result):
+            for draft in self.path.glob(f".{file.name}.*.draft"):
+                draft.unlink(missing_ok=True)
+
+    def notify(self, message: str) -> None:
+        """Leave the sweep a line to show: a worker's own output only reaches the run's log."""
+        with contextlib.suppress(OSError), self.notices.open("a") as file:
+            print(message, file=file)
+
+    def read_notices(self) -> list[str]:
+        try:
+            return list(dict.fromkeys(self.notices.read_text(errors="replace").splitlines()))
+        except OSError:
+            return []
+
+    def read_failure(self) -> Failure | None:
+        try:
+            return Failure.model_validate(self._load(self.failure))
+        except (FileNotFoundError, DamagedError, ValidationError):
+            return None
+
+    def write_failure(self, failure: Failure) -> None:
+        write_json(self.failure, failure.model_dump())
+
+    def write_provenance(self, **facts: Any) -> None:
+        machine = {"platform": platform.platform(), "started": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        write_json(
+            self.provenance, {"format_version": FORMAT_VERSION, "versions": versions(), **machine, **facts}
+        )
+
+    def read_provenance(self) -> dict[str, Any]:
+        try:
+            return self._load(self.provenance)
+        except (FileNotFoundError, DamagedError):
+            return {}
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        write_atomically(self.metrics, "".join(f"{json.dumps(row)}\n" for row in history), durable=False)
+
+    def read_history(self) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self.metrics.read_text().splitlines()]
+        except (OSError, ValueError):
+            return []
+
+    def write_progress(self, step: int) -> None:
+        content = json.dumps({"format_version": FORMAT_VERSION, "step": step})
+        write_atomically(self.progress, content, durable=False)
+
+    def read_progress(self) -> int:
+        try:
+            return int(self._load(self.progress)["step"])
+        except (OSError, DamagedError, KeyError, TypeError, ValueError):
+            return 0
+
+    @staticmethod
+    def _load(path: Path) -> dict[str, Any]:
+        try:
+            values = json.loads(path.read_bytes())
+        except ValueError:
+            values = None
+        if not isinstance(values, dict):
+            raise DamagedError(f"{path} is damaged")
+        check_version(values, path, FORMAT_VERSION)
+        return values

@@ -1,0 +1,1 @@
+"""Putting runs on hardware: worker processes on this machine, or Slurm jobs."""

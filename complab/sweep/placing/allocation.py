@@ -1,0 +1,163 @@
+"""Sharing out the hardware: how many runs at once, on which devices, and in what micro-batches."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from complab.config.placement import Placement
+from complab.config.run import RunSpec
+from complab.errors import InputError
+from complab.sweep.placing.resources import Hardware, Resources
+from complab.sweep.planning.checks import Checked
+from complab.sweep.planning.cost import PROCESS_BYTES, Cost
+
+_USABLE = 0.85
+_WIDTH_PER_THREAD = 64
+"""The operations of a narrower model are too small to share between threads."""
+_CUDA_HOST_BYTES = 6 * 2**30
+"""CUDA's libraries, and the compiler's helper processes."""
+_TYPICAL_GPU_BYTES = 40 * 2**30
+_CPU_ACTIVATION_BYTES = 2**29
+"""A small model gains nothing from more. It is fixed, so that a run rounds alike whatever the memory."""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    resources: Resources
+    hardware: Hardware
+    slots: list[tuple[str, ...]]
+    """The GPUs of each run that can be in flight. Empty tuples where there are none."""
+    threads: int
+    job_memory: int = 0
+    """Bytes that a Slurm job asks for on each node."""
+
+    @property
+    def summary(self) -> str:
+        if self.resources.executor == "local":
+            stacks = f" x {self.resources.stack}" if self.resources.stack > 1 else ""
+            return f"{len(self.slots)}{stacks} at a time on {self.hardware.device}"
+        resources = self.resources
+        ranks = resources.devices_per_run // resources.nodes
+        gpus = f"{ranks} GPU, " if self.hardware.device == "cuda" else ""
+        nodes = f" on each of {resources.nodes} nodes" if resources.nodes > 1 else ""
+        cap = f", {resources.workers} at a time" if resources.workers else ""
+        return f"Slurm jobs of {gpus}{ranks * self.threads} CPU and {gigabytes(self.job_memory)}{nodes}{cap}"
+
+    def placement(self, spec: RunSpec, cost: Cost) -> Placement:
+        if spec.learner == "climber":
+            return Placement(micro_batch=1)  # it has none to shrink
+        return Placement(
+            device=self.hardware.device,
+            threads=self.resources.threads
+            or min(self.threads, max(1, spec.model.width // _WIDTH_PER_THREAD)),
+            micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
+            processes=self.resources.devices_per_run,
+            nodes=self.resources.nodes,
+            stack=_stacked(spec, self.resources),
+            compile=self.resources.compile,
+            checkpoint_seconds=self.resources.checkpoint_seconds,
+        )
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 2**30:,.1f} GB"
+
+
+def _stacked(spec: RunSpec, resources: Resources) -> int:
+    return resources.stack if spec.stack_key else 1
+
+
+def micro_batch(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardware) -> int:
+    if _stacked(spec, resources) > 1:
+        return spec.train.batch_size
+    per_device = math.ceil(spec.train.batch_size / resources.devices_per_run)
+    if resources.micro_batch or not cost.sample_bytes:
+        return min(resources.micro_batch or 1, per_device)
+    # Each pass reads all the weights, so a large model needs larger passes to repay that.
+    room: float = max(_CPU_ACTIVATION_BYTES, cost.model_bytes)
+    if hardware.device == "cuda":
+        room = _USABLE * hardware.gpu_memory / resources.runs_per_gpu - cost.model_bytes
+    elif hardware.device == "mps":
+        room = hardware.memory / 4
+    passes = math.ceil(per_device / max(1, room // cost.sample_bytes))
+    return math.ceil(per_device / passes)
+
+
+def allocate(
+    largest: Iterable[Checked], runs: int, resources: Resources, hardware: Hardware, source: str
+) -> Allocation:
+    ranks = resources.devices_per_run
+    per_run = max(_host_bytes(checked, resources, hardware, source) for checked in largest) * ranks
+    slots = _slots(resources, hardware)
+    if resources.workers:
+        if hardware.device == "cuda" and resources.workers > len(slots):
+            raise InputError(
+                f"--workers: the GPUs have room for {len(slots)} runs. Raise `--runs-per-gpu` instead."
+            )
+        slots = (slots * resources.workers)[: resources.workers]
+    else:
+        slots = slots[: max(1, int(_USABLE * hardware.memory // per_run))]
+    slots = slots[: max(runs, 1)]
+    if len(slots) * per_run > hardware.memory:
+        raise InputError(
+            f"{source}: {len(slots) * ranks} processes need about {gigabytes(len(slots) * per_run)} of "
+            f"memory, and there is {gigabytes(hardware.memory)}. Lower `--workers` or `--devices-per-run`."
+        )
+    threads = resources.threads or max(1, hardware.cores // (len(slots) * ranks))
+    return Allocation(resources, hardware, slots, threads)
+
+
+def allocate_cluster(largest: Iterable[Checked], resources: Resources, source: str) -> Allocation:
+    """The login node says nothing about the compute nodes, so each job chooses its own micro-batch."""
+    on_gpus = resources.device != "cpu"
+    hardware = Hardware("cuda" if on_gpus else "cpu", cores=1, memory=sys.maxsize, gpu_memory=sys.maxsize)
+    per_rank = max(_host_bytes(checked, resources, hardware, source) for checked in largest)
+    # Slurm kills a job that passes its request, so the estimate gets a wide margin.
+    per_rank = 2 * per_rank + on_gpus * _CUDA_HOST_BYTES
+    wanted = resources.memory_gb or math.ceil(per_rank * resources.devices_per_run / resources.nodes / 2**30)
+    # Only for the memory column of `--dry-run`.
+    typical = dataclasses.replace(hardware, gpu_memory=_TYPICAL_GPU_BYTES)
+    return Allocation(resources, typical, [], resources.threads or (4 if on_gpus else 1), int(wanted * 2**30))
+
+
+def _slots(resources: Resources, hardware: Hardware) -> list[tuple[str, ...]]:
+    ranks = resources.devices_per_run
+    if hardware.device == "cpu":
+        return [()] * max(1, hardware.cores // (ranks * (resources.threads or 1)))
+    if ranks > max(1, len(hardware.gpus)):
+        raise InputError(
+            f"--devices-per-run: {ranks} is more than the {len(hardware.gpus) or 1} here. Lower it."
+        )
+    groups = [
+        hardware.gpus[start : start + ranks] for start in range(0, len(hardware.gpus) - ranks + 1, ranks)
+    ]
+    # Every GPU gets a run before any gets a second.
+    return (groups or [()]) * resources.runs_per_gpu
+
+
+def _host_bytes(checked: Checked, resources: Resources, hardware: Hardware, source: str) -> int:
+    spec, cost = checked.spec, checked.cost
+    place = f"{source} (task {spec.sources[0].task} at budget {spec.budget:,})"
+    if spec.learner == "transformer" and spec.train.batch_size < resources.devices_per_run:
+        raise InputError(
+            f"{place}: train.batch_size: is below `--devices-per-run`. Give each device a sample."
+        )
+    total = cost.memory(micro_batch(spec, cost, resources, hardware))
+    host = cost.host_bytes if hardware.device == "cuda" else total
+    stack = _stacked(spec, resources)
+    total, host = (PROCESS_BYTES + stack * (size - PROCESS_BYTES) for size in (total, host))
+    flag = "`--stack`" if stack > 1 else "`--micro-batch`"
+    if host > hardware.memory:
+        raise InputError(
+            f"{place}: needs about {gigabytes(host)} of memory, and there is {gigabytes(hardware.memory)}. "
+            f"Use a smaller `model`, lower the budgets or `sizes`, or lower {flag}."
+        )
+    if hardware.device == "cuda" and (total - host) * resources.runs_per_gpu > hardware.gpu_memory:
+        raise InputError(
+            f"{place}: needs about {gigabytes((total - host) * resources.runs_per_gpu)} on a GPU, which has "
+            f"{gigabytes(hardware.gpu_memory)}. Use a smaller `model`, "
+            f"or lower {flag} or `--runs-per-gpu`."
+        )
+    return host

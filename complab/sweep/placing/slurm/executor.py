@@ -1,0 +1,142 @@
+"""The Slurm executor: it gathers runs into job arrays, and adopts the jobs of an earlier command."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from complab.config.placement import Placement
+from complab.storage.runs import Failure, RunFolder
+from complab.sweep.folder import SweepFolder
+from complab.sweep.placing.allocation import Allocation
+from complab.sweep.placing.executor import Ended
+from complab.sweep.placing.slurm.commands import SlurmError, largest_array
+from complab.sweep.placing.slurm.ledger import Entry, Job, Ledger
+from complab.sweep.placing.slurm.submission import submit_array
+
+_POLL_SECONDS = (1.0, 30.0)
+"""Polls start quick and slow down, to spare a controller that others share."""
+_VISIBLE_SECONDS = 90
+"""How long a network file system may take to show us what a job wrote."""
+_NAMED_DEPENDENCIES = 50
+
+
+@dataclass(frozen=True)
+class _Unsent:
+    entry: Entry
+    after: str | None
+
+
+class SlurmExecutor:
+    queues = True
+
+    def __init__(self, allocation: Allocation, sweep: SweepFolder, note: Callable[[str], None]) -> None:
+        self._allocation, self._sweep, self._note = allocation, sweep, note
+        self._ledger = Ledger(sweep.path)
+        # Asked before any result is read, so a job that ends meanwhile is seen in one place or the other.
+        self._jobs = self._ledger.in_flight()
+        self._array_size = largest_array()
+        self._unsent: dict[str, _Unsent] = {}
+        self._watched: dict[str, Job] = {}
+        self._left_at: dict[str, float] = {}
+        self._started, self._next_poll, self._unreachable = time.monotonic(), 0.0, False
+        if self._jobs:
+            note(f"{len(self._jobs):,} jobs are already in flight.")
+
+    def room(self) -> int:
+        return sys.maxsize
+
+    def active(self) -> list[str]:
+        return [run_id for run_id, job in self._watched.items() if job.state == "RUNNING"]
+
+    def holds(self, run_id: str) -> bool:
+        return run_id in self._jobs
+
+    def submit(self, folder: RunFolder, placement: Placement, after: str | None = None) -> None:
+        run_id = folder.path.name
+        if run_id in self._jobs:
+            self._watched[run_id] = self._jobs[run_id]
+        else:
+            self._unsent[run_id] = _Unsent(Entry(run_id=run_id, placement=placement), after)
+
+    def hand_over(self) -> None:
+        while self._unsent:
+            self._send_array()
+
+    def wait(self, seconds: float) -> list[Ended]:
+        if not self._jobs:
+            self.hand_over()
+        # Over the cap, a search's next runs wait here: in the queue, each would wait for all before it.
+        while self._unsent and self._under_cap() > 0 and not self._unreachable:
+            self._send_array()
+        time.sleep(seconds)
+        if time.monotonic() < self._next_poll:
+            return []
+        shortest, longest = _POLL_SECONDS
+        self._next_poll = time.monotonic() + min(longest, shortest + (time.monotonic() - self._started) / 60)
+        try:
+            known = self._ledger.jobs()
+        except SlurmError as error:
+            if not self._unreachable:
+                self._note(f"{error}; still trying.")
+            self._unreachable = True
+            return []
+        self._unreachable = False
+        self._jobs = {run_id: job for run_id, job in known if not job.ended}
+        by_id = {job.id: job for _, job in known}
+        ended = []
+        for run_id, before in list(self._watched.items()):
+            job = self._watched[run_id] = by_id.get(before.id, Job(before.id, "gone"))
+            if run_id in self._jobs:
+                self._left_at.pop(run_id, None)
+            elif self._outcome_is_in(run_id, job):
+                del self._watched[run_id]
+                ended.append(Ended(run_id, self._sweep.run(run_id).read_failure() or self._cause(job)))
+        return ended
+
+    def close(self) -> None:
+        """The jobs carry on without us."""
+
+    def _under_cap(self) -> int:
+        cap = self._allocation.resources.workers
+        return cap - len(self._jobs) if cap else sys.maxsize
+
+    def _send_array(self) -> None:
+        def kind(unsent: _Unsent) -> tuple[object, ...]:
+            placement = unsent.entry.placement
+            return placement.device, placement.processes, placement.threads, unsent.after in self._jobs
+
+        sendable = [unsent for unsent in self._unsent.values() if unsent.after not in self._unsent]
+        group = [unsent for unsent in sendable if kind(unsent) == kind(sendable[0])][: self._array_size]
+        # Slurm caps each array alone. Beside other jobs, an array either fits under the cap or follows them.
+        room = self._under_cap()
+        if self._jobs and room > 0:
+            group = group[:room]
+        stages = {self._jobs[unsent.after] for unsent in group if unsent.after in self._jobs}
+        after = {job.id if len(stages) <= _NAMED_DEPENDENCIES else job.array_id for job in stages}
+        if room <= 0:
+            after = {job.array_id for job in self._jobs.values()}
+        array_id = submit_array(
+            self._ledger, self._allocation, [unsent.entry for unsent in group], sorted(after)
+        )
+        for index, unsent in enumerate(group):
+            run_id = unsent.entry.run_id
+            del self._unsent[run_id]
+            self._jobs[run_id] = self._watched[run_id] = Job(f"{array_id}_{index}", "PENDING")
+        self._note(f"Queued {len(group):,} runs as job {array_id}.")
+
+    def _outcome_is_in(self, run_id: str, job: Job) -> bool:
+        folder = self._sweep.run(run_id)
+        if folder.result.exists() or folder.failure.exists() or job.state not in ("COMPLETED", "gone"):
+            return True
+        return time.monotonic() - self._left_at.setdefault(run_id, time.monotonic()) > _VISIBLE_SECONDS
+
+    def _cause(self, job: Job) -> Failure:
+        if job.state == "OUT_OF_MEMORY":
+            return Failure(kind="out of memory", message=f"Slurm ended job {job.id}. Raise `--memory-gb`.")
+        if job.state == "CANCELLED":
+            return Failure(kind="cancelled", message=f"job {job.id} was cancelled")
+        return Failure(
+            kind="crashed",
+            message=f"job {job.id} left no result ({job.state}). See {self._ledger.log(job)}.",
+        )

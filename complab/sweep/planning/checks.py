@@ -1,0 +1,139 @@
+"""Everything that can be found wrong with a study before any run starts."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from complab.climber.machines import CLIMBABLE
+from complab.config.curves import Curve
+from complab.config.run import RunSpec
+from complab.config.study import Study
+from complab.data.capacity import check_supply, largest_budget
+from complab.data.faults import quick_faults
+from complab.data.labels import Labeller
+from complab.data.run_data import build_data, check_context, tokenizer_for
+from complab.data.splits import stream
+from complab.errors import InputError
+from complab.sweep.planning.cost import Cost, estimate
+from complab.tasks.custom import blamed_on
+from complab.tasks.registry import TASKS
+
+_WIDENING = 16
+_TRACES_TRIED = 30_000
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The largest run of a curve."""
+
+    spec: RunSpec
+    cost: Cost
+
+
+def ceiling(curve: Curve) -> int:
+    """The largest budget that a curve can come to."""
+    if not curve.search:
+        return max(curve.budgets)
+    if curve.search.limit:
+        return curve.search.limit
+    widened = _WIDENING * curve.search.high
+    if curve.template.data.split == "iid":
+        return widened
+    return max(curve.search.high, min(widened, largest_budget(curve.template.tasks()[0])))
+
+
+def check_study(study: Study) -> dict[Curve, Checked]:
+    checked = {}
+    for curve in study.curves:
+        with _in(study, curve):
+            needed = {need.task: ceiling(need) for need in curve.needs}
+            spec = curve.spec(ceiling(curve), 0, 0, needed)
+            if spec.start_from:
+                _check_run(spec.start_from)
+                _check_stage(spec, spec.start_from)
+            checked[curve] = Checked(spec, _check_run(spec))
+            unbounded = spec.sources[0].format != "direct" or spec.model.pretrained
+            if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
+                _check_lengths(curve, needed)
+    return checked
+
+
+def _check_lengths(curve: Curve, needed: dict[str, int]) -> None:
+    """Traces and subword tokens have no known bound. Where a sample nears the context, try the real ones."""
+    runs = [(budget, seed) for budget in curve.budgets for seed in curve.seeds]
+    if not 0 < sum(budget for budget, _ in runs) <= _TRACES_TRIED:
+        runs = [(min(ceiling(curve), _TRACES_TRIED), curve.seeds[0])]
+    for budget, seed in runs:
+        build_data(curve.spec(budget, seed, seed, needed))
+
+
+@contextlib.contextmanager
+def _in(study: Study, curve: Curve) -> Iterator[None]:
+    origin = curve.template.family
+    own_code = isinstance(origin, str) and origin.lower().endswith(".py")
+    try:
+        with blamed_on(str(origin)) if own_code else contextlib.nullcontext():
+            yield
+    except InputError as error:
+        raise InputError(f"{study.source} ({curve.label}): {error}") from None
+
+
+def _check_run(spec: RunSpec) -> Cost:
+    tasks = spec.tasks()
+    if spec.learner == "climber" and not (
+        tasks[0].name in CLIMBABLE and type(tasks[0]) is TASKS[tasks[0].name]
+    ):
+        raise InputError(
+            f"learner: the climber has primitives only for {', '.join(CLIMBABLE)}. Use one of them."
+        )
+    for task in tasks:
+        if type(task) is not TASKS.get(task.name) and (faults := quick_faults(task)):
+            raise InputError(f"task {task.name}: {faults[0]}")
+    if spec.sources[0].format != "direct":
+        _check_tags(spec)
+    if spec.data.relabel:
+        _check_relabelling(spec)
+    cost = estimate(spec)
+    if spec.learner == "transformer":
+        check_context(cost.longest, spec.model.context)
+    if spec.model.aux_heads:
+        tokenizer, chunk = tokenizer_for(spec), tasks[0].draw(stream(0, 0, "labels"), 16)
+        Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(
+            tasks[0], chunk, tokenizer.encode(tasks[0], *chunk)[1]
+        )
+    if spec.data.split == "disjoint":
+        for task, source in zip(tasks, spec.sources, strict=True):
+            check_supply(task, "train", source.budget)
+            check_supply(task, "test", spec.data.test_size)
+            if spec.learner == "transformer":
+                check_supply(task, "validation", spec.data.validation_size)
+    return cost
+
+
+def _check_tags(spec: RunSpec) -> None:
+    """Only the tag tells a model whether to write steps, and a bare answer is scored as wrong."""
+    traced, *mixed = spec.tasks()
+    for task in mixed:
+        if task.tag == traced.tag:
+            raise InputError(
+                f"subtasks: {task.name} has the tag of {traced.name}, so one prompt would call for steps and "
+                f"for none. Add `leave_out: [{task.name}]`, or use `order: subtasks-first`."
+            )
+
+
+def _check_relabelling(spec: RunSpec) -> None:
+    tasks = spec.tasks()
+    if spec.data.tokenizer != "key" or spec.model.pretrained:
+        raise InputError("data.relabel: it renames whole tokens. Use `data.tokenizer: key`, or remove it.")
+    if spec.model.aux_heads:
+        raise InputError("data.relabel: the labels of auxiliary heads would keep the old names. Remove one.")
+    if not any(task.interchangeable() for task in tasks):
+        raise InputError(f"data.relabel: task {tasks[0].name} has no interchangeable pieces. Remove the key.")
+
+
+def _check_stage(spec: RunSpec, stage: RunSpec) -> None:
+    free = {"aux_heads", "context", "init"}
+    if spec.model.model_dump(exclude=free) != stage.model.model_dump(exclude=free):
+        raise InputError("start_from: that run has another model. Give both tasks the same `model`.")
+    if (spec.data.tokenizer, spec.data.split) != (stage.data.tokenizer, stage.data.split):
+        raise InputError("start_from: that run has another tokenizer or split. Give both tasks the same.")

@@ -1,0 +1,1 @@
+"""Reading and writing tables, ours and anyone else's."""

@@ -1,0 +1,231 @@
+"""Records from CSV, TSV and JSON Lines files, as people and spreadsheets save them."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from complab.errors import InputError, excerpt
+from complab.inputs.text import read_text
+
+MAX_MEGABYTES = 50
+MAX_RECORDS = 200_000
+MAX_CELLS = 10_000_000
+MAX_LINES = 2_000_000
+
+_DELIMITERS = ",\t;|"
+_HEADER_WITHIN_LINES = 50
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+# Array punctuation, comment lines and Markdown fences.
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
+_JSON_START = re.compile(_BETWEEN_OBJECTS.pattern + r"\{")
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int
+    """Where the record starts in its file, counting from 1."""
+    cells: dict[str, str]
+    """The exact text under each name of the header. Empty where the record has none."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    """Wanted names as the caller spells them, and the others as the file does."""
+    records: list[Record]
+    delimiter: str | None
+    """None for JSON."""
+
+
+class MissingColumnError(InputError):
+    """A required column is absent. The attributes let a caller offer a fix of its own."""
+
+    def __init__(self, source: str, name: str, found: Sequence[str]) -> None:
+        listed = ", ".join(excerpt(cell, 30) for cell in found[:12]) + (", ..." if found[12:] else "")
+        self.problem = f"{source}: no column {name!r} among {listed or 'its headers'}."
+        self.name, self.found = name, found
+        super().__init__(f"{self.problem} Add it, or correct the header.")
+
+
+def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
+    """The records of a file that has at least one. The content decides the format, not the name."""
+    text = read_text(path, MAX_MEGABYTES)
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty. Expected the columns {', '.join(required)}.")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path}: more than the limit of {MAX_LINES:,} lines. Split the file.")
+    reader = _read_json if _JSON_START.match(text) else _read_csv
+    sheet = reader(text, str(path), required, optional)
+    if not sheet.records:
+        raise InputError(f"{path}: there is a header but no rows. Add at least one.")
+    return sheet
+
+
+def header_key(name: str) -> str:
+    """Equal for spellings of one header: `Run ID`, `run_id` and ` RUN-ID `."""
+    return re.sub(r"[\s_\-\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def match_header(
+    cells: Sequence[str], source: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, int]:
+    """The position of each named column. A repeated name that nobody asked for gets a number."""
+    wanted = {header_key(name): name for name in (*optional, *required)}
+    positions: dict[str, int] = {}
+    for position, cell in enumerate(cells):
+        name = wanted.get(header_key(cell), cell.strip())
+        if name in positions and header_key(cell) in wanted:
+            raise InputError(
+                f"{source}: columns {positions[name] + 1} and {position + 1} are both called {name!r}. "
+                "Rename or remove one."
+            )
+        while name in positions:
+            name = f"{name} ({position + 1})"
+        if name:
+            positions[name] = position
+    for name in required:
+        if name not in positions:
+            raise MissingColumnError(source, name, list(positions))
+    return positions
+
+
+def check_size(source: str, records: int, columns: int) -> None:
+    if records > MAX_RECORDS or records * columns > MAX_CELLS:
+        raise InputError(
+            f"{source}: more than the limit of {MAX_RECORDS:,} rows or {MAX_CELLS:,} cells. "
+            "Split the table, or remove columns."
+        )
+
+
+def _read_csv(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    # splitlines() would also break at form feeds and the like, and so miscount the lines.
+    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+    declared = _SEPARATOR_LINE.match(text)
+    start, delimiter = _find_header(lines, declared[1] if declared else _DELIMITERS, required, optional)
+    rows = _rows(lines, start, delimiter, source)
+    header_line, header = next(rows, (start + 1, []))
+    positions = match_header(header, f"{source}, line {header_line}", required, optional)
+    body: list[tuple[int, list[str]]] = []
+    for line, row in rows:
+        # Files joined with `cat` repeat their header, byte-order mark and all.
+        if [row[0].lstrip("\ufeff"), *row[1:]] != header:
+            body.append((line, row))
+            check_size(source, len(body), len(header))
+    # A delimiter at the end of every row is a habit. On only some rows, it shows a cell split in two.
+    is_even = len({len(row) for _, row in body}) == 1
+    records = []
+    for line, row in body:
+        if len(row) > len(header) and (not is_even or "".join(row[len(header) :]).strip()):
+            raise InputError(
+                f"{source}, line {line}: {len(row)} cells, but the header has {len(header)}. "
+                f"Put quotes around any cell that contains {delimiter!r}, or remove the extra cells."
+            )
+        row += [""] * (len(header) - len(row))
+        records.append(Record(line, {name: row[position] for name, position in positions.items()}))
+    return Sheet(list(positions), records, delimiter)
+
+
+def _find_header(
+    lines: list[str], delimiters: str, required: Sequence[str], optional: Sequence[str]
+) -> tuple[int, str]:
+    """The first line and delimiter that give every required name, or else the nearest miss."""
+    required_keys = {header_key(name) for name in required}
+    wanted_keys = required_keys | {header_key(name) for name in optional}
+    best, best_score = (0, delimiters[0]), (0, 0)
+    for start in range(min(len(lines), _HEADER_WITHIN_LINES)):
+        for delimiter in sorted(delimiters, key=lines[start].count, reverse=True):
+            reader = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True)
+            try:
+                keys = {header_key(cell) for cell in next(reader)} - {""}
+            except csv.Error:
+                continue
+            if keys and required_keys <= keys:
+                return start, delimiter
+            score = (len(keys & wanted_keys), min(len(keys), 3))
+            if score > best_score:
+                best, best_score = (start, delimiter), score
+    return best
+
+
+def _rows(lines: list[str], start: int, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows from the header on that are not blank, each with the line where it starts."""
+    # Where the header has a space after every delimiter, the space is layout and not text.
+    is_spaced = 0 < lines[start].count(delimiter) == lines[start].count(f"{delimiter} ")
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    line = start + 1
+    try:
+        for row in reader:
+            if "".join(row).strip(" \t\n\xa0\x1a"):
+                yield line, row
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{source}, line {line}: a cell is over {csv.field_size_limit():,} characters long. "
+                "Close its quote if one is open, or use JSON Lines."
+            ) from None
+        raise InputError(
+            f"{source}, line {line}: a quoted cell does not end at its closing quote. "
+            'Close the quote, and write a quote inside a cell as "".'
+        ) from None
+
+
+def _read_json(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    wanted = {header_key(name): name for name in (*optional, *required)}
+    names: dict[str, str] = {}
+    found: list[tuple[int, dict[str, str]]] = []
+    for line, pairs in _objects(text, source):
+        cells: dict[str, str] = {}
+        for key, value in pairs:
+            if key not in names:
+                names[key] = wanted.get(header_key(key), key.strip())
+            if names[key] in cells:
+                raise InputError(f"{source}, line {line}: the key {excerpt(key)} appears twice. Remove one.")
+            cells[names[key]] = value
+        found.append((line, cells))
+        check_size(source, len(found), len(names))
+    header = list(match_header(list(dict.fromkeys(names.values())), source, required, optional))
+    records = [Record(line, {name: cells.get(name, "") for name in header}) for line, cells in found]
+    return Sheet(header, records, None)
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object that keeps repeated keys, where a dict would silently keep the last."""
+
+
+def _objects(text: str, source: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    """Each object with its line, whether they come one a line, indented or in an array."""
+    decoder = json.JSONDecoder(object_pairs_hook=_Pairs)
+    start, end, line = 0, 0, 1
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+            if not isinstance(value, _Pairs):
+                raise ValueError("not an object")
+            pairs = list(_flatten(value))
+            # An escape can spell half a character, which no file or terminal would take later.
+            "".join(key + cell for key, cell in pairs).encode()
+        except (ValueError, RecursionError) as error:
+            reason = error.msg if isinstance(error, json.JSONDecodeError) else "cannot be read as a record"
+            raise InputError(
+                f'{source}, line {line}: bad JSON ({reason}). Write one object a line, like {{"name": 1}}.'
+            ) from None
+        yield line, pairs
+
+
+def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in pairs:
+        if isinstance(value, _Pairs):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is None or isinstance(value, str):
+            yield prefix + key, value or ""
+        else:
+            yield prefix + key, json.dumps(value, ensure_ascii=False)

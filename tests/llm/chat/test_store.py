@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import pytest
+
+from complab.errors import InputError
+from complab.llm.chat import Message, Reply, Request, open_model
+from complab.llm.chat.store import Store
+from tests.llm.chat.standin import serving
+
+REPLIES = [Reply("ok", "one\n\u2028\ud83d", 1, 2, dropped=("seed",)), Reply("truncated", "two")]
+
+
+def test_a_file_cut_at_any_byte_keeps_its_whole_records_and_takes_more(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    path = tmp_path / "r.jsonl"
+    for number, reply in enumerate(REPLIES):
+        Store(path, Reply).put({"n": number}, reply)
+    whole = path.read_bytes()
+    for length in range(whole.index(b"\n"), len(whole)):
+        path.write_bytes(whole[:length])
+        Store(path, Reply).put({"n": 2}, Reply("ok", "new"))
+        found = list(map(Store(path, Reply).get, [{"n": 0}, {"n": 1}, {"n": 2}]))
+        assert found == [REPLIES[0], REPLIES[1] if length == len(whole) - 1 else None, Reply("ok", "new")]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("my notes", "line 1: not a record"),
+        ('{"format_version": 1, "key": "k", "result": {"status": "fine"}}', "line 1: not a record"),
+        ('{"format_version": 2}', "newer complab"),
+    ],
+)
+def test_a_foreign_file_is_refused(line, words, tmp_path):
+    (tmp_path / "r.jsonl").write_text(line)
+    with pytest.raises(InputError, match=words):
+        Store(tmp_path / "r.jsonl", Reply)
+
+
+def test_a_reply_is_reused_only_where_all_that_affects_it_is_equal(tmp_path):
+    path, request = tmp_path / "r.jsonl", Request((Message("user", "q"),), 9)
+    changes = [{"max_tokens": 8}, {"temperature": 1}, {"seed": 1}, {"messages": (Message("system", "q"),)}]
+    others = [replace(request, **change) for change in changes]
+    with serving(lambda body: "a") as server:
+        assert len(open_model("m", server.url, path).answer([request, request])) == 2
+    assert len(server.seen) == 1
+    again = open_model("m", server.url + "/", path)
+    assert again.missing([replace(request, temperature=0), *others]) == others
+    assert open_model("other", server.url, path).missing([request]) == [request]
+    assert open_model("m", server.url + "2", path).missing([request]) == [request]

@@ -1,0 +1,120 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from complab.config.presets import MODELS
+from complab.config.settings import ModelSettings
+from complab.models import matmul
+from complab.models.decoding import generate
+from complab.models.layout import Groups
+from complab.models.llama import Convolution, Llama
+from complab.sweep.planning.cost import count_parameters
+from complab.trained.hugging_face import llama_config, llama_weights
+
+VOCABULARY = 11
+CPU = torch.device("cpu")
+OPTIONS = [{}, {"qk_norm": True, "convolution": True}, {"share_layers": True, "convolution": True}]
+
+
+def sharp_model(**options):
+    """Weights large enough that attention is far from uniform, so a wrong rotation shows."""
+    model = Llama(ModelSettings(width=32, layers=2, heads=2, feed_forward=48, **options), VOCABULARY)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.normal_(parameter.dim() == 1, 0.3, generator=generator)
+    return model
+
+
+def logits_of(model, tokens):
+    return model(torch.tensor(tokens), Groups.rectangle(1, len(tokens), CPU))
+
+
+@pytest.mark.parametrize("share_layers", [False, True])
+def test_logits_match_hugging_face(share_layers):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    model = sharp_model(share_layers=share_layers)
+    theirs = LlamaForCausalLM(LlamaConfig(**llama_config(model.settings, VOCABULARY))).eval()
+    theirs.load_state_dict(llama_weights(model.settings, model.state_dict()))
+    tokens = torch.randint(VOCABULARY, (2, 640), generator=torch.Generator().manual_seed(1))
+    ours = model(tokens.flatten(), Groups.rectangle(2, 640, CPU))
+    assert ours.std() > 1
+    assert_close(ours, theirs(tokens).logits.flatten(0, 1), atol=2e-3, rtol=1e-3)
+
+
+def test_convolution_matches_conv1d():
+    layer, hidden = Convolution(4), torch.randn(2, 9, 4)
+    torch.nn.init.normal_(layer.taps)
+    flat = hidden.flatten(0, 1)
+    plain = hidden + F.conv1d(F.pad(hidden.mT, (3, 0)), layer.taps.T.flip(1)[:, None], groups=4).mT
+    assert_close(layer(flat, Groups.rectangle(2, 9, CPU).earlier(0, flat)), plain.flatten(0, 1))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_samples_in_one_row_do_not_see_each_other(options):
+    model, groups = sharp_model(**options), ((2, 7), (1, 4), (2, 1))
+    lengths = [length for rows, length in groups for _ in range(rows)]
+    samples = [torch.randint(VOCABULARY, (length,)).tolist() for length in lengths]
+    layout = Groups(torch.cat([torch.arange(length) for length in lengths]), groups)
+    tokens, keep = torch.tensor([*itertools.chain(*samples)]), torch.tensor([3, 8, 14, 19])
+    apart = torch.cat([logits_of(model, sample) for sample in samples])
+    assert_close(model(tokens, layout), apart, atol=1e-4, rtol=1e-4)
+    assert_close(model(tokens, layout, keep), apart[keep], atol=1e-4, rtol=1e-4)
+    assert_close(model(tokens, layout, keep, {2: torch.empty(0)}), apart[keep], atol=1e-4, rtol=1e-4)
+
+
+@given(
+    st.sampled_from(OPTIONS),
+    st.lists(st.lists(st.integers(0, VOCABULARY - 1), min_size=1, max_size=9), min_size=1, max_size=5),
+    st.integers(0, VOCABULARY - 1),
+)
+@torch.no_grad()
+def test_cached_decoding_matches_uncached(options, prompts, end):
+    model, expected = sharp_model(**options), []
+    for prompt in prompts:
+        output = []
+        while len(output) < 8 and output[-1:] != [end]:
+            output.append(int(logits_of(model, prompt + output)[-1].argmax()))
+        expected.append(output)
+    assert generate(model, prompts, 8, end) == expected
+
+
+def test_decoding_reads_nothing_that_the_cache_has_not_written():
+    model, prompts = sharp_model(convolution=True), [[3], [4, 5, 6], [7, 3], [5], [6, 6]]
+    end = generate(model, prompts, 30, -1)[0][5]
+    expected = generate(model, prompts, 30, end)
+    torch.use_deterministic_algorithms(True)  # fresh memory then holds NaN
+    try:
+        assert generate(model, prompts, 30, end) == expected
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len({len(output) for output in expected}) > 1 and max(map(len, expected)) > 8
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("shape", [(512, 64, 192), (512, 192, 64), (5, 6, 7)])
+def test_onednn_linear_matches_torch(shape):
+    tokens, inputs, outputs = shape
+    values = torch.randn(tokens, inputs, requires_grad=True), torch.randn(outputs, inputs, requires_grad=True)
+    outer = torch.randn(tokens, outputs)
+    ours, plain = matmul.OneDnnLinear.apply(*values), F.linear(*values)
+    assert_close(ours, plain, atol=1e-4, rtol=1e-4)
+    assert_close(*(torch.autograd.grad(out, values, outer) for out in (ours, plain)), atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_the_dry_run_counts_parameters_exactly(options):
+    model = sharp_model(**options)
+    assert count_parameters(model.settings, VOCABULARY) == sum(p.numel() for p in model.parameters())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_presets_have_the_size_in_their_name(name):
+    size = float(name[:-1]) * {"k": 1e3, "m": 1e6}[name[-1]]
+    assert count_parameters(ModelSettings(**MODELS[name]), 40) == pytest.approx(size, rel=0.05)

@@ -1,0 +1,90 @@
+import pandas as pd
+import pytest
+
+from complab.errors import InputError
+from complab.tables.reader import read_table
+
+HEADER = "task\tbudget\tseed\taccuracy"
+
+
+@pytest.mark.parametrize(
+    ("budget", "accuracy"),
+    [
+        ("20000", "0.95"),
+        ("20K", "95%"),
+        ("0.02M", "95 %"),
+        ("20,000", ".95"),
+        ("20,000.00", "9.5e-1"),
+        ("20,000", "95%"),
+        ("20.000", "0,95"),
+        ("20.000,0", "95,0\xa0%"),
+        ("2,00E+04", "0,950"),
+        ("2.000E+04", "0.950"),
+        ("20\u202f000", " 0.95 "),
+        ("20'000", "0.95"),
+        ("20_000", "0.95"),
+        ("20000.0", "0.95"),
+    ],
+)
+def test_spellings_of_one_run(read, budget, accuracy):
+    table = read(HEADER, f"pen\t{budget}\t0\t{accuracy}")
+    assert (table["budget"].tolist(), table["accuracy"].tolist()) == ([20000], [0.95])
+
+
+@pytest.mark.parametrize(("other", "budget"), [("2000.000", 500), ("1.000.000", 500_000)])
+def test_the_rest_of_a_column_settles_what_a_point_means(read, other, budget):
+    assert read(HEADER, "pen\t500.000\t0\t1.000", f"pen\t{other}\t0\t0.5")["budget"][0] == budget
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("1.000\t0\t0.5", "'budget': '1.000' could mean 1 or 1000"),
+        ("1.000\t0\t1", "'budget': '1.000' could mean 1 or 1000"),
+        ("20,000\t0\t0,5", "'budget': '20,000' could mean 20 or 20000"),
+        ("2.5\t0\t0.5", "'budget': '2.5' is not a whole number"),
+        ("20,00,0\t0\t0.5", "'budget': '20,00,0' is not a number"),
+        ("10\u2075\t0\t0.5", "'budget': .* is not a number"),
+        ("0\t0\t0.5", "'budget': '0' is too small"),
+        ("1e300\t0\t0.5", "'budget': '1e300' is too large"),
+        ("\t0\t0.5", "'budget': the cell is empty"),
+        ("8\tone\t0.5", "'seed': 'one' is not a number"),
+        ("8\t0\t95", "'accuracy': '95' is more than 1. If it is a percentage, write 95% or 0.95"),
+        ("8\t0\t101%", "'accuracy': '101%' is not an accuracy"),
+        ("8\t0\t-0.1", "'accuracy': '-0.1' is not an accuracy"),
+        ("8\t0\tinf", "'accuracy': 'inf' is not a number"),
+        ("8\t0\tNaN", "'accuracy': no value"),
+    ],
+)
+def test_a_doubtful_cell_is_named(read, cells, message):
+    with pytest.raises(InputError, match=f"runs.csv, line 3, column {message}"):
+        read(HEADER, "pen\t4\t0\t0", f"pen\t{cells}")
+
+
+def test_a_percent_header_gives_the_unit_unless_the_values_look_like_shares(read):
+    header, columns = "task,budget,Acc (%)", {"accuracy": "acc (%)"}
+    assert read(header, "pen,4,0.5", "pen,8,95", columns=columns)["accuracy"].tolist() == [0.005, 0.95]
+    assert read("task,budget,Accuracy [%]", "pen,8,95")["accuracy"].tolist() == [0.95]
+    with pytest.raises(InputError, match="could be a share or"):
+        read(header, "pen,4,0.5", "pen,8,0.95", columns=columns)
+
+
+def test_single_precision_does_not_push_an_accuracy_under_the_target():
+    frame = pd.DataFrame({"task": ["pen"], "budget": [8], "accuracy": pd.Series([0.95], dtype="float32")})
+    assert read_table(frame)["accuracy"][0] == 0.95
+
+
+@pytest.mark.parametrize(
+    ("cells", "accuracy", "values"),
+    [
+        (("3", "4.0"), "0.5", [3, 4]),
+        (("1e-4", "1.125"), "0.5", [0.0001, 1.125]),
+        (("0,001", "1,125"), "0,5", [0.001, 1.125]),
+        (("1,2", "3"), "0.5", ["1,2", "3"]),
+        (("28m", "150m"), "0.5", ["28m", "150m"]),
+        (("TRUE", "False"), "0.5", ["true", "false"]),
+    ],
+)
+def test_axes_are_numbers_where_every_value_is_one(read, cells, accuracy, values):
+    table = read(f"{HEADER}\taxis.x", *(f"pen\t8\t0\t{accuracy}\t{cell}" for cell in cells))
+    assert table["axis.x"].tolist() == values
