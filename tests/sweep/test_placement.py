@@ -97,6 +97,7 @@ def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
         ({"executor": "slurm", "runs_per_gpu": 2}, "holds one run"),
         ({"executor": "slurm", "account": "lab\necho"}, "not one line"),
         ({"executor": "slurm", "sbatch": ["job-name=mine"]}, "complab decides"),
+        ({"executor": "slurm", "sbatch": ["mem-per-cpu=2G"], "memory_gb": 4}, "Slurm takes one of"),
         ({"executor": "slurm", "sbatch": ["a b=c"]}, "not an sbatch option"),
     ],
 )

@@ -3,13 +3,13 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.errors import InputError
-from complab.sweep.placing.resources import Hardware, Resources
+from complab.sweep.placing.resources import MEMORY_OPTIONS, Hardware, Resources
 from complab.sweep.planning.checks import Checked
 from complab.sweep.planning.cost import PROCESS_BYTES, Cost
 
@@ -32,18 +32,38 @@ class Allocation:
     threads: int
     job_memory: int = 0
     """Bytes that a Slurm job asks for on each node."""
+    job_placements: tuple[Placement, ...] = ()
+    """One for each curve and first stage of a Slurm sweep."""
 
     @property
     def summary(self) -> str:
         if self.resources.executor == "local":
             stacks = f" x {self.resources.stack}" if self.resources.stack > 1 else ""
             return f"{len(self.slots)}{stacks} at a time on {self.hardware.device}"
-        resources = self.resources
-        ranks = resources.devices_per_run // resources.nodes
-        gpus = f"{ranks} GPU, " if self.hardware.device == "cuda" else ""
-        nodes = f" on each of {resources.nodes} nodes" if resources.nodes > 1 else ""
-        cap = f", {resources.workers} at a time" if resources.workers else ""
-        return f"Slurm jobs of {gpus}{ranks * self.threads} CPU and {gigabytes(self.job_memory)}{nodes}{cap}"
+        jobs = dict.fromkeys(map(self._job_summary, self.job_placements))
+        cap = f", {self.resources.workers} at a time" if self.resources.workers else ""
+        return f"Slurm jobs of {', or of '.join(jobs)}{cap}"
+
+    def _job_summary(self, placement: Placement) -> str:
+        gpus = f"{placement.processes // placement.nodes} GPU, " if placement.device == "cuda" else ""
+        option, size = self.memory_request(placement)
+        per = option.removeprefix("mem-per-").upper()
+        memory = gigabytes(self.job_memory) if option == "mem" else f"{size} of memory per {per}"
+        nodes = f" on each of {placement.nodes} nodes" if placement.nodes > 1 else ""
+        return f"{gpus}{self.cpu_request(placement)} CPU and {memory}{nodes}"
+
+    def cpu_request(self, placement: Placement) -> int:
+        """What a Slurm job asks for on each node. Beside a GPU, CPUs also compile and feed it."""
+        threads = self.threads if placement.device == "cuda" else placement.threads
+        return threads * placement.processes // placement.nodes
+
+    def memory_request(self, placement: Placement) -> tuple[str, str]:
+        """The sbatch option that asks for a job's memory, and its value."""
+        given = self.resources.sbatch_options
+        for option in MEMORY_OPTIONS:
+            if option in given and (option != "mem-per-gpu" or placement.device == "cuda"):
+                return option, given[option]
+        return "mem", f"{self.job_memory // 2**20}M"
 
     def placement(self, spec: RunSpec, cost: Cost) -> Placement:
         if spec.learner == "climber":
@@ -109,7 +129,7 @@ def allocate(
     return Allocation(resources, hardware, slots, threads)
 
 
-def allocate_cluster(largest: Iterable[Checked], resources: Resources, source: str) -> Allocation:
+def allocate_cluster(largest: Sequence[Checked], resources: Resources, source: str) -> Allocation:
     """The login node says nothing about the compute nodes, so each job chooses its own micro-batch."""
     on_gpus = resources.device != "cpu"
     hardware = Hardware("cuda" if on_gpus else "cpu", cores=1, memory=sys.maxsize, gpu_memory=sys.maxsize)
@@ -119,7 +139,10 @@ def allocate_cluster(largest: Iterable[Checked], resources: Resources, source: s
     wanted = resources.memory_gb or math.ceil(per_rank * resources.devices_per_run / resources.nodes / 2**30)
     # Only for the memory column of `--dry-run`.
     typical = dataclasses.replace(hardware, gpu_memory=_TYPICAL_GPU_BYTES)
-    return Allocation(resources, typical, [], resources.threads or (4 if on_gpus else 1), int(wanted * 2**30))
+    threads = resources.threads or (4 if on_gpus else 1)
+    allocation = Allocation(resources, typical, [], threads, int(wanted * 2**30))
+    placements = tuple(allocation.placement(checked.spec, checked.cost) for checked in largest)
+    return dataclasses.replace(allocation, job_placements=placements)
 
 
 def _slots(resources: Resources, hardware: Hardware) -> list[tuple[str, ...]]:

@@ -24,9 +24,12 @@ print(json.dumps({"cuda": sizes, "mps": torch.backends.mps.is_available()}))
 """
 _SLURM_FLAGS = ("partition", "account", "time_minutes", "memory_gb", "nodes", "sbatch", "detach")
 _OUR_SBATCH_OPTIONS = (
-    *("account", "array", "clusters", "cpus-per-task", "dependency", "error", "job-name", "mem"),
-    *("no-requeue", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "signal", "time", "wait"),
+    *("account", "array", "clusters", "cpus-per-gpu", "cpus-per-task", "dependency", "error", "job-name"),
+    *("mem", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "quiet", "signal"),
+    *("test-only", "time", "wait", "wrap"),
 )
+MEMORY_OPTIONS = ("mem-per-cpu", "mem-per-gpu")
+"""Each takes the place of `--mem`: Slurm accepts only one of the three."""
 
 
 def _one_line(text: str) -> str:
@@ -82,6 +85,11 @@ class Resources(Settings):
     wandb_project: WandbName = "complab"
     wandb_entity: WandbName | None = None
 
+    @property
+    def sbatch_options(self) -> dict[str, str]:
+        """`--sbatch` by name. An option without a value has an empty one."""
+        return {key: value for key, _, value in (option.partition("=") for option in self.sbatch)}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         def refuse(names: tuple[str, ...], why: str) -> None:
@@ -96,6 +104,10 @@ class Resources(Settings):
             refuse(("runs_per_gpu", "stack"), "is for one node: a Slurm job holds one run. Leave it out")
             if self.device == "mps":
                 raise ValueError("Slurm jobs run on `--device cuda` or `cpu`")
+            if sum(key in self.sbatch_options for key in MEMORY_OPTIONS) + bool(self.memory_gb) > 1:
+                raise ValueError(
+                    "Slurm takes one of `--memory-gb`, `--sbatch mem-per-cpu` and `--sbatch mem-per-gpu`"
+                )
         if self.stack > 1:
             refuse(
                 ("devices_per_run", "micro_batch"),
