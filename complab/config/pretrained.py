@@ -2,16 +2,14 @@
 
 import hashlib
 import importlib.util
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from complab.errors import InputError, excerpt
+from complab.inputs.hugging_face import count_parameters, load_config
 
 MODEL_FILES = (".json", ".safetensors", ".txt", ".model")
 """No pickles and no code. Run ids and reply keys hash these files, so the list cannot change."""
@@ -96,7 +94,7 @@ def find_checkpoint(reference: str, base: Path = Path()) -> Checkpoint:
     try:
         model = pin(name, MODEL_FILES, version, base)
         if not model.is_folder:
-            return _described(name, model.version, _download(model))
+            return _described(name, model.version, folder_of(model, MODEL_FILES))
         digest = model.version[:16]
         if version not in (None, digest):
             raise InputError(
@@ -109,36 +107,26 @@ def find_checkpoint(reference: str, base: Path = Path()) -> Checkpoint:
 
 
 @cache
-def _download(model: Pinned) -> Path:
+def folder_of(model: Pinned, suffixes: tuple[str, ...]) -> Path:
+    """Where the model's files are. Those of a model on the hub are downloaded, if they end in `suffixes`."""
+    if model.is_folder:
+        return Path(model.name)
     from huggingface_hub import snapshot_download
 
-    patterns = [f"*{suffix}" for suffix in MODEL_FILES]
+    wanted = [f"*{suffix}" for suffix in suffixes]
+    unused = ["*/*", "consolidated*"]  # Mistral's models hold a second copy of their weights under this name
     with _asking_hub(model.name):
         # A commit that is in the cache needs no network, which compute nodes often lack.
         return Path(
             snapshot_download(
-                model.name, revision=model.version, allow_patterns=patterns, ignore_patterns="*/*"
+                model.name, revision=model.version, allow_patterns=wanted, ignore_patterns=unused
             )
         )
 
 
 @cache
 def _described(name: str, version: str, folder: Path) -> Checkpoint:
-    from transformers import AutoConfig
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
-
-    try:
-        whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        parameters = sum(_count_values(path) for path in folder.glob("*.safetensors"))
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise InputError(f"{name} cannot be read ({reason}). Choose another.") from None
-    # BERT has a causal class too, but its checkpoints attend both ways and would read the answer.
-    if CAUSAL.get(whole.model_type) not in (whole.architectures or []):
-        raise InputError(f"{name} is not a causal language model. Choose one that is.")
-    if not parameters:
-        raise InputError(f"{name} has no .safetensors weights, and pickles are never loaded. Convert it.")
-    config = whole.get_text_config()
+    config = load_config(folder)
     shape = {
         "width": config.hidden_size,
         "layers": config.num_hidden_layers,
@@ -146,9 +134,6 @@ def _described(name: str, version: str, folder: Path) -> Checkpoint:
         "feed_forward": getattr(config, "intermediate_size", None) or 4 * config.hidden_size,
     }
     context = getattr(config, "max_position_embeddings", None)
-    return Checkpoint(f"{name}@{version}", folder, shape, context, parameters, config.vocab_size)
-
-
-def _count_values(path: Path) -> int:
-    with safe_open(path, "numpy") as file:
-        return sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    return Checkpoint(
+        f"{name}@{version}", folder, shape, context, count_parameters(folder), config.vocab_size
+    )

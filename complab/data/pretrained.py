@@ -10,6 +10,7 @@ import numpy as np
 from complab.config.pretrained import find_checkpoint
 from complab.data.tokenizer import Lengths, Tokenizer, Tokens
 from complab.errors import InputError, excerpt
+from complab.inputs.hugging_face import load_tokenizer
 from complab.tasks.base import Task
 from complab.tasks.steps import ANSWER
 
@@ -76,14 +77,7 @@ class PretrainedTokenizer(Tokenizer):
 
 @cache
 def _load(reference: str) -> Any:
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(find_checkpoint(reference).folder, trust_remote_code=False)
-    except (OSError, ValueError, TypeError):
-        tokenizer = None
-    if tokenizer is None or tokenizer.eos_token_id is None or not tokenizer.encode("a"):
-        raise InputError(
-            f"model.pretrained: {reference} has no tokenizer with an end token. Save one beside the weights."
-        )
+    tokenizer = load_tokenizer(find_checkpoint(reference).folder)
+    if tokenizer.eos_token_id is None:
+        raise InputError(f"model.pretrained: the tokenizer of {reference} has no end token. Give it one.")
     return tokenizer

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from complab.config.pretrained import find_checkpoint
 from complab.config.settings import ModelSettings
-from complab.errors import InputError
+from complab.inputs.hugging_face import load_model
 from complab.models.layout import Groups, Layout
 from complab.models.llama import EAGER, Llama
 from complab.models.matmul import linear
@@ -26,22 +26,13 @@ class Pretrained(nn.Module):
     training_halves = EAGER
 
     def __init__(self, settings: ModelSettings) -> None:
-        from transformers import AutoModelForCausalLM, GenerationConfig
+        from transformers import GenerationConfig
 
         super().__init__()
         assert settings.pretrained
         self.settings = settings
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            find_checkpoint(settings.pretrained).folder,
-            dtype=torch.float32,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        self.inner: Any = loaded[0]
-        if missing := sorted(loaded[1]["missing_keys"]):
-            raise InputError(f"model.pretrained: the weights lack {missing[0]}. Choose a whole model.")
-        # Its own may hold a repetition penalty, or other end tokens.
+        self.inner: Any = load_model(find_checkpoint(settings.pretrained).folder, "float32")
+        # The checkpoint's own settings may hold a repetition penalty, or other end tokens.
         self.inner.generation_config = GenerationConfig()
         for module in self.inner.modules():
             if type(module) is nn.Linear:

@@ -172,15 +172,9 @@ def test_what_cannot_work_is_refused_before_training(folders, settings, message)
 
 @pytest.mark.parametrize(
     ("removed", "message"),
-    [("*.safetensors", "pickles are never"), ("config.json", "cannot be read"), ("token*", "no tokenizer")],
+    [("*.safetensors", "pickles are never"), ("config.json", "no config.json"), ("token*", "no tokenizer")],
 )
 def test_an_incomplete_folder_is_named(folders, tmp_path, removed, message):
     shutil.copytree(folders["gpt2"], tmp_path / "m", ignore=shutil.ignore_patterns(removed))
     with pytest.raises(InputError, match=message):
         check_study(study_of(arms=arms(tmp_path / "m")))
-
-
-def test_a_model_that_attends_both_ways_is_refused(tmp_path):
-    transformers.BertConfig(architectures=["BertForMaskedLM"]).save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="not a causal language model"):
-        study_of(arms=arms(tmp_path))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby, takewhile
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -12,6 +13,7 @@ import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from complab.errors import InputError
+from complab.inputs.hugging_face import load_model, load_tokenizer
 from complab.llm.chat.messages import Deliver, Reply, Request
 
 BATCH_ROWS = 16
@@ -44,9 +46,13 @@ class _Sampling(transformers.LogitsProcessor):
 
 
 class Decoder:
-    def __init__(self, source: str, revision: str | None) -> None:
-        self._source = source
-        self._tokenizer, self._model = _load(source, revision)
+    def __init__(self, folder: Path) -> None:
+        transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()
+        # Half precision is slow on most CPUs.
+        device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", "float32")
+        self._folder, self._model = folder, load_model(folder, dtype).to(device)
+        self._tokenizer = load_tokenizer(folder)
         config = self._model.config.get_text_config()
         self._context: int | None = getattr(config, "max_position_embeddings", None)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * self._model.dtype.itemsize
@@ -82,7 +88,7 @@ class Decoder:
                 [asdict(message) for message in request.messages], add_generation_prompt=True, tokenize=False
             )
         except jinja2.TemplateError as error:
-            raise InputError(f"{self._source}: its chat template fails ({error}). Use another.") from None
+            raise InputError(f"{self._folder}: its chat template fails ({error}). Use another.") from None
         return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def _batches(self, rows: list[_Row]) -> Iterator[list[_Row]]:
@@ -134,35 +140,3 @@ class Decoder:
         if end is None:
             return Reply("truncated", text, len(row.tokens), len(tokens))
         return Reply("ok", text, len(row.tokens), end + 1)
-
-
-def _load(source: str, revision: str | None) -> tuple[Any, Any]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, revision=revision, trust_remote_code=False
-        )
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            source,
-            revision=revision,
-            trust_remote_code=False,
-            use_safetensors=True,
-            dtype="auto" if device == "cuda" else torch.float32,  # half precision is slow on most CPUs
-            output_loading_info=True,
-        )
-    except Exception as error:  # each format of file fails with a class of its own
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(
-            f"{source}: cannot be loaded ({cause}). Give a causal language model with a tokenizer, "
-            "safetensors weights and no code of its own."
-        ) from None
-    model, found = loaded
-    if missing := sorted(found["missing_keys"]):
-        raise InputError(
-            f"{source}: the weights lack {missing[0]}, which would be random. Use another model."
-        )
-    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
-        raise InputError(f"{source}: there is no usable tokenizer. Save one beside the weights.")
-    return tokenizer, model.to(device).eval()

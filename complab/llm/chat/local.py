@@ -1,10 +1,9 @@
 """A Hugging Face causal language model, run in this process."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from complab.config.pretrained import MODEL_FILES, pin
+from complab.config.pretrained import MODEL_FILES, folder_of, pin
 from complab.errors import InputError
 from complab.llm.chat.messages import Deliver, Request
 
@@ -23,9 +22,8 @@ class LocalModel:
             model = pin(name, _CHAT_FILES)
         except InputError as error:
             raise InputError(f"--model: {error} An endpoint's model needs `--base-url`.") from None
-        self._source, self._revision = model.name, None if model.is_folder else model.version
+        self._pinned = model
         if model.is_folder:
-            _check_folder(Path(model.name))
             self.identity = {"sha256": model.version}
         else:
             self.identity = {"name": name, "revision": model.version}
@@ -34,12 +32,5 @@ class LocalModel:
     def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
         from complab.llm.chat.decoding import Decoder
 
-        self._decoder = self._decoder or Decoder(self._source, self._revision)
+        self._decoder = self._decoder or Decoder(folder_of(self._pinned, _CHAT_FILES))
         self._decoder.run(requests, deliver)
-
-
-def _check_folder(folder: Path) -> None:
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{folder}: no config.json here. Give a folder that `save_pretrained` wrote.")
-    if not any(folder.glob("*.safetensors")):
-        raise InputError(f"{folder}: no .safetensors file here. Pickled weights can run code; convert them.")

@@ -100,6 +100,14 @@ def drop_a_weight(folder):
     save_file({name: w for name, w in weights.items() if "lm_head" not in name}, folder / "model.safetensors")
 
 
+def list_a_pickle_as_a_shard(folder):
+    weights = load_file(folder / "model.safetensors")
+    torch.save(weights, folder / "shard.bin")
+    index = {"metadata": {}, "weight_map": dict.fromkeys(weights, "shard.bin")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / "model.safetensors").rename(folder / "unused.safetensors")
+
+
 def ask_for_own_code(folder):
     (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
@@ -109,10 +117,14 @@ def ask_for_own_code(folder):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "Pickled"),
+        (
+            lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"),
+            "pickles are never",
+        ),
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
-        (lambda folder: (folder / "model.safetensors").write_text("cut"), "cannot be loaded"),
+        (lambda folder: (folder / "model.safetensors").write_text("cut"), "weights cannot be read"),
         (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
+        (list_a_pickle_as_a_shard, "pickles are never"),
         (drop_a_weight, "lm_head"),
         (ask_for_own_code, "no code of its own"),
     ],
