@@ -2,8 +2,8 @@
 
 import re
 
-from complab.report.files import SIGNATURE
 from complab.report.tables import Table
+from complab.storage.outputs import SIGNATURE
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from complab.errors import DamagedError, InputError
 from complab.storage.claims import holder
 from complab.storage.files import check_version, write_atomically
+from complab.storage.outputs import check_free
 from complab.storage.runs import Result, RunFolder
 from complab.tables.columns import (
     AXIS_PREFIX,
@@ -107,8 +108,9 @@ class SweepFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         write_atomically(self.manifest, manifest.model_dump_json(indent=1))
 
-    def check_format(self) -> None:
-        """Refuse to write over a newer release's sweep."""
+    def check_writable(self) -> None:
+        """Refuse to write over the user's own files, or a newer release's sweep."""
+        check_free([self.manifest, self.stop_request])
         with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeDecodeError):
             check_version(json.loads(self.manifest.read_bytes()), self.manifest, FORMAT_VERSION)
 
@@ -123,7 +125,7 @@ class SweepFolder:
             ) from None
         except (json.JSONDecodeError, UnicodeDecodeError, ValidationError):
             raise InputError(
-                f"{self.manifest}: damaged. Run the experiment again; finished runs are kept."
+                f"{self.manifest}: damaged. Delete it and run the experiment again; finished runs are kept."
             ) from None
 
     def statuses(self, manifest: Manifest) -> dict[str, RunStatus]:

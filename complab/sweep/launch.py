@@ -29,7 +29,7 @@ def opened(out: Path) -> Iterator[SweepFolder]:
     folder = SweepFolder(out)
     try:
         with claim(out):
-            folder.check_format()
+            folder.check_writable()
             folder.stop_request.unlink(missing_ok=True)  # left by a `cancel` that was killed
             yield folder
     except ClaimedError as other:

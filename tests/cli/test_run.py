@@ -151,3 +151,12 @@ def test_help_and_analysis_import_no_torch(sweep, job):
     assert traced.returncode == 0
     assert "complab.cli" in imported
     assert "torch" not in imported
+
+
+@pytest.mark.parametrize("name", ["sweep.json", "stop.json"])
+def test_a_file_of_the_users_in_the_way_stops_a_sweep_before_it_trains(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"method": "grid"}')
+    with pytest.raises(complab.InputError, match=f"{name}: complab did not write"):
+        complab.run(TINY, tmp_path)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ['{"method": "grid"}']

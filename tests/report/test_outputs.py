@@ -6,9 +6,9 @@ import pytest
 
 from complab.errors import InputError
 from complab.report import page
+from complab.report.outputs import write_outputs
 from complab.report.tables import build_tables
 from complab.report.wording import headline
-from complab.report.writer import write_report
 from complab.stats.analysis import analyze_table
 from complab.tables.reader import read_table
 
@@ -34,7 +34,7 @@ def files(folder):
 @pytest.fixture(scope="module")
 def report(analysis, sweep, tmp_path_factory):
     out = tmp_path_factory.mktemp("report")
-    write_report(analysis, out, [sweep])
+    write_outputs(analysis, out, [sweep])
     return out
 
 
@@ -48,7 +48,7 @@ def test_the_files_of_a_report(report):
     figures = ("sample-efficiency", "requirements", "learning-curves")
     tables = ("requirements", "verdicts", "comparisons")
     assert files(report) == {
-        "report.html",
+        *("report.html", "results.csv", "verdicts.json"),
         *(f"figures/{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")),
         *(f"tables/{name}.{suffix}" for name in tables for suffix in ("tex", "md")),
     }
@@ -62,19 +62,33 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(report, analysis, sw
     assert wanted <= set(parsed.texts)
 
 
-def test_a_new_report_removes_our_old_files_and_no_others(report, unfinished, tmp_path):
+def test_a_new_report_keeps_a_copy_of_the_old_one_and_leaves_other_files_alone(report, unfinished, tmp_path):
     out = shutil.copytree(report, tmp_path / "out")
-    theirs = {"figures/scaling.png", "figures/mine.pdf", "results.csv"}
+    theirs = {"figures/scaling.png", "figures/mine.pdf"}
     for name in theirs:
         (out / name).write_text("mine")
-    write_report(unfinished, out)
-    assert files(out) == {"report.html", "tables/requirements.md", "tables/requirements.tex", *theirs}
+    edited = (out / "tables/verdicts.tex").read_text() + "% my own row"
+    (out / "tables/verdicts.tex").write_text(edited)
+    for _ in range(2):
+        write_outputs(unfinished, out)
+    new = {"report.html", "results.csv", "verdicts.json", "tables/requirements.md", "tables/requirements.tex"}
+    assert files(out) == {*new, *theirs, *(f"earlier/1/{name}" for name in files(report))}
+    assert (out / "earlier/1/tables/verdicts.tex").read_text() == edited
     assert "No verdict: no run has finished." in Page(out / "report.html").texts
+
+
+@pytest.mark.parametrize("name", ["results.csv", "verdicts.json", "report.html", "tables/requirements.tex"])
+def test_a_file_of_the_users_is_never_replaced(unfinished, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name}: complab did not write this file"):
+        write_outputs(unfinished, tmp_path)
+    assert files(tmp_path) == {name} and (tmp_path / name).read_text() == "mine"
 
 
 def test_one_run_and_no_verdict_with_a_name_that_the_font_lacks(tmp_path):
     rows = {"family": ["\U00013000"], "task": "t", "role": "composed", "budget": 1, "accuracy": 1}
-    write_report(analyze_table(read_table(pd.DataFrame(rows))), tmp_path)
+    write_outputs(analyze_table(read_table(pd.DataFrame(rows))), tmp_path)
     text = " ".join(Page(tmp_path / "report.html").texts)
     assert "has no verdict" in text
     assert "show as boxes" in text
@@ -88,5 +102,5 @@ def test_the_page_says_what_it_leaves_out(analysis, sweep, monkeypatch):
 
 def test_an_unwritable_folder_is_a_message(unfinished, tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(InputError, match="the report cannot be written"):
-        write_report(unfinished, tmp_path / "file")
+    with pytest.raises(InputError, match="cannot write to this folder"):
+        write_outputs(unfinished, tmp_path / "file")

@@ -1,23 +1,19 @@
-"""Writing a report: the page, and its figures and tables in the forms that papers take."""
+"""A report as bytes: the page, and its figures and tables in the forms that papers take."""
 
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from complab.errors import InputError
 from complab.report import figures
 from complab.report.figures.style import PaperFigure, paper_style
-from complab.report.files import SIGNATURE, remove_ours
 from complab.report.markup import to_latex, to_markdown
+from complab.report.outputs import FIGURE_NAMES, REPORT
 from complab.report.page import Picture, render_page
-from complab.report.tables import TABLE_NAMES, build_tables
+from complab.report.tables import build_tables
 from complab.stats.estimates import Analysis
-from complab.storage.files import write_atomically
+from complab.storage.outputs import SIGNATURE
 from complab.tables.columns import SweepDetail
-
-FIGURE_NAMES = ("sample-efficiency", "requirements", "scaling", "learning-curves", "memorisation", "context")
 
 # With no date in them, the same results give the same bytes.
 _METADATA: dict[str, dict[str, Any]] = {
@@ -28,31 +24,17 @@ _METADATA: dict[str, dict[str, Any]] = {
 _MARKUPS = {"tex": to_latex, "md": to_markdown}
 
 
-def write_report(analysis: Analysis, out: Path, sweeps: Sequence[SweepDetail] = ()) -> None:
-    """Write `report.html`, `figures/` and `tables/` under `out`, and remove what an earlier report left."""
-    # Everything is made before anything is written, so that an interrupt leaves the old report whole.
-    contents: dict[Path, str | bytes] = {}
-    pictures = []
+def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str, bytes]:
+    """Each file's content, by its path in the report's folder."""
+    contents, pictures = dict[str, bytes](), []
     for name, figure in _figures(analysis, sweeps):
         images = _render(figure)
-        contents |= {out / "figures" / f"{name}.{suffix}": image for suffix, image in images.items()}
+        contents |= {f"figures/{name}.{suffix}": image for suffix, image in images.items()}
         pictures.append(Picture(name, images["svg"], figure.get_figwidth(), figure.notes))
     tables = build_tables(analysis)
     for table in tables:
-        contents |= {out / "tables" / f"{table.name}.{suffix}": to(table) for suffix, to in _MARKUPS.items()}
-    contents[out / "report.html"] = render_page(analysis, tables, pictures, sweeps)
-
-    possible = [out / "figures" / f"{name}.{suffix}" for name in FIGURE_NAMES for suffix in _METADATA]
-    possible += [out / "tables" / f"{name}.{suffix}" for name in TABLE_NAMES for suffix in _MARKUPS]
-    try:
-        for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
-        remove_ours(path for path in possible if path not in contents)
-    except OSError as error:
-        raise InputError(
-            f"{out}: the report cannot be written ({error.strerror}). Choose another folder."
-        ) from None
+        contents |= {f"tables/{table.name}.{suffix}": to(table).encode() for suffix, to in _MARKUPS.items()}
+    return contents | {REPORT: render_page(analysis, tables, pictures, sweeps).encode()}
 
 
 def _figures(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> Iterator[tuple[str, PaperFigure]]:
