@@ -1,106 +1,101 @@
 """Exclusive use of a folder, without `flock`, which NFS and Lustre do not honour reliably.
 
-A claimant writes a file of its own and then looks for others, so of two that race at least one sees
-the other. A claim lapses when its process is gone or, seen from another host, when it goes untouched.
+filelock's lease makes the marker file, names its owner, keeps it fresh and notices its loss. Whether an
+owner is gone is decided here, because filelock cannot say so without taking the lease, and takes over
+by swapping two files, which NFS and Lustre refuse.
 """
 
 import contextlib
-import json
 import os
-import random
-import socket
-import threading
+import signal
+import tempfile
 import time
-import uuid
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import psutil
+from filelock import SoftFileLease, Timeout
 
-from complab.storage.files import write_atomically
-
-FORMAT_VERSION = 1
-TOUCH_SECONDS = 10
-LAPSE_SECONDS = 90
+MARKER = "claim.complab.lock"
+TOUCH_SECONDS = 10.0
+LAPSE_SECONDS = 90.0
 
 
 class ClaimedError(Exception):
     """Another process holds the folder. The message says which."""
 
 
-def holder(folder: Path, besides: Path | None = None) -> str | None:
-    """Who holds `folder`, if anyone does."""
-    # A file that we have just written tells the time by the file server's clock, which stamped the others.
-    now = besides.stat().st_mtime if besides else time.time()
-    for path in folder.glob("claim.*.json"):
-        if path != besides and (owner := _live_owner(path, now)):
-            return owner
+def holder(folder: Path) -> str | None:
+    """Who holds `folder`, if anyone does. It changes nothing there."""
+    with contextlib.suppress(OSError):
+        return _live_owner(folder / MARKER, time.time())
     return None
-
-
-def _process_table() -> str:
-    """Containers can share a host's name, and still not see each other's processes."""
-    try:
-        return str(Path("/proc/self/ns/pid").readlink())
-    except OSError:
-        return ""
-
-
-def _live_owner(path: Path, now: float) -> str | None:
-    try:
-        owner = json.loads(path.read_text())
-        name = f"process {owner['pid']} on {owner['host']}"
-        alive = now - path.stat().st_mtime < LAPSE_SECONDS
-        # Another user's processes may be hidden from us.
-        if (owner["host"], owner["table"], owner["user"]) == (
-            socket.gethostname(),
-            _process_table(),
-            os.getuid(),
-        ):
-            process = psutil.Process(owner["pid"])
-            # Process ids are reused, and a killed process lingers until its parent collects it.
-            alive = (
-                abs(process.create_time() - owner["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
-            )
-    except (OSError, ValueError, KeyError, TypeError, psutil.Error):
-        return None
-    return name if alive else None
 
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Hold `folder` for the length of the block, or raise ClaimedError."""
-    ours = folder / f"claim.{uuid.uuid4().hex[:12]}.json"
-    owner = {
-        "format_version": FORMAT_VERSION,
-        "host": socket.gethostname(),
-        "table": _process_table(),
-        "user": os.getuid(),
-        "pid": os.getpid(),
-        "started": psutil.Process().create_time(),
-    }
-    for tries_left in reversed(range(4)):
-        write_atomically(ours, json.dumps(owner))
-        if not (other := holder(folder, besides=ours)):
-            break
-        ours.unlink()
-        if not tries_left:
-            raise ClaimedError(other)
-        time.sleep(random.SystemRandom().uniform(0.01, 0.2))  # both may have stepped back
-    released = threading.Event()
-
-    def keep_fresh() -> None:
-        while not released.wait(TOUCH_SECONDS):
-            with contextlib.suppress(OSError):
-                os.utime(ours)
-
-    threading.Thread(target=keep_fresh, daemon=True).start()
-    try:
-        now = ours.stat().st_mtime
-        for path in [*folder.glob("claim.*.json")]:
-            if path != ours and not _live_owner(path, now):
-                path.unlink(missing_ok=True)
+    with _held(folder / MARKER):
         yield
-    finally:
-        released.set()
-        ours.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _held(marker: Path) -> Iterator[None]:
+    if marker.exists():
+        # One claimant at a time may remove a dead owner's marker, or the second would remove the first's.
+        guard = marker.with_name(f"{marker.name}.guard")
+        with _held(guard), contextlib.suppress(FileNotFoundError):
+            # The guard tells the time by the file server's clock, which also stamped the marker.
+            if owner := _live_owner(marker, guard.stat().st_mtime):
+                raise ClaimedError(owner)
+            marker.unlink()
+    lease = _lease(marker)
+    try:
+        held = lease.acquire(blocking=False)
+    except Timeout:
+        raise ClaimedError(_owner_name(lease)) from None
+    with held:
+        yield
+
+
+def _lease(marker: Path) -> SoftFileLease:
+    return SoftFileLease(
+        marker,
+        lease_duration=LAPSE_SECONDS,
+        heartbeat_interval=TOUCH_SECONDS,
+        # A process that was cut off for so long that another took its folder stops, as at Ctrl-C.
+        on_compromise=lambda _: os.kill(os.getpid(), signal.SIGINT),
+        thread_local=False,
+    )
+
+
+def _live_owner(marker: Path, now: float) -> str | None:
+    lease, status = _lease(marker), marker.stat()
+    alive, owner = now - status.st_mtime < LAPSE_SECONDS, lease.owner
+    # Another user's processes may be hidden from us.
+    if owner and owner.hostname == _this_host() and status.st_uid == os.getuid():
+        try:
+            process = psutil.Process(owner.pid)
+            # A killed process lingers as a zombie until its parent collects it. A suspended one does not
+            # touch its marker but has it open, unlike a process that was given the same id later.
+            alive = process.status() != psutil.STATUS_ZOMBIE and (
+                alive or str(marker.resolve()) in {file.path for file in process.open_files()}
+            )
+        except psutil.NoSuchProcess:
+            alive = False
+        except psutil.AccessDenied:
+            pass
+    return _owner_name(lease) if alive else None
+
+
+def _owner_name(lease: SoftFileLease) -> str:
+    owner = lease.owner
+    return f"process {owner.pid} on {owner.hostname.partition('?')[0]}" if owner else "another process"
+
+
+@cache
+def _this_host() -> str | None:
+    """As filelock writes it, with a suffix after `?` that tells containers of one name apart."""
+    with tempfile.TemporaryDirectory() as scratch, _lease(Path(scratch, MARKER)) as lease:
+        return lease.owner.hostname if lease.owner else None

@@ -21,6 +21,7 @@ def cancel_sweep(folder: SweepFolder) -> tuple[bool, int]:
         while time.monotonic() < deadline:
             with contextlib.suppress(ClaimedError), claim(folder.path):
                 return was_running, Ledger(folder.path).cancel()
+            time.sleep(0.2)
     finally:
         folder.stop_request.unlink(missing_ok=True)
     raise InputError(f"{folder.path}: {holder(folder.path)} does not stop. End it, then cancel again.")

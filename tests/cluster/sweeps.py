@@ -1,6 +1,7 @@
 """A tiny sweep, and ways to start, watch and compare it. For every test that needs real workers."""
 
 import atexit
+import contextlib
 import json
 import os
 import subprocess
@@ -13,9 +14,11 @@ import pytest
 from rich.console import Console
 
 from complab import api
+from complab.storage.claims import holder
 from complab.storage.tensors import load_arrays
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
+from complab.sweep.placing.slurm.ledger import Array
 
 ONE_RUN = {
     "family": "hss",
@@ -91,10 +94,20 @@ def runs(out):
     return [sweep.run(run_id) for run_id in sweep.statuses(sweep.read_manifest())]
 
 
+def job_of(out, run):
+    for path in out.glob("slurm/complab-*.json"):
+        with contextlib.suppress(FileNotFoundError):  # the record of a refused array is removed
+            array = Array.read(path)
+            for index, entry in enumerate(array.entries):
+                if array.job_id and entry.run_id == run.path.name:
+                    return f"{array.job_id}_{index}"
+    return None
+
+
 def caught_training(out):
     """A run and its (first) worker, which is suspended so that the run cannot end before the test acts."""
     path = until(lambda: next(out.glob("runs/*/metrics.jsonl"), None)).parent
-    worker = psutil.Process(json.loads(next(path.glob("claim.*.json")).read_text())["pid"])
+    worker = psutil.Process(int(holder(path).split()[1]))
     worker.suspend()
     return SweepFolder(out).run(path.name), worker
 
