@@ -26,5 +26,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev,slurm,llm]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev,llm]'
 	touch $@

@@ -5,7 +5,6 @@ from tests.cluster.slurm import obstacle, running_cluster
 
 @pytest.fixture(scope="session")
 def _cluster():
-    pytest.importorskip("submitit", reason="needs complab[slurm]")
     if reason := obstacle():
         pytest.skip(f"no Slurm cluster: {reason}")
     with running_cluster() as cluster:

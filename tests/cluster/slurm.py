@@ -82,7 +82,9 @@ def _configure(home):
         (home / node).mkdir()
         place = f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}"
         lines.append(f"{place} CPUs=2 RealMemory=32000 Gres=gpu:2")
-    lines.append("PartitionName=open Nodes=ALL Default=YES State=UP")
+    # Never started. It lets the closed partition take larger jobs.
+    lines.append("NodeName=large NodeAddr=127.0.0.1 Port=7103 CPUs=8 RealMemory=32000 Gres=gpu:2 State=DOWN")
+    lines.append(f"PartitionName=open Nodes={','.join(NODES)} Default=YES State=UP")
     lines.append("PartitionName=closed Nodes=ALL State=DOWN")  # takes jobs, and never starts them
     (home / "slurm.conf").write_text("\n".join(lines) + "\n")
     for number, device in enumerate(("/dev/null", "/dev/zero")):

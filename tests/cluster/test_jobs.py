@@ -10,6 +10,7 @@ from tests.cluster.sweeps import (
     STAGED,
     assert_within_rounding,
     caught_training,
+    job_of,
     run_command,
     runs,
     train,
@@ -22,14 +23,6 @@ def release(slurm, job):
     """Skip the two minutes that a requeued job has to wait. Slurm can fail one that starts at once."""
     until(lambda: f"{job} PENDING" in slurm.queue("%i %T"), pause=0.2)
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now+3")
-
-
-def job_of(out, run):
-    for record in map(json.loads, (path.read_text() for path in out.glob("slurm/complab-*.json"))):
-        for index, entry in enumerate(record["entries"]):
-            if entry["run_id"] == run.path.name:
-                return f"{record['job_id']}_{index}"
-    raise AssertionError("the run was never submitted")
 
 
 def test_a_staged_sweep_needs_no_driver_and_survives_a_requeue(slurm, tmp_path, tmp_path_factory):

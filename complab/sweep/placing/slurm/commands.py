@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 
 _ANSWER_SECONDS = 120
 
@@ -11,9 +12,9 @@ class SlurmError(OSError):
     """Slurm gave no answer, which must never be taken to mean that there are no jobs."""
 
 
-def ask(*command: str) -> str:
+def ask(*command: str, environment: Mapping[str, str] = os.environ) -> str:
     # Users set these to filter their own listings, and they would hide our jobs.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    environment = {k: v for k, v in environment.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, env=environment, timeout=_ANSWER_SECONDS, check=False

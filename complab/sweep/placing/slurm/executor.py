@@ -12,7 +12,7 @@ from complab.sweep.placing.allocation import Allocation
 from complab.sweep.placing.executor import Ended
 from complab.sweep.placing.slurm.commands import SlurmError, largest_array
 from complab.sweep.placing.slurm.ledger import Entry, Job, Ledger
-from complab.sweep.placing.slurm.submission import submit_array
+from complab.sweep.placing.slurm.submission import SubmitLimitError, check_keys, submit_array
 
 _POLL_SECONDS = (1.0, 30.0)
 """Polls start quick and slow down, to spare a controller that others share."""
@@ -31,11 +31,14 @@ class SlurmExecutor:
     queues = True
 
     def __init__(self, allocation: Allocation, sweep: SweepFolder, note: Callable[[str], None]) -> None:
+        check_keys(allocation.resources)
         self._allocation, self._sweep, self._note = allocation, sweep, note
         self._ledger = Ledger(sweep.path)
         # Asked before any result is read, so a job that ends meanwhile is seen in one place or the other.
         self._jobs = self._ledger.in_flight()
-        self._array_size = largest_array()
+        self._largest_array = largest_array()
+        self._limited = False
+        """Whether runs wait here because of a limit on submitted jobs."""
         self._unsent: dict[str, _Unsent] = {}
         self._watched: dict[str, Job] = {}
         self._left_at: dict[str, float] = {}
@@ -60,15 +63,13 @@ class SlurmExecutor:
             self._unsent[run_id] = _Unsent(Entry(run_id=run_id, placement=placement), after)
 
     def hand_over(self) -> None:
-        while self._unsent:
-            self._send_array()
+        if not self._limited:
+            self._feed(past_cap=True)
 
     def wait(self, seconds: float) -> list[Ended]:
-        if not self._jobs:
-            self.hand_over()
         # Over the cap, a search's next runs wait here: in the queue, each would wait for all before it.
-        while self._unsent and self._under_cap() > 0 and not self._unreachable:
-            self._send_array()
+        if not (self._limited or self._unreachable):
+            self._feed(past_cap=not self._jobs)
         time.sleep(seconds)
         if time.monotonic() < self._next_poll:
             return []
@@ -92,6 +93,8 @@ class SlurmExecutor:
             elif self._outcome_is_in(run_id, job):
                 del self._watched[run_id]
                 ended.append(Ended(run_id, self._sweep.run(run_id).read_failure() or self._cause(job)))
+        if self._limited:
+            self._feed(past_cap=False)
         return ended
 
     def close(self) -> None:
@@ -101,20 +104,41 @@ class SlurmExecutor:
         cap = self._allocation.resources.workers
         return cap - len(self._jobs) if cap else sys.maxsize
 
-    def _send_array(self) -> None:
+    def _feed(self, past_cap: bool) -> None:
+        """Submit what Slurm has room for.
+
+        The room is found by trying, since it depends on several limits and on other people's jobs. The
+        array is halved at each refusal. A queue that was full gets one run first, and then twice as many.
+        """
+        size, growing = (1, True) if self._limited else (self._largest_array, False)
+        while self._unsent and (past_cap or self._under_cap() > 0) and size:
+            group = self._next_array()[:size]
+            try:
+                self._send_array(group)
+                size = min(2 * size, self._largest_array) if growing else size
+            except SubmitLimitError:
+                size, growing = len(group) // 2, False
+        if not size and not self._limited:
+            detached = self._allocation.resources.detach
+            then = "Repeat this command to queue them" if detached else "They are queued as room appears"
+            self._note(f"Slurm's limit on submitted jobs leaves {len(self._unsent):,} runs unqueued. {then}.")
+        self._limited = bool(self._unsent) and (self._limited or not size)
+
+    def _next_array(self) -> list[_Unsent]:
         def kind(unsent: _Unsent) -> tuple[object, ...]:
             placement = unsent.entry.placement
             return placement.device, placement.processes, placement.threads, unsent.after in self._jobs
 
         sendable = [unsent for unsent in self._unsent.values() if unsent.after not in self._unsent]
-        group = [unsent for unsent in sendable if kind(unsent) == kind(sendable[0])][: self._array_size]
+        group = [unsent for unsent in sendable if kind(unsent) == kind(sendable[0])]
         # Slurm caps each array alone. Beside other jobs, an array either fits under the cap or follows them.
         room = self._under_cap()
-        if self._jobs and room > 0:
-            group = group[:room]
+        return group[:room] if self._jobs and room > 0 else group
+
+    def _send_array(self, group: list[_Unsent]) -> None:
         stages = {self._jobs[unsent.after] for unsent in group if unsent.after in self._jobs}
         after = {job.id if len(stages) <= _NAMED_DEPENDENCIES else job.array_id for job in stages}
-        if room <= 0:
+        if self._under_cap() <= 0:
             after = {job.array_id for job in self._jobs.values()}
         array_id = submit_array(
             self._ledger, self._allocation, [unsent.entry for unsent in group], sorted(after)

@@ -81,4 +81,4 @@ def _supervise(
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))  # the further arguments are for submitit's runner
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,34 +1,44 @@
-"""Submitting one job array, through submitit.
+"""Submitting one job array.
 
-submitit writes and submits the script, but the jobs start `complab.sweep.placing.slurm.job` in place of its
-runner. That runner would load a pickle from the sweep's folder, and one that is put there only after
-`sbatch` has returned, so a sweep killed in between would leave jobs with nothing to run.
+Every option goes on sbatch's command line, where it overrules the shell's SBATCH_* variables.
+As an `#SBATCH` line of a script it would lose to them.
 """
 
-import contextlib
 import os
 import shlex
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from complab.config.placement import Placement
 from complab.errors import InputError
 from complab.sweep.placing.allocation import Allocation
 from complab.sweep.placing.environment import import_path
+from complab.sweep.placing.resources import MEMORY_OPTIONS, Resources
+from complab.sweep.placing.slurm.commands import SlurmError, ask
 from complab.sweep.placing.slurm.ledger import Array, Entry, Ledger
 
 WARNING_SECONDS = 120
 """How long before its time limit a job is told to save and requeue."""
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+_CLASHING_VARIABLES = {
+    f"SBATCH_{name}"
+    for name in (
+        *("CLUSTERS", "CPUS_PER_GPU", "ERROR", "EXPORT", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK", "GRES"),
+        *("MEM_PER_CPU", "MEM_PER_GPU", "MEM_PER_NODE", "NO_REQUEUE", "WAIT"),
+    )
+}
+"""No option of ours overrules these, and they would change what a job gets or where we find it."""
+
+
+class SubmitLimitError(Exception):
+    """The array would pass a limit on submitted jobs, such as MaxSubmitJobs. Each of its tasks counts."""
 
 
 def check_can_submit(out: Path) -> None:
-    try:
-        import submitit
-    except ImportError:
-        raise InputError("--executor slurm: needs submitit. Run `pip install 'complab[slurm]'`.") from None
-    if submitit.SlurmExecutor.affinity() <= 0:
-        raise InputError("--executor slurm: `srun` is not installed here. Run this on a login node.")
+    if not shutil.which("sbatch"):
+        raise InputError("--executor slurm: `sbatch` is not installed here. Run this on a login node.")
     path = str(out.resolve())
     if not path.isprintable() or set(path) & set("%\\"):
         raise InputError(
@@ -36,74 +46,80 @@ def check_can_submit(out: Path) -> None:
         )
 
 
+def check_keys(resources: Resources) -> None:
+    """Without the variable, jobs would find no key, or that of another account."""
+    if resources.wandb == "online" and os.environ.get("WANDB_API_KEY"):
+        raise InputError(
+            "--wandb online: Slurm would store WANDB_API_KEY with each job. "
+            "Unset it and run `wandb login`, or use `--wandb offline`."
+        )
+
+
 def submit_array(ledger: Ledger, allocation: Allocation, entries: list[Entry], after: Sequence[str]) -> str:
     """The array's job id. The entries' placements must ask for the same hardware."""
-    import submitit
-
-    record, array = ledger.new_record(), Array(resources=allocation.resources, entries=entries)
-    array.write(record)
-    command = [sys.executable, "-P", "-u", "-m", "complab.sweep.placing.slurm.job", str(record)]
-    executor = submitit.SlurmExecutor(ledger.path, python=shlex.join(command))
-    executor.update_parameters(job_name=record.stem, **_parameters(ledger, allocation, entries, after))
-    try:
-        with _job_environment():
-            job = executor.submit(int)
-    except submitit.core.utils.FailedJobError as error:
-        # The record stays: after a time-out, Slurm may have taken the job all the same.
-        said = " ".join(line for line in str(error).splitlines() if line.startswith("sbatch:")) or error
-        raise InputError(f"Slurm refused the jobs ({said}). Change the flags that it names.") from None
-    finally:
-        for unused in ledger.path.glob("*.pkl"):
-            unused.unlink(missing_ok=True)
-    array.job_id = job.job_id
-    array.write(record)
-    return job.job_id
-
-
-def _parameters(
-    ledger: Ledger, allocation: Allocation, entries: list[Entry], after: Sequence[str]
-) -> dict[str, Any]:
     resources, placement = allocation.resources, entries[0].placement
-    ranks = placement.processes // placement.nodes
-    cpus, log = ranks * placement.threads, str(ledger.path / "%A_%a.log")
-    options: dict[str, Any] = {"gres": f"gpu:{ranks}"} if placement.device == "cuda" else {}
-    for option in resources.sbatch:
-        key, equals, value = option.partition("=")
-        if key != "gres" or placement.device == "cuda":  # a climber's job has no use for a GPU
-            options[key] = value if equals else True
+    record, array = ledger.new_record(), Array(resources=resources, entries=entries)
+    array.write(record)
+    cpus, log = allocation.cpu_request(placement), ledger.path / "%A_%a.log"
+    job = [
+        *("srun", "--unbuffered", f"--cpus-per-task={cpus}", "--kill-on-bad-exit=1", "--export=ALL"),
+        *(f"--output={log}", "--open-mode=append"),
+        *(sys.executable, "-P", "-u", "-m", "complab.sweep.placing.slurm.job", str(record)),
+    ]
     throttle = f"%{resources.workers}" if resources.workers else ""
-    options |= {"array": f"0-{len(entries) - 1}{throttle}", "output": log, "requeue": True}
-    return {
+    ours = {
+        "job-name": record.stem,
+        "array": f"0-{len(entries) - 1}{throttle}",
+        "dependency": ":".join(["afterany", *after]) if after else None,
         "partition": resources.partition,
         "account": resources.account,
         "time": resources.time_minutes,
         "nodes": placement.nodes,
-        "ntasks_per_node": 1,  # it starts that node's ranks, and watches them
-        "cpus_per_task": cpus,
-        "mem": f"{allocation.job_memory // 2**20}M",
-        "dependency": ":".join(["afterany", *after]) if after else None,
-        "signal_delay_s": WARNING_SECONDS,
-        "stderr_to_stdout": True,
-        "wckey": None,
-        "additional_parameters": options,
-        "srun_args": [f"--cpus-per-task={cpus}", "--kill-on-bad-exit=1", "--export=ALL", "--output", log],
+        "ntasks-per-node": 1,  # it starts that node's ranks, and watches them
+        "cpus-per-task": cpus,
+        "signal": f"USR2@{WARNING_SECONDS}",
+        "output": log,
+        "open-mode": "append",
+        "wrap": shlex.join(job),
     }
-
-
-@contextlib.contextmanager
-def _job_environment() -> Iterator[None]:
-    """Jobs inherit our environment. If we are in a job ourselves, its settings must not become theirs."""
-    before = dict(os.environ)
+    options = [
+        f"--{key}={value}" if value else f"--{key}"
+        for key, value in (_gpus_memory_and_extras(allocation, placement) | ours).items()
+        if value is not None
+    ]
     try:
-        for name in before if "SLURM_JOB_ID" in before else ():
-            if name.startswith(("SLURM_", "SLURMD_", "SRUN_")) and not name.startswith("SLURM_CONF"):
-                del os.environ[name]
-        # These would overrule the script, and with it the name by which we find the job.
-        for name in ("SBATCH_JOB_NAME", "SBATCH_ARRAY_INX", "SBATCH_WAIT"):
-            os.environ.pop(name, None)
-        os.environ.update(import_path())
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        answer = ask("sbatch", "--parsable", "--requeue", *options, environment=_job_environment())
+    except SlurmError as error:
+        if "SubmitJob" in str(error):  # part of the name of each such limit
+            record.unlink()
+            raise SubmitLimitError from None
+        # The record stays: after a time-out, Slurm may have taken the job all the same.
+        raise InputError(f"Slurm refused the jobs: {error}. Change the flags that it names.") from None
+    array.job_id = answer.split()[-1].partition(";")[0]  # a cluster's name may follow the id
+    array.write(record)
+    return array.job_id
+
+
+def _gpus_memory_and_extras(allocation: Allocation, placement: Placement) -> dict[str, str]:
+    options = allocation.resources.sbatch_options
+    for key in MEMORY_OPTIONS:
+        options.pop(key, None)
+    if placement.device != "cuda":  # a climber's job has no use for the GPUs of the other arms
+        for key in ("gres", *_GPU_OPTIONS):
+            options.pop(key, None)
+    elif options.keys().isdisjoint(_GPU_OPTIONS):
+        options.setdefault("gres", f"gpu:{placement.processes // placement.nodes}")
+    return options | dict([allocation.memory_request(placement)])
+
+
+def _job_environment() -> dict[str, str]:
+    """Jobs inherit our environment, but for keys: Slurm stores it on disk, and some sites in a database."""
+    # If we are in a job ourselves, its settings must not become theirs.
+    outer_job = ("SLURM_", "SLURMD_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _CLASHING_VARIABLES
+        and not name.endswith(("_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"))
+        and (not name.startswith(outer_job) or name.startswith("SLURM_CONF"))
+    } | import_path()
