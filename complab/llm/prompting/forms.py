@@ -15,16 +15,26 @@ _WORDS = {
 """A full word of each list, and a bare one, which could also be English."""
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
-_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2011": "-", "\u2192": " ", "\u200b": ""})
-_LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:]|~")
+_SIGNS = str.maketrans(
+    {**dict.fromkeys("\u2212\u2010\u2011\u2012\u2013\uff0d", "-"), "\u2192": " ", "\u200b": ""}
+)
+_ESCAPED = re.compile(r"\\([-+.*_#=|])")
+"""Markdown lets a backslash go before punctuation."""
+_OPERATOR = re.compile(r"\\(?:times|cdot|div)(?![a-z])")
+_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:(?:\s|~|(?:\\[ ,;:]|\\thinspace|\{\\,\}) ?)\d{3})+(?!\d)")
+"""Digits in groups of three, with a space of any kind between them."""
+_LATEX_SPACE = re.compile(r"\\(?:q?quad|to|rightarrow)\b|\\[ ,;:\\]|~")
 _MARKUP = re.compile(
-    rf"\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|[`_${{}}{_QUOTES}]"
+    r"\\(?:begin|end)\{\w+\*?\}|\\displaystyle|&(?= ?=)|(?<==) ?&"
+    rf"|\\(?:boxed|text\w*|math\w+|left|right)|\\[()\[\]!]|</?\w+>|[`_${{}}{_QUOTES}]"
     r"|(?<![\d*])\*+|(?<!\*)\*++(?!\d)"  # between digits, stars are arithmetic
 )
 _BULLET = re.compile(r"^\s*(?:\d+[.)]|[-+>\u2022])\s+")
 _LEAD_IN = re.compile(r"^(?:(?:the|my|our|this|it)\b\D*?\b(?:is|are)\b:?|(?:final )?answer:)")
 _REMARK = re.compile(
-    r"[.!]\s|\s\((?!or\b)|\s#|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
+    r"[.!]\s|\s#|\u2014|\s-\s(?=[a-z]+\s[a-z])|\s(?:because|since|which|where|as)\s"
+    # A bracket belongs to a sum if it follows an operator, or if `=` follows it.
+    r"|(?<![-+=/^\u00d7\u00b7\u00f7])\s\((?!or\b)(?!(?:[^a-z]|\b[a-z]\b){0,200}\)[^a-z()]{0,50}=[^()]*$)"
 )
 _CONDITION = re.compile(r"\b(?:when|for|at|if|with|given) [a-z] ?= ?[-+]?\d+")
 _EQUALS = "(?<![!<>])="
@@ -58,6 +68,7 @@ def read_form(text: str, form: Form, truth: str, strictly: bool) -> str | None:
     if form == "word":
         return _one_word(lines[0], truth)
     if re.fullmatch(r"0|-?[1-9][0-9]*", truth):
+        lines = [_GROUPED.sub(lambda digits: re.sub(r"\D", "", digits[0]), line) for line in lines]
         line = _line_with_number(lines, above) if above else lines[0]
         return _number(re.sub(r"^1[.)] +(?=-?[0-9]+$)", "", line), strictly)
     return _peeled(" ".join(lines[: len(truth.splitlines())]), " ".join(truth.split()))
@@ -69,7 +80,8 @@ def _only_opens(line: str) -> bool:
 
 
 def _plain(line: str) -> str:
-    spaced = _LATEX_SPACE.sub(" ", _SYMBOLS.sub("", line.translate(_SIGNS)))
+    line = _OPERATOR.sub("\u00d7", _ESCAPED.sub(r"\1", line.translate(_SIGNS)))
+    spaced = _LATEX_SPACE.sub(" ", _SYMBOLS.sub("", line))
     return " ".join(_MARKUP.sub("", spaced).lower().split())
 
 
@@ -144,4 +156,4 @@ def _peeled(text: str, truth: str) -> str:
     for _ in _PEELS:
         if text != truth:
             text = next((found[1] for peel in _PEELS if (found := peel.fullmatch(text))), text)
-    return text
+    return truth if _ESCAPED.sub(r"\1", text) == truth else text

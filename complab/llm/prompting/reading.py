@@ -21,6 +21,18 @@ _PHRASE = re.compile(
     r"(?! (?:in)?correct\b)",
     _FLAGS,
 )
+_RESULTS = r"(?:final )?(?:result|output|solution|product|sum|total|value)"
+_RESULT = re.compile(
+    rf"^[^\w\n]{{0,12}}{_RESULTS}(?:{_COLON}|{_MARKS}[ \t]*$)"
+    rf"|\bthe {_RESULTS}(?: of [^\n]{{1,60}}?)? is\b(?:{_COLON})?",
+    _FLAGS,
+)
+"""A label that is also used for the steps on the way."""
+_CORRECTION = re.compile(
+    r"s wrong\b|\b(?:wait|actually|oops|mistake|correct(?:ion|ed)|re-?(?:check|comput|calculat)\w*)\b", _FLAGS
+)
+_FRAME = re.compile(r"[`\s]*|\s*(?:\\[\[\]]|\$\$|\\(?:begin|end)\{\w+\*?\}|[-*_]{3,})[\s.]*")
+"""A line that only opens or closes something."""
 _QUESTION = re.compile(r"^(?=[^\w\n]{0,6}question\W{0,3}:)", _FLAGS)
 _PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _STEP = re.compile(r"^[\s*#]*+\d+[.)]\**\s")
@@ -30,28 +42,70 @@ _MOST_CHARACTERS = 20_000
 
 
 def read_answer(reply: str, form: Form, truth: str) -> str | None:
-    """The last labelled answer, or else a last line that is nothing but an answer."""
-    text = _prose(reply)
+    """The answer that the reply ends up with: its last labelled one, unless it goes on to give another."""
+    text, is_free = _prose(reply), _is_free(form, truth)
+
+    def read_from(start: int, strictly: bool) -> str | None:
+        said = text[start : start + max(_MOST_CHARACTERS, 2 * len(truth))].partition("</answer>")[0]
+        return read_form(_unboxed(said), form, truth, strictly)
+
     labels = [(found.end(), False) for found in _LABEL.finditer(text)][-1:]
     # "So the answer is" counts where it comes later, as in a correction, and is followed by an answer.
     after = labels[0][0] if labels else 0
     phrases = [
         (found.end(), True)
         for found in _PHRASE.finditer(text)
-        if found.end() > after and not (labels and "would be" in found[0])
+        # After a label, any words would pass for a free answer, even "correct".
+        if found.end() > after and not (labels and (is_free or "would be" in found[0]))
     ]
     for start, is_phrase in reversed(labels + phrases[-_MOST_PHRASES:]):
-        said = text[start : start + max(_MOST_CHARACTERS, 2 * len(truth))].partition("</answer>")[0]
-        if is_phrase and labels and _is_free(form, truth):
-            continue  # any words would pass for such an answer, even "correct"
-        if (answer := read_form(_unboxed(said), form, truth, strictly=is_phrase)) is not None:
-            return answer
-    lines = [line for line in text[after:].splitlines() if line.strip("` \t")]
-    if not lines or (_is_free(form, truth) and (labels or len(lines) > 1)):
+        if (answer := read_from(start, strictly=is_phrase)) is not None:
+            # Working often follows an answer, so a last line needs a stated correction, unless it is a
+            # number and the answer had no label.
+            may_change = (is_phrase and form == "text" and not is_free) or _CORRECTION.search(text, start)
+            later = _bare_last_line(text[start:], form, truth) if may_change else None
+            # Any words pass for a free answer, so a closing remark is told from one by their number.
+            is_remark = later and is_free and len(_lines(text)[-1].split()) != len(answer.split())
+            return answer if later is None or is_remark else later
+    lines = _lines(text[after:])
+    if labels and is_free:
         return None
-    # The number of a last step is no answer.
-    last = _STEP.sub("", lines[-1]) if any(map(_STEP.match, lines[:-1])) else lines[-1]
-    return read_form(last[:_MOST_CHARACTERS], form, truth, strictly=True)
+    results = [found.end() for found in _RESULT.finditer(text, after)][-1:]
+    if lines and not (is_free and (results or len(lines) > 1)):
+        # The number of a last step is no answer.
+        last = _STEP.sub("", lines[-1]) if any(map(_STEP.match, lines[:-1])) else lines[-1]
+        if (answer := read_form(last[:_MOST_CHARACTERS], form, truth, strictly=True)) is not None:
+            return answer
+    if results and (answer := read_from(results[0], strictly=True)) is not None:
+        # It was only a step if the working goes on to another number.
+        numbers = re.findall(r"\d+", text[results[0] :].partition("\n")[2])
+        return answer if not numbers or numbers[-1] in re.findall(r"\d+", answer) else None
+    return None
+
+
+def _lines(text: str) -> list[str]:
+    """Those that say something. A closing display formula is one line, however it is laid out."""
+    trimmed = text.rstrip(" .\n")
+    for opening, closing in (("\\[", "\\]"), ("$$", "$$")):
+        before, found, formula = trimmed.removesuffix(closing).rpartition(opening)
+        if trimmed.endswith(closing) and found and "\n" in formula:
+            rows = " ".join(line for line in formula.splitlines() if not _FRAME.fullmatch(line)).split("\\\\")
+            text = "\n".join([before, *rows])
+    return [line for line in text.splitlines() if not _FRAME.fullmatch(line)]
+
+
+def _bare_last_line(text: str, form: Form, truth: str) -> str | None:
+    """An answer that stands alone at the end: no sum, and no part of a sum or a list above it."""
+    lines = _lines(text)
+    if len(lines) < 2:
+        return None
+    above, last = (line[:_MOST_CHARACTERS].strip() for line in lines[-2:])
+    is_listed = _STEP.match(last) or last.startswith(("- ", "* "))
+    is_wrapped = form not in ("text", "word") and read_form(above, form, truth, strictly=True)
+    is_part = "\n" in truth or above.endswith("=")
+    if "=" in last or is_part or is_listed or is_wrapped:
+        return None
+    return read_form(last, form, truth, strictly=True)
 
 
 def before_other_questions(reply: str, body: str, has_ended: bool) -> str | None:

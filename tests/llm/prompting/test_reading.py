@@ -49,6 +49,12 @@ WRAPPINGS = [
     "So the answer is @.\n\nThis answer is correct.",
     "Answer: @\n\nIf x were 2, the answer would be 17.",
     "Answer: @\n\nNote: my previous answer is xx0xx.",
+    "Result: @",
+    "Answer: @\nWait, let me look again.\nYes, that is what I get.",
+    "I worked it out.\n**Final result:** @\n\nHope that helps!",
+    "### Output\n@",
+    "Result: 99\nAnswer: @\nResult: 98",
+    "\\[\n@\n\\]",
     "Answer: @\n```python\nprint('Answer:', 5)\n```",
 ]
 
@@ -78,6 +84,8 @@ def test_an_answer_is_found_however_it_is_dressed(wrapping):
         ("Answer: rl. ea0gq. rl5ea.", "rl ea0gq rl5ea"),
         ("Answer: rl ea0gq rl5ea. rl5ea is the last.", "rl ea0gq rl5ea"),
         ("Answer: Neighbours: rl ea0gq rl5ea", "rl ea0gq rl5ea"),
+        ("Answer: rl ea0gq\nOops, I stopped early.\nrl ea0gq rl5ea", "rl ea0gq rl5ea"),
+        ("The answer is rl ea0gq rl5ea.\nThe chain was:\nax4pf pf0at", "rl ea0gq rl5ea"),
         # Nothing is mended, and no right answer is picked out of several.
         ("Answer: rl ea0gq rl5ea zz", "rl ea0gq rl5ea zz"),
         ("Answer: rl ea0gq rl5ea gq7s", "rl ea0gq rl5ea gq7s"),
@@ -110,6 +118,22 @@ def test_lists_of_words(reply, read):
         ("1234 because 617*2 is not 5", "1234"),
         ("1234 when x = 3", "1234"),
         ("\u20111234; done", "-1234"),
+        *(
+            (f"1{space}234", "1234")
+            for space in (" ", "\xa0", "\u202f", "\u2009", "\\,", "\\; ", "~", ",\\!")
+        ),
+        ("$\\boxed{-1\\,234\\,567}$", "-1234567"),
+        ("\\-1234", "-1234"),
+        ("\\+1234\\.", "1234"),
+        ("2 (600 + 17) = 1 234", "1234"),
+        ("(x + 1) (x - 1) = 1234", "1234"),
+        ("1234 (617 * 2 = 1234)", "1234"),
+        ("1234 (as (1)(2) = 2)", "1234"),
+        ("\n\\[\n\\begin{aligned}\ny &= 2 \\times 617 \\\\\n&= 1234\n\\end{aligned}\n\\]", "1234"),
+        ("1 * 234", None),
+        ("1 \u2192 234", None),
+        ("12 34", None),
+        ("1234 567", None),
         ("1234.5", "1234.5"),
         ("y = 1234 when x = 3", "1234"),
         ("f(-3) = 1234 for x = -3", "1234"),
@@ -137,13 +161,43 @@ def test_numbers(said, read):
 
 
 @pytest.mark.parametrize(
+    ("reply", "read"),
+    [
+        ("We multiply.\n\\[\n14 \\times 13 = 182\n\\]", "182"),
+        ("We multiply.\n$$\n14 \\cdot 13\n= 182.\n$$\n", "182"),
+        ("\\[\\begin{align*}\nx &= 140 + 42 \\\\\n&= 182\n\\end{align*}\\]", "182"),
+        ("\\[\n200\n- 18\n\\]", None),
+        ("14 \u00d7 13 = (13+1)(14-1) = 182", "182"),
+        ("14 * 13 = 14 * (10 + 3) = 182", "182"),
+        ("Therefore, the product of 14 and 13 is 182.", "182"),
+        ("Result: 140\nThen we add 42.\nResult: 182\nSo 14 times 13 makes 182.", "182"),
+        ("Result: 140\nThen we add the 42.", None),
+        ("Result: 140\n140 + 42 = 182", "182"),
+        ("So the answer is 172.\nLet me see: 140 + 42 = 182\n\n**182**", "182"),
+        ("So the answer is 172.\n140 + 42 = 182\n182", "182"),
+        ("Answer: 172\nWait, I dropped a carry.\n182", "182"),
+        # Working that follows an answer does not replace it.
+        ("So the answer is 182.\nCheck:\n182 / 13 = 14", "182"),
+        ("So the answer is 182.\nCheck: 182 / 13 =\n14", "182"),
+        ("So the answer is 182.\nIts parts:\n- 140\n- 42", "182"),
+        ("Answer: 182\nDividing it by 13 gives\n14", "182"),
+    ],
+)
+def test_the_last_answer_given_counts_whichever_is_right(reply, read):
+    assert {read_answer(reply, "text", truth) for truth in ("182", "172", "140", "14")} == {read}
+
+
+@pytest.mark.parametrize(
     ("form", "truth", "said", "read"),
     [
         ("word", "true", "True, the formula can be satisfied.", "true"),
         ("word", "true", "FALSE", "false"),
         ("word", "true", "true or false", None),
+        ("word", "true", "true\nWait, one clause fails.\n**False**", "false"),
+        ("text", "ab", "ab\nNo, that was wrong.\nba", "ba"),
         ("word", "Brit", "The Brit", "Brit"),
         ("text", "ABC", "abc", "abc"),
+        ("text", "a_b", "a\\_b", "a_b"),
         ("text", "007", "7", "7"),
         ("text", "'a'", "a", "a"),
         ("text", "a\nb", "a\nb\nThat is it.", "a b"),
@@ -163,7 +217,10 @@ def test_no_jumble_is_read_as_an_answer_that_it_does_not_hold(pieces):
     assert all(read_answer("".join(pieces), form, truth) != truth for form, truth in TRUTHS)
 
 
-@pytest.mark.parametrize("loop", ["*", "`", " ", "\n", "the answer is ", "Answer: ", "1,", "a. ", "$", "("])
+@pytest.mark.parametrize(
+    "loop",
+    ["*", "`", " ", "\n", "the answer is ", "Answer: ", "1,", "a. ", "$", "(", " (1)", "1 111", "\\[\n"],
+)
 def test_a_reply_that_loops_is_read_quickly(loop):
     started = time.process_time()
     for form, truth in TRUTHS[::2]:
