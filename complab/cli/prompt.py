@@ -16,6 +16,21 @@ if TYPE_CHECKING:
 
 MOST_QUESTIONS = 10_000
 
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(
+        help="An OpenAI-compatible endpoint. Its key goes in `COMPLAB_API_KEY`, and OpenAI's own in "
+        "`OPENAI_API_KEY`."
+    ),
+]
+AllowUnconfined = Annotated[
+    bool,
+    typer.Option(
+        "--allow-unconfined",
+        help="With no sandbox, run programs anyway. They can then reach your files and the network.",
+    ),
+]
+
 
 def prompt(
     context: typer.Context,
@@ -35,9 +50,11 @@ def prompt(
         list[str] | None,
         typer.Option("--model", help="A Hugging Face model, folder or endpoint's model. Repeat it for more."),
     ] = None,
-    base_url: Annotated[
-        str | None, typer.Option(help="An OpenAI-compatible endpoint. Its key goes in `OPENAI_API_KEY`.")
-    ] = None,
+    base_url: BaseUrl = None,
+    same_weights: Annotated[
+        bool,
+        typer.Option("--same-weights", help="Reuse an endpoint's stored replies without checking its model."),
+    ] = False,
     count: Annotated[str, typer.Option("-n", "--count", metavar="N", help="Questions per task.")] = "100",
     scale: Scale = "paper",
     sizes: Sizes = None,
@@ -49,6 +66,7 @@ def prompt(
     run_code: Annotated[
         bool, typer.Option("--run-code", help="Allow the `code` strategy to run the model's programs.")
     ] = False,
+    allow_unconfined: AllowUnconfined = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show a prompt and the number of requests, and send nothing.")
     ] = False,
@@ -60,6 +78,7 @@ def prompt(
     from complab.cli.options import count_of, sizes_of
     from complab.llm.prompting.study import check_folder, plan, run_study
     from complab.llm.prompting.subjects import find_subjects
+    from complab.llm.sandbox import Limits, choose_sandbox
 
     if rescore:
         _refuse_other_flags(context)
@@ -77,13 +96,15 @@ def prompt(
         raise InputError(f"-n: must be at most {MOST_QUESTIONS:,}.")
     subjects = find_subjects(tasks, known_tasks(family), scale, sizes_of(sizes), seed)
     parts, names = plan(subjects, strategies or [], questions, run_code), list(dict.fromkeys(models or []))
+    runs_code = any(part.strategy.runs_code for part in parts)
     if dry_run:
         check_folder(parts, out)
         _preview(parts, len(names) or 1, cap)
-    elif not run_code and any(part.strategy.runs_code for part in parts):
+    elif runs_code and not run_code:
         raise InputError("--strategy: `code` runs the model's programs. Add `--run-code` to allow that.")
     else:
-        run_study(parts, names, base_url, cap, workers, out, _progress())
+        limits = Limits(sandboxed=not runs_code or choose_sandbox(allow_unconfined))
+        run_study(parts, names, base_url, cap, workers, out, _progress(), limits, same_weights)
     if not strategies and not run_code and any(subject.description for subject in subjects):
         typer.echo("The `code` strategy is left out. Add `--run-code` to include it.", err=True)
     if not dry_run:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from complab.cli.progress import occasional_lines
+from complab.cli.prompt import AllowUnconfined, BaseUrl
 from complab.errors import InputError
 
 MOST_SAMPLES = 100_000
@@ -19,6 +20,7 @@ def trace(
     run_code: Annotated[
         bool, typer.Option("--run-code", help="Allow the programs to be run. Nothing runs without it.")
     ] = False,
+    allow_unconfined: AllowUnconfined = False,
     max_length: Annotated[
         str, typer.Option(metavar="N", help="Most characters in a call's prompt, trace and answer together.")
     ] = "2000",
@@ -29,7 +31,7 @@ def trace(
         str | None,
         typer.Option(help="Sample programs from this Hugging Face model, folder or endpoint's model."),
     ] = None,
-    base_url: Annotated[str | None, typer.Option(help="The OpenAI-compatible endpoint of `--model`.")] = None,
+    base_url: BaseUrl = None,
     count: Annotated[
         str | None,
         typer.Option(
@@ -50,6 +52,7 @@ def trace(
     from complab.llm.programs.sampling import draw_samples
     from complab.llm.programs.selection import Selection
     from complab.llm.programs.tracing import MOST_CHARACTERS
+    from complab.llm.sandbox import choose_sandbox
 
     longest, per_task = count_of(max_length, "--max-length"), count_of(count or "4", "-n")
     if longest > MOST_CHARACTERS:
@@ -72,11 +75,13 @@ def trace(
             f"{file}: tracing runs the {len(problems):,} programs in this file, and any sampled ones. "
             "Add `--run-code` to allow that."
         )
+    sandboxed = choose_sandbox(allow_unconfined)
     with alone_in(out):
         writer = None if model is None else open_model(model, base_url, out / REPLIES)
         check_folder(out)
 
-        selection = Selection(longest, workers or min(os.cpu_count() or 1, 8), _progress("programs run"))
+        workers = workers or min(os.cpu_count() or 1, 8)
+        selection = Selection(longest, workers, sandboxed, _progress("programs run"))
         # The model goes first, so that one which cannot be used is found at once.
         if writer:
             drawn, empty = draw_samples(writer, training, per_task, _progress("replies"))

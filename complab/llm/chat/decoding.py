@@ -111,9 +111,13 @@ class Decoder:
                 logits_processor=transformers.LogitsProcessorList([_Sampling(rows)]),
                 **self._shared_opening(rows, pads),
             )[:, width:].tolist()
+            return [self._reply(row, tokens) for row, tokens in zip(rows, written, strict=True)]
         except torch.OutOfMemoryError:
-            return [Reply("failed", reason="the GPU ran out of memory")] * len(rows)
-        return [self._reply(row, tokens) for row, tokens in zip(rows, written, strict=True)]
+            if len(rows) == 1:
+                return [Reply("failed", reason="the GPU ran out of memory")]
+        # Outside the `except`, whose traceback holds on to the batch's memory.
+        half = len(rows) // 2
+        return self._decode(rows[:half]) + self._decode(rows[half:])
 
     def _shared_opening(self, rows: list[_Row], pads: list[int]) -> dict[str, Any]:
         """The cache of what all prompts start with, such as demonstrations, computed once."""

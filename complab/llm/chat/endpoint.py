@@ -1,38 +1,45 @@
-"""Any OpenAI-compatible endpoint. The client does the retrying, and honours `Retry-After`."""
+"""Any OpenAI-compatible endpoint."""
 
-import os
 import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
 
 from complab.errors import InputError, excerpt
-from complab.llm.chat.messages import Deliver, Reply, Request
+from complab.llm.chat.access import Access, is_out_of_quota
+from complab.llm.chat.messages import Deliver, Message, Reply, Request, Status
 
-KEY_VARIABLE = "OPENAI_API_KEY"
-RETRIES = 3
 FAILURES_IN_A_ROW = 8
 """After so many, the rest of a batch is not sent: each would only wait through its retries."""
 
+
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|maximum model length|prompt is too long|input token count", re.I
+    r"context[ _](length|size|window)|max(imum model length|_model_len)|prompt is too long|input token count",
+    re.IGNORECASE,
 )
+_CONTEXT_TOKENS = re.compile(r"(?:context length|max_model_len)\D{1,20}(\d+)")
+_PROMPT_TOKENS = re.compile(r"(?:has |\()(\d+) (?:input tokens|in the messages)")
+_CAP_REACHED = re.compile(r"max_\w*tokens (or model output limit )?was reached")
+_CLEAN_ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
+_CUT_ENDS = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
 _OPTIONAL = ("temperature", "seed")
 
 
 class Endpoint:
     def __init__(self, name: str, base_url: str, concurrency: int) -> None:
-        self._name, self._url, self._concurrency = name, _checked_url(base_url), concurrency
-        self.identity = {"name": name, "base_url": self._url}
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not re.fullmatch(r"[!-~]*", self._key):
-            raise InputError(f"{KEY_VARIABLE} holds a space or a character that no key has. Set it again.")
+        self._name, self._access, self._concurrency = name, Access(base_url), concurrency
+        self.identity = {"name": name, "base_url": self._access.url}
+        self.names_its_weights = self._access.is_openai
         self._refused: set[str] = set()
+        self._is_ollama = False
+        self._uncut_below = 0
+        """Ollama is known to cut no prompt to fewer tokens."""
+        self._cut_length: int | None = None
+        """The tokens that Ollama leaves of a prompt that is too long."""
 
     def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
         stop, failures = threading.Event(), 0
@@ -51,21 +58,50 @@ class Endpoint:
             if failures >= FAILURES_IN_A_ROW:
                 stop.set()
 
-        client = openai.OpenAI(
-            base_url=self._url,
-            api_key=self._key or "none",  # local servers need no key, but the client does
-            max_retries=RETRIES,
-            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_forbid_retry_without_quota]}),
-        )
-        with client, ThreadPoolExecutor(self._concurrency) as pool:
+        with self._access.client() as client, ThreadPoolExecutor(self._concurrency) as pool:
             try:
                 list(pool.map(work, requests))
             finally:
                 stop.set()  # leaving the pool waits for the requests under way, so their replies are kept
 
     def _ask(self, client: openai.OpenAI, request: Request) -> Reply:
+        reply = self._send(client, request)
+        if (
+            reply.status == "too_long"
+            and 0 < (room := self._room(client, request, reply)) < request.max_tokens
+        ):
+            return self._send(client, replace(request, max_tokens=room))
+        if self._is_ollama and reply.prompt_tokens and self._was_cut(client, request, reply.prompt_tokens):
+            return Reply("too_long", reason=f"the server cut the prompt to {reply.prompt_tokens:,} tokens")
+        return reply
+
+    def _room(self, client: openai.OpenAI, request: Request, refusal: Reply) -> int:
+        """The tokens left for a reply. vLLM refuses a prompt that fits, unless the whole cap fits as well."""
+        if not (context := _CONTEXT_TOKENS.search(refusal.reason)):
+            return 0
+        # Newer versions state only a lower bound on the prompt's length, so the server has to count it.
+        stated = _PROMPT_TOKENS.search(refusal.reason)
+        used = int(stated[1]) if stated else self._send(client, replace(request, max_tokens=1)).prompt_tokens
+        return int(context[1]) - used if used else 0
+
+    def _was_cut(self, client: openai.OpenAI, request: Request, tokens: int) -> bool:
+        """Ollama silently cuts a prompt that is too long, always to one length: its context, or half of it.
+
+        A prompt four times as long either shows that length, or shows that it is still far off.
+        """
+        if self._cut_length is None and tokens >= self._uncut_below:
+            longer = Message("user", "\n\n".join(4 * [said.content for said in request.messages]))
+            read = self._send(client, replace(request, messages=(longer,), max_tokens=1)).prompt_tokens
+            if read and read > 3 * tokens:
+                self._uncut_below = read // 2
+            elif read:
+                self._cut_length = read
+        return tokens == self._cut_length
+
+    def _send(self, client: openai.OpenAI, request: Request) -> Reply:
         while True:
             refused = set(self._refused)
+            dropped = tuple(name for name in _OPTIONAL if name in refused)
             # Ollama ignores the newer name, so the older is used until an endpoint refuses it.
             cap = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
             settings: dict[str, Any] = {
@@ -78,7 +114,9 @@ class Endpoint:
             except openai.APIStatusError as error:
                 self._raise_if_hopeless(error)
                 said, is_rejection = error.response.text, error.status_code in (400, 413, 422)
-                reason = f"HTTP {error.status_code}: {self._without_key(said)}"
+                reason = f"HTTP {error.status_code}: {self._access.quote(said)}"
+                if is_rejection and _CAP_REACHED.search(said):
+                    return Reply("truncated", dropped=dropped)
                 if is_rejection and _TOO_LONG.search(said):
                     return Reply("too_long", reason=reason)
                 if is_rejection and (name := _refused_setting(error, settings)):
@@ -86,54 +124,28 @@ class Endpoint:
                     continue
                 return Reply("failed", reason=reason)
             except openai.APIError as error:
-                return Reply("failed", reason=self._without_key(f"{error} {error.__cause__ or ''}"))
+                return Reply("failed", reason=self._access.quote(f"{error} {error.__cause__ or ''}"))
             try:
-                reply = _read_reply(response.http_response.json(), request.max_tokens)
+                completion = response.http_response.json()
+                reply = _read_reply(completion, request.max_tokens)
+                self._is_ollama = completion.get("system_fingerprint") == "fp_ollama"
             except (ValueError, LookupError, TypeError, AttributeError):
-                return Reply("failed", reason=f"not a chat completion: {self._without_key(response.text)}")
-            return replace(reply, dropped=tuple(name for name in _OPTIONAL if name in refused))
+                return Reply("failed", reason=f"not a chat completion: {self._access.quote(response.text)}")
+            return replace(reply, reason=self._access.quote(reply.reason), dropped=dropped)
 
     def _raise_if_hopeless(self, error: openai.APIStatusError) -> None:
         # The server's own words are left out: they can quote a part of the key.
         if error.status_code in (401, 403):
-            problem = f"access was refused. Set {KEY_VARIABLE} to a key that may use {excerpt(self._name)}"
+            problem = (
+                f"access to {excerpt(self._name)} was refused. Set {self._access.key_variable} to a valid key"
+            )
         elif error.status_code == 404:
             problem = f"no model {excerpt(self._name)} there. Check `--model` and `--base-url` (often /v1)"
-        elif error.status_code == 402 or _is_out_of_quota(error.response):
+        elif error.status_code == 402 or is_out_of_quota(error.response):
             problem = "the account's quota is used up. Add credit and run the command again"
         else:
             return
-        raise InputError(f"{self._url}: {problem}. Earlier replies are kept.") from None
-
-    def _without_key(self, text: str) -> str:
-        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
-
-
-def _checked_url(url: str) -> str:
-    """No message repeats the address, since it may hold a secret."""
-    try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or not re.fullmatch(r"[!-~]+", url.strip()):
-        raise InputError("--base-url: not an address. Write it like http://localhost:8000/v1.")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError(
-            f"--base-url: the address is stored, so it cannot have a login or a query. Put the key in "
-            f"{KEY_VARIABLE}."
-        )
-    return parts.geturl().rstrip("/")
-
-
-def _is_out_of_quota(response: Any) -> bool:
-    return response.status_code == 429 and b"insufficient_quota" in response.read()
-
-
-def _forbid_retry_without_quota(response: Any) -> None:
-    """The client takes every 429 for a rate limit, unless this header says otherwise."""
-    if _is_out_of_quota(response):
-        response.headers["x-should-retry"] = "false"
+        raise InputError(f"{self._access.url}: {problem}. Earlier replies are kept.") from None
 
 
 def _refused_setting(error: openai.APIStatusError, sent: dict[str, Any]) -> str | None:
@@ -147,12 +159,13 @@ def _refused_setting(error: openai.APIStatusError, sent: dict[str, Any]) -> str 
 
 def _read_reply(completion: dict[str, Any], cap: int) -> Reply:
     choice, usage = completion["choices"][0], completion.get("usage") or {}
-    content, ending = choice["message"].get("content") or "", choice.get("finish_reason")
-    if ending in ("content_filter", "error", "abort"):
-        return Reply("failed", reason=f"the endpoint ended the reply with `{ending}`")
+    content, ending = choice["message"].get("content") or "", str(choice.get("finish_reason")).lower()
+    if ending not in (*_CLEAN_ENDS, *_CUT_ENDS):
+        return Reply("failed", reason=f"the reply did not end cleanly: its `finish_reason` is `{ending}`")
     text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
     counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
     read, written = (count if isinstance(count, int) else None for count in counts)
     # Hidden reasoning can use up the cap and leave no text, and not every server then says `length`.
     is_spent = not text.strip() and (written is None or written >= cap)
-    return Reply("truncated" if ending == "length" or is_spent else "ok", text, read, written)
+    status: Status = "truncated" if ending in _CUT_ENDS or is_spent else "ok"
+    return Reply(status, text, read, written, served_by=str(completion.get("model") or ""))

@@ -17,6 +17,8 @@ _CHAT_FILES = (*MODEL_FILES, ".jinja")
 class LocalModel:
     """It is known by its content or its commit, so that changed weights never get old replies."""
 
+    names_its_weights = True
+
     def __init__(self, name: str) -> None:
         try:
             model = pin(name, _CHAT_FILES)

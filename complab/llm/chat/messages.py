@@ -34,9 +34,11 @@ class Reply:
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     reason: str = ""
-    """Why it is `failed` or `too_long`."""
+    """Why it is `failed` or `too_long`, or `truncated` though the server did not cut it."""
     dropped: tuple[str, ...] = ()
     """Settings of the request that the endpoint refused, and that the reply was made without."""
+    served_by: str = ""
+    """The endpoint's own name for the model, which may be more exact than the one that was asked for."""
 
 
 Deliver = Callable[[Request, Reply], None]
@@ -45,6 +47,8 @@ Deliver = Callable[[Request, Reply], None]
 class Backend(Protocol):
     identity: dict[str, str]
     """All that tells this model's replies from another's. It is stored, so it holds no secret."""
+    names_its_weights: bool
+    """Whether other weights would show in `identity` or in a reply's `served_by`."""
 
     def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
         """Deliver each reply as soon as it exists, in any order and from any thread."""

@@ -18,6 +18,7 @@ from complab.storage.files import check_version, make_folder
 FORMAT_VERSION = 1
 REPLIES = "replies.jsonl"
 _OPENING = b'{"format_version"'
+_OWN_FIELDS = ("format_version", "key", "result")
 
 Result = TypeVar("Result")
 
@@ -51,6 +52,8 @@ class Store(Generic[Result]):
     def __init__(self, path: Path | None, kind: type[Result]) -> None:
         self._path = path
         self._results: dict[str, Result] = {}
+        self.loaded: dict[str, dict[str, Any]] = {}
+        """By key: the questions that earlier commands stored."""
         if path and path.exists():
             self._load(path, TypeAdapter(kind).validate_python)
 
@@ -91,6 +94,7 @@ class Store(Generic[Result]):
                 check_version(record, path, FORMAT_VERSION)
                 try:
                     self._results[record["key"]] = build(record["result"])
+                    self.loaded[record["key"]] = {n: v for n, v in record.items() if n not in _OWN_FIELDS}
                 except (KeyError, TypeError, ValueError):
                     raise InputError(
                         f"{path}, line {number}: not a record that complab wrote. "

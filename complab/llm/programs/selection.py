@@ -1,13 +1,14 @@
 """Which programs a data set keeps, and why it skips the others."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from complab.llm.programs import tracing
 from complab.llm.programs.problems import Problem, Sample
-from complab.llm.programs.tracing import Skipped, Traced, trace_program
+from complab.llm.programs.tracing import LIMITS, Skipped, Traced, trace_program
 
 Origin = Literal["original", "sampled"]
 
@@ -16,7 +17,7 @@ REASONS = {
     "no split": "its id is outside MBPP's splits",
     "too long": "a prompt, trace and answer pass --max-length",
     "duplicate": "the same program is kept already",
-    "held out": "it is the program of a validation or test task",
+    "held out": "it holds a copy of a validation or test program",
     "not training": "its task is not a training task, or is a copy of a held-out one",
     "no reply": "the model's reply failed or was cut off",
 }
@@ -44,7 +45,9 @@ class Tally:
 class Selection:
     """A program is kept with all of its calls or not at all, so that it can be scored as a whole."""
 
-    def __init__(self, max_length: int, workers: int, progress: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, max_length: int, workers: int, sandboxed: bool, progress: Callable[[int, int], None]
+    ) -> None:
         self.max_length = max_length
         self.kept: list[Kept] = []
         self.tallies: dict[Origin, Tally] = {"original": Tally(), "sampled": Tally()}
@@ -52,7 +55,9 @@ class Selection:
         """By id: the problems that may be given sampled programs."""
         self._workers, self._progress = workers, progress
         self._sources: set[str] = set()
-        self._held_out: set[str] = set()
+        self._limits = replace(LIMITS, sandboxed=sandboxed)
+        self._held_out: dict[str, list[tuple[str, frozenset[str]]]] = defaultdict(list)
+        """The split and needed definitions of each held-out program, filed under one of those definitions."""
 
     def add_originals(self, problems: Sequence[Problem]) -> None:
         # Of two tasks with one program, the one to be tested stays.
@@ -81,7 +86,9 @@ class Selection:
         # Threads suffice, since each only waits for its sandbox.
         pool = ThreadPoolExecutor(self._workers)
         try:
-            for number, result in enumerate(pool.map(lambda job: trace_program(*job), jobs)):
+            for number, result in enumerate(
+                pool.map(lambda job: trace_program(job[0], job[1], self._limits), jobs)
+            ):
                 add(jobs[number][0], result)
                 self._progress(number + 1, len(jobs))
         finally:
@@ -89,12 +96,20 @@ class Selection:
 
     def _add_original(self, problem: Problem, result: Traced | Skipped) -> None:
         self._consider(problem, "original", result)
-        source = result.source if isinstance(result, Traced) else None
-        if source and problem.split in ("test", "validation"):
-            self._held_out.add(source)
+        is_copy = isinstance(result, Traced) and self._is_copy(problem, result)
+        if isinstance(result, Traced) and problem.split in ("test", "validation"):
+            self._held_out[min(result.needed, default="")].append((problem.split, result.needed))
         # Samples for a copy of a held-out task would be solutions of that task.
-        if problem.split == "train" and source not in self._held_out:
+        if problem.split == "train" and not is_copy:
             self._training[problem.id] = problem
+
+    def _is_copy(self, problem: Problem, traced: Traced) -> bool:
+        """Whether it holds a held-out program of another split."""
+        return any(
+            split != problem.split and needed <= traced.defined
+            for definition in traced.defined
+            for split, needed in self._held_out.get(definition, [])
+        )
 
     def _consider(self, problem: Problem, origin: Origin, result: Traced | Skipped) -> None:
         tally = self.tallies[origin]
@@ -113,7 +128,7 @@ class Selection:
     def _objection(self, problem: Problem, traced: Traced) -> Skipped | None:
         if problem.split is None:
             return Skipped("no split")
-        if problem.split == "train" and traced.source in self._held_out:
+        if self._is_copy(problem, traced):
             return Skipped("held out")
         if traced.source in self._sources:
             return Skipped("duplicate")

@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+from complab.llm.programs.copies import anonymous_definitions
 from complab.llm.programs.values import MODULE, TooLongError, Writer
 
 _FILE = "<program>"
@@ -32,17 +33,16 @@ class _CallFinder(ast.NodeTransformer):
             target for node in program.body if isinstance(node, ast.Assign) for target in node.targets
         ]
         self.names |= {target.id for target in assigned if isinstance(target, ast.Name)}
-        self.call = ""
+        self.call = self.called = ""
 
     def visit(self, node: ast.AST) -> Any:
         if self.call or isinstance(node, _OWN_SCOPE):
             return node
-        if (
-            isinstance(node, ast.Call)
-            and getattr(node.func, "id", getattr(node.func, "attr", "")) in self.names
-        ):
-            self.call = ast.unparse(node)
-            return ast.Name("output", ast.Load())
+        if isinstance(node, ast.Call):
+            name = getattr(node.func, "id", getattr(node.func, "attr", ""))
+            if name in self.names:
+                self.call, self.called = ast.unparse(node), name
+                return ast.Name("output", ast.Load())
         return self.generic_visit(node)
 
 
@@ -159,7 +159,7 @@ def _trace_program(code: str, asserts: list[str], original: str | None, room: in
     # One statement to a line, so that a line of the trace is a whole one.
     source = ast.unparse(ast.parse(code))
     defining = ast.parse(original or source)
-    calls = []
+    calls, called = [], set()
     for text in asserts:
         statements, finder = ast.parse(text.strip()).body, _CallFinder(defining)
         if len(statements) == 1 and isinstance(statements[0], ast.Assert):
@@ -167,7 +167,9 @@ def _trace_program(code: str, asserts: list[str], original: str | None, room: in
         if not finder.call:
             raise SkipError("no call", text)
         calls.append(_trace_call(source, finder.call, None if original else check, room))
-    return {"source": source, "calls": calls}
+        called.add(finder.called)
+    defined, needed = anonymous_definitions(source, called)
+    return {"source": source, "calls": calls, "defined": defined, "needed": needed}
 
 
 def report(code: str, asserts: list[str], original: str | None, room: int) -> None:

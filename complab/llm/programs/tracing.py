@@ -46,6 +46,10 @@ class Traced:
     source: str
     """In a standard layout, without comments."""
     calls: Annotated[list[TracedCall], Field(min_length=1)]
+    defined: frozenset[str]
+    """Its top-level definitions, without their names."""
+    needed: frozenset[str]
+    """Those of them that the calls depend on. A program that has all of these holds a copy of this one."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,11 @@ class Skipped:
 
 
 _RESULT: TypeAdapter[Traced | Skipped] = TypeAdapter(Traced | Skipped)
-# The sandbox cannot see complab, so the two modules travel as one text.
+# The sandbox cannot see complab, so these modules travel as one text.
 _TRACER = re.sub(
     r"(?m)^from complab\..*$",
     "",
-    "".join(Path(__file__).with_name(name).read_text() for name in ("values.py", "tracer.py")),
+    "".join(Path(__file__).with_name(name).read_text() for name in ("copies.py", "values.py", "tracer.py")),
 )
 
 

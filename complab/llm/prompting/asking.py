@@ -8,7 +8,7 @@ from complab.llm.chat.store import Store
 from complab.llm.prompting.reading import has_label, read_program
 from complab.llm.prompting.strategies import ROUNDS
 from complab.llm.prompting.transcripts import Chat
-from complab.llm.sandbox import Outcome, run_program
+from complab.llm.sandbox import Limits, Outcome, run_program
 
 SHOWN_CHARACTERS = 2000
 _ENDINGS = {
@@ -24,18 +24,18 @@ def converse(
     model: Model,
     opened: Sequence[Chat],
     max_tokens: int,
-    runs: Store[Outcome] | None,
+    run: Callable[[str], Outcome] | None,
     progress: Callable[[], None],
 ) -> list[Chat]:
-    """Carry each chat to its end. Programs are run only if there is a store, `runs`, for their outcomes."""
+    """Carry each chat to its end. The programs in its replies go to `run`, if that is given."""
     chats, waiting = list(opened), list(range(len(opened)))
     for number in range(1, ROUNDS + 1):
         replies = model.answer([Request(chats[place].messages, max_tokens) for place in waiting], progress)
         asked, waiting = waiting, []
         for place, reply in zip(asked, replies, strict=True):
             chats[place] = chat = _with_reply(chats[place], reply)
-            if runs is not None and number < ROUNDS and (program := _new_program(chat)):
-                report = _report(_run(program, runs), is_last=number == ROUNDS - 1)
+            if run and number < ROUNDS and (program := _new_program(chat)):
+                report = _report(run(program), is_last=number == ROUNDS - 1)
                 chats[place] = replace(chat, messages=(*chat.messages, Message("user", report)))
                 waiting.append(place)
     return chats
@@ -62,10 +62,10 @@ def _new_program(chat: Chat) -> str:
     return "" if last in earlier or is_excerpt else last
 
 
-def _run(program: str, runs: Store[Outcome]) -> Outcome:
+def run_once(program: str, runs: Store[Outcome], limits: Limits) -> Outcome:
     """Outcomes are kept, since an output that differed on resuming would make later rounds new requests."""
     if (outcome := runs.get({"program": program})) is None:
-        whole = run_program(program)
+        whole = run_program(program, limits)
         outcome = Outcome(whole.status, _shortened(whole.stdout), _shortened(whole.stderr))
         runs.put({"program": program}, outcome)
     return outcome

@@ -8,13 +8,13 @@ from pathlib import Path
 from complab.errors import InputError, excerpt, suggest
 from complab.llm.chat import Message, open_model
 from complab.llm.chat.store import REPLIES, Store, alone_in
-from complab.llm.prompting.asking import converse
+from complab.llm.prompting.asking import converse, run_once
 from complab.llm.prompting.prompts import write_prompt
 from complab.llm.prompting.results import FILES
 from complab.llm.prompting.strategies import STRATEGIES, Strategy
 from complab.llm.prompting.subjects import Subject
 from complab.llm.prompting.transcripts import FOLDER, Cell, Chat, read_cells, write_cell
-from complab.llm.sandbox import Outcome
+from complab.llm.sandbox import Limits, Outcome
 
 PROGRAMS = "program-runs.jsonl"
 
@@ -65,19 +65,27 @@ def run_study(
     workers: int,
     out: Path,
     progress: Callable[[str], None],
+    limits: Limits,
+    same_weights: bool,
 ) -> None:
-    """Write a transcript for each model and part. `progress` gets the name of the one that a reply is for."""
+    """Write a transcript for each model and part.
+
+    `progress` gets the name of the one that a reply is for, and `limits` apply to the models' programs.
+    """
     with alone_in(out):
         check_folder(parts, out)
         # All are opened before any is asked, so that a misspelt name costs nothing.
         opened = {name: open_model(name, base_url, out / REPLIES, workers) for name in models}
-        runs = Store(out / PROGRAMS, Outcome)
+        run = partial(run_once, runs=Store(out / PROGRAMS, Outcome), limits=limits)
+        if base_url and not same_weights:
+            for model in opened.values():
+                model.check_weights()
         for name in list(opened):
             model = opened.pop(name)  # so that only one set of weights is in memory
             for part in parts:
                 subject, strategy = part.subject, part.strategy
                 report = partial(progress, f"{name}, {subject.name}, {strategy.name}")
-                chats = converse(model, part.chats, max_tokens, runs if strategy.runs_code else None, report)
+                chats = converse(model, part.chats, max_tokens, run if strategy.runs_code else None, report)
                 cell = Cell(
                     model=name,
                     identity=model.identity,

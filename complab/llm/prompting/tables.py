@@ -111,13 +111,15 @@ def warnings_of(scores: Sequence[Score]) -> list[str]:
     if total("too_long"):
         found.append(
             f"{total('too_long'):,} of {len(chats):,} prompts do not fit the model's context. They are left "
-            "out, which favours short questions. Lower the sizes with `--set`, or `--max-tokens`."
+            "out, which favours short questions. Lower the sizes with `--set`, or lengthen the context."
         )
     if total("truncated"):
         found.append(
             f"{total('truncated'):,} of {len(chats):,} replies were cut off, and count against the model. "
             "A larger `--max-tokens` may change the scores."
         )
+    if over := [chat.reason for chat in chats if chat.status == "truncated" and chat.reason]:
+        found.append(f"{len(over):,} of those count as cut off since {over[0]} in the first.")
     for model, name in dict.fromkeys((score.model, name) for score in scores for name in _dropped(score)):
         found.append(f"{model} refused the setting `{name}`, so its replies may not be repeatable.")
     return found

@@ -1,4 +1,4 @@
-"""The walls around a program: no network, and only the files that Python needs."""
+"""The sandbox around a program: no network, and only the files that Python needs."""
 
 import shutil
 import subprocess
@@ -9,6 +9,8 @@ import threading
 from functools import cache
 from pathlib import Path
 
+from complab.errors import InputError
+
 # The interpreter behind any virtual environment, with the standard library alone.
 PYTHON = [str(Path(sys.executable).resolve()), "-S", "-P", "-B", "-X", "utf8"]
 
@@ -17,11 +19,34 @@ _SCRATCH = "/tmp"
 _asking = threading.Lock()
 
 
-def walls(scratch: Path, scratch_bytes: int) -> list[str]:
-    """What goes before a command to run it under bubblewrap. Nothing, where that cannot be done."""
+def choose_sandbox(allow_unconfined: bool) -> bool:
+    """Whether programs will be sandboxed. InputError if they cannot be, unless the user allows that."""
+    if allow_unconfined and (problem := _problem()):
+        print(
+            f"warning: bubblewrap {problem}, so programs can reach your files and the network. "
+            "Only their time, memory and output are limited.",
+            file=sys.stderr,
+        )
+        return False
+    _require()
+    return True
+
+
+def command_prefix(scratch: Path, scratch_bytes: int) -> list[str]:
+    """What goes before a command to run it under bubblewrap."""
+    return _arguments(_require(), scratch, scratch_bytes)
+
+
+def _require() -> str:
     with _asking:
-        program = _working_program()
-    return _arguments(program, scratch, scratch_bytes) if program else []
+        problem = _problem()
+    if problem:
+        raise InputError(
+            f"--run-code: programs need a sandbox, and bubblewrap {problem}. Install it (`apt install "
+            "bubblewrap`) on a Linux machine that allows user namespaces. Inside a virtual machine or "
+            "container with nothing to lose, add `--allow-unconfined` instead."
+        )
+    return str(shutil.which("bwrap"))
 
 
 def _arguments(program: str, scratch: Path, scratch_bytes: int) -> list[str]:
@@ -48,19 +73,11 @@ def _can_size_folders(program: str) -> bool:
 
 
 @cache
-def _working_program() -> str | None:
-    """Containers and some distributions forbid the namespaces that an installed bubblewrap needs."""
-    problem = "is not installed"
-    if program := shutil.which("bwrap"):
-        with tempfile.TemporaryDirectory() as scratch:
-            command = [*_arguments(program, Path(scratch), 2**20), *PYTHON, "-c", "import math"]
-            trial = subprocess.run(command, env={}, capture_output=True, text=True, check=False)
-        if trial.returncode == 0:
-            return program
-        problem = f"does not work here ({' '.join(trial.stderr.split())[:200]})"
-    print(
-        f"warning: bubblewrap {problem}, so programs can reach your files and the network. "
-        "Only their time, memory and output are limited.",
-        file=sys.stderr,
-    )
-    return None
+def _problem() -> str:
+    """Why bubblewrap is unusable, if it is. Containers and some distributions forbid its namespaces."""
+    if not (program := shutil.which("bwrap")):
+        return "is not installed"
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*_arguments(program, Path(scratch), 2**20), *PYTHON, "-c", "import math"]
+        trial = subprocess.run(command, env={}, capture_output=True, text=True, check=False)
+    return f"does not work here ({' '.join(trial.stderr.split())[:200]})" if trial.returncode else ""

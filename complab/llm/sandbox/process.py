@@ -39,6 +39,8 @@ class Limits:
     """For stdout and stderr together."""
     file_bytes: int = 16 * 2**20
     """For each file, and under bubblewrap for the whole scratch folder."""
+    sandboxed: bool = True
+    """If not, the program can reach the user's files and the network."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ def run_program(source: str, limits: Limits = Limits()) -> Outcome:
         stdin.write(source.encode(errors="replace"))
         stdin.seek(0)
         amounts = (math.ceil(limits.seconds) + 1, limits.memory_bytes, limits.file_bytes)
-        walls = bubblewrap.walls(Path(scratch), limits.file_bytes)
+        prefix = bubblewrap.command_prefix(Path(scratch), limits.file_bytes) if limits.sandboxed else []
         with subprocess.Popen(
-            [*walls, *bubblewrap.PYTHON, "-u", "-c", _LAUNCHER, *map(str, amounts)],
+            [*prefix, *bubblewrap.PYTHON, "-u", "-c", _LAUNCHER, *map(str, amounts)],
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

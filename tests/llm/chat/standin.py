@@ -8,9 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 SOON = {"retry-after-ms": "1"}
 
 
-def completion(content, finish="stop", tokens=3):
+def completion(content, finish="stop", tokens=3, prompt_tokens=7, **fields):
     choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
-    return 200, {"choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": tokens}}, {}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": tokens}
+    return 200, {"choices": [choice], "usage": usage, **fields}, {}
 
 
 def fault(status, message, headers=SOON, **fields):
@@ -22,6 +23,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append(body)
         self.server.keys.append(self.headers["Authorization"])
+        self.server.headers.append(str(self.headers))
         response = self.server.respond(body)
         if response is None:
             return  # hangs up
@@ -45,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serving(respond):
     """`respond` maps a request's body to a text, to (status, body, headers), or to None to hang up."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.respond, server.seen, server.keys = respond, [], []
+        server.respond, server.seen, server.keys, server.headers = respond, [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 import time
@@ -6,7 +7,8 @@ import pytest
 
 from complab.errors import InputError
 from complab.llm.chat import Message, Reply, Request, open_model
-from complab.llm.chat.endpoint import FAILURES_IN_A_ROW, RETRIES
+from complab.llm.chat.access import RETRIES, Access
+from complab.llm.chat.endpoint import FAILURES_IN_A_ROW
 from tests.llm.chat.standin import completion, fault, serving
 
 KEY = "sk-made-up-for-this-test"
@@ -14,7 +16,7 @@ KEY = "sk-made-up-for-this-test"
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("COMPLAB_API_KEY", KEY)
 
 
 @pytest.fixture
@@ -89,7 +91,7 @@ def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_says(waits):
     ("response", "words"),
     [
         (fault(429, "You exceeded your quota", code="insufficient_quota"), "quota is used up"),
-        (fault(401, f"Incorrect key: {KEY[:12]}***"), "Set OPENAI_API_KEY"),
+        (fault(401, f"Incorrect key: {KEY[:12]}***"), "Set COMPLAB_API_KEY"),
         (fault(404, "no such model"), "no model 'm'"),
     ],
 )
@@ -112,7 +114,13 @@ def test_a_hopeless_fault_stops_at_once_and_resuming_asks_only_for_the_rest(resp
         (completion("Answer: a", "length", 50), "truncated", 1),
         (completion("", "stop", 1), "ok", 1),
         (completion([{"type": "text", "text": "hi"}]), "ok", 1),
-        (completion(None, "content_filter"), "failed", 1),
+        *((completion("Answer: a", end), "ok", 1) for end in ("eos", "eos_token", "end_turn", "STOP")),
+        *((completion("Answer: a", end), "truncated", 1) for end in ("model_length", "max_tokens")),
+        *(
+            (completion("Answer: a", end), "failed", 1)
+            for end in ("content_filter", "insufficient_system_resource", "aborted", "unheard_of", None)
+        ),
+        (fault(400, "Not finished because max_tokens or model output limit was reached."), "truncated", 1),
         (fault(400, "Too much.", code="context_length_exceeded"), "too_long", 1),
         (fault(400, "'max_tokens' or 'max_completion_tokens' exceeds the context length"), "too_long", 1),
         (fault(400, "max_tokens is too large", param="max_tokens"), "failed", 1),
@@ -127,6 +135,100 @@ def test_each_response_gets_its_status_with_one_layer_of_retries(response, statu
     (reply,), server = ask(lambda body: response)
     assert (reply.status, len(server.seen)) == (status, tries)
     assert bool(reply.reason) == (status in ("failed", "too_long"))
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "The maximum context length is 40 tokens. That is {total} ({used} in the messages, {cap} more).",
+        "'max_tokens' or 'max_completion_tokens' is too large: {cap}. The maximum context length is 40 "
+        "tokens and your request has {used} input tokens.",
+        "The maximum context length is 40 tokens, and your prompt contains at least 1 input tokens.",
+        "max_tokens={cap} cannot be greater than max_model_len=max_total_tokens=40.",
+    ],
+)
+def test_the_cap_shrinks_to_the_room_that_the_context_leaves(wording):
+    def respond(body):
+        used, cap = {"q0": 10, "q1": 39, "q2": 40}[echo(body)], body["max_tokens"]
+        if used + cap > 40:
+            return fault(400, wording.format(used=used, cap=cap, total=used + cap))
+        return completion("x" * cap, "length", cap, used)
+
+    replies, _ = ask(respond, 3)
+    assert [(r.status, r.reply_tokens) for r in replies] == [
+        ("truncated", 30),
+        ("truncated", 1),
+        ("too_long", None),
+    ]
+
+
+@pytest.mark.parametrize("cut_to", [2000, 1002])
+def test_a_prompt_that_ollama_silently_cuts_gets_no_reply(cut_to):
+    def respond(body):
+        read = len(echo(body)) if len(echo(body)) <= 2000 else cut_to
+        return completion("a", tokens=1, prompt_tokens=read, system_fingerprint="fp_ollama")
+
+    asked = [Request((Message("user", "x" * length),), 9) for length in (400, 2500, 700, 1999, 9000)]
+    with serving(respond) as server:
+        replies = open_model("m", server.url, concurrency=1).answer(asked)
+    assert [reply.status for reply in replies] == ["ok", "too_long", "ok", "ok", "too_long"]
+
+
+def test_a_reply_past_the_cap_is_truncated_and_kept_whole_in_the_store(tmp_path):
+    with serving(lambda body: completion("Answer: 7", tokens={"q0": 50, "q1": 51}[echo(body)])) as server:
+        for _ in range(2):
+            replies = open_model("m", server.url, tmp_path / "r.jsonl").answer(requests(2))
+            assert [(reply.status, reply.text) for reply in replies] == [
+                ("ok", "Answer: 7"),
+                ("truncated", ""),
+            ]
+    assert (tmp_path / "r.jsonl").read_text().count("Answer: 7") == len(server.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "is_openai"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("HTTPS://EU.api.OpenAI.com:443/v1/", True),
+        ("https://api.openai.com.example/v1", False),
+        ("https://api-openai.com/v1", False),
+        ("https://notapi.openai.com/v1", False),
+        ("https://host.example\\.api.openai.com/v1", False),
+        ("https://host.example/api.openai.com/v1", False),
+        ("https://api.openai.com:8443/v1", False),
+    ],
+)
+def test_openais_key_is_chosen_only_for_its_own_host(url, is_openai, monkeypatch):
+    """Nothing is sent: the client is only made."""
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("OPENAI_ORG_ID", "account")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/elsewhere")
+    with Access(url).client() as client:
+        assert (client.api_key, client.organization) == (
+            ("for-openai", "account") if is_openai else (KEY, None)
+        )
+        assert client.base_url.scheme == "https"
+
+
+def test_openais_host_is_refused_without_https():
+    with pytest.raises(InputError, match="Write https"):
+        Access("http://api.openai.com/v1")
+
+
+def test_another_server_gets_nothing_from_openais_variables(monkeypatch):
+    monkeypatch.delenv("COMPLAB_API_KEY")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "secret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer secret\nX-Team: secret")
+    (reply,), server = ask(echo)
+    assert (reply.text, server.keys, os.environ["OPENAI_API_KEY"]) == ("q0", ["Bearer none"], "secret")
+    assert "secret" not in server.headers[0]
+
+
+def test_a_key_does_not_follow_a_redirect_to_another_server():
+    with serving(echo) as other:
+        (reply,), first = ask(lambda body: (307, {}, {"Location": f"{other.url}/chat/completions"}))
+    assert (reply.text, first.keys, other.keys) == ("q0", [f"Bearer {KEY}"], [None])
 
 
 def test_a_dead_endpoint_is_given_up_and_failures_are_asked_again(tmp_path):
@@ -157,8 +259,8 @@ def test_a_bad_address_is_refused_without_being_repeated(url):
 
 
 def test_a_malformed_key_is_refused_without_being_repeated(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "secret\nmore")
-    with pytest.raises(InputError, match="OPENAI_API_KEY") as refused:
+    monkeypatch.setenv("COMPLAB_API_KEY", "secret\nmore")
+    with pytest.raises(InputError, match="COMPLAB_API_KEY") as refused:
         ask(echo)
     assert "secret" not in str(refused.value)
 

@@ -40,6 +40,20 @@ def test_a_batch_decodes_like_one_prompt_at_a_time(kind, settings, opening, tmp_
     assert len({reply.text for reply in replies}) > 1
 
 
+def test_a_batch_that_runs_out_of_memory_is_halved_until_it_fits(tmp_path):
+    model, tokenizer = save_model(tmp_path, template=None)
+
+    def small_gpu(module, inputs):
+        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 5:
+            raise torch.OutOfMemoryError
+
+    texts = ["a", "b", "c", "d", "e", "too long even alone"]
+    with torch.nn.modules.module.register_module_forward_pre_hook(small_gpu):
+        *replies, last = open_model(str(tmp_path)).answer([request(text, 3) for text in texts])
+    assert [reply.text for reply in replies] == [greedy(model, tokenizer, f"{t}\n", 3) for t in texts[:-1]]
+    assert last.status == "failed"
+
+
 def test_a_shared_opening_is_read_once(tmp_path):
     save_model(tmp_path)
     read = []

@@ -69,6 +69,42 @@ def test_rows_follow_the_ids_and_samples_join_only_training(built):
     assert {row["format_version"] for row in rows} == {1}
 
 
+HELD_OUT = """import math
+def unused(): return 0
+def half(n): return math.floor(n / 2)
+def f(xs):
+    count = xs.count(1)
+    return [half(x) - count for x in xs]
+"""
+RENAMED = '''import os, math as m
+def g(items: list) -> list:
+    """Halves them."""
+    ones: int = items.count(1)
+    return [part(item) - ones for item in items]
+def part(number): return m.floor(number / 2)
+'''
+
+
+@pytest.mark.parametrize("held_out", [11, 511])
+def test_a_copy_of_a_held_out_program_is_not_trained_on_whatever_its_names(held_out, tmp_path):
+    programs = {
+        held_out: (HELD_OUT, "f"),
+        599: (RENAMED, "g"),
+        601: (RENAMED, "g"),
+        602: (f"{RENAMED}def outer(xs): return g(xs)", "outer"),
+        603: (RENAMED.replace("floor", "ceil"), "g"),
+        604: (RENAMED.replace("part(item) - ones", "part(ones) - item"), "g"),
+    }
+    tasks = [
+        task(n, 0, code=code, test_list=[f"assert {name}([1, {n}])"]) for n, (code, name) in programs.items()
+    ]
+    samples = [{"task_id": 603, "code": RENAMED}, {"task_id": 601, "code": "def g(xs): return xs"}]
+    flags = ["--run-code", "--out", tmp_path / "out", "--sampled", saved(tmp_path / "more.jsonl", samples)]
+    assert call("trace", saved(tmp_path / "tasks.jsonl", tasks), *flags).returncode == 0
+    kept = [row["task_id"] for row in rows_of(tmp_path / "out" / "programs.jsonl")]
+    assert kept == ([11, 603, 604] if held_out == 11 else [511, 599, 603, 604])
+
+
 def test_a_second_command_in_a_folder_is_refused(tmp_path):
     tasks = saved(tmp_path / "tasks.jsonl", [task(11, 1)])
     with claim(tmp_path):

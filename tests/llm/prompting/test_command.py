@@ -30,7 +30,7 @@ print(*found)
 
 @pytest.fixture(autouse=True)
 def surroundings(monkeypatch, tmp_path, request):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("COMPLAB_API_KEY", KEY)
     monkeypatch.chdir(tmp_path)
     if "figure" not in request.node.name:
         monkeypatch.setattr(results, "_IMAGES", ())  # drawing would take most of the time
@@ -60,7 +60,7 @@ def test_a_whole_study_is_paid_for_once_and_scored_again_from_its_transcripts(tm
     with serving(oracle) as server:
         preview = ask(server, f"{flags} --dry-run")
         assert (server.seen, list(tmp_path.iterdir())) == ([], [])
-        first, again = ask(server, flags), ask(server, flags)
+        first, again = ask(server, flags), ask(server, f"{flags} --same-weights")
     assert (first.returncode, again.stdout) == (0, first.stdout)
     assert f"Requests: {len(server.seen)}, and up to 72 more" in preview.stdout
     assert any(body["messages"][0]["content"] in preview.stdout for body in server.seen)
@@ -87,7 +87,7 @@ def test_faults_are_counted_apart_and_only_those_without_a_reply_are_asked_again
             (200, b"<html>Sign in</html>", {}),
         ]
     )
-    flags = "--task pen --strategy cot -n 6 --workers 1"
+    flags = "--task pen --strategy cot -n 6 --workers 1 --same-weights"
     with serving(lambda body: next(script, None) or oracle(body)) as server:
         broken, (row,) = ask(server, flags), rows(tmp_path)
         outcomes = [answer["outcome"] for answer in rows(tmp_path, "answers.csv")]
@@ -100,7 +100,7 @@ def test_faults_are_counted_apart_and_only_those_without_a_reply_are_asked_again
 
 
 def test_each_failure_names_its_own_model_and_cause_and_costs_no_finished_row(tmp_path):
-    flags = "--task pen --strategy cot -n 2"
+    flags = "--task pen --strategy cot -n 2 --same-weights"
     with serving(oracle) as server:
         ask(server, flags)
         server.respond = lambda body: fault(400, f"max_tokens is too large for {body['model']}")
@@ -116,6 +116,40 @@ def test_each_failure_names_its_own_model_and_cause_and_costs_no_finished_row(tm
         ("b", ""),
         ("m", "1.0"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("later", "words"),
+    [
+        (lambda body: "Answer: aa aa0aa", "4 of 4 stored replies came out differently"),
+        (lambda body: completion(oracle(body), model="m-june"), "4 of 4 stored replies came out differently"),
+        (lambda body: fault(400, "Down."), "cannot check"),
+    ],
+)
+def test_stored_replies_do_not_outlive_the_weights_behind_an_endpoints_name(later, words, tmp_path):
+    flags = "--task pen --strategy cot -n 9"
+    with serving(lambda body: completion(oracle(body), model="m-may")) as server:
+        first, again = ask(server, flags), ask(server, flags)
+        assert (again.stdout, len(server.seen)) == (first.stdout, 9 + 4)
+        server.respond, stored = later, (tmp_path / "out" / "replies.jsonl").read_text()
+        for other in (flags, "--task perm --strategy cot -n 1"):
+            assert words in refusal(ask(server, other))
+        assert ask(server, f"{flags} --same-weights").stdout == first.stdout
+    assert (tmp_path / "out" / "replies.jsonl").read_text() == stored
+
+
+def test_a_cap_that_is_passed_or_used_up_by_reasoning_gives_no_answer(tmp_path):
+    spent = fault(400, "Not finished because max_tokens or model output limit was reached.")
+    script = iter([spent])
+
+    def respond(body):
+        return next(script, None) or completion(f"{oracle(body)}\nQuestion: another", tokens=502)
+
+    with serving(respond) as server:
+        called = ask(server, "--task pen --strategy cot -n 3 --max-tokens 32")
+    assert (called.returncode, rows(tmp_path)[0]["truncated"]) == (0, "3")
+    assert "A larger `--max-tokens`" in called.stderr
+    assert "2 of those count as cut off since the server ignored the cap of 32" in called.stderr
 
 
 def test_a_second_command_in_a_folder_is_refused_before_it_pays_for_anything(tmp_path):
@@ -171,7 +205,7 @@ def test_a_program_that_is_mended_by_dropping_a_line_is_run_again(tmp_path):
 def test_no_other_strategy_runs_a_program(tmp_path):
     with serving(lambda body: "```python\nprint(1)\n```") as server:
         called = ask(server, "--task perm -n 1")
-        ask(server, "--task perm -n 1 --strategy cot --run-code")
+        ask(server, "--task perm -n 1 --strategy cot --run-code --same-weights")
     assert "`code` strategy is left out" in called.stderr
     assert ({row["programs_run"] for row in rows(tmp_path)}, len(server.seen)) == ({"0"}, 7)
 
@@ -182,7 +216,7 @@ def test_a_chat_ends_after_ten_rounds_and_resumes_for_free_though_its_programs_a
 
     with serving(respond) as server:
         for _ in range(2):
-            ask(server, "--task pen --strategy code -n 1 --run-code")
+            ask(server, "--task pen --strategy code -n 1 --run-code --same-weights")
     (row,), last = rows(tmp_path), server.seen[-1]["messages"][-1]["content"]
     assert (len(server.seen), row["programs_run"], row["unparsable"]) == (10, "9", "1")
     assert "No more programs" in last
@@ -274,7 +308,7 @@ def test_bad_input_is_refused_before_any_request(flags, words):
 
 
 def test_a_folder_keeps_one_set_of_questions_for_a_task_and_spares_other_files(tmp_path):
-    flags = "--task pen --strategy cot"
+    flags = "--task pen --strategy cot --same-weights"
     with serving(oracle) as server:
         assert "no transcripts" in refusal(call("prompt", "--rescore"))
         (tmp_path / "scores.csv").write_text("mine")

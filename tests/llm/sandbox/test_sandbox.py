@@ -1,37 +1,49 @@
-"""Limits and walls, tried only on files and a listener that the tests set up."""
+"""Limits and the sandbox, tried only on files and a listener that the tests set up."""
 
+import json
 import shutil
 import socket
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from complab.errors import InputError
 from complab.llm.sandbox import Limits, bubblewrap, run_program
+from tests.commands import call, refusal
+from tests.llm.chat.standin import serving
+
+UNCONFINED = Limits(sandboxed=False)
 
 
 @pytest.fixture
-def asked_afresh():
-    bubblewrap._working_program.cache_clear()
-    yield
-    bubblewrap._working_program.cache_clear()
+def sandboxed():
+    if problem := bubblewrap._problem():
+        pytest.skip(f"bubblewrap {problem}")
+    return Limits()
 
 
 @pytest.fixture
-def walled(asked_afresh, tmp_path):
-    if not bubblewrap.walls(tmp_path, 2**20):
-        pytest.skip("bubblewrap is missing, or does not work here")
+def unconfined():
+    return UNCONFINED
 
 
-@pytest.fixture
-def bare(asked_afresh, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-
-@pytest.fixture(params=["walled", "bare"])
+@pytest.fixture(params=["sandboxed", "unconfined"])
 def either(request):
-    request.getfixturevalue(request.param)
+    limits = request.getfixturevalue(request.param)
+    return lambda source, **changes: run_program(source, replace(limits, **changes))
+
+
+@pytest.fixture(params=["is not installed", "does not work here"])
+def no_sandbox(request, tmp_path, monkeypatch):
+    if request.param == "does not work here":
+        (tmp_path / "bwrap").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    bubblewrap._problem.cache_clear()
+    yield f"bubblewrap {request.param}"
+    bubblewrap._problem.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +60,7 @@ def either(request):
     ],
 )
 def test_each_ending_gets_its_status(either, source, status, stdout, stderr):
-    outcome = run_program(source, Limits(memory_bytes=2**27))
+    outcome = either(source, memory_bytes=2**27)
     assert (outcome.status, outcome.stdout) == (status, stdout)
     assert stderr in outcome.stderr
 
@@ -57,18 +69,18 @@ def test_each_ending_gets_its_status(either, source, status, stdout, stderr):
     "source", ["while True: pass", "import os, time\nos.closerange(1, 3)\ntime.sleep(60)"]
 )
 def test_a_program_that_never_ends_is_stopped(either, source):
-    assert run_program(source, Limits(seconds=0.2)).status == "time"
+    assert either(source, seconds=0.2).status == "time"
 
 
 @pytest.mark.parametrize("source", ["while True: print('x' * 99)", "print('x' * 1000)"])
 def test_output_is_cut_at_the_limit(either, source):
-    outcome = run_program(source, Limits(output_bytes=1000))
+    outcome = either(source, output_bytes=1000)
     assert (outcome.status, len(outcome.stdout)) == ("output", 1000)
 
 
 def test_children_count_towards_memory(either):
     source = "import os, time\nos.fork()\nheld = b'x' * 70 * 2**20\ntime.sleep(60)"
-    assert run_program(source, Limits(memory_bytes=2**27)).status == "memory"
+    assert either(source, memory_bytes=2**27).status == "memory"
 
 
 @pytest.mark.parametrize("new_session", [False, True])
@@ -80,38 +92,42 @@ command = [sys.executable, "-S", "-c", "import time; time.sleep(60)", "{mark}"]
 print(subprocess.Popen(command, start_new_session={new_session}).pid > 0)
 time.sleep({0.5 * new_session})
 """
-    assert run_program(source).stdout == "True\n"
+    assert either(source).stdout == "True\n"
     assert [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or [])] == []
 
 
 def test_each_program_starts_empty_and_hashes_alike(either, monkeypatch):
     monkeypatch.setenv("A_SECRET", "1")
     source = "import os\nprint(dict(os.environ), os.listdir(), hash('a'))\nopen('left', 'w').write('x')"
-    first, second = run_program(source), run_program(source)
+    first, second = either(source), either(source)
     assert first == second
     assert first.status == "ok"
     assert first.stdout.startswith("{} [] ")
 
 
-def test_the_scratch_folder_is_removed(bare):
-    folder = run_program("import os\nopen('left', 'w').write('x')\nprint(os.getcwd())").stdout.strip()
+def test_the_scratch_folder_is_removed():
+    folder = run_program(
+        "import os\nopen('left', 'w').write('x')\nprint(os.getcwd())", UNCONFINED
+    ).stdout.strip()
     assert Path(folder).is_absolute()
     assert not Path(folder).exists()
 
 
-@pytest.mark.parametrize(("kind", "reached"), [("walled", False), ("bare", True)])
-def test_only_walls_keep_a_program_from_files_and_the_network(request, tmp_path, kind, reached):
-    request.getfixturevalue(kind)
+@pytest.mark.parametrize(("kind", "reached"), [("sandboxed", False), ("unconfined", True)])
+def test_only_the_sandbox_keeps_a_program_from_files_and_the_network(request, tmp_path, kind, reached):
+    limits = request.getfixturevalue(kind)
     (tmp_path / "private").write_text("words")
-    assert (run_program(f"print(open({str(tmp_path / 'private')!r}).read())").stdout == "words\n") == reached
-    run_program(f"open({str(tmp_path / 'planted')!r}, 'w')")
+    assert (
+        run_program(f"print(open({str(tmp_path / 'private')!r}).read())", limits).stdout == "words\n"
+    ) == reached
+    run_program(f"open({str(tmp_path / 'planted')!r}, 'w')", limits)
     assert (tmp_path / "planted").exists() == reached
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        outcome = run_program(f"import socket\nsocket.socket().connect({listener.getsockname()})")
+        outcome = run_program(f"import socket\nsocket.socket().connect({listener.getsockname()})", limits)
     assert (outcome.status == "ok") == reached
 
 
-def test_inside_the_walls_only_the_scratch_folder_is_writable(walled):
+def test_inside_the_sandbox_only_the_scratch_folder_is_writable(sandboxed):
     source = """
 import os
 places = ["/", "/dev", os.path.dirname(os.__file__), "."]
@@ -120,10 +136,33 @@ print([bool(os.statvfs(place).f_flag & os.ST_RDONLY) for place in places])
     assert run_program(source).stdout == "[True, True, True, False]\n"
 
 
-@pytest.mark.parametrize(("installed", "words"), [(False, "is not installed"), (True, "does not work here")])
-def test_missing_walls_are_reported_once(asked_afresh, tmp_path, monkeypatch, capsys, installed, words):
-    if installed:
-        (tmp_path / "bwrap").symlink_to(shutil.which("false"))
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert [run_program("print(1)").stdout for _ in range(2)] == ["1\n", "1\n"]
-    assert capsys.readouterr().err.count(f"bubblewrap {words}") == 1
+def test_without_a_sandbox_a_program_is_not_run(no_sandbox):
+    with pytest.raises(InputError, match=no_sandbox):
+        run_program("print(1)")
+
+
+@pytest.mark.parametrize("command", ["trace", "prompt"])
+def test_without_a_sandbox_commands_refuse_unless_told_to_run_unconfined(
+    no_sandbox, command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("complab.llm.prompting.results._IMAGES", ())
+    code = f"open({str(tmp_path / 'planted')!r}, 'w')\ndef f(): return 1"
+    (tmp_path / "t.jsonl").write_text(json.dumps({"task_id": 11, "code": code, "test_list": ["assert f()"]}))
+    with serving(lambda body: f"```python\n{code}\n```") as server:
+        asking = f"--task pen --strategy cot --strategy code -n 1 --model m --base-url {server.url}".split()
+        flags = [
+            command,
+            *(asking if command == "prompt" else [tmp_path / "t.jsonl"]),
+            "--out",
+            tmp_path / "o",
+        ]
+        assert "Add `--run-code`" in refusal(call(*flags, "--allow-unconfined"))
+        message = refusal(call(*flags, "--run-code"))
+        assert no_sandbox in message and "apt install bubblewrap" in message
+        assert (server.seen, (tmp_path / "planted").exists(), (tmp_path / "o").exists()) == ([], False, False)
+        assert call(*flags, "--run-code", "--allow-unconfined").stderr.count(no_sandbox) == 1
+    assert (tmp_path / "planted").exists()
+
+
+def test_allowing_unconfined_programs_does_not_switch_a_working_sandbox_off(sandboxed):
+    assert bubblewrap.choose_sandbox(allow_unconfined=True)
