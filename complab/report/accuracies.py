@@ -6,7 +6,7 @@ from statistics import median
 
 from complab.inputs.counts import format_count
 from complab.report.wording import axes_text, share_text
-from complab.stats.curves import Curve, split_families
+from complab.stats.curves import CurveRuns, split_families
 from complab.stats.estimates import Analysis
 from complab.tables.columns import COMPOSED, TRACE_ACCURACY
 
@@ -30,7 +30,7 @@ def accuracy_rows(analysis: Analysis, largest_only: bool) -> Iterator[tuple[str,
                 yield from rows[-1:] if largest_only else rows
 
 
-def _rows(curve: Curve) -> Iterator[tuple[str, ...]]:
+def _rows(curve: CurveRuns) -> Iterator[tuple[str, ...]]:
     for budget, group in groupby(curve.runs, key=lambda run: run.budget):
         runs = list(group)
         cells = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from complab.inputs.counts import format_count
-from complab.report.runs import Run
+from complab.report.runs import DetailedRun
 from complab.tables.columns import Mistake
 
 PER_CURVE = 3
@@ -38,7 +38,7 @@ class RunMistakes:
     examples: list[Example]
 
 
-def choose_mistakes(curves: dict[str, list[Run]]) -> list[RunMistakes]:
+def choose_mistakes(curves: dict[str, list[DetailedRun]]) -> list[RunMistakes]:
     """For each curve, the most accurate run that still errs: a run that learned nothing shows nothing."""
     chosen = []
     for title, runs in curves.items():

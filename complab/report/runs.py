@@ -11,7 +11,7 @@ from complab.tables.columns import AXIS_PREFIX, COMPOSED, RUN_ID, TRACE_ACCURACY
 
 
 @dataclass(frozen=True)
-class Run:
+class DetailedRun:
     family: str
     task: str
     arm: str
@@ -26,19 +26,19 @@ class Run:
     detail: RunDetail
 
 
-def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[str, list[Run]]:
+def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[str, list[DetailedRun]]:
     """The runs that have a folder, by budget, under the title of their curve. Composed tasks lead."""
     details = {run_id: detail for sweep in sweeps for run_id, detail in sweep.runs.items()}
     if RUN_ID not in table or not details:
         return {}
     axes = [name for name in table.columns if name.startswith(AXIS_PREFIX)]
     rows = table[table[RUN_ID].isin(details)].sort_values(["family", *axes, "arm", "task", "budget", "seed"])
-    curves: dict[str, list[Run]] = {}
+    curves: dict[str, list[DetailedRun]] = {}
     for row in sorted(rows.to_dict("records"), key=lambda row: row["role"] != COMPOSED):
         setting = {name.removeprefix(AXIS_PREFIX): _tidy(row[name]) for name in axes if pd.notna(row[name])}
         family = f"{row['family']}: " if row["family"] != row["task"] else ""
         title = f"{family}{row['task']} ({place_text(row['arm'], axes_text(setting))})"
-        run = Run(
+        run = DetailedRun(
             family=row["family"],
             task=row["task"],
             arm=row["arm"],

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from complab.stats.curves import Run
+from complab.stats.curves import FinishedRun
 from complab.stats.estimates import Floats, Line
 
 POINTS = 80
@@ -15,7 +15,7 @@ BAND = (0.1, 0.9)
 _PAD = 0.01
 
 
-def fit_accuracy(runs: Sequence[Run]) -> Line | None:
+def fit_accuracy(runs: Sequence[FinishedRun]) -> Line | None:
     """The median run, in a band from the 10% to the 90% run. None with fewer than two budgets."""
     groups = [
         (math.log2(budget), sorted(run.accuracy for run in same))

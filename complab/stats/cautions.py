@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from complab.inputs.counts import format_count
-from complab.stats.curves import Curve
+from complab.stats.curves import CurveRuns
 from complab.stats.likelihood import Tally, reaches
 from complab.stats.posterior import Posterior
 from complab.stats.tokens import is_uneven
@@ -16,7 +16,7 @@ _CLEAR_DROP = 0.4
 _CLEAR_OVERLAP = 0.05
 
 
-def curve_warnings(curve: Curve, posterior: Posterior | None, target: float) -> tuple[str, ...]:
+def curve_warnings(curve: CurveRuns, posterior: Posterior | None, target: float) -> tuple[str, ...]:
     found = [*_missing_runs(curve), *_training(curve, target), *_overlap(curve), *_repeats(curve)]
     if is_uneven(curve):
         found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
@@ -25,7 +25,7 @@ def curve_warnings(curve: Curve, posterior: Posterior | None, target: float) -> 
     return tuple(f"{curve.label}: {text}" for text in found)
 
 
-def _missing_runs(curve: Curve) -> Iterator[str]:
+def _missing_runs(curve: CurveRuns) -> Iterator[str]:
     planned = len(curve.runs) + len(curve.missing)
     crashed = curve.missing.count("failed")
     unfinished = curve.missing.count("running") + curve.missing.count("waiting")
@@ -38,7 +38,7 @@ def _missing_runs(curve: Curve) -> Iterator[str]:
         yield f"{unexplained} of {planned} runs have no accuracy and count as missing. {bias}"
 
 
-def _training(curve: Curve, target: float) -> Iterator[str]:
+def _training(curve: CurveRuns, target: float) -> Iterator[str]:
     failed = [run for run in curve.runs if not run.passed(target)]
     if improving := [run for run in failed if run.improving]:
         yield (
@@ -61,7 +61,7 @@ def _training(curve: Curve, target: float) -> Iterator[str]:
         yield f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are."
 
 
-def _overlap(curve: Curve) -> Iterator[str]:
+def _overlap(curve: CurveRuns) -> Iterator[str]:
     if shares := [share for run in curve.runs if (share := run.measures.get(OVERLAP, 0)) > _CLEAR_OVERLAP]:
         yield (
             f"{len(shares)} of {len(curve.runs)} runs were trained on some of their test problems, up to "
@@ -69,7 +69,7 @@ def _overlap(curve: Curve) -> Iterator[str]:
         )
 
 
-def _repeats(curve: Curve) -> Iterator[str]:
+def _repeats(curve: CurveRuns) -> Iterator[str]:
     unnamed = [(run.budget, run.seed) for run in curve.runs if not run.id]
     if repeats := len(unnamed) - len(set(unnamed)):
         yield (

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
-from complab.stats.curves import Curve
+from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Comparison
 from complab.stats.ratios import chance_fewer, ratio
-from complab.stats.requirements import Fit
+from complab.stats.requirements import FittedCurve
 from complab.tables.columns import BASELINE_ARM
 
 
-def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:
+def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
     """Every pair of arms that ran one task under the same axis values."""
     baseline_first = sorted(fits, key=lambda fit: fit.curve.arm != BASELINE_ARM)
     present = {(fit.curve.task, fit.curve.arm, tuple(fit.curve.axes.items())) for fit in baseline_first}
@@ -40,7 +40,7 @@ def compare_arms(fits: Iterable[Fit]) -> Iterator[Comparison]:
         )
 
 
-def _same_runs(first: Curve, second: Curve) -> bool:
+def _same_runs(first: CurveRuns, second: CurveRuns) -> bool:
     """Arms that share every run are one curve, and their ratio is 1 by construction."""
     ids = {run.id for run in first.runs}
     return "" not in ids and ids == {run.id for run in second.runs}

@@ -24,7 +24,7 @@ from complab.tables.columns import (
 
 
 @dataclass(frozen=True, order=True)
-class Run:
+class FinishedRun:
     """A finished run."""
 
     budget: int
@@ -44,7 +44,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class CurveRuns:
     """The runs that share one N*."""
 
     family: str
@@ -52,7 +52,7 @@ class Curve:
     role: str
     arm: str
     axes: Axes
-    runs: tuple[Run, ...]
+    runs: tuple[FinishedRun, ...]
     missing: tuple[str, ...]
     """The status of each run that has no accuracy; empty strings where the table gives none."""
 
@@ -68,7 +68,7 @@ class Curve:
         return f"{self.task} ({', '.join([self.arm, *(f'{k}={v}' for k, v in self.axes.items())])})"
 
 
-def split_families(table: pd.DataFrame) -> dict[str, list[Curve]]:
+def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:
     """The curves of each family, in an order that does not depend on the order of the rows."""
     axis_columns = sorted(str(name) for name in table.columns if str(name).startswith(AXIS_PREFIX))
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
@@ -78,10 +78,10 @@ def split_families(table: pd.DataFrame) -> dict[str, list[Curve]]:
         )
         groups[str(row["family"]), str(row["task"]), str(row["role"]), str(row["arm"]), axes].append(row)
     curves = [
-        Curve(family, task, role, arm, dict(axes), *_runs_of(rows))
+        CurveRuns(family, task, role, arm, dict(axes), *_runs_of(rows))
         for (family, task, role, arm, axes), rows in groups.items()
     ]
-    families: dict[str, list[Curve]] = defaultdict(list)
+    families: dict[str, list[CurveRuns]] = defaultdict(list)
     for curve in sorted(curves, key=_position):
         families[curve.family].append(curve)
     for family, members in families.items():
@@ -119,8 +119,8 @@ def _plain(value: Any) -> str | int | float | bool:
     return value if isinstance(value, int | str) else str(value)
 
 
-def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[Run, ...], tuple[str, ...]]:
-    finished: list[Run] = []
+def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple[str, ...]]:
+    finished: list[FinishedRun] = []
     unfinished: list[tuple[str, str]] = []
     for row in rows:
         status, run_id = row.get(STATUS, ""), str(row.get(RUN_ID, ""))
@@ -136,7 +136,9 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[Run, ...], tuple[str, ..
         accuracy, improving = float(row.get("accuracy", 0)), bool(row.get(IMPROVING))
         measures = {name: float(row[name]) for name in MEASURES if _is_number(row.get(name))}
         budget, seed = int(row["budget"]), int(row["seed"])
-        finished.append(Run(budget, seed, accuracy, diverged, improving, tuple(mixed), run_id, measures))
+        finished.append(
+            FinishedRun(budget, seed, accuracy, diverged, improving, tuple(mixed), run_id, measures)
+        )
 
     seen: set[str] = set()
 
@@ -150,12 +152,12 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[Run, ...], tuple[str, ..
     return runs, tuple(status for status, run_id in sorted(unfinished) if is_new(run_id))
 
 
-def _position(curve: Curve) -> tuple[Any, ...]:
+def _position(curve: CurveRuns) -> tuple[Any, ...]:
     axes = [(name, isinstance(value, str), value) for name, value in curve.axes.items()]
     return curve.family, curve.arm, axes, curve.task, curve.role
 
 
-def _check_roles(family: str, curves: list[Curve]) -> None:
+def _check_roles(family: str, curves: list[CurveRuns]) -> None:
     composed = sorted({curve.task for curve in curves if curve.role == COMPOSED})
     if len(composed) > 1:
         raise InputError(

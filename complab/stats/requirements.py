@@ -4,33 +4,35 @@ from dataclasses import dataclass
 
 from complab.stats.accuracy_fit import fit_accuracy
 from complab.stats.cautions import curve_warnings
-from complab.stats.curves import Curve
+from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Estimate, Requirement
 from complab.stats.posterior import Posterior, posterior_of
 from complab.stats.tokens import tokens_per_sample
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class FittedCurve:
     """A curve that has runs, with what is known of its N*."""
 
-    curve: Curve
+    curve: CurveRuns
     posterior: Posterior
     requirement: Requirement
 
 
-def fit_curves(curves: list[Curve], target: float) -> tuple[list[Requirement], dict[Curve, Fit]]:
+def fit_curves(
+    curves: list[CurveRuns], target: float
+) -> tuple[list[Requirement], dict[CurveRuns, FittedCurve]]:
     """A requirement for every curve, and a fit for those that have a finished run."""
     requirements, fits = [], {}
     for curve in curves:
         posterior = posterior_of(curve.counts(target)) if curve.runs else None
         requirements.append(_requirement(curve, posterior, target))
         if posterior:
-            fits[curve] = Fit(curve, posterior, requirements[-1])
+            fits[curve] = FittedCurve(curve, posterior, requirements[-1])
     return requirements, fits
 
 
-def _requirement(curve: Curve, posterior: Posterior | None, target: float) -> Requirement:
+def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -> Requirement:
     estimate = posterior.estimate() if posterior else Estimate(None, None, None)
     return Requirement(
         family=curve.family,

@@ -16,7 +16,7 @@ import numpy as np
 from complab.stats.estimates import CONCLUSIVE_FROM, Estimate, Floats, Growth, Line, Scaling
 from complab.stats.likelihood import MARGIN, STEP, location_prior
 from complab.stats.posterior import TAIL, Posterior
-from complab.stats.requirements import Fit
+from complab.stats.requirements import FittedCurve
 
 SCATTER_PRIOR = {0.05: 0.4, 0.15: 0.3, 0.4: 0.2, 1.0: 0.1}
 """By the standard deviation of the true t around the line, in doublings: no law is exact."""
@@ -47,11 +47,11 @@ class _Lines:
         return np.interp([TAIL, 0.5, 1 - TAIL], cumulative, edges)
 
 
-def find_scalings(fits: Iterable[Fit]) -> tuple[list[Scaling], list[str]]:
+def find_scalings(fits: Iterable[FittedCurve]) -> tuple[list[Scaling], list[str]]:
     """One for each task, arm and numeric axis with runs of its own at two or more values, the other axes
     held fixed. Also the reason for each that cannot be given."""
     scalings, obstacles = [], []
-    series: dict[tuple[Any, ...], dict[float, Fit]] = defaultdict(dict)
+    series: dict[tuple[Any, ...], dict[float, FittedCurve]] = defaultdict(dict)
     for fit in fits:
         for axis, value in fit.curve.axes.items():
             if not isinstance(value, str | bool):
@@ -84,7 +84,7 @@ def find_scalings(fits: Iterable[Fit]) -> tuple[list[Scaling], list[str]]:
     return scalings, obstacles
 
 
-def _independent(by_value: dict[float, Fit]) -> list[float]:
+def _independent(by_value: dict[float, FittedCurve]) -> list[float]:
     """The values that share no run with a smaller one. A run counted twice would narrow the interval."""
     values, seen = [], set[str]()
     for value in sorted(by_value):

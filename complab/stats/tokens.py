@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from complab.stats.curves import Curve
+from complab.stats.curves import CurveRuns
 from complab.tables.columns import BUDGET_TOKENS
 
 # In a smaller training set, the mean length of a sample is too much a matter of chance to check.
@@ -10,13 +10,13 @@ _STEADY_FROM = 100
 _TOLERANCE = 1.25
 
 
-def tokens_per_sample(curve: Curve) -> float | None:
+def tokens_per_sample(curve: CurveRuns) -> float | None:
     """The mean over the curve's training sets. None without counts, or where no one rate describes them."""
     totals = _totals(curve)
     return _rate(totals) if totals and not is_uneven(curve) else None
 
 
-def is_uneven(curve: Curve) -> bool:
+def is_uneven(curve: CurveRuns) -> bool:
     """Whether tokens are out of proportion to the budget, as when a table counts every pass."""
     totals = _totals(curve)
     return any(
@@ -26,7 +26,7 @@ def is_uneven(curve: Curve) -> bool:
     )
 
 
-def _totals(curve: Curve) -> dict[int, list[float]]:
+def _totals(curve: CurveRuns) -> dict[int, list[float]]:
     """Tokens and samples, by budget."""
     totals: dict[int, list[float]] = defaultdict(lambda: [0, 0])
     for run in curve.runs:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from complab.inputs.counts import format_count
-from complab.stats.curves import Curve
+from complab.stats.curves import CurveRuns
 from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
 from complab.stats.hypotheses import left_open, most_probable, probabilities
 from complab.stats.posterior import posterior_of
 from complab.stats.ratios import ratio
-from complab.stats.requirements import Fit
+from complab.stats.requirements import FittedCurve
 from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES
 
@@ -16,7 +16,7 @@ USUAL_TARGETS = (0.90, 0.95, 0.99)
 
 
 def judge_family(
-    curves: list[Curve], fits: dict[Curve, Fit], target: float, constant: float
+    curves: list[CurveRuns], fits: dict[CurveRuns, FittedCurve], target: float, constant: float
 ) -> tuple[list[Verdict], list[str]]:
     """The verdicts of one family, and the reason for each one that cannot be given."""
     family = curves[0].family
@@ -39,14 +39,14 @@ def judge_family(
     return verdicts, warnings
 
 
-def _stands_alone(whole: Curve) -> bool:
+def _stands_alone(whole: CurveRuns) -> bool:
     """Whether the family is meant to have no sub-tasks. One of a user's own shows it by its task's name."""
     if builtin := FAMILIES.get(whole.family):
         return not builtin.subtasks
     return whole.family == whole.task
 
 
-def _parts_for(whole: Curve, subtasks: list[Curve]) -> dict[str, Curve | None]:
+def _parts_for(whole: CurveRuns, subtasks: list[CurveRuns]) -> dict[str, CurveRuns | None]:
     """By sub-task: the curve of the same arm, else the baseline's; then the one that names most axes."""
     usable = [curve for curve in subtasks if curve.arm in (whole.arm, BASELINE_ARM)]
     return {
@@ -59,7 +59,7 @@ def _parts_for(whole: Curve, subtasks: list[Curve]) -> dict[str, Curve | None]:
     }
 
 
-def _obstacle(whole: Curve, parts: dict[str, Curve | None]) -> str | None:
+def _obstacle(whole: CurveRuns, parts: dict[str, CurveRuns | None]) -> str | None:
     if not whole.runs:
         return "none of its runs has finished"
     if not parts:
@@ -73,7 +73,9 @@ def _obstacle(whole: Curve, parts: dict[str, Curve | None]) -> str | None:
     return None
 
 
-def _judge(whole: Fit, parts: list[Fit], left_out: list[str], target: float, constant: float) -> Verdict:
+def _judge(
+    whole: FittedCurve, parts: list[FittedCurve], left_out: list[str], target: float, constant: float
+) -> Verdict:
     posteriors = [part.posterior for part in parts]
     shares = probabilities(whole.posterior, posteriors, constant)
     hypothesis = most_probable(shares)
@@ -101,7 +103,7 @@ def _regions(parts: list[Requirement], constant: float) -> Regions:
     return Regions(constant, max(constant, *needs), max(constant, sum(needs)), from_bounds)
 
 
-def _bound_warnings(whole: Fit, parts: list[Fit], constant: float) -> Iterator[str]:
+def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: float) -> Iterator[str]:
     for part in parts:
         if part.requirement.censored == "above":
             yield (
@@ -127,7 +129,9 @@ def _bound_warnings(whole: Fit, parts: list[Fit], constant: float) -> Iterator[s
         )
 
 
-def _target_warnings(whole: Fit, parts: list[Fit], target: float, constant: float) -> Iterator[str]:
+def _target_warnings(
+    whole: FittedCurve, parts: list[FittedCurve], target: float, constant: float
+) -> Iterator[str]:
     found = {}
     for level in sorted({*USUAL_TARGETS, target}):
         composed, *others = (posterior_of(fit.curve.counts(level)) for fit in (whole, *parts))

@@ -10,7 +10,7 @@ from rich.console import Console
 
 import complab
 from complab.report import figures
-from complab.report.fitting import fittings_by_task
+from complab.report.memorisation import memorisation_by_task
 from complab.report.page import Picture, render_page
 from complab.report.tables import build_tables
 from complab.report.terminal import print_analysis
@@ -51,7 +51,7 @@ def folder(formats):
 
 
 def test_fitting_is_compared_like_with_like_and_only_with_what_came_after(formats):
-    (runs,) = fittings_by_task(formats.table, [], ["qbf"]).values()
+    (runs,) = memorisation_by_task(formats.table, [], ["qbf"]).values()
     assert [(run.arm, run.step) for run in runs] == [("<i>", 200)] * 3 + [("direct", 200), ("direct", None)]
     np.testing.assert_array_equal([run.accuracy for run in runs], [0.2, 0.3, 0.9, np.nan, 0.6])
 

@@ -11,7 +11,7 @@ from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import PaperFigure, arm_looks, paper_style
-from complab.report.runs import Run, runs_by_curve
+from complab.report.runs import DetailedRun, runs_by_curve
 from complab.stats.estimates import Analysis, Floats
 from complab.tables.columns import SweepDetail
 
@@ -23,7 +23,7 @@ def context(
 ) -> PaperFigure:
     """One panel for each task, and in it the most accurate run of each arm that writes steps."""
     chosen = chosen_families(analysis, families)
-    groups: dict[str, dict[str, Run]] = {}
+    groups: dict[str, dict[str, DetailedRun]] = {}
     for runs in runs_by_curve(analysis.table, sweeps).values():
         if written := [run for run in runs if run.detail.contexts and run.family in chosen]:
             best = max(written, key=lambda run: (run.accuracy, run.budget))

@@ -16,7 +16,7 @@ from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import GREY, INK, PaperFigure, paper_style
-from complab.report.runs import Run, runs_by_curve
+from complab.report.runs import DetailedRun, runs_by_curve
 from complab.stats.estimates import Analysis
 from complab.tables.columns import SweepDetail
 
@@ -71,7 +71,7 @@ def learning_curves(
         return layout.finish(figure, legend, notes)
 
 
-def _draw_runs(axes: Axes, runs: list[Run], colours: ScalarMappable, notes: list[str]) -> bool:
+def _draw_runs(axes: Axes, runs: list[DetailedRun], colours: ScalarMappable, notes: list[str]) -> bool:
     """Returns whether any run had other tasks mixed in."""
     lines, tints, is_own = [], [], []
     for run in runs:
@@ -100,7 +100,7 @@ def _draw_runs(axes: Axes, runs: list[Run], colours: ScalarMappable, notes: list
     return not all(is_own)
 
 
-def _measure(runs: list[Run]) -> str:
+def _measure(runs: list[DetailedRun]) -> str:
     """Training validates whole outputs, which for a format with steps is more than the answer."""
     if any(run.has_steps for run in runs):
         return "Validation exact-trace acc."

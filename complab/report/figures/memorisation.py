@@ -13,7 +13,7 @@ from matplotlib.transforms import Transform, offset_copy
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
 from complab.report.figures.style import GREY, INK, Look, PaperFigure, arm_looks, paper_style
-from complab.report.fitting import Fitting, fittings_by_task
+from complab.report.memorisation import Memorisation, memorisation_by_task
 from complab.stats.estimates import Analysis
 from complab.tables.columns import SweepDetail
 
@@ -32,7 +32,7 @@ def memorisation(
 ) -> PaperFigure:
     """A row of panels for each task. The last, of the course of training, needs `sweeps`."""
     notes: list[str] = []
-    groups = fittings_by_task(analysis.table, sweeps, chosen_families(analysis, families))
+    groups = memorisation_by_task(analysis.table, sweeps, chosen_families(analysis, families))
     rows = layout.first(list(groups.items()), MAX_TASKS, "tasks", notes)
     everything = [run for _, runs in rows for run in runs]
     looks = arm_looks(part.arm for part in analysis.requirements)
@@ -71,7 +71,7 @@ def memorisation(
         return layout.finish(figure, legend, notes)
 
 
-def _set_scales(steps: Axes, accuracies: Axes, runs: list[Fitting]) -> None:
+def _set_scales(steps: Axes, accuracies: Axes, runs: list[Memorisation]) -> None:
     least, most = min(run.budget for run in runs), max(run.budget for run in runs)
     margin = max(1.5, (most / least) ** 0.12)
     for axes in (steps, accuracies):
@@ -102,7 +102,7 @@ def _style(axes: Axes, transform: Transform, look: Look, dodge: float) -> dict[s
     return {"color": look.colour, "transform": offset_copy(transform, axes.figure.figure, dodge, 0, "points")}
 
 
-def _draw_steps(axes: Axes, runs: list[Fitting], look: Look, dodge: float) -> None:
+def _draw_steps(axes: Axes, runs: list[Memorisation], look: Look, dodge: float) -> None:
     fitted, never = [run for run in runs if run.step], [run.budget for run in runs if not run.step]
     style = _style(axes, axes.transData, look, dodge) | _OPEN
     axes.plot([run.budget for run in fitted], [run.step or 0 for run in fitted], marker=look.marker, **style)
@@ -116,7 +116,7 @@ def _draw_steps(axes: Axes, runs: list[Fitting], look: Look, dodge: float) -> No
             label.set(color=look.colour, fontsize=5)
 
 
-def _draw_accuracies(axes: Axes, runs: list[Fitting], look: Look, dodge: float) -> None:
+def _draw_accuracies(axes: Axes, runs: list[Memorisation], look: Look, dodge: float) -> None:
     fitted, never = [run for run in runs if run.step], [run for run in runs if not run.step]
     style = _style(axes, axes.transData, look, dodge)
     budgets = [run.budget for run in fitted]
@@ -127,7 +127,7 @@ def _draw_accuracies(axes: Axes, runs: list[Fitting], look: Look, dodge: float) 
     axes.plot([run.budget for run in never], [run.accuracy for run in never], **style, **_NEVER)
 
 
-def _draw_histories(axes: Axes, runs: list[Fitting], looks: dict[str, Look], notes: list[str]) -> None:
+def _draw_histories(axes: Axes, runs: list[Memorisation], looks: dict[str, Look], notes: list[str]) -> None:
     lines = [(run.arm, run.step, run.history) for run in runs if run.step and run.history is not None]
     if len(lines) > MAX_HISTORIES:
         notes.append(f"A panel shows the course of at most {MAX_HISTORIES} runs, spread over the budgets.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from complab.report.wording import task_text
-from complab.stats.curves import Run, split_families, unreadable_measures
+from complab.stats.curves import FinishedRun, split_families, unreadable_measures
 from complab.tables.columns import (
     ACCURACY_AT_FIT,
     BEST_STEP,
@@ -21,7 +21,7 @@ from complab.tables.columns import (
 
 
 @dataclass(frozen=True, eq=False)
-class Fitting:
+class Memorisation:
     arm: str
     budget: int
     step: float | None
@@ -35,15 +35,15 @@ class Fitting:
     history: pd.DataFrame | None
 
 
-def fittings_by_task(
+def memorisation_by_task(
     table: pd.DataFrame, sweeps: Sequence[SweepDetail], families: Collection[str]
-) -> dict[str, list[Fitting]]:
+) -> dict[str, list[Memorisation]]:
     """The finished runs that were watched for fitting, under the title of their task. Composed tasks lead."""
     if FITTED_STEP not in table or FITTED_STEP in unreadable_measures(table):
         return {}
     details = {run_id: detail for sweep in sweeps for run_id, detail in sweep.runs.items()}
     curves = [curve for name, some in split_families(table).items() if name in families for curve in some]
-    groups: dict[str, list[Fitting]] = {}
+    groups: dict[str, list[Memorisation]] = {}
     for curve in sorted(curves, key=lambda curve: curve.role != COMPOSED):
         for run in curve.runs:
             if not _was_watched(run, TRAIN_ACCURACY in table):
@@ -53,7 +53,7 @@ def fittings_by_task(
                 history = history[history["task"] == curve.task].sort_values("step")
             step = run.measures.get(FITTED_STEP)
             is_earlier = step is not None and run.measures.get(BEST_STEP, step) < step
-            fitting = Fitting(
+            found = Memorisation(
                 arm=curve.arm,
                 budget=run.budget,
                 # Step 0 has no place on a log scale.
@@ -63,11 +63,11 @@ def fittings_by_task(
                 has_steps=TRACE_ACCURACY in run.measures,
                 history=history if history is not None and len(history) else None,
             )
-            groups.setdefault(task_text(curve.family, curve.task, curve.axes), []).append(fitting)
+            groups.setdefault(task_text(curve.family, curve.task, curve.axes), []).append(found)
     return groups
 
 
-def _was_watched(run: Run, has_train_accuracy: bool) -> bool:
+def _was_watched(run: FinishedRun, has_train_accuracy: bool) -> bool:
     """An empty `fitted_step` means "never", but not for the climber or for rows merged from elsewhere."""
     if FITTED_STEP in run.measures:
         return True
