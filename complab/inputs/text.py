@@ -1,17 +1,14 @@
 """Reading text as people save it."""
 
-import codecs
+import math
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from complab.errors import InputError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it has to be tried first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Left to choose among all code pages, the library takes a short Windows file for Baltic or Chinese text.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, max_megabytes: int) -> str:
@@ -23,20 +20,12 @@ def read_text(path: Path, max_megabytes: int) -> str:
         raise InputError(f"{path}: no such file. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Give a readable file.") from None
-    return decode_text(raw, str(path), max_megabytes)
-
-
-def decode_text(raw: bytes, source: str, max_megabytes: int) -> str:
-    """`read_text` for bytes that did not come from a file."""
     if len(raw) > max_megabytes * 2**20:
-        raise InputError(f"{source}: larger than the limit of {max_megabytes} MB. Split it or shorten it.")
-    marked = [encoding for mark, encoding in _BYTE_ORDER_MARKS if raw.startswith(mark)]
-    # Spreadsheets on Windows save "CSV" as cp1252.
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{source}: not a text file. Save it as UTF-8 text, or a workbook as CSV.")
+        raise InputError(f"{path}: larger than the limit of {max_megabytes} MB. Split it or shorten it.")
+    # Samples are often strings of symbols, so a reading is not judged by how much it looks like prose.
+    # Where bytes are valid both as UTF-8 and as Windows-1252, the UTF-8 reading is the shorter one.
+    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    text = min(map(str, readings), key=len, default="\0")
+    if "\0" in text:
+        raise InputError(f"{path}: not a text file. Save it as UTF-8 text, or a workbook as CSV.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
