@@ -100,7 +100,10 @@ def _accuracies(analysis: Analysis, brief: bool) -> Table:
 
 def _verdicts(analysis: Analysis) -> Table:
     claims = "; ".join(f"{name}, {wording.claim(name, analysis.constant)}" for name in HYPOTHESES)
-    doubt = f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}."
+    doubt = (
+        f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt that "
+        "the warnings name."
+    )
     return _table(
         "verdicts",
         "Verdicts",

@@ -34,7 +34,16 @@ def verdict_text(verdict: Verdict) -> str:
 
 
 def headline(analysis: Analysis) -> str:
-    """The whole analysis in one sentence."""
+    """The whole analysis in one sentence, and a second if test problems were trained on."""
+    leaked = [part for part in analysis.requirements if part.overlap > 0]
+    if not leaked:
+        return _finding(analysis)
+    share = f"{100 * max(part.overlap for part in leaked):.3g}%"
+    curves = f"{leaked[0].task} ({leaked[0].arm})" if len(leaked) == 1 else f"{len(leaked)} curves"
+    return f"{_finding(analysis)} Up to {share} of the test problems of {curves} were trained on."
+
+
+def _finding(analysis: Analysis) -> str:
     verdicts = analysis.verdicts
     if not verdicts:
         if not any(requirement.runs for requirement in analysis.requirements):

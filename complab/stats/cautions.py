@@ -8,16 +8,15 @@ from complab.stats.curves import CurveRuns
 from complab.stats.likelihood import Tally, reaches
 from complab.stats.posterior import Posterior
 from complab.stats.tokens import is_uneven
-from complab.tables.columns import OVERLAP, TRAIN_ACCURACY
+from complab.tables.columns import TRAIN_ACCURACY
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
 _CLEAR_DROP = 0.4
-_CLEAR_OVERLAP = 0.05
 
 
 def curve_warnings(curve: CurveRuns, posterior: Posterior | None, target: float) -> tuple[str, ...]:
-    found = [*_missing_runs(curve), *_training(curve, target), *_overlap(curve), *_repeats(curve)]
+    found = [*_overlap(curve), *_missing_runs(curve), *_training(curve, target)]
     if is_uneven(curve):
         found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
     if posterior:
@@ -62,19 +61,11 @@ def _training(curve: CurveRuns, target: float) -> Iterator[str]:
 
 
 def _overlap(curve: CurveRuns) -> Iterator[str]:
-    if shares := [share for run in curve.runs if (share := run.measures.get(OVERLAP, 0)) > _CLEAR_OVERLAP]:
+    if shares := [run.overlap for run in curve.runs if run.overlap > 0]:
         yield (
             f"{len(shares)} of {len(curve.runs)} runs were trained on some of their test problems, up to "
-            f"{max(shares):.0%} of them. N* may be too low: use the disjoint split, or larger sizes."
-        )
-
-
-def _repeats(curve: CurveRuns) -> Iterator[str]:
-    unnamed = [(run.budget, run.seed) for run in curve.runs if not run.id]
-    if repeats := len(unnamed) - len(set(unnamed)):
-        yield (
-            f"{repeats} of {len(curve.runs)} rows repeat a budget and seed. They count as separate runs; "
-            "if they are copies, the interval is too narrow."
+            f"{100 * max(shares):.3g}% of them. N* may be too low: test on problems that no run trains on. "
+            "In complab that takes the disjoint split, and under `data.relabel` larger sizes."
         )
 
 

@@ -18,6 +18,7 @@ from complab.tables.columns import (
     MEASURES,
     MISSING_STATUSES,
     MIXED_PREFIX,
+    OVERLAP,
     RUN_ID,
     STATUS,
 )
@@ -42,6 +43,15 @@ class FinishedRun:
     def passed(self, target: float) -> bool:
         return not self.diverged and reaches(self.accuracy, target)
 
+    @property
+    def overlap(self) -> float:
+        return self.measures.get(OVERLAP, 0)
+
+    def passed_unseen(self, target: float) -> bool:
+        """Whether it passed on the test problems it was not trained on, even if it got all others right."""
+        unseen = (self.accuracy - self.overlap) / (1 - self.overlap) if self.overlap < 1 else 0
+        return not self.diverged and reaches(unseen, target)
+
 
 @dataclass(frozen=True, eq=False)
 class CurveRuns:
@@ -55,9 +65,16 @@ class CurveRuns:
     runs: tuple[FinishedRun, ...]
     missing: tuple[str, ...]
     """The status of each run that has no accuracy; empty strings where the table gives none."""
+    running: tuple[int, ...]
+    """The budgets of those that are still training."""
 
     def counts(self, target: float) -> Tally:
         return tally((run.budget, run.passed(target)) for run in self.runs)
+
+    def worst_counts(self, target: float) -> Tally:
+        """The counts if every leaked test problem was memorised, and every run in progress fails."""
+        finished = [(run.budget, run.passed_unseen(target)) for run in self.runs]
+        return tally([*finished, *((budget, False) for budget in self.running)])
 
     def holds_for(self, axes: Axes) -> bool:
         """An axis that this curve leaves empty matches every value."""
@@ -119,14 +136,14 @@ def _plain(value: Any) -> str | int | float | bool:
     return value if isinstance(value, int | str) else str(value)
 
 
-def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple[str, ...]]:
+def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple[str, ...], tuple[int, ...]]:
     finished: list[FinishedRun] = []
-    unfinished: list[tuple[str, str]] = []
+    unfinished: list[tuple[str, str, int]] = []
     for row in rows:
         status, run_id = row.get(STATUS, ""), str(row.get(RUN_ID, ""))
         diverged = status == "diverged"
         if status in MISSING_STATUSES or not (diverged or "accuracy" in row):
-            unfinished.append((status, run_id))
+            unfinished.append((status, run_id, int(row["budget"])))
             continue
         mixed = sorted(
             (name.removeprefix(MIXED_PREFIX), float(value))
@@ -135,7 +152,7 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple
         )
         accuracy, improving = float(row.get("accuracy", 0)), bool(row.get(IMPROVING))
         measures = {name: float(row[name]) for name in MEASURES if _is_number(row.get(name))}
-        budget, seed = int(row["budget"]), int(row["seed"])
+        budget, seed = int(row["budget"]), int(row.get("seed", 0))
         finished.append(
             FinishedRun(budget, seed, accuracy, diverged, improving, tuple(mixed), run_id, measures)
         )
@@ -149,7 +166,9 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple
 
     # Finished rows go first, so a run that one folder lists as waiting and another as done is done.
     runs = tuple(run for run in sorted(finished) if is_new(run.id))
-    return runs, tuple(status for status, run_id in sorted(unfinished) if is_new(run_id))
+    missing = [(status, budget) for status, run_id, budget in sorted(unfinished) if is_new(run_id)]
+    running = tuple(budget for status, budget in missing if status == "running")
+    return runs, tuple(status for status, _ in missing), running
 
 
 def _position(curve: CurveRuns) -> tuple[Any, ...]:

@@ -75,6 +75,8 @@ class Requirement:
     tokens_per_sample: float | None
     """Supervised tokens. None where the table does not tell."""
     warnings: tuple[str, ...] = ()
+    overlap: float = 0
+    """The largest share of its test problems that one of the runs was trained on."""
 
     @property
     def tokens(self) -> Estimate | None:
@@ -97,6 +99,7 @@ class Requirement:
             "tokens": self.tokens.to_json() if self.tokens else None,
             "runs": self.runs,
             "missing": self.missing,
+            "overlap": _rounded(self.overlap),
             "warnings": list(self.warnings),
         }
 
@@ -123,6 +126,7 @@ class Verdict:
     hypothesis: str
     """The most probable of HYPOTHESES."""
     conclusive: bool
+    """It reaches CONCLUSIVE_FROM, and no leak, unfinished run or absent sub-task could undo it."""
     probabilities: dict[str, float]
     composed: Requirement
     subtasks: tuple[Requirement, ...]

@@ -51,4 +51,5 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         curve=fit_accuracy(curve.runs),
         tokens_per_sample=tokens_per_sample(curve),
         warnings=curve_warnings(curve, posterior, target),
+        overlap=max((run.overlap for run in curve.runs), default=0),
     )

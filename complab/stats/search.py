@@ -98,7 +98,8 @@ def verdict_is_settled(
     constant: float = 10,
     min_runs: int = 6,
 ) -> bool:
-    """Whether a search may stop for its verdict. If so, the analysis of these runs is conclusive.
+    """Whether a search may stop for its verdict. If so, the analysis of these runs is conclusive,
+    unless they were trained on test problems.
 
     Every curve needs `min_runs` results first.
     """

@@ -6,11 +6,11 @@ from complab.inputs.counts import format_count
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
 from complab.stats.hypotheses import left_open, most_probable, probabilities
-from complab.stats.posterior import posterior_of
+from complab.stats.posterior import Posterior, posterior_of
 from complab.stats.ratios import ratio
 from complab.stats.requirements import FittedCurve
 from complab.tables.columns import BASELINE_ARM, COMPOSED
-from complab.tasks.registry import FAMILIES
+from complab.tasks.registry import FAMILIES, builtin_roles
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)
 
@@ -33,10 +33,18 @@ def judge_family(
             of_family = "" if family == whole.task else f" of family {family}"
             warnings.append(f"No verdict for {whole.label}{of_family}: {obstacle}.")
             continue
-        left_out = sorted({curve.task for curve in subtasks} - set(parts))
+        left_out = sorted(_subtask_names(curves) - {task.lower() for task in parts})
         part_fits = [fits[part] for part in parts.values() if part]
         verdicts.append(_judge(fits[whole], part_fits, left_out, target, constant))
     return verdicts, warnings
+
+
+def _subtask_names(curves: list[CurveRuns]) -> set[str]:
+    """Those that have rows in any arm, and for a built-in family also those that have none."""
+    tasks = {curve.task.lower() for curve in curves}
+    builtin = {task: role for task, (family, role) in builtin_roles().items() if family == curves[0].family}
+    named = {task for task, role in builtin.items() if role != COMPOSED} if tasks <= set(builtin) else set()
+    return named | {curve.task.lower() for curve in curves if curve.role != COMPOSED}
 
 
 def _stands_alone(whole: CurveRuns) -> bool:
@@ -80,21 +88,54 @@ def _judge(
     shares = probabilities(whole.posterior, posteriors, constant)
     hypothesis = most_probable(shares)
     warnings = [*_bound_warnings(whole, parts, constant), *_target_warnings(whole, parts, target, constant)]
-    if left_out:
-        warnings.append(f"Sub-tasks with rows only in other arms are left out: {', '.join(left_out)}.")
+    conclusive = shares[hypothesis] >= CONCLUSIVE_FROM
+    doubts = []
+    if conclusive and not _survives_the_worst(whole, parts, hypothesis, target, constant):
+        doubts.append(
+            f"{hypothesis} is not conclusive: it needs runs that pass only with test problems that they were "
+            "trained on, or it could change with runs that are still training."
+        )
+    # Another sub-task can only raise the largest N* and the sum, which leaves H1 and H2 standing.
+    if left_out and hypothesis in ("H3", "H4"):
+        doubts.append(
+            f"{hypothesis} is not conclusive: the sum lacks the sub-tasks {', '.join(left_out)}. Run them in "
+            f"this arm or in '{BASELINE_ARM}'."
+        )
+    elif left_out:
+        warnings.append(f"Sub-tasks without rows for this arm are left out: {', '.join(left_out)}.")
     return Verdict(
         family=whole.curve.family,
         arm=whole.curve.arm,
         axes=whole.curve.axes,
         hypothesis=hypothesis,
-        conclusive=shares[hypothesis] >= CONCLUSIVE_FROM,
+        conclusive=conclusive and not doubts,
         probabilities=shares,
         composed=whole.requirement,
         subtasks=tuple(part.requirement for part in parts),
         regions=_regions([part.requirement for part in parts], constant),
         ratio_to_sum=ratio(whole.posterior, posteriors),
-        warnings=(*warnings, *(text for fit in (whole, *parts) for text in fit.requirement.warnings)),
+        warnings=(
+            *doubts,
+            *warnings,
+            *(text for fit in (whole, *parts) for text in fit.requirement.warnings),
+        ),
     )
+
+
+def _survives_the_worst(
+    whole: FittedCurve, parts: list[FittedCurve], hypothesis: str, target: float, constant: float
+) -> bool:
+    """Leaks and unfinished runs both make N* look smaller, on either side of the comparison."""
+
+    def worst(fit: FittedCurve) -> Posterior:
+        counts = fit.curve.worst_counts(target)
+        return fit.posterior if counts == fit.curve.counts(target) else posterior_of(counts)
+
+    readings = [
+        (worst(whole), [part.posterior for part in parts]),
+        (whole.posterior, [worst(part) for part in parts]),
+    ]
+    return all(probabilities(*reading, constant)[hypothesis] >= CONCLUSIVE_FROM for reading in readings)
 
 
 def _regions(parts: list[Requirement], constant: float) -> Regions:
@@ -116,11 +157,12 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
             if fit.requirement.censored == "above"
             else f"{fit.curve.task} below {format_count(fit.posterior.smallest)}"
             for fit in (whole, *parts)
-            if fit.requirement.censored
+            if fit.requirement.censored == "above"
+            or (fit.requirement.censored and fit.posterior.smallest > 1)
         )
         yield (
             f"The bounds allow anything from {span[0]} to {span[1]}, so these probabilities lean on the "
-            f"prior. Test {advice}."
+            f"prior.{f' Test {advice}.' if advice else ''}"
         )
     elif bounded := [part.curve.task for part in parts if part.requirement.censored == "below"]:
         yield (

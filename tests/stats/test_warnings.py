@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from complab.report.wording import headline
 from complab.stats.analysis import analyze_table
 from tests.stats.tables import rows, step, table
 
@@ -16,7 +17,7 @@ def warnings_of(whole, part=None):
 
 
 def test_a_clean_sweep_has_none():
-    whole = step("whole", 5000, improving=False, status="done", overlap=0.04, **{"mixed.a": 0.95})
+    whole = step("whole", 5000, improving=False, status="done", overlap=0.0, **{"mixed.a": 0.95})
     assert warnings_of(whole) == ()
 
 
@@ -36,7 +37,7 @@ def test_a_clean_sweep_has_none():
         (step("whole", 5000) + rows("whole", {10: [np.nan]}, status="failed"), "1 of 51 runs crashed"),
         (step("whole", 5000) + rows("whole", {10: [np.nan]}), "1 of 51 runs have no accuracy"),
         (step("whole", 5000) + rows("whole", {10: [0.0]}, status="diverged"), "1 of 51 runs diverged"),
-        (step("whole", 5000) * 2, "50 of 100 rows repeat a budget and seed"),
+        (step("whole", 5000, overlap=0.001), "test problems, up to 0.1% of them"),
         (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches below the smallest budget, 1K"),
         (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches above the largest budget, 2K"),
         (rows("whole", {1000: [0.3]}), "the bound rests on one run at 1K"),
@@ -61,9 +62,39 @@ def test_subtasks_that_are_bounds_are_pointed_out(part, expected):
     assert any(expected in text for text in warnings_of(step("whole", 5000), part))
 
 
-def test_a_subtask_of_another_arm_is_named_as_left_out():
-    found = warnings_of(step("whole", 5000), step("a", 300) + step("b", 300, arm="other"))
-    assert found == ("Sub-tasks with rows only in other arms are left out: b.",)
+def verdict_of(*curves):
+    (verdict,) = analyze_table(table(*curves)).verdicts
+    return verdict.hypothesis, verdict.conclusive
+
+
+@pytest.mark.parametrize(("need", "verdict"), [(5000, ("H4", False)), (200, ("H2", True))])
+def test_only_a_verdict_that_more_subtasks_could_not_undo_stands_without_them(need, verdict):
+    curves = step("whole", need), step("a", 1000)
+    assert verdict_of(*curves) == (verdict[0], True)
+    assert verdict_of(*curves, step("b", 300, arm="other")) == verdict
+    assert warnings_of(curves[0], curves[1] + step("b", 300, arm="other"))[0].count(" b.") == 1
+    of_builtin = step("mul", need, family="mul", role="composed"), step("add", 1000, family="mul")
+    assert verdict_of(*of_builtin) == verdict
+
+
+@pytest.mark.parametrize(("overlap", "conclusive"), [(0, True), (0.1, True), (0.3, False), (1, False)])
+def test_a_verdict_is_conclusive_only_if_it_holds_on_unseen_problems(overlap, conclusive):
+    # At worst, 0.96 overall is 0.956 on the unseen 90%, and 0.943 on the unseen 70%.
+    whole = rows("whole", {100: FAIL, 200: [0.96] * 4, 800: [0.96] * 4, 51_200: PASS}, overlap=overlap)
+    analysis = analyze_table(table(whole, step("a", 3000)))
+    assert [(each.hypothesis, each.conclusive) for each in analysis.verdicts] == [("H2", conclusive)]
+    assert ("were trained on" in headline(analysis)) == (overlap > 0)
+
+
+def test_leaks_in_a_subtask_do_not_prove_h4():
+    assert verdict_of(step("whole", 5000), step("a", 300, overlap=1.0)) == ("H4", False)
+
+
+@pytest.mark.parametrize(("status", "conclusive"), [("running", False), ("waiting", True)])
+def test_successes_that_finish_first_do_not_settle_a_verdict(status, conclusive):
+    early = rows("whole", {100: FAIL, 200: [1.0] * 2, 400: [1.0] * 2, 800: [1.0] * 2, 25_600: PASS})
+    late = rows("whole", {budget: [np.nan] * 6 for budget in (200, 400, 800)}, status=status)
+    assert verdict_of(early, late, step("a", 3000)) == ("H2", conclusive)
 
 
 @pytest.mark.parametrize(
