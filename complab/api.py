@@ -24,6 +24,7 @@ from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
 from complab.tables.columns import AXIS_PREFIX, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
@@ -98,27 +99,39 @@ def analyze(
     target: float | None = None,
     constant: int | None = None,
     columns: Mapping[str, str] | None = None,
+    fill: Mapping[str, object] | None = None,
+    ignore: str | Collection[str] = (),
+    composed: str | Collection[str] = (),
+    percent: bool = False,
+    distinct_runs: bool = False,
 ) -> Analysis:
     """Requirements and verdicts from sweep folders, tables, DataFrames or `wandb:ENTITY/PROJECT`.
 
     With `out` it also writes a report.
-    `target` and `constant` default to those of the sweeps, or else to 0.95 and 10. `columns` maps our
-    column names to a table's own.
+    `target` and `constant` default to those of the sweeps, or else to 0.95 and 10.
+
+    The rest describe tables that complab did not write. `columns` maps our column names to a table's own,
+    and `fill` to a value for a column that it lacks. `ignore` has headers to leave out, and `composed` the
+    composed tasks. With `percent` accuracies run to 100, and with `distinct_runs` no row is a copy.
     """
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     if not sources:
         raise InputError("there is nothing to analyse. Give a sweep folder or a table.")
-    if not isinstance(columns, Mapping | None):
-        raise InputError(
-            '`columns` must be a dict from our names to the table\'s, such as {"budget": "size"}.'
-        )
+    layout = Layout(
+        _by_column("columns", columns),
+        _by_column("fill", fill),
+        _names("ignore", ignore),
+        _names("composed", composed),
+        percent,
+        distinct_runs,
+    )
     tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
     projects = list[Project]()
     for item in sources:
         if isinstance(item, pd.DataFrame):
-            tables.append(read_table(item, columns))
+            tables.append(read_table(item, layout))
         elif isinstance(item, str) and item.startswith(PREFIX):
-            projects.append(read_project(item, columns))
+            projects.append(read_project(item, layout))
             tables.append(projects[-1].table)
         elif Path(item).is_dir():
             folder = SweepFolder(Path(item))
@@ -128,7 +141,7 @@ def analyze(
             if Path(item).suffix.lower() in (".yaml", ".yml", ".html") or Path(item).name == VERDICTS:
                 raise InputError(f"{item}: not a results table. Give a sweep's folder, or its results.csv.")
             paths.append(Path(item))
-            tables.append(read_table(Path(item), columns))
+            tables.append(read_table(Path(item), layout))
     manifests = [manifest for _, manifest in sweeps]
     stored: list[Manifest | Project] = [*manifests, *projects]
     targets = [each.target for each in stored if each.target] + _values_of(SWEEP_TARGET, tables)
@@ -138,9 +151,14 @@ def analyze(
         raise InputError(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
         )
+    table = _of_one_recipe(merge_tables(tables))
+    for task in set(layout.composed) - set(table["task"]):
+        raise InputError(
+            f"--composed {task}: there is no such task. {suggest(task, table['task'].unique()[:20])}"
+        )
     if out is not None:
         make_folder(Path(out))
-    analysis = analyze_table(_of_one_recipe(merge_tables(tables)), target, constant)
+    analysis = analyze_table(table, target, constant)
     notes = [note for manifest in manifests for note in manifest.warnings()]
     analysis = dataclasses.replace(analysis, warnings=(*analysis.warnings, *notes))
     if out is not None:
@@ -170,6 +188,18 @@ def figure(analysis: Analysis, name: str, families: Collection[str] | None = Non
     if not drawn.axes:
         raise InputError(f"there is nothing to draw: the {name} figure needs {needs}.")
     return drawn
+
+
+def _by_column(keyword: str, given: Any) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f'`{keyword}` must be a dict by our column names, such as {{"task": "name"}}.')
+    return given or {}
+
+
+def _names(keyword: str, given: Any) -> list[str]:
+    if not isinstance(given, Collection):
+        raise InputError(f"`{keyword}` must be a name or a list of names, not {excerpt(given)}.")
+    return [given] if isinstance(given, str) else [str(name) for name in given]
 
 
 def _values_of(column: str, tables: list[pd.DataFrame]) -> list[Any]:

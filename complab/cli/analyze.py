@@ -26,6 +26,22 @@ def analyze(
     column: Annotated[
         list[str] | None, typer.Option(metavar="OURS=THEIRS", help="Map a header, as in `budget=train_size`.")
     ] = None,
+    fill: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OURS=VALUE", help="Supply a missing column or its empty cells, as in `task=sort`."
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="HEADER", help="Leave out a column that is no condition.")
+    ] = None,
+    composed: Annotated[
+        list[str] | None, typer.Option(metavar="TASK", help="The composed task, in a table without roles.")
+    ] = None,
+    percent: Annotated[bool, typer.Option("--percent", help="Accuracies run from 0 to 100.")] = False,
+    distinct_runs: Annotated[
+        bool, typer.Option("--distinct-runs", help="Every row is a separate run, whatever its seed.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdicts as JSON.")] = False,
 ) -> None:
     """Estimate sample requirements and judge H1-H4, from sweeps or from anyone's table."""
@@ -35,13 +51,18 @@ def analyze(
     from complab.report.outputs import REPORT
     from complab.report.terminal import print_analysis
 
-    columns = {}
-    for pair in column or []:
-        ours, equals, theirs = pair.partition("=")
-        if not (equals and ours.strip() and theirs.strip()):
-            raise InputError(f"--column {pair}: expected OURS=THEIRS, such as `--column budget=train_size`.")
-        columns[ours.strip()] = theirs.strip()
-    analysis = api.analyze(sources, out, target=target, constant=constant, columns=columns)
+    analysis = api.analyze(
+        sources,
+        out,
+        target=target,
+        constant=constant,
+        columns=_pairs(column, "--column", "budget=train_size"),
+        fill=_pairs(fill, "--fill", "task=sort"),
+        ignore=ignore or (),
+        composed=composed or (),
+        percent=percent,
+        distinct_runs=distinct_runs,
+    )
     if as_json:
         print(json.dumps(analysis.to_json(), indent=2))
     else:
@@ -51,3 +72,14 @@ def analyze(
             f"Report: {out / REPORT}" if out else "Add `--out DIR` for the report and figures.",
             file=sys.stderr,
         )
+
+
+def _pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for pair in given or []:
+        ours, _, theirs = map(str.strip, pair.partition("="))
+        if not (ours and theirs):
+            raise InputError(f"{flag} {pair}: expected OURS=THEIRS, such as `{flag} {example}`.")
+        if pairs.setdefault(ours, theirs) != theirs:
+            raise InputError(f"{flag} gives {ours} twice, as {pairs[ours]} and as {theirs}. Keep one.")
+    return pairs

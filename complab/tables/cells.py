@@ -14,16 +14,24 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Cells:
+    source: str
     columns: dict[str, list[str]]
     places: list[str]
     """Each row's address for messages, such as `results.csv, line 7`."""
     headers: dict[str, str] = field(default_factory=dict)
     """The source's own name for a column, where it is not ours."""
     delimiter: str | None = None
+    original_headers: list[str] = field(default_factory=list)
+    """The headers as they were found, for messages."""
+    percent: bool = False
+    """Whether the user says that accuracies are percentages."""
 
     def column(self, name: str) -> list[str]:
         """The cells of a column. One that was left out reads as empty."""
         return self.columns.get(name) or [""] * len(self.places)
+
+    def is_percent(self, name: str) -> bool:
+        return self.percent or "%" in self.headers.get(name, "")
 
     def error(self, row: int, name: str, problem: str) -> InputError:
         return InputError(f"{self.places[row]}, column {self.headers.get(name, name)!r}: {problem}")

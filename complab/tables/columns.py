@@ -60,7 +60,10 @@ MEASURES = (
     *(BUDGET_TOKENS, TRAIN_ACCURACY, FITTED_STEP, ACCURACY_AT_FIT, BEST_STEP, OVERLAP),
     *(TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"),
 )
-"""Numbers that add to a report where a table has them. No N* in samples and no verdict depends on them."""
+"""Numbers that add to a report where a table has them. No N* in samples depends on them."""
+
+NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID, SWEEP_TARGET, SWEEP_CONSTANT, OVERLAP)
+"""The columns that are found in any spelling, and that a user can map from other headers."""
 
 
 def spelling_key(name: str) -> str:

@@ -6,20 +6,29 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from complab.errors import InputError, excerpt
 from complab.inputs.text import read_text
+from complab.tables.extent import csv_extent, json_extent
+from complab.tables.totals import refuse_totals
 
 MAX_MEGABYTES = 50
 MAX_RECORDS = 200_000
 MAX_CELLS = 10_000_000
 MAX_LINES = 2_000_000
+MAX_COLUMNS = 16_384
+MAX_NESTING = 100
+MAX_VALUES_IN_RECORD = 500_000
+MAX_KEY_LENGTH = 1000
 
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
+_HEADER_WITHIN_CHARACTERS = 2**20
+# splitlines() would also break at form feeds and the like, and so miscount the lines.
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_NOTES = re.compile(r"(note|comment|remark)s?")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 # Array punctuation, comment lines and Markdown fences.
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
@@ -43,21 +52,11 @@ class Sheet:
     """None for JSON."""
 
 
-class MissingColumnError(InputError):
-    """A required column is absent. The attributes let a caller offer a fix of its own."""
-
-    def __init__(self, source: str, name: str, found: Sequence[str]) -> None:
-        listed = ", ".join(excerpt(cell, 30) for cell in found[:12]) + (", ..." if found[12:] else "")
-        self.problem = f"{source}: no column {name!r} among {listed or 'its headers'}."
-        self.name, self.found = name, found
-        super().__init__(f"{self.problem} Add it, or correct the header.")
-
-
 def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
     """The records of a file that has at least one. The content decides the format, not the name."""
     text = read_text(path, MAX_MEGABYTES)
-    if not text.strip():
-        raise InputError(f"{path}: the file is empty. Expected the columns {', '.join(required)}.")
+    if not text or text.isspace():
+        raise InputError(f"{path}: the file is empty. Expected a header and rows.")
     if text.count("\n") > MAX_LINES:
         raise InputError(f"{path}: more than the limit of {MAX_LINES:,} lines. Split the file.")
     reader = _read_json if _JSON_START.match(text) else _read_csv
@@ -89,26 +88,33 @@ def match_header(
             name = f"{name} ({position + 1})"
         if name:
             positions[name] = position
-    for name in required:
-        if name not in positions:
-            raise MissingColumnError(source, name, list(positions))
+    if absent := [repr(name) for name in required if name not in positions]:
+        raise InputError(
+            f"{source}: no column {' or '.join(absent)} among {list_headers(list(positions))}. "
+            "Add what is missing, or correct the header."
+        )
     return positions
 
 
+def list_headers(names: Sequence[str]) -> str:
+    listed = ", ".join(excerpt(name, 30) for name in names[:12]) + (", ..." if names[12:] else "")
+    return listed or "its headers"
+
+
 def check_size(source: str, records: int, columns: int) -> None:
-    if records > MAX_RECORDS or records * columns > MAX_CELLS:
+    if records > MAX_RECORDS or columns > MAX_COLUMNS or records * columns > MAX_CELLS:
         raise InputError(
-            f"{source}: more than the limit of {MAX_RECORDS:,} rows or {MAX_CELLS:,} cells. "
-            "Split the table, or remove columns."
+            f"{source}: more than the limit of {MAX_RECORDS:,} rows, {MAX_COLUMNS:,} columns or "
+            f"{MAX_CELLS:,} cells. Split the table, or remove columns."
         )
 
 
 def _read_csv(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
-    # splitlines() would also break at form feeds and the like, and so miscount the lines.
-    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+    head = _LINE.findall(text, 0, _HEADER_WITHIN_CHARACTERS)
     declared = _SEPARATOR_LINE.match(text)
-    start, delimiter = _find_header(lines, declared[1] if declared else _DELIMITERS, required, optional)
-    rows = _rows(lines, start, delimiter, source)
+    start, delimiter = _find_header(head, declared[1] if declared else _DELIMITERS, required, optional)
+    check_size(source, *csv_extent(text[sum(map(len, head[:start])) :], delimiter))
+    rows = _rows(_LINE.findall(text), start, delimiter, source)
     header_line, header = next(rows, (start + 1, []))
     positions = match_header(header, f"{source}, line {header_line}", required, optional)
     body: list[tuple[int, list[str]]] = []
@@ -119,37 +125,56 @@ def _read_csv(text: str, source: str, required: Sequence[str], optional: Sequenc
             check_size(source, len(body), len(header))
     # A delimiter at the end of every row is a habit. On only some rows, it shows a cell split in two.
     is_even = len({len(row) for _, row in body}) == 1
-    records = []
     for line, row in body:
         if len(row) > len(header) and (not is_even or "".join(row[len(header) :]).strip()):
             raise InputError(
                 f"{source}, line {line}: {len(row)} cells, but the header has {len(header)}. "
-                f"Put quotes around any cell that contains {delimiter!r}, or remove the extra cells."
+                f"Put quotes around any cell that contains {delimiter!r}, such as a number with a decimal "
+                "comma or thousands separator, or remove the extra cells."
             )
-        row += [""] * (len(header) - len(row))
-        records.append(Record(line, {name: row[position] for name, position in positions.items()}))
+        row[:] = row[: len(header)] + [""] * (len(header) - len(row))
+    if delimiter == "," and header[1:] and _NOTES.fullmatch(header_key(header[-1])):
+        _refuse_spilled_numbers(body, source)
+    refuse_totals([row for _, row in body], [f"{source}, line {line}" for line, _ in body])
+    records = [Record(line, {name: row[at] for name, at in positions.items()}) for line, row in body]
     return Sheet(list(positions), records, delimiter)
+
+
+def _refuse_spilled_numbers(body: list[tuple[int, list[str]]], source: str) -> None:
+    """A last column of notes, which rows may leave out, takes in the cell that an unquoted comma adds."""
+    for line, row in body:
+        if re.fullmatch(r"-?\d+,\d+(\.\d+)?%?", spilled := ",".join(row[-2:])):
+            raise InputError(
+                f"{source}, line {line}: the row ends in {excerpt(spilled)}, so its note is a bare number. "
+                "An unquoted decimal comma or thousands separator has probably split a number in two. "
+                "Write numbers like 0.95 and 2000, or put them in quotes. If it is a note, add a word."
+            )
 
 
 def _find_header(
     lines: list[str], delimiters: str, required: Sequence[str], optional: Sequence[str]
 ) -> tuple[int, str]:
-    """The first line and delimiter that give every required name, or else the nearest miss."""
+    """The first line and delimiter that give every required name, or else those most like a header."""
     required_keys = {header_key(name) for name in required}
     wanted_keys = required_keys | {header_key(name) for name in optional}
     best, best_score = (0, delimiters[0]), (0, 0)
-    for start in range(min(len(lines), _HEADER_WITHIN_LINES)):
-        for delimiter in sorted(delimiters, key=lines[start].count, reverse=True):
-            reader = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True)
+    for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        for delimiter in sorted(delimiters, key=line.count, reverse=True):
+            some = lines[start : start + _HEADER_WITHIN_LINES]
             try:
-                keys = {header_key(cell) for cell in next(reader)} - {""}
+                cells = next(csv.reader(some, delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
                 continue
-            if keys and required_keys <= keys:
+            if len(cells) > MAX_COLUMNS:
                 return start, delimiter
-            score = (len(keys & wanted_keys), min(len(keys), 3))
+            keys = set(map(header_key, set(cells)))
+            if required_keys and required_keys <= keys:
+                return start, delimiter
+            score = (len(keys & wanted_keys), min(sum(key[:1].isalpha() for key in keys), 3))
             if score > best_score:
                 best, best_score = (start, delimiter), score
+        if best_score[0] > 2 and not required_keys:
+            break
     return best
 
 
@@ -177,6 +202,13 @@ def _rows(lines: list[str], start: int, delimiter: str, source: str) -> Iterator
 
 
 def _read_json(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    count, keys, depth, largest = json_extent(text)
+    check_size(source, count, keys // max(count, 1))
+    if depth > MAX_NESTING or largest > MAX_VALUES_IN_RECORD:
+        raise InputError(
+            f"{source}: past the limit of {MAX_NESTING} levels of nesting, or of {MAX_VALUES_IN_RECORD:,} "
+            "values in a record. Write one flat object a line."
+        )
     wanted = {header_key(name): name for name in (*optional, *required)}
     names: dict[str, str] = {}
     found: list[tuple[int, dict[str, str]]] = []
@@ -223,6 +255,8 @@ def _objects(text: str, source: str) -> Iterator[tuple[int, list[tuple[str, str]
 
 def _flatten(pairs: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in pairs:
+        if len(prefix) + len(key) > MAX_KEY_LENGTH:
+            raise json.JSONDecodeError(f"a key of over {MAX_KEY_LENGTH} characters", "", 0)
         if isinstance(value, _Pairs):
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, str):

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from complab.errors import excerpt
 from complab.tables.cells import Cells
@@ -20,12 +21,42 @@ _ROLES = {
 }
 
 
+def complete_names(cells: Cells, composed: Collection[str], default_task: str) -> Cells:
+    """The cells with every task, role and family that can be inferred. The others stay empty."""
+    families, roles = cells.parse("family", str), cells.parse("role", _parse_role)
+    if "task" in cells.columns:
+        tasks = cells.parse("task", str)
+    elif len(set(roles)) == 1:
+        tasks = [family or default_task for family in families]
+    else:
+        return cells
+    # A file that is called add.csv need not hold our task of that name.
+    builtin = builtin_roles() if "task" in cells.columns else {}
+    known = [builtin.get(task.lower(), ("", "")) for task in tasks]
+    if not all(family for family, _ in known) or (composed and not set(composed) <= set(builtin)):
+        if composed or len(set(tasks)) == 1 or "task" not in cells.columns:
+            roles = [
+                role or (SUBTASK if composed and task not in composed else COMPOSED)
+                for task, role in zip(tasks, roles, strict=True)
+            ]
+        wholes = {task for task, role in zip(tasks, roles, strict=True) if role == COMPOSED} or set(composed)
+        if not any(families) and all(roles) and (len(wholes) == 1 or len(set(roles)) == 1):
+            # Sub-tasks belong to the only composed task. Tasks of one role are each a family of their own.
+            families = [*wholes] * len(tasks) if len(wholes) == 1 else tasks
+    families = [family or ours for family, (ours, _) in zip(families, known, strict=True)]
+    # In a family of the user's own, a task called `add` need not be ours.
+    roles = [
+        role or (our_role if family.lower() == ours else "")
+        for family, role, (ours, our_role) in zip(families, roles, known, strict=True)
+    ]
+    return replace(cells, columns={**cells.columns, "family": families, "task": tasks, "role": roles})
+
+
 def read_names(cells: Cells) -> dict[str, list[str]]:
     tasks = cells.parse("task", parse_name)
     if "" in tasks:
         raise cells.error(tasks.index(""), "task", "the cell is empty. Name the task, or remove the row.")
     families, roles = cells.parse("family", parse_name), cells.parse("role", _parse_role)
-    _fill_builtin(cells, families, tasks, roles)
     arms = _read_arms(cells, families, roles)
     check_spellings(cells, "family", families)
     check_spellings(cells, "task", tasks, families)
@@ -68,24 +99,6 @@ def _parse_role(text: str) -> str:
     return _ROLES[header_key(text)]
 
 
-def _fill_builtin(cells: Cells, families: list[str], tasks: list[str], roles: list[str]) -> None:
-    if all(families) and all(roles):
-        return
-    builtin = builtin_roles()
-    for row, task in enumerate(tasks):
-        family, role = builtin.get(task.lower(), ("", ""))
-        families[row] = families[row] or family
-        # In a family of the user's own, a task called `add` need not be ours.
-        if families[row].lower() == family:
-            roles[row] = roles[row] or role
-        if not families[row]:
-            fix = "Give a composed task and its sub-tasks one family name, in a column 'family'."
-            raise cells.error(row, "family", f"no value, and {excerpt(task)} is not a built-in task. {fix}")
-        if not roles[row]:
-            problem = f"no value, and {excerpt(task)} of {excerpt(families[row])} is not a built-in task."
-            raise cells.error(row, "role", f"{problem} Write {SUBTASK} or {COMPOSED} in a column 'role'.")
-
-
 def _read_arms(cells: Cells, families: list[str], roles: list[str]) -> list[str]:
     arms = [BASELINE_ARM if arm.lower() == BASELINE_ARM else arm for arm in cells.parse("arm", parse_name)]
     rows = list(zip(families, roles, arms, strict=True))
@@ -96,5 +109,5 @@ def _read_arms(cells: Cells, families: list[str], roles: list[str]) -> list[str]
         # Whoever writes `alone` in full leaves a cell empty to mean "as above", as merged cells do.
         if not arm and (family, role) in unclear:
             problem = f"the cell is empty, while other rows say {BASELINE_ARM!r} or another arm."
-            raise cells.error(row, "arm", f"{problem} Name the arm in every row.")
+            raise cells.error(row, "arm", f"{problem} Name the arm in every row, or add --fill arm=alone.")
     return [arm or BASELINE_ARM for arm in arms]

@@ -50,7 +50,7 @@ def parse_share(text: str, is_percent: bool) -> float:
     elif 1 < number <= 100 and not suffix:
         raise ValueError(
             f"{excerpt(text)} is more than 1. If it is a percentage, write {text}% or {number / 100}, "
-            "or put % in the column's header"
+            "or add --percent if all are"
         )
     if suffix not in ("", "%") or not 0 <= number <= 1:
         raise ValueError(f"{excerpt(text)} is not an accuracy. Write a share from 0 to 1, or 0% to 100%")

@@ -1,6 +1,6 @@
 """Reading and merging results tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +13,30 @@ from complab.tables.columns import (
     AXIS_PREFIX,
     IMPROVING,
     MIXED_PREFIX,
+    OVERLAP,
     RUN_ID,
     STATUS,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
 )
+from complab.tables.gaps import refuse_gaps, refuse_pooling
+from complab.tables.layout import Layout
 from complab.tables.names import parse_name, read_names, spelling_key
 from complab.tables.repeats import drop_repeats
 from complab.tables.sources import load_cells
 
 
-def read_table(source: Path | pd.DataFrame, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
+def read_table(
+    source: Path | pd.DataFrame, layout: Layout | None = None, name: str = "the data frame"
+) -> pd.DataFrame:
     """The validated table: `complab.tables.columns.COLUMNS`, then the source's other columns.
 
-    `columns` maps our names to the source's headers, as in `{"budget": "train_size", "axis.lr": "lr"}`.
-    The first cell that is ambiguous, impossible or missing raises an InputError with its address.
+    `name` is what messages call a data frame. What the table leaves unsaid raises one InputError that lists
+    it all. After that, the first cell that is ambiguous or impossible raises one with its address.
     """
-    return _validate(load_cells(source, columns or {}))
+    cells, absent = load_cells(source, layout or Layout(), name)
+    refuse_gaps(cells, absent)
+    return _validate(cells)
 
 
 def merge_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -43,7 +50,10 @@ def merge_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
         for name, column in columns.items():
             column += as_text(frame[name]) if name in frame else [""] * len(frame)
         places += [f"source {number}, run {row}" for row in range(1, len(frame) + 1)]
-    return _validate(Cells(columns, places))
+    cells = Cells("the merged sources", columns, places)
+    if len(frames) > 1:
+        refuse_pooling(cells)
+    return _validate(cells)
 
 
 def _validate(cells: Cells) -> pd.DataFrame:
@@ -51,12 +61,11 @@ def _validate(cells: Cells) -> pd.DataFrame:
     columns: dict[str, Any] = dict(read_names(cells))
     statuses = values.read_statuses(cells)
     columns["budget"] = values.read_integers(cells, "budget", least=1)
-    # With one run at each budget the seeds do not matter. With more, `drop_repeats` asks for them.
-    columns["seed"] = values.read_integers(cells, "seed") if "seed" in cells.columns else 0
-    columns["accuracy"] = values.read_accuracies(cells, statuses)
+    columns["seed"] = values.read_seeds(cells)
+    columns["accuracy"] = values.read_accuracies(cells)
     for name in cells.columns:
         if name not in columns:
-            columns[name] = _read_optional(cells, name, statuses)
+            columns[name] = statuses if name == STATUS else _read_optional(cells, name)
     return drop_repeats(pd.DataFrame(columns), cells)
 
 
@@ -68,9 +77,9 @@ def _check_axis_names(cells: Cells) -> None:
             raise cells.error(row, name, f"there is also an axis {other!r}. Spell them alike, or rename one.")
 
 
-def _read_optional(cells: Cells, name: str, statuses: list[str]) -> Any:
-    if name == STATUS:
-        return statuses
+def _read_optional(cells: Cells, name: str) -> Any:
+    if name == OVERLAP:
+        return values.read_overlaps(cells)
     if name == IMPROVING:
         return values.read_flags(cells, name)
     if name == RUN_ID:
@@ -82,5 +91,5 @@ def _read_optional(cells: Cells, name: str, statuses: list[str]) -> Any:
     if name.startswith(AXIS_PREFIX):
         return values.read_axis(cells, name)
     if name.startswith(MIXED_PREFIX):
-        return values.read_shares(cells, name, statuses)
+        return values.read_shares(cells, name)
     return values.read_other(cells.columns[name])

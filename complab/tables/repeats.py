@@ -13,7 +13,7 @@ def drop_repeats(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
     """The table with one row for each run id of a curve. Any other repeat is an error."""
     axes = [name for name in table.columns if name.startswith(AXIS_PREFIX)]
     curves = list(zip(*(as_text(table[name]) for name in ("family", "task", "arm", *axes)), strict=True))
-    points = list(zip(table["budget"].tolist(), table["seed"].tolist(), strict=True))
+    points = list(zip(table["budget"].tolist(), as_text(table["seed"]), strict=True))
     accuracies, is_finished = table["accuracy"].tolist(), table["accuracy"].notna().tolist()
     run_ids = as_text(table[RUN_ID]) if RUN_ID in table else [""] * len(table)
 
@@ -36,7 +36,9 @@ def drop_repeats(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
     seen: dict[Hashable, int] = {}
     for row in rows:
         # A crashed attempt beside its rerun is no repeat, since only one of them is counted.
-        if is_finished[row] and (first := seen.setdefault((curves[row], points[row]), row)) != row:
+        # Without a seed, only its id tells a run from another.
+        run = (curves[row], points[row] if points[row][1] else run_ids[row])
+        if is_finished[row] and (first := seen.setdefault(run, row)) != row:
             raise _repeat_error(table, cells, first, row)
     return table.iloc[rows].reset_index(drop=True)
 
@@ -44,9 +46,6 @@ def drop_repeats(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
 def _repeat_error(table: pd.DataFrame, cells: Cells, first: int, row: int) -> InputError:
     run = f"task {excerpt(table['task'][row])}, arm {excerpt(table['arm'][row])}"
     problem = f"{run} and budget {table['budget'][row]} also appear at {cells.places[first]}"
-    if "seed" not in cells.columns:
-        fix = "Add a column 'seed' that numbers the runs, or name it with --column seed=HEADER."
-        return cells.error(row, "seed", f"no such column, and {problem}. {fix}")
     # A swept setting has few values, where a name or a run time has a new one in every row.
     settings = {
         name: len(set(column))
@@ -60,6 +59,6 @@ def _repeat_error(table: pd.DataFrame, cells: Cells, first: int, row: int) -> In
         row,
         "seed",
         f"{problem}, with the same seed {table['seed'][row]}. If this is one run, remove a row. "
-        "If it is a new draw, give it its own seed. If a setting differs, give it another arm "
-        f"or make the setting an axis, as in --column {f'{AXIS_PREFIX}{header}={header}'!r}.",
+        "If it is a new draw, give it its own seed or add --distinct-runs. If a setting differs, give it "
+        f"another arm or make the setting an axis, as in --column {f'{AXIS_PREFIX}{header}={header}'!r}.",
     )

@@ -1,87 +1,109 @@
 """From a file or a data frame to cells under our column names."""
 
+import hashlib
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from complab.errors import InputError, excerpt, suggest
 from complab.tables.cells import Cells, as_text
-from complab.tables.columns import (
-    AXIS_PREFIX,
-    COLUMNS,
-    FORMAT_VERSION,
-    IMPROVING,
-    MIXED_PREFIX,
-    RUN_ID,
-    STATUS,
-    SWEEP_CONSTANT,
-    SWEEP_TARGET,
-)
-from complab.tables.delimited import MissingColumnError, check_size, header_key, match_header, read_records
+from complab.tables.columns import AXIS_PREFIX, FORMAT_VERSION, MIXED_PREFIX, NAMED, RECIPE, RUN_ID, STATUS
+from complab.tables.damage import refuse_merged_cells, refuse_split_numbers
+from complab.tables.delimited import check_size, header_key, match_header, read_records
 from complab.tables.formulas import unguard
+from complab.tables.layout import Layout
+from complab.tables.names import complete_names
+from complab.tables.totals import refuse_totals
 
 VERSION_COLUMN = "format_version"
 
-_REQUIRED = ("task", "budget", "accuracy")
-_NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID, SWEEP_TARGET, SWEEP_CONSTANT)
+_REQUIRED = ("budget", "accuracy")
+_KEPT_WHEN_MAPPED = ("task", *_REQUIRED)
 _PREFIXES = (AXIS_PREFIX, MIXED_PREFIX)
-_WANDB_STATUS = "State"
-_NEAR_MISSES = {"arms": "arm", "armname": "arm", "statuses": STATUS, "runstatus": STATUS}
-_NEARLY_AXIS = re.compile(r"(?:axes[._:/ ]|axis[_:/ ])\s*(.+)", re.IGNORECASE)
+_WANDB_STATUS, _WANDB_NAME = "State", "Name"
 _PERCENT_HEADER = re.compile(r"accuracy[(\[]?%[)\]]?")
 
 
-def load_cells(source: Path | pd.DataFrame, mapping: Mapping[str, str]) -> Cells:
-    headers = _check_mapping(mapping)
+def load_cells(source: Path | pd.DataFrame, layout: Layout, name: str) -> tuple[Cells, dict[str, str]]:
+    """The cells, and by our name each header that is needed but absent."""
+    headers = _under_our_names(layout.columns, "--column")
+    fill = _under_our_names(layout.fill, "--fill")
     # A header mapped to two of our names is asked for once, in one spelling.
-    spellings = {header_key(theirs): theirs for theirs in (*_REQUIRED, *headers.values())}
+    spellings = {header_key(theirs): theirs for theirs in (*headers.values(), *NAMED)}
     headers = {ours: spellings[header_key(theirs)] for ours, theirs in headers.items()}
-    required = [spellings[header_key(headers.get(name, name))] for name in (*_REQUIRED, *headers)]
-    optional = [name for name in (*_NAMED, _WANDB_STATUS, VERSION_COLUMN) if name not in headers]
-    try:
-        if isinstance(source, pd.DataFrame):
-            cells = _frame_cells(source, required, optional)
-        else:
-            cells = _file_cells(Path(source), required, optional)
-    except MissingColumnError as error:
-        in_percent = [name for name in error.found if _PERCENT_HEADER.fullmatch(header_key(name))]
-        if error.name == "accuracy" and in_percent and "accuracy" not in headers:
-            return load_cells(source, {**mapping, "accuracy": in_percent[0]})
-        raise InputError(f"{error.problem} {_missing_column_fix(error, headers)}") from None
-    cells = _rename(_undo_our_format(cells), headers)
-    _refuse_near_misses(cells)
-    return cells
+    wanted = [
+        *(ours for ours in (*NAMED, _WANDB_STATUS, VERSION_COLUMN) if ours not in headers),
+        *headers.values(),
+    ]
+    is_frame = isinstance(source, pd.DataFrame)
+    found = (
+        _frame_cells(source, name, wanted)
+        if isinstance(source, pd.DataFrame)
+        else _file_cells(Path(source), wanted)
+    )
+    is_ours = VERSION_COLUMN in found.columns
+    cells = _without(_undo_our_format(found), layout, headers)
+    headers = _implied_headers(cells, headers) | headers
+    absent = {ours: ours for ours in _REQUIRED if ours not in (*cells.columns, *headers, *fill)}
+    absent |= {ours: theirs for ours, theirs in headers.items() if theirs not in cells.columns}
+    cells = _rename(cells, {ours: theirs for ours, theirs in headers.items() if ours not in absent})
+    if found.delimiter == ",":
+        refuse_split_numbers(found.columns, cells)
+    filled = {
+        ours: [cell if cell.strip() else value for cell in cells.column(ours)] for ours, value in fill.items()
+    }
+    cells = replace(cells, columns=cells.columns | filled, percent=layout.percent and not is_ours)
+    refuse_merged_cells(cells)
+    if layout.distinct_runs and not is_ours:
+        cells = _as_distinct_runs(cells)
+    return complete_names(cells, layout.composed, "task" if is_frame else Path(cells.source).stem), absent
 
 
-def _refuse_near_misses(cells: Cells) -> None:
-    """Passing over such a header would pool curves, or count crashed runs as failures."""
-    for theirs, column in cells.columns.items():
-        if len({cell.strip() for cell in column}) < 2:
-            continue
-        axis = _NEARLY_AXIS.fullmatch(theirs.strip())
-        ours = f"{AXIS_PREFIX}{axis[1]}" if axis else _NEAR_MISSES.get(header_key(theirs))
-        if ours and ours not in cells.columns:
-            flag = f"--column {f'{ours}={theirs}'!r}"
-            raise cells.error(
-                0, theirs, f"the header is nearly {ours!r}. If so, add {flag}; if not, rename it."
-            )
+def _without(cells: Cells, layout: Layout, headers: Mapping[str, str]) -> Cells:
+    ignored = set(map(header_key, layout.ignore)) - set(map(header_key, headers.values()))
+    kept = {name: column for name, column in cells.columns.items() if header_key(name) not in ignored}
+    return replace(cells, columns=kept)
 
 
-def _check_mapping(mapping: Mapping[str, str]) -> dict[str, str]:
-    named = {header_key(name): name for name in _NAMED}
-    headers = {}
-    for key, theirs in mapping.items():
-        ours = named.get(header_key(key)) or _prefixed(key.strip())
+def _implied_headers(cells: Cells, headers: Mapping[str, str]) -> dict[str, str]:
+    """Other people's names for our columns, where they can mean nothing else."""
+    free = {name: column for name, column in cells.columns.items() if name not in headers.values()}
+    taken = {*cells.columns, *headers}
+    implied = {}
+    if _WANDB_STATUS in free:
+        implied[STATUS] = _WANDB_STATUS
+    for name, column in free.items():
+        if _PERCENT_HEADER.fullmatch(header_key(name)):
+            implied["accuracy"] = name
+        is_id = header_key(name) == "id" or (name == _WANDB_NAME and STATUS in implied)
+        if is_id and "seed" not in taken and len(set(column) - {""}) == len(column):
+            implied[RUN_ID] = name
+    return {ours: theirs for ours, theirs in implied.items() if ours not in taken}
+
+
+def _as_distinct_runs(cells: Cells) -> Cells:
+    """The ids hash the table, so that they differ between sources, and a source given twice counts once."""
+    digest = hashlib.sha256(repr(cells.columns).encode()).hexdigest()[:8]
+    ids = [cell.strip() or f"{digest}-{row}" for row, cell in enumerate(cells.column(RUN_ID), start=1)]
+    columns = {"original seed" if name == "seed" else name: column for name, column in cells.columns.items()}
+    return replace(cells, columns=columns | {RUN_ID: ids})
+
+
+def _under_our_names(mapping: Mapping[str, object], flag: str) -> dict[str, str]:
+    named = {header_key(name): name for name in NAMED}
+    found = {}
+    for key, value in mapping.items():
+        ours = named.get(header_key(str(key))) or _prefixed(str(key).strip())
         if ours is None:
-            fix = suggest(key, [*_NAMED, *(f"{prefix}NAME" for prefix in _PREFIXES)])
-            raise InputError(f"--column {key}={theirs}: our name comes first, and {key!r} is not one. {fix}")
-        if not header_key(theirs):
-            raise InputError(f"--column {key}=: name the table's header, as in --column budget=train_size.")
-        headers[ours] = theirs.strip()
-    return headers
+            fix = suggest(str(key), [*NAMED, *(f"{prefix}NAME" for prefix in _PREFIXES)])
+            raise InputError(f"{flag} {key}={value}: our name comes first, and {key!r} is not one. {fix}")
+        if value is None or not header_key(str(value)):
+            raise InputError(f"{flag} {key}=: something must follow the `=`, as in {flag} task=name.")
+        found[ours] = str(value).strip()
+    return found
 
 
 def _prefixed(name: str) -> str | None:
@@ -91,28 +113,24 @@ def _prefixed(name: str) -> str | None:
     return None
 
 
-def _missing_column_fix(error: MissingColumnError, headers: Mapping[str, str]) -> str:
-    ours = next((ours for ours, theirs in headers.items() if theirs == error.name), error.name)
-    similar = [name for name in error.found if error.name[:3].lower() in name.lower()]
-    nearest = get_close_matches(error.name, error.found, n=1) or similar or ["HEADER"]
-    return f"Name the column that holds it, as in --column {f'{ours}={nearest[0]}'!r}."
-
-
-def _file_cells(path: Path, required: list[str], optional: list[str]) -> Cells:
-    sheet = read_records(path, required, optional)
+def _file_cells(path: Path, wanted: list[str]) -> Cells:
+    sheet = read_records(path, (), wanted)
     columns = {name: [record.cells[name] for record in sheet.records] for name in sheet.header}
-    return Cells(columns, [f"{path}, line {record.line}" for record in sheet.records], {}, sheet.delimiter)
+    places = [f"{path}, line {record.line}" for record in sheet.records]
+    return Cells(str(path), columns, places, {}, sheet.delimiter, sheet.header)
 
 
-def _frame_cells(frame: pd.DataFrame, required: list[str], optional: list[str]) -> Cells:
-    source = "the data frame"
+def _frame_cells(frame: pd.DataFrame, source: str, wanted: list[str]) -> Cells:
     check_size(source, *frame.shape)
-    positions = match_header([str(name) for name in frame.columns], source, required, optional)
+    positions = match_header([str(name) for name in frame.columns], source, (), wanted)
     if frame.empty:
         raise InputError(f"{source}: there are no rows. Add at least one.")
     columns = {name: as_text(frame.iloc[:, position]) for name, position in positions.items()}
     labels = frame.index if frame.index.is_unique else range(len(frame))
-    return Cells(columns, [f"{source}, row {label}" for label in labels])
+    places = [f"{source}, row {label}" for label in labels]
+    if RECIPE not in columns:
+        refuse_totals(list(zip(map(str, frame.index), *columns.values(), strict=True)), places)
+    return Cells(source, columns, places, original_headers=list(columns))
 
 
 def _undo_our_format(cells: Cells) -> Cells:
@@ -125,7 +143,7 @@ def _undo_our_format(cells: Cells) -> Cells:
         for name, column in cells.columns.items()
         if name != VERSION_COLUMN
     }
-    return Cells(columns, cells.places, {}, cells.delimiter)
+    return replace(cells, columns=columns)
 
 
 def _check_version(text: str) -> None:
@@ -140,15 +158,12 @@ def _check_version(text: str) -> None:
 
 
 def _rename(cells: Cells, headers: dict[str, str]) -> Cells:
-    is_free = _WANDB_STATUS in cells.columns and _WANDB_STATUS not in headers.values()
-    if is_free and STATUS not in cells.columns and STATUS not in headers:
-        headers = {**headers, STATUS: _WANDB_STATUS}
     columns = {ours: cells.columns[theirs] for ours, theirs in headers.items()}
     for theirs, column in cells.columns.items():
         # `--column axis.size=budget` must not take the budget away.
-        if theirs in headers.values() and (theirs not in _REQUIRED or theirs in headers):
+        if theirs in headers.values() and (theirs not in _KEPT_WHEN_MAPPED or theirs in headers):
             continue
         name = _prefixed(theirs) or theirs
         is_displaced = name in columns or any(header_key(name) == header_key(ours) for ours in headers)
         columns[f"original {theirs}" if is_displaced else name] = column
-    return Cells(columns, cells.places, headers, cells.delimiter)
+    return replace(cells, columns=columns, headers=headers)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -10,7 +11,7 @@ import pandas as pd
 from complab.errors import excerpt
 from complab.tables import numbers
 from complab.tables.cells import Cells
-from complab.tables.columns import MISSING_STATUSES, STATUS
+from complab.tables.columns import MISSING_STATUSES, OVERLAP, RUN_ID, STATUS
 from complab.tables.names import check_spellings, parse_name
 
 _STATUSES = {
@@ -56,25 +57,58 @@ def read_statuses(cells: Cells) -> list[str]:
     return cells.parse(STATUS, parse)
 
 
-def read_shares(cells: Cells, name: str, statuses: list[str]) -> list[float]:
+def is_missing(cells: Cells) -> list[bool]:
+    """Whether each run crashed or is unfinished."""
+    return [_STATUSES.get(cell.strip().lower()) in MISSING_STATUSES for cell in cells.column(STATUS)]
+
+
+def read_seeds(cells: Cells) -> pd.Series:
+    """A run that has an id needs no seed. A table without either has one run at each budget."""
+    has_id = [bool(cell.strip()) for cell in cells.column(RUN_ID)]
+    default = "" if "seed" in cells.columns else "0"
+    seeds = [
+        cell.strip() or ("0" if named else default)
+        for cell, named in zip(cells.column("seed"), has_id, strict=True)
+    ]
+    found = pd.Series(read_integers(replace(cells, columns={**cells.columns, "seed": seeds}), "seed"))
+    unknown = [named and not cell.strip() for cell, named in zip(cells.column("seed"), has_id, strict=True)]
+    return found.astype("Int64").mask(pd.Series(unknown)) if any(unknown) else found
+
+
+def read_overlaps(cells: Cells) -> list[float]:
+    """Unlike other measures, one that cannot be read is an error: leaving it out would hide a leak."""
+
+    def parse(text: str) -> float:
+        try:
+            return numbers.parse_share(text, "%" in cells.headers.get(OVERLAP, ""))
+        except ValueError:
+            raise ValueError(
+                f"{excerpt(text)} is not a share of test problems that were trained on. Write it like 0.05 "
+                "or 5%, or add --ignore overlap if the column means something else"
+            ) from None
+
+    return cells.parse(OVERLAP, parse)
+
+
+def read_shares(cells: Cells, name: str) -> list[float]:
     """Accuracies. What a crashed or unfinished run last logged is no result, so it is left out."""
     column = [
-        "" if status in MISSING_STATUSES else cell
-        for cell, status in zip(cells.column(name), statuses, strict=True)
+        "" if missing else cell for cell, missing in zip(cells.column(name), is_missing(cells), strict=True)
     ]
-    is_percent = "%" in cells.headers.get(name, "")
+    is_percent = cells.is_percent(name)
     shares = cells.parse(name, partial(numbers.parse_share, is_percent=is_percent), column)
     bare = [row for row, cell in enumerate(column) if "%" not in cell and shares[row] > 0]
     if is_percent and bare and max(shares[row] for row in bare) <= 0.01:
-        problem = f"{excerpt(column[bare[0]])} could be a share or, as the header says, a percentage."
-        raise cells.error(bare[0], name, f"{problem} Put % in the cells, or take it out of the header.")
+        problem = f"{excerpt(column[bare[0]])} could be a share or a percentage, as no value is above 1."
+        fix = "drop --percent" if cells.percent else "take it out of the header"
+        raise cells.error(bare[0], name, f"{problem} Put % in the cells, or {fix}.")
     return shares
 
 
-def read_accuracies(cells: Cells, statuses: list[str]) -> list[float]:
-    accuracies = read_shares(cells, "accuracy", statuses)
-    for row, (accuracy, status) in enumerate(zip(accuracies, statuses, strict=True)):
-        if math.isnan(accuracy) and status not in MISSING_STATUSES:
+def read_accuracies(cells: Cells) -> list[float]:
+    accuracies = read_shares(cells, "accuracy")
+    for row, (accuracy, missing) in enumerate(zip(accuracies, is_missing(cells), strict=True)):
+        if math.isnan(accuracy) and not missing:
             raise cells.error(
                 row,
                 "accuracy",

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 from complab.errors import InputError, suggest
 from complab.storage.files import check_version
 from complab.tables.columns import STATUS
+from complab.tables.layout import Layout
 from complab.tables.reader import read_table
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, flattened, require_key, shortened
 from complab.tracking.summary import TABLE
@@ -27,7 +27,7 @@ class Project:
     constant: int | None = None
 
 
-def read_project(source: str, columns: Mapping[str, str] | None) -> Project:
+def read_project(source: str, layout: Layout) -> Project:
     entity, project, experiment = [*source.removeprefix(PREFIX).split("/", 2), "", ""][:3]
     if not (entity and project):
         raise InputError(f"{source}: expected wandb:ENTITY/PROJECT, or wandb:ENTITY/PROJECT/EXPERIMENT.")
@@ -40,7 +40,7 @@ def read_project(source: str, columns: Mapping[str, str] | None) -> Project:
         if summaries := list(api.runs(path, {"jobType": SUMMARY_JOB}, lazy=False)):
             return _from_summary(summaries, experiment, source)
         runs = api.runs(path, {"group": experiment} if experiment else None, lazy=False)
-        return Project(read_table(_rows(list(runs), source), columns))
+        return Project(read_table(_rows(list(runs), source), layout, source))
     except InputError:
         raise
     except Exception as error:  # the client has no one type for its failures
@@ -77,7 +77,7 @@ def _rows(runs: list[Any], source: str) -> pd.DataFrame:
     for run in runs:
         # What an unfinished run logged last is not its result.
         finished = run.state == "finished"
-        values = flattened({**(run.summary_metrics if finished else {}), **run.config})
+        values = flattened({"id": run.id, **(run.summary_metrics if finished else {}), **run.config})
         row = {key: value for key, value in values.items() if key[:1] != "_" and not isinstance(value, list)}
         rows.append(row | {STATUS: "done" if finished else "running" if run.state == "running" else "failed"})
     return pd.DataFrame(rows, dtype=object)

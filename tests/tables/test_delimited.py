@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 from hypothesis import given
@@ -89,11 +90,68 @@ def test_a_bad_file_gets_a_message_with_its_place(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize("text", ["prompt,answer\n" + "a,1\n" * 4, '{"prompt": "a", "answer": 1}\n' * 4])
-def test_too_many_records_are_refused(read, monkeypatch, text):
-    monkeypatch.setattr(delimited, "MAX_RECORDS", 3)
-    with pytest.raises(InputError, match="limit of 3 rows"):
-        read(text)
+OVERSIZED = {
+    "rows": "prompt,answer\n" + "a,1\n" * 200_001,
+    "wide row": "prompt,answer\na,1" + "," * 20_000,
+    "cells": "prompt,answer" + ",x" * 998 + "\n" + "a,1\n" * 10_001,
+    "objects": '{"prompt": "a", "answer": 1}\n' * 200_001,
+    "nested lists": '{"prompt": "a", "answer": ' + "[" * 300 + "]" * 300 + "}",
+    "nested objects": '{"prompt":' * 100_000,
+    "one large record": '{"prompt": "a", "answer": [' + "[]," * 200_000 + "[]]}",
+}
+
+
+@pytest.mark.parametrize("kind", OVERSIZED)
+def test_an_oversized_file_is_refused_before_it_is_parsed(read, monkeypatch, kind):
+    monkeypatch.setattr(delimited, "_rows", None)
+    monkeypatch.setattr(delimited, "_objects", None)
+    with pytest.raises(InputError, match="the limit of"):
+        read(OVERSIZED[kind])
+
+
+def test_punctuation_inside_text_does_not_count_towards_the_limits(read):
+    prompt = '\\"' + "[{," * 20_000 + "\\"
+    quoted = prompt.replace('"', '""')
+    for text in (json.dumps({"prompt": prompt, "answer": "1"}), f'prompt,answer\n"{quoted}",1\n'):
+        assert read(text)[0][1]["prompt"] == prompt
+
+
+def test_blank_rows_do_not_count_towards_the_limits(read):
+    assert len(read("prompt,answer\na,1\n" + ",\n" * 200_001)) == 1
+
+
+def test_a_long_key_is_not_copied_into_each_of_its_children(read):
+    with pytest.raises(InputError, match="a key of over"):
+        read(json.dumps({"k" * 2000: {"a": 1}}))
+
+
+SUMS = "prompt,answer\n1 and 2,3\n4 and 4,8\n9 and 1,10\n"
+
+
+@pytest.mark.parametrize("row", ["Total,21", "TOTAL:,99", "Sum,21", "Average,7.0", "Grand Total,3"])
+@pytest.mark.parametrize("below", ["", "5 and 5,10\n"])
+def test_a_row_of_totals_is_named(read, row, below):
+    with pytest.raises(InputError, match=r"line 5: the row .* looks like a total"):
+        read(f"{SUMS}{row}\n{below}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "prompt,answer\ncat,tac\ndog,god\nsum,mus\ntotal,latot\n",
+        "prompt,answer\ncat,3\nhorse,5\nox,2\ntotal,5\n",
+        f"{SUMS}20 and 1,21\n",
+        "prompt,answer\n1 1,2\n1 2,3\n1 3,4\n5 4,9\n",
+    ],
+)
+def test_samples_that_resemble_totals_are_kept(read, text):
+    assert len(read(text)) == 4
+
+
+@pytest.mark.parametrize("answer", ["1,5", "12,000"])
+def test_a_number_that_spills_into_the_notes_is_named(read, answer):
+    with pytest.raises(InputError, match=f"line 3: the row ends in '{answer}'.*decimal comma"):
+        read(f"prompt,answer,Notes\na,2,checked\nb,{answer}\n")
 
 
 @given(

@@ -50,7 +50,7 @@ def test_a_wandb_export(read):
 )
 def test_a_header_that_is_nearly_ours_is_not_passed_over(read, header, ours, cells):
     lines = [f"task,budget,accuracy,{header}", f"pen,1,0,{cells[0]}", f"pen,2,1,{cells[1]}"]
-    with pytest.raises(InputError, match=f"runs.csv.*nearly '{ours}'.*--column '{ours}={header}'"):
+    with pytest.raises(InputError, match=f"runs.csv.*nearly '{ours}'.*--column {ours}={header}"):
         read(*lines)
     assert read(*lines, columns={ours: header})[ours].tolist() == cells
     assert header in read(*lines[:2])
@@ -67,8 +67,6 @@ def test_optional_columns_are_typed(read):
     ("row", "message"),
     [
         ("f,,composed,alone,2,0,1", "'task': the cell is empty"),
-        (",t,composed,alone,2,0,1", "'family': no value, and 't' is not a built-in task"),
-        ("f,add,,alone,2,0,1", "'role': no value"),
         ("f,t,main,alone,2,0,1", "'role': 'main' is not a role"),
         ("f,t,subtask,alone,2,0,1", "'role': 't' is 'subtask' here but 'composed' at .*line 2"),
         ("F,t,composed,alone,2,0,1", "'family': 'F' is nearly the same as 'f'"),
@@ -85,19 +83,19 @@ def test_a_row_that_does_not_fit_the_others_is_named(read, row, message):
 
 
 def test_repeats_ask_for_a_seed_or_an_axis(read):
-    with pytest.raises(InputError, match="Add a column 'seed'"):
+    with pytest.raises(InputError, match="no column 'seed' or 'run_id'"):
         read("task,budget,accuracy", "pen,8,0.1", "pen,8,0.2")
-    with pytest.raises(InputError, match=r"--column 'axis\.lr=lr'"):
+    with pytest.raises(InputError, match=r"--column axis\.lr=lr"):
         read("name,task,budget,seed,accuracy,lr", "a,pen,8,0,0,1", "b,pen,8,0,1,2", "c,pen,8,1,1,2")
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (None, "no column 'accuracy' .* --column 'accuracy=test_acc'"),
-        ({"accuracy": "test_ac"}, "no column 'test_ac' .* --column 'accuracy=test_acc'"),
+        ({}, "no column 'accuracy' .* --column accuracy=test_acc"),
+        ({"accuracy": "test_ac"}, "no column 'test_ac' .* --column accuracy=test_acc"),
         ({"acuracy": "test_acc"}, "Did you mean 'accuracy'"),
-        ({"accuracy": ""}, "name the table's header"),
+        ({"accuracy": ""}, "something must follow"),
         ({"accuracy": "test_acc"}, "line 2, column 'test_acc': 'high' is not a number"),
     ],
 )

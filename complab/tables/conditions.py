@@ -1,0 +1,115 @@
+"""Finding the columns that split a curve into conditions, whose runs must not be pooled."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from complab.tables.cells import Cells
+from complab.tables.columns import AXIS_PREFIX, MEASURES, MIXED_PREFIX, NAMED, RECIPE
+from complab.tables.numbers import is_blank, is_plain_number
+from complab.tables.values import is_missing
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(pattern.split())})\b")
+
+
+REPEAT = _words(r"seeds? trial repeat repetition rep replicate fold run random.state")
+_BOOKKEEPING = _words(
+    r"""time timestamp date created updated runtime duration elapsed host hostname node gpus? cpus? cuda
+    (?<!per.)device hardware os python user username author notes? comments? remarks? description tags?
+    sweep job slurm commit git compiled seeds? fold trial replicate
+    converged success passed solved stopped stop diverged grokked fitted"""
+)
+_MEASUREMENT = _words(
+    r"""loss acc accuracy f1 auc recall score errors? correct mse ppl perplexity std mean step epoch best
+    last final seconds secs? minutes hours ms memory norm flos flops tokens index unnamed"""
+)
+_SETTING = _words(
+    r"""method model architecture arch algorithm algo approach variant condition treatment strategy task
+    dataset optimi[sz]er format lr learning.rate weight.decay dropout batch.size layers depth width hidden"""
+)
+_LOCATION = _words("path dir file checkpoint url id")
+_RECURRING_SHARE = 0.75
+
+
+def header_words(header: str) -> str:
+    """`trainSize` and `train_size` as `train size`."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])", header)).lower()
+
+
+def curve_rows(cells: Cells) -> list[list[int]]:
+    """The finished runs of each curve."""
+    names = ["family", "task", "arm", *(name for name in cells.columns if name.startswith(AXIS_PREFIX))]
+    curves = defaultdict(list)
+    keys = zip(*(map(str.strip, cells.column(name)) for name in names), strict=True)
+    for row, (key, missing) in enumerate(zip(keys, is_missing(cells), strict=True)):
+        if not missing:
+            curves[key].append(row)
+    return list(curves.values())
+
+
+def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str]]:
+    """Such columns, each with its values on a curve that it splits.
+
+    In a table that `is_merged`, an empty cell only says that a source lacks the column.
+    """
+    budgets, recipes = cells.column("budget"), cells.column(RECIPE)
+    # A recipe vouches for all of a run's settings.
+    curves = [rows for rows in curve_rows(cells) if not all(recipes[row] for row in rows)]
+    found = {}
+    for header, column in cells.columns.items():
+        if header in (*NAMED, RECIPE, *MEASURES) or header.startswith((AXIS_PREFIX, MIXED_PREFIX)):
+            continue
+        words, distinct = header_words(header.rpartition(".")[2]), set(column)
+        if not curves or len(distinct) < 2 or _BOOKKEEPING.search(words):
+            continue
+        is_numeric = all(is_blank(cell) or is_plain_number(cell.rstrip("% ")) for cell in distinct)
+        # W&B's own counters start with an underscore, and logged metrics are named like `train/loss`.
+        if is_numeric and (_MEASUREMENT.search(words) or REPEAT.search(words) or re.search("^_|/", header)):
+            continue
+        is_setting = bool(_SETTING.search(words)) and not _LOCATION.search(words)
+        for values in _readings([cell.strip() for cell in column], is_numeric, is_merged):
+            split = (_split(rows, values, budgets, is_numeric, is_setting) for rows in curves)
+            if conditions := next(filter(None, split), None):
+                found[header] = conditions
+                break
+    return found
+
+
+def _readings(column: list[str], is_numeric: bool, is_merged: bool) -> Iterator[list[str | None]]:
+    """An empty cell may mean no value, "as above" or "off"."""
+    values = [cell or None for cell in column]
+    yield values
+    if "" in column and not is_merged:
+        yield [cell or None for cell in accumulate(column, _as_above)]
+        if not is_numeric:
+            yield list(column)
+
+
+def _as_above(above: str, cell: str) -> str:
+    return cell or above
+
+
+def _split(
+    rows: list[int], values: list[str | None], budgets: list[str], is_numeric: bool, is_setting: bool
+) -> list[str]:
+    """The values on one curve, if they are conditions."""
+    budgets_of = defaultdict(list)
+    for row in rows:
+        if (value := values[row]) is not None:
+            budgets_of[value].append(budgets[row])
+    if len(budgets_of) < 2:
+        return []
+    groups = list(budgets_of.values())
+    # A value that follows from the budget, as a batch size may, leaves one condition at each point.
+    share_a_budget = sum(len(set(group)) for group in groups) > len(set().union(*groups))
+    if is_setting and (share_a_budget or not is_numeric):
+        return list(budgets_of)
+    # Conditions come back at several budgets, where names and measurements are new in each run.
+    spanning = [group for group in groups if len(set(group)) > 1]
+    is_strict = is_numeric or "" in budgets_of
+    recurring = spanning if is_strict else [group for group in groups if len(group) > 1]
+    covers = sum(map(len, recurring)) >= _RECURRING_SHARE * sum(map(len, groups))
+    return list(budgets_of) if share_a_budget and spanning and len(recurring) > 1 and covers else []
