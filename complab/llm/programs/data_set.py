@@ -1,6 +1,7 @@
 """The files of a data set: its rows, an experiment that trains on them, and what was skipped."""
 
 import json
+import os
 import platform
 from collections import Counter
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from typing import Any
 from complab.data.splits import SPLITS, Split
 from complab.errors import InputError
 from complab.llm.programs.selection import Kept, Selection, Tally
-from complab.storage.files import write_atomically, write_json
+from complab.storage.outputs import replace_outputs
 from complab.tables.delimited import MAX_MEGABYTES, MAX_RECORDS
 
 FORMAT_VERSION = 1
@@ -29,19 +30,20 @@ Row = dict[str, Any]
 
 def check_folder(out: Path) -> None:
     for name in FILES:
-        if (out / name).exists():
+        if os.path.lexists(out / name):
             raise InputError(
-                f"{out / name}: exists already. Choose another `--out`, or delete {', '.join(FILES)}."
+                f"{out / name}: exists already. Choose another `--out`, or move away {', '.join(FILES)}."
             )
 
 
 def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
     """Returns the summary, which is written last."""
     rows = {PROGRAMS: _program_rows(selection.kept), LINES: _line_rows(selection.kept)}
-    counts, warnings = {}, []
+    texts, counts, warnings = {}, {}, []
     for name, found in rows.items():
-        text = "".join(f"{json.dumps({**row, 'format_version': FORMAT_VERSION})}\n" for row in found)
-        write_atomically(out / name, text)
+        texts[name] = text = "".join(
+            f"{json.dumps({**row, 'format_version': FORMAT_VERSION})}\n" for row in found
+        )
         counts[name] = {split: sum(row["split"] == split for row in found) for split in SPLITS}
         if len(text) > MAX_MEGABYTES * 2**20 or len(found) > MAX_RECORDS:
             warnings.append(
@@ -53,7 +55,7 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
     else:
         longest = max(call.length for kept in selection.kept for call in kept.traced.calls)
         longest = max([longest, *(len(row["prompt"] + row["answer"]) for row in rows[LINES])])
-        write_atomically(out / EXPERIMENT, _experiment(counts[PROGRAMS], longest))
+        texts[EXPERIMENT] = _experiment(counts[PROGRAMS], longest)
     summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "python": platform.python_version(),
@@ -65,7 +67,8 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
             for origin, tally in selection.tallies.items()
         },
     }
-    write_json(out / SUMMARY, summary)
+    texts[SUMMARY] = json.dumps(summary, indent=2) + "\n"
+    replace_outputs(out, {name: text.encode() for name, text in texts.items()})
     return summary
 
 

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 from complab.errors import InputError
 from complab.llm.prompting.figure import accuracy_figure
@@ -10,27 +11,53 @@ from complab.llm.prompting.scoring import Score, score_cell
 from complab.llm.prompting.tables import answers_csv, scores_csv, summary
 from complab.llm.prompting.transcripts import FOLDER, read_cells
 from complab.report.markup import to_latex, to_markdown
-from complab.storage.files import write_atomically
+from complab.storage.files import make_folder
+from complab.storage.outputs import SIGNATURE, check_free, is_ours, replace_outputs
 
 _TEXTS = ("scores.csv", "answers.csv", "scores.md", "scores.tex")
-_IMAGES = ("scores.png", "scores.pdf")
-FILES = (*_TEXTS, *_IMAGES)
+# With no date in them, the same scores give the same bytes.
+_IMAGES: dict[str, dict[str, Any]] = {
+    "scores.png": {"Software": SIGNATURE},
+    "scores.pdf": {"Creator": SIGNATURE, "CreationDate": None},
+}
+_UNSIGNED_FOLDER = "earlier/0"
+
+
+def check_results_free(out: Path) -> None:
+    unsigned = _unsigned_figures(out)
+    check_free(out / name for name in (*_TEXTS, *_IMAGES) if name not in unsigned)
 
 
 def write_results(out: Path) -> list[Score]:
     scores = [score_cell(cell) for cell in read_cells(out)]
     if not scores:
         raise InputError(f"{out / FOLDER}: no transcripts here. Give the `--out` of an earlier study.")
+    check_results_free(out)
     table = summary(scores)
     texts = scores_csv(scores), answers_csv(scores), to_markdown(table), to_latex(table)
-    for name, text in zip(_TEXTS, texts, strict=True):
-        # JSON lets an endpoint send half of a surrogate pair.
-        write_atomically(out / name, text.encode(errors="backslashreplace"))
+    # JSON lets an endpoint send half of a surrogate pair.
+    contents = {
+        name: text.encode(errors="backslashreplace") for name, text in zip(_TEXTS, texts, strict=True)
+    }
     figure = accuracy_figure(scores)
-    for name in _IMAGES:
+    for name, metadata in _IMAGES.items():
         image = io.BytesIO()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the tables still have such a name in full
-            figure.savefig(image, format=name.rpartition(".")[2])
-        write_atomically(out / name, image.getvalue())
+            figure.savefig(image, format=name.rpartition(".")[2], metadata=metadata)
+        contents[name] = image.getvalue()
+    for name in _unsigned_figures(out):
+        make_folder(out / _UNSIGNED_FOLDER)
+        (out / name).rename(out / _UNSIGNED_FOLDER / name)
+    replace_outputs(out, contents)
     return scores
+
+
+def _unsigned_figures(out: Path) -> list[str]:
+    """Those of a study by complab 0.1, which signed its tables but not its figures. They are moved aside."""
+    are_unsigned = (
+        (out / name).is_file() and b"Matplotlib" in (out / name).read_bytes() and not is_ours(out / name)
+        for name in _IMAGES
+    )
+    is_old = is_ours(out / "scores.csv") and not (out / _UNSIGNED_FOLDER).exists() and all(are_unsigned)
+    return list(_IMAGES) if is_old else []

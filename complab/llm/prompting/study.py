@@ -10,10 +10,10 @@ from complab.llm.chat import Message, open_model
 from complab.llm.chat.store import REPLIES, Store, alone_in
 from complab.llm.prompting.asking import converse, run_once
 from complab.llm.prompting.prompts import write_prompt
-from complab.llm.prompting.results import FILES
+from complab.llm.prompting.results import check_results_free
 from complab.llm.prompting.strategies import STRATEGIES, Strategy
 from complab.llm.prompting.subjects import Subject
-from complab.llm.prompting.transcripts import FOLDER, Cell, Chat, read_cells, write_cell
+from complab.llm.prompting.transcripts import Cell, Chat, read_cells, write_cell
 from complab.llm.sandbox import Limits, Outcome
 
 PROGRAMS = "program-runs.jsonl"
@@ -118,8 +118,7 @@ def _has_answers(cell: Cell, out: Path) -> bool:
 def check_folder(parts: Sequence[Part], out: Path) -> None:
     """A folder's table invites comparing its rows, so all rows of a task must share their questions."""
     cells = read_cells(out)
-    if not (out / FOLDER).is_dir() and (taken := [name for name in FILES if (out / name).exists()]):
-        raise InputError(f"{out / taken[0]}: exists already, and is not a study's. Choose another `--out`.")
+    check_results_free(out)
     for part in parts:
         for cell in (cell for cell in cells if cell.task == part.subject.name):
             pairs = zip(cell.chats, part.chats, strict=False)

@@ -64,7 +64,7 @@ def read_cells(out: Path) -> list[Cell]:
 
 
 def _read_cell(path: Path) -> Cell:
-    damaged = InputError(f"{path}: not a transcript that complab wrote. Remove it, and ask again.")
+    damaged = InputError(f"{path}: not a transcript that complab wrote. Move it, or choose another `--out`.")
     try:
         values = json.loads(path.read_bytes())
     except (ValueError, RecursionError):

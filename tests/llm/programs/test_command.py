@@ -152,6 +152,14 @@ def test_an_earlier_data_set_is_never_overwritten(built):
     assert "exists already" in refusal(called)
 
 
+@pytest.mark.parametrize("name", ["experiment.yaml", "programs.jsonl", "summary.json"])
+def test_a_users_file_or_link_is_never_replaced(name, tmp_path):
+    tasks = saved(tmp_path / "t.jsonl", [task(11, 1)])
+    (tmp_path / name).symlink_to(tmp_path / "not mounted")
+    assert f"{name}: exists already" in refusal(call("trace", tasks, "--run-code", "--out", tmp_path))
+    assert (tmp_path / name).is_symlink()
+
+
 def test_without_a_split_to_test_on_there_is_no_experiment(tmp_path):
     called = call("trace", saved(tmp_path / "t.jsonl", [task(601, 1)]), "--run-code", "--out", tmp_path)
     assert "no program is kept for the validation split" in called.stderr

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from complab.llm.prompting import results
@@ -33,7 +34,7 @@ def surroundings(monkeypatch, tmp_path, request):
     monkeypatch.setenv("COMPLAB_API_KEY", KEY)
     monkeypatch.chdir(tmp_path)
     if "figure" not in request.node.name:
-        monkeypatch.setattr(results, "_IMAGES", ())  # drawing would take most of the time
+        monkeypatch.setattr(results, "_IMAGES", {})  # drawing would take most of the time
 
 
 def question(body):
@@ -312,7 +313,7 @@ def test_a_folder_keeps_one_set_of_questions_for_a_task_and_spares_other_files(t
     with serving(oracle) as server:
         assert "no transcripts" in refusal(call("prompt", "--rescore"))
         (tmp_path / "scores.csv").write_text("mine")
-        assert "exists already" in refusal(ask(server, f"{flags} --out ."))
+        assert "did not write" in refusal(ask(server, f"{flags} --out ."))
         for more in ("-n 2", "-n 3"):
             assert ask(server, f"{flags} {more}").returncode == 0
         for other in ("--seed 1", "--set pairs=8"):
@@ -328,6 +329,35 @@ def test_a_folder_keeps_one_set_of_questions_for_a_task_and_spares_other_files(t
     ]:
         path.write_text(text)
         assert words in refusal(call("prompt", "--rescore", "--out", "out"))
+
+
+def test_a_users_table_or_figure_in_a_studys_folder_is_never_replaced(tmp_path):
+    with serving(oracle) as server:
+        ask(server, "--task pen --strategy cot -n 1")
+        for name in ("scores.csv", "answers.csv", "scores.md", "scores.tex", "scores.png", "scores.pdf"):
+            path = tmp_path / "out" / name
+            ours = path.read_bytes()
+            path.write_text("mine, by Matplotlib")
+            for called in (ask(server, "--task perm -n 1"), call("prompt", "--rescore", "--out", "out")):
+                assert f"{name}: complab did not write" in refusal(called)
+            assert (path.read_text(), len(server.seen)) == ("mine, by Matplotlib", 1)
+            path.write_bytes(ours)
+    assert call("prompt", "--rescore", "--out", "out").returncode == 0
+    assert not (tmp_path / "out" / "earlier").exists()
+
+
+def test_a_folder_with_the_first_releases_unsigned_figures_and_replies_still_opens(tmp_path):
+    flags, out = "--task pen --strategy cot -n 2", tmp_path / "out"
+    with serving(oracle) as server:
+        first = ask(server, flags)
+        (out / "replies.jsonl").write_text(
+            (out / "replies.jsonl").read_text().replace(', "served_by": ""', "")
+        )
+        for name in ("scores.png", "scores.pdf"):
+            Figure().savefig(out / name)
+        old = (out / "scores.png").read_bytes()
+        assert (ask(server, f"{flags} --same-weights").stdout, len(server.seen)) == (first.stdout, 2)
+    assert (out / "earlier" / "0" / "scores.png").read_bytes() == old != (out / "scores.png").read_bytes()
 
 
 def test_without_the_extra_a_dry_run_works_and_asking_gets_one_message(tmp_path):

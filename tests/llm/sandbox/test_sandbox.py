@@ -145,7 +145,7 @@ def test_without_a_sandbox_a_program_is_not_run(no_sandbox):
 def test_without_a_sandbox_commands_refuse_unless_told_to_run_unconfined(
     no_sandbox, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("complab.llm.prompting.results._IMAGES", ())
+    monkeypatch.setattr("complab.llm.prompting.results._IMAGES", {})
     code = f"open({str(tmp_path / 'planted')!r}, 'w')\ndef f(): return 1"
     (tmp_path / "t.jsonl").write_text(json.dumps({"task_id": 11, "code": code, "test_list": ["assert f()"]}))
     with serving(lambda body: f"```python\n{code}\n```") as server:
