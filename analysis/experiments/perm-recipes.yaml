@@ -15,5 +15,3 @@ arms:
   scratchpad-mixed: {format: scratchpad, subtasks: 8k}
   scratchpad-pooled: {format: scratchpad, subtasks: 8k, mixing: samples}
   pencil-mixed: {format: pencil, subtasks: 8k}
-  relabelled-mixed: {subtasks: 8k, data: {relabel: true}}
-  relabelled-scratchpad-mixed: {format: scratchpad, subtasks: 8k, data: {relabel: true}}

@@ -22,7 +22,8 @@ def check(
     from complab.data.capacity import check_supply, largest_budget
     from complab.data.faults import all_faults, has_solver
     from complab.inputs.counts import format_count
-    from complab.tasks.custom import anchored, blamed_on, load_family
+    from complab.inputs.user_code import blamed_on
+    from complab.tasks.custom import anchored, load_family
 
     origin, layer, wanted = (
         str(anchored(family, Path.cwd())),

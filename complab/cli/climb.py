@@ -55,7 +55,7 @@ def climb(
     if test is None:
         testing, left_out = problems.draw_test(chosen, TEST_SAMPLES, seed, known)
     else:
-        testing, left_out = _read(chosen, test), 0
+        testing, left_out = _read(chosen, test).without(chosen, known)
 
     typer.echo(f"Climbing on {_count(len(training), f'{chosen.name} sample')}...", err=True)
     started = time.process_time()
@@ -77,7 +77,7 @@ def climb(
         "test_samples": len(testing),
         "test_right": right,
         "test_accuracy": right / len(testing) if testing else None,
-        "test_overlap": sum(chosen.problem(body) in known for body in testing.bodies),
+        "test_overlap": left_out if test else 0,
         "test_left_out": left_out,
         "program": [{"after": pair, "action": action} for *pair, action in found.program.rules()],
     }
@@ -122,11 +122,11 @@ def _summary(result: dict[str, Any], test: Path | None) -> list[str]:
         tested = f"{result['test_right']:,} of {_count(result['test_samples'], 'sample')} {source}"
         lines.append(f"Test accuracy: {result['test_accuracy']:.1%} ({tested})")
     else:
-        lines.append("Test accuracy: unknown, since every test problem is in the training file. Give --test.")
-    if test:
-        lines.append(f"Overlap:       {_count(result['test_overlap'], 'test sample')} also in training")
-    elif result["test_left_out"]:
-        lines.append(f"Left out:      {_count(result['test_left_out'], 'test problem')} in the training file")
+        lines.append(
+            "Test accuracy: unknown, since every test problem is trained on. Give others with --test."
+        )
+    if result["test_left_out"]:
+        lines.append(f"Left out:      {_count(result['test_left_out'], 'test problem')} that training has")
     return lines
 
 

@@ -4,11 +4,12 @@ import time
 
 from complab.climber.search import climb
 from complab.config.run import RunSpec
-from complab.data.run_data import draw_for
-from complab.data.splits import Split, stream
+from complab.data.seen import draw_for
+from complab.data.splits import stream
 from complab.storage.files import write_atomically
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tables.columns import Mistake
+from complab.tasks.hashing import Split
 
 
 def learn(spec: RunSpec, folder: RunFolder) -> Result:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 
 from complab.climber.program import Program
 from complab.data.splits import draw_split
@@ -22,6 +23,11 @@ class Samples:
     def add(self, body: str, answer: str) -> None:
         self.bodies.append(body)
         self.answers.append(answer)
+
+    def without(self, task: Task, known: Set[str]) -> tuple["Samples", int]:
+        """Those whose `task.problem` is not `known`, and how many are."""
+        new = [task.problem(body) not in known for body in self.bodies]
+        return Samples(list(compress(self.bodies, new)), list(compress(self.answers, new))), new.count(False)
 
     def right(self, program: Program) -> int:
         """How many whole answers `program` gets right, running freely."""

@@ -2,21 +2,19 @@
 
 import copy
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import YAMLError
 
 from complab.config.presets import SHAPE
-from complab.errors import InputError, excerpt, suggest
+from complab.errors import InputError, suggest
 from complab.inputs.text import read_text
+from complab.inputs.yaml_text import parse_yaml, plain
 
 MAX_MEGABYTES = 1
-MAX_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def bundled() -> dict[str, Path]:
 def load_document(experiment: str | Path | Mapping[str, Any]) -> Document:
     """From a file, the name of a bundled experiment, or the values themselves."""
     if isinstance(experiment, Mapping):
-        return Document(_plain(experiment, "experiment"), "experiment", "experiment", Path.cwd())
+        return Document(plain(experiment, "experiment"), "experiment", "experiment", Path.cwd())
     path, name = Path(experiment), Path(experiment).stem
     if path.suffix == ".py":
         raise InputError(
@@ -94,7 +92,7 @@ def load_document(experiment: str | Path | Mapping[str, Any]) -> Document:
             raise InputError(f"{experiment}: no such file or bundled experiment. {suggest(key, near)}")
         path, name = known[key], key.replace("/", "-")
     # Text pasted from a web page brings no-break spaces.
-    values = _parse(read_text(path, MAX_MEGABYTES).replace("\xa0", " "), str(experiment))
+    values = parse_yaml(read_text(path, MAX_MEGABYTES).replace("\xa0", " "), str(experiment))
     if not isinstance(values, dict):
         raise InputError(f"{experiment}: expected `key: value` lines, starting with one like `family: hss`.")
     return Document(values, str(experiment), name, path.resolve().parent)
@@ -105,43 +103,4 @@ def parse_setting(text: str) -> tuple[str, Any]:
     path, equals, value = text.partition("=")
     if not equals or not all(path.strip().split(".")):
         raise InputError(f"--set {text}: expected KEY=VALUE, such as `--set train.steps=500`.")
-    return path.strip(), _parse(value, f"--set {path}")
-
-
-def _parse(text: str, source: str) -> Any:
-    try:
-        return _plain(YAML(typ="safe", pure=True).load(text), source)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        place = f"{source}, line {mark.line + 1}" if mark else source
-        if isinstance(error, InputError):
-            raise
-        if isinstance(error, DuplicateKeyError):
-            raise InputError(f"{place}: {str(problem).partition(' with value')[0]}. Keep one.") from None
-        if "\t" in text:
-            raise InputError(f"{place}: not valid YAML ({problem}). Indent with spaces, not tabs.") from None
-        raise InputError(
-            f"{place}: not valid YAML ({problem}). Check indents, colons and brackets."
-        ) from None
-
-
-def _plain(value: Any, source: str) -> Any:
-    """A copy in plain JSON types, in which no two places share an object as YAML aliases do."""
-    allowance: Iterator[int] = iter(range(MAX_VALUES))
-
-    def convert(item: Any) -> Any:
-        if next(allowance, None) is None:
-            raise InputError(f"{source}: more than the limit of {MAX_VALUES:,} values. Shorten it.")
-        if isinstance(item, Mapping):
-            return {str(key): convert(inner) for key, inner in item.items()}
-        if isinstance(item, list | tuple | range):
-            return [convert(inner) for inner in item]
-        if hasattr(item, "tolist"):
-            return convert(item.tolist())
-        if item is None or isinstance(item, str | int | float):
-            return item
-        if isinstance(item, Path):
-            return str(item)
-        raise InputError(f"{source}: {excerpt(item)} is not a number, text or list. Put it in quotes.")
-
-    return convert(value)
+    return path.strip(), parse_yaml(value, f"--set {path}")

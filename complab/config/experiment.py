@@ -33,13 +33,6 @@ def _no_repeats(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
-def _budget_list(value: object) -> object:
-    # YAML reads [1,000, 2,000] as 1, 0, 2, 0.
-    if isinstance(value, list) and (0 in value[1:] or value[1::2].count(500) > 1):
-        raise ValueError("each budget must be above 0 and listed once. Write thousands as 20k, not 20,000")
-    return _as_list(value)
-
-
 def _seed_list(value: object) -> object:
     if isinstance(value, list | tuple):
         return value
@@ -142,9 +135,9 @@ class Layer(Settings):
 
 
 class Sweep(Layer):
-    budgets: (
-        Annotated[tuple[Budget, ...], BeforeValidator(_budget_list), AfterValidator(_no_repeats)] | None
-    ) = None
+    budgets: Annotated[tuple[Budget, ...], BeforeValidator(_as_list), AfterValidator(_no_repeats)] | None = (
+        None
+    )
     """Numbers of distinct training problems, such as `[500, 2k, 1e4]`."""
     search: Search | None = None
     """Let the lab choose the budgets, in place of `budgets`."""

@@ -24,6 +24,10 @@ class Source(Settings):
     budget: int
     weight: float = 1.0
     format: Format = "direct"
+    digest: str = ""
+    """Of the samples that the task gave when the run was planned."""
+    revised: bool = False
+    """Whether this version of the task gave other samples before. Only then is `digest` part of the id."""
 
     @classmethod
     def of(cls, family: Loaded, task: Task, budget: int, weight: float = 1.0) -> "Source":
@@ -62,6 +66,7 @@ class RunSpec(Settings):
     @cached_property
     def id(self) -> str:
         ignored: dict[str, Any] = {"family": True, "start_from": True}
+        ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
         # The context cuts off a trace that runs on. It has no effect on a direct answer.
         if self.sources[0].format == "direct":
             ignored["model"] = {"context"}
@@ -78,6 +83,11 @@ class RunSpec(Settings):
     @property
     def budget(self) -> int:
         return self.sources[0].budget
+
+    @property
+    def stages(self) -> list["RunSpec"]:
+        """The run itself, then the one that it starts from."""
+        return [self, self.start_from] if self.start_from else [self]
 
     @property
     def weights(self) -> list[float]:

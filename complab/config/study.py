@@ -10,7 +10,7 @@ from complab.config.document import Document
 from complab.config.experiment import Experiment
 from complab.errors import InputError
 from complab.inputs.fields import validated
-from complab.tasks.custom import anchored
+from complab.tasks.custom import anchored, forget_families
 
 MAX_RUNS = 100_000
 
@@ -29,6 +29,7 @@ class Study:
 def expand(document: Document) -> Study:
     experiment = validated(Experiment, document.values, document.source)
     origin = anchored(experiment.family, document.folder)
+    forget_families()
     check_axes(experiment, document.source)
     curves: list[Curve] = []
     for values in itertools.product(*experiment.axes.values()):

@@ -2,9 +2,10 @@
 
 from functools import cache
 
-from complab.data.splits import SHARES, Split, draw_split, groups_in, stream, too_few
+from complab.data.splits import draw_split, groups_in, stream, too_few
 from complab.tasks.base import Task
 from complab.tasks.fixed import Arranged
+from complab.tasks.hashing import SHARES, Split
 
 _PROBE = 8192
 _COUNTABLE = 300_000

@@ -1,19 +1,20 @@
 """Faults of a user's task that would give wrong numbers rather than a crash."""
 
-import hashlib
 import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from complab.data.corpus import Problems
+from complab.data.digests import task_digest
 from complab.data.run_data import check_reductions
 from complab.data.splits import Chunk, stream
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError, excerpt
+from complab.inputs.user_code import import_path
 from complab.tasks.base import Task
 from complab.tasks.custom import load_family
 
@@ -35,12 +36,7 @@ def quick_faults(task: Task) -> list[str]:
 def all_faults(task: Task, origin: str) -> list[str]:
     # Bodies that cannot be tokenised would show up again as a fault of the traces.
     faults = list(_faults(task, _THOROUGH)) or list(_trace_faults(task))
-    if not faults and any(_digest_elsewhere(task, origin, seed) != _digest(task) for seed in (1, 2)):
-        faults.append(
-            "another process draws other samples from the same seed. "
-            "Do not use `hash`, the order of a set, or the time; sort a set before drawing from it."
-        )
-    return faults
+    return faults or list(faults_elsewhere(origin, [task], hash_seeds=(1, 2)))
 
 
 def _faults(task: Task, count: int) -> Iterator[str]:
@@ -120,19 +116,27 @@ def has_solver(task: Task) -> bool:
     return next(kind for kind in type(task).__mro__ if "solve" in vars(kind)) is not Task
 
 
-def _digest(task: Task) -> str:
-    return hashlib.sha256(json.dumps(_draw(task, _QUICK)).encode()).hexdigest()
-
-
-def _digest_elsewhere(task: Task, origin: str, hash_seed: int) -> str:
-    command = [sys.executable, "-P", "-m", __name__, origin, task.name, task.model_dump_json()]
-    environment = {**os.environ, "PYTHONHASHSEED": str(hash_seed)}
-    child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if child.returncode:
-        raise InputError(f"{origin}: fails in a fresh process: {child.stderr.strip().splitlines()[-1]}")
-    return child.stdout.splitlines()[-1]
+def faults_elsewhere(origin: str, tasks: Sequence[Task], hash_seeds: Sequence[int] = (1,)) -> Iterator[str]:
+    """Workers are fresh processes, which must draw the samples that this one does."""
+    listed = json.dumps([(task.name, task.model_dump_json()) for task in tasks])
+    for hash_seed in hash_seeds:
+        environment = {**os.environ, **import_path(), "PYTHONHASHSEED": str(hash_seed)}
+        command = [sys.executable, "-P", "-m", __name__, origin]
+        child = subprocess.run(
+            command, input=listed, env=environment, capture_output=True, text=True, check=False
+        )
+        if child.returncode:
+            raise InputError(f"{origin}: fails in a fresh process: {child.stderr.strip().splitlines()[-1]}")
+        if child.stdout.splitlines()[-1].split() != [task_digest(task) for task in tasks]:
+            yield (
+                "another process draws other samples from the same seed. Do not use `hash`, the time or the "
+                "order of a set; sort a set before drawing from it. If a library has changed, restart Python."
+            )
+            return
 
 
 if __name__ == "__main__":
-    _, family, name, sizes = sys.argv
-    print(_digest(load_family(family).family.tasks[name].model_validate_json(sizes)))
+    kinds = load_family(sys.argv[1]).family.tasks
+    print(
+        "\n", *[task_digest(kinds[name].model_validate_json(sizes)) for name, sizes in json.load(sys.stdin)]
+    )

@@ -7,11 +7,15 @@ from complab.errors import excerpt
 
 _COUNT = re.compile(r"([-+]?\d+(?:\.\d*)?(?:e[-+]?\d{1,2})?)\s*([km]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
+DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.000|(\.\d{3}){2,})", re.ASCII)
+"""As `3.000`, which is three thousand in much of Europe."""
 
 
 def parse_count(value: object) -> int:
     """The whole number that `value` spells. Raises ValueError, with the fix, if it spells none."""
     text = str(value).strip().lower().replace("_", "") if isinstance(value, int | float | str) else ""
+    if DOTTED_THOUSANDS.fullmatch(text):
+        raise ValueError(f"{text} is ambiguous. Write {text.replace('.', '')} if its dots mark thousands")
     if match := _COUNT.fullmatch(text):
         number = Decimal(match[1]) * _SUFFIXES[match[2]]
         if number == number.to_integral_value():

@@ -15,6 +15,7 @@ from complab.sweep.folder import ListedCell, Manifest, SweepFolder
 from complab.sweep.placing.executor import Ended, Executor
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
+from complab.sweep.planning.reuse import pin_samples, was_tested_on_seen
 from complab.sweep.progress import Display
 
 _POLL_SECONDS = 0.5
@@ -36,6 +37,7 @@ class _Job:
 class Driver:
     def __init__(self, plan: Plan, folder: SweepFolder, executor: Executor, display: Display) -> None:
         self.plan, self.folder, self.executor, self.display = plan, folder, executor, display
+        self._first_digests = pin_samples(plan.study, folder)
         self.planner = Planner(plan.study)
         self.failures: dict[str, Failure] = {}
         self._accuracies: dict[str, float | None] = {}
@@ -82,7 +84,7 @@ class Driver:
         folder = self.folder.run(spec.id)
         if spec.id in self._unfinished or spec.id in self.failures:
             return
-        if (result := self._stored(folder, as_stage)) is not None:
+        if (result := self._stored(spec, folder, as_stage)) is not None:
             if spec.id not in self._accuracies:
                 self._accuracies[spec.id] = result.accuracy
                 self.display.reused()
@@ -98,9 +100,11 @@ class Driver:
         else:
             self._ready.append(job)
 
-    def _stored(self, folder: RunFolder, with_weights: bool) -> Result | None:
+    def _stored(self, spec: RunSpec, folder: RunFolder, with_weights: bool) -> Result | None:
         try:
             result = folder.read_result()
+            if result and was_tested_on_seen(folder, spec):
+                raise DamagedError(f"{folder.result} rests on problems that training gave away")
             if result and with_weights and result.stopped != "diverged" and result.run_id not in self._sound:
                 load_arrays(folder.weights)
                 self._sound.add(result.run_id)
@@ -184,4 +188,5 @@ class Driver:
             stages=sorted(stages - {cell.run_id for cell in listed}),
             open_curves=[curve.label for curve in self.planner.open],
             endings={curve.label: ending for curve, ending in self.planner.endings.items()},
+            first_digests=self._first_digests,
         )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from complab.climber.learner import learn
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.data.digests import check_unchanged
 from complab.errors import DamagedError, InputError
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.runs import Failure, Result, RunFolder
@@ -77,6 +78,7 @@ def to_train(folder: RunFolder, leads: bool) -> RunSpec | None:
         if leads:
             folder.finish(Result(run_id=spec.id, accuracy=0.0, stopped="diverged"))
         return None
+    check_unchanged(spec)
     if leads:
         _clear_wreckage(folder)
     return spec

@@ -64,6 +64,8 @@ class Manifest(BaseModel):
     """Curves that have runs still to place."""
     endings: dict[str, str]
     """Why each search ended, or why a curve has no runs."""
+    first_digests: dict[str, str] = {}
+    """Of the samples that each task gave when this folder first used it; see `planning.reuse`."""
 
     def warnings(self) -> list[str]:
         """What the rows alone cannot show."""

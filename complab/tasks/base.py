@@ -34,7 +34,7 @@ class Task(Settings):
     tag: ClassVar[str]
     """Opens the prompt: `<tag>: <body> answer: `. By default the name."""
     version: ClassVar[int | str] = 1
-    """Part of every run id. Change it with anything that changes the samples."""
+    """Part of every run id."""
     laptop: ClassVar[dict[str, Any]] = {}
     """The sizes that differ at `laptop` scale."""
     piece_pattern: ClassVar[str] = r"(?s:.)"
@@ -73,6 +73,10 @@ class Task(Settings):
     def problem(cls, body: str) -> str:
         """What decides a body's split. Bodies whose answers give each other away must agree on it."""
         return body
+
+    def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
+        """Bodies of other `problem`s whose answers can be read in these ones' answers, or in their steps."""
+        return []
 
     def space(self) -> int | None:
         """How many distinct bodies there are; a lower bound where that is beyond any budget."""

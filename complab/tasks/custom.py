@@ -1,13 +1,7 @@
 """Users' own families: from a Python file, an entry point, or files of prompts and answers."""
 
-import hashlib
 import importlib.metadata
 import inspect
-import sys
-import traceback
-import types
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,8 +11,9 @@ from pydantic import model_validator
 
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Settings
+from complab.inputs.user_code import blamed_on, run_file, source_digest
 from complab.tasks.base import Family, Task
-from complab.tasks.fixed import task_from_file
+from complab.tasks.fixed import tasks_from_files
 from complab.tasks.registry import FAMILIES
 
 ENTRY_POINT_GROUP = "complab.families"
@@ -69,12 +64,12 @@ def anchored(origin: Origin, folder: Path) -> Origin:
 
 def load_family(origin: Origin) -> Loaded:
     if isinstance(origin, FamilyFiles):
-        files = [*origin.composed.items(), *origin.subtasks.items()]
-        tasks = [task_from_file(name, Path(path), keep_tag=True) for name, path in files]
-        # Under one tag, a mixed arm would see the same prompt with two answers.
-        if len({task.tag for task in tasks}) < len(tasks):
-            tasks = [task_from_file(name, Path(path), keep_tag=False) for name, path in files]
-        composed, *subtasks = tasks
+        if twice := origin.composed.keys() & origin.subtasks.keys():
+            raise InputError(
+                f"family {origin.name}: two tasks are called {min(twice)}. Give each its own name."
+            )
+        files = origin.composed | origin.subtasks
+        composed, *subtasks = tasks_from_files({name: Path(path) for name, path in files.items()})
         return Loaded(_checked(Family(origin.name, composed, subtasks), f"family {origin.name}"))
     if origin.lower().endswith(".py"):
         try:
@@ -90,44 +85,24 @@ _loaded: dict[str, tuple[Loaded, dict[Path, bytes]]] = {}
 """By path: the family, and the source files that it was made from."""
 
 
+def forget_families() -> None:
+    """Have each family's file run again at its next use, since anything that it reads may have changed."""
+    _loaded.clear()
+
+
 def _from_file(path: str) -> Loaded:
     loaded, sources = _loaded.get(path, (None, {}))
     if loaded is None or any(file.read_bytes() != source for file, source in sources.items()):
-        module, sources = _execute(Path(path))
+        module, sources = run_file(Path(path))
         families = {id(value): value for value in vars(module).values() if isinstance(value, Family)}
         if len(families) != 1:
             raise InputError(
                 f"{path}: defines {len(families)} families. Define one, as "
                 '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
             )
-        loaded = Loaded(_checked(next(iter(families.values())), path), _digest(list(sources.values())))
+        loaded = Loaded(_checked(next(iter(families.values())), path), source_digest(list(sources.values())))
         _loaded[path] = loaded, sources
     return loaded
-
-
-def _execute(path: Path) -> tuple[types.ModuleType, dict[Path, bytes]]:
-    """The file as a module, and its source with that of the modules that it imports from its own folder."""
-    sources = {path: path.read_bytes()}
-    module = types.ModuleType(f"complab_family_{_digest([bytes(path), sources[path]])}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    # A .pyc goes stale unnoticed if an edit keeps the size and comes within the second.
-    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.append(str(path.parent))
-    before = set(sys.modules)
-    try:
-        with blamed_on(str(path)):
-            exec(compile(sources[path], path, "exec"), module.__dict__)
-    finally:
-        sys.path.remove(str(path.parent))
-        sys.dont_write_bytecode = wrote_bytecode
-    for name in sorted(set(sys.modules) - before):
-        file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
-        is_beside = file == path.parent / f"{top}.py" or file.is_relative_to(path.parent / top)
-        if is_beside and top != "complab":
-            sources[file] = file.read_bytes()
-            del sys.modules[name]  # so that the next load runs it, and hashes it, again
-    return module, sources
 
 
 @cache
@@ -145,11 +120,7 @@ def _from_entry_point(name: str) -> Loaded:
             f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one."
         )
     files = {inspect.getfile(task) for task in _checked(family, f"entry point {name}").tasks.values()}
-    return Loaded(family, _digest(sorted(Path(file).read_bytes() for file in files)))
-
-
-def _digest(sources: list[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(sources).replace(b"\r\n", b"\n")).hexdigest()[:12]
+    return Loaded(family, source_digest(sorted(Path(file).read_bytes() for file in files)))
 
 
 def _checked(family: Family, source: str) -> Family:
@@ -166,17 +137,3 @@ def _checked(family: Family, source: str) -> Family:
     if len(family.tasks) < len(tasks):
         raise InputError(f"{source}: two tasks have the same name. Give each its own.")
     return family
-
-
-@contextmanager
-def blamed_on(source: str) -> Iterator[None]:
-    """Turn a crash in a user's code into a message that points at the line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == source]
-        place = f"{source}, line {lines[-1]}" if lines else source
-        raise InputError(f"{place}: {type(error).__name__}: {error}. Fix the task's code.") from None

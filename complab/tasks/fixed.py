@@ -12,8 +12,13 @@ import numpy as np
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.hashing import SPLITS, split_numbers
 from complab.tasks.sample_files import FileSample, read_samples, split_named
 from complab.tasks.steps import MARKERS
+
+_ARRANGING = {"split", "group"}
+_UNUSED = "unused"
+"""In place of a split, for a training row whose prompt another file holds out."""
 
 
 class Row(NamedTuple):
@@ -79,33 +84,80 @@ class Arranged(Fixed):
         return {"group_accuracy": len(whole - failed) / len(whole), "groups": len(whole)} if whole else {}
 
 
-def task_from_file(name: str, path: Path, keep_tag: bool) -> type[Task]:
-    stat = path.stat() if path.exists() else None
-    return _read(name, path, keep_tag, stat and (stat.st_mtime_ns, stat.st_size))
+class _File(NamedTuple):
+    tag: str | None
+    """The one that all its prompts open with, if they are in our own format."""
+    columns: tuple[str, ...]
+    """The optional ones that it fills."""
+    rows: dict[str, Row]
+
+
+def splits_of(rows: dict[str, Row]) -> dict[str, str]:
+    """Each body's split: the one that its file gives it, or else by the hash of its group or of itself."""
+    hashed = split_numbers(row.group or body for body, row in rows.items())
+    return {body: row.split or SPLITS[n] for (body, row), n in zip(rows.items(), hashed, strict=True)}
+
+
+def tasks_from_files(paths: dict[str, Path]) -> list[type[Task]]:
+    """A family's tasks, from their files by name."""
+    stats = [path.stat() if path.exists() else None for path in paths.values()]
+    return _tasks(tuple(paths.items()), tuple(stat and (stat.st_ctime_ns, stat.st_size) for stat in stats))
 
 
 @cache
-def _read(task_name: str, path: Path, keep_tag: bool, stamp: object) -> type[Task]:
-    """`stamp` only keeps an edited file from being served from the cache."""
+def _tasks(paths: tuple[tuple[str, Path], ...], stamps: object) -> list[type[Task]]:
+    """`stamps` only keep an edited file from being served from the cache."""
+    names, files = [name for name, _ in paths], _with_shared_splits([_read(path) for _, path in paths])
+    tags = [name if file.tag is None else file.tag for name, file in zip(names, files, strict=True)]
+    # Under one tag, a mixed arm would see the same prompt with two answers.
+    return list(map(_task, names, tags if len(set(tags)) == len(tags) else names, files))
+
+
+def _read(path: Path) -> _File:
     samples = read_samples(path, extras=Row._fields[1:])
     # Prompts in our own format lose their frame, so that one body falls in one split in every file.
     opening = samples[0].prompt.lstrip().partition(": ")[0] + ": "
     cue = ANSWER_CUE.rstrip()
     framed = all(s.prompt.strip().startswith(opening) and s.prompt.rstrip().endswith(cue) for s in samples)
-    found = _rows(path, samples, *((opening, cue) if framed else ("", "")))
+    rows = _rows(path, samples, *((opening, cue) if framed else ("", "")))
+    return _File(opening.removesuffix(": ") if framed else None, tuple(samples[0].extras), rows)
+
+
+def _with_shared_splits(files: list[_File]) -> list[_File]:
+    """Make sure that no file trains on a prompt that another holds out.
+
+    The composed task's file decides its own splits, and so does any file with a `split` or `group` column.
+    Where two of these disagree, the one that would train on the prompt loses its row. Other files follow.
+    """
+    deciding = {
+        n: splits_of(file.rows) for n, file in enumerate(files) if not n or _ARRANGING & {*file.columns}
+    }
+    strictest: dict[str, str] = {}
+    for body, split in (pair for splits in deciding.values() for pair in splits.items()):
+        strictest[body] = max(split, strictest.get(body, split), key=list[str](SPLITS).index)
+    shared = []
+    for number, file in enumerate(files):
+        rows = dict(file.rows)
+        for body, split in (deciding.get(number) or splits_of(rows)).items():
+            if (split == "train") != (strictest.get(body, split) == "train"):
+                rows[body] = rows[body]._replace(split=_UNUSED if number in deciding else strictest[body])
+        shared.append(file._replace(rows=rows))
+    return shared
+
+
+def _task(task_name: str, task_tag: str, file: _File) -> type[Task]:
     # Only the columns in use are hashed, so that a file without the optional ones keeps its run ids.
-    columns = samples[0].extras.keys()
-    hashed = [(body, *filter(None, row)) for body, row in found.items()]
-    kind: type[Fixed] = Arranged if columns & {"split", "group"} else Fixed
+    hashed = [(body, *filter(None, row)) for body, row in file.rows.items()]
+    kind: type[Fixed] = Arranged if any(row.split or row.group for row in file.rows.values()) else Fixed
 
     class FromFile(kind):  # type: ignore[valid-type, misc]
         name = task_name
-        tag = opening.removesuffix(": ") if framed and keep_tag else task_name
-        version = hashlib.sha256(json.dumps([tag, hashed, *columns]).encode()).hexdigest()[:12]
-        rows = found
-        bodies = list(found)
-        characters = sorted(set("".join(body + row.answer for body, row in found.items())))
-        step_characters = sorted(set(" ".join(step for row in found.values() for step in row.steps)))
+        tag = task_tag
+        version = hashlib.sha256(json.dumps([tag, hashed, *file.columns]).encode()).hexdigest()[:12]
+        rows = file.rows
+        bodies = list(file.rows)
+        characters = sorted(set("".join(body + row.answer for body, row in file.rows.items())))
+        step_characters = sorted(set(" ".join(step for row in file.rows.values() for step in row.steps)))
 
     return FromFile
 

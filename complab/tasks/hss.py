@@ -37,6 +37,10 @@ class _Sums(Task):
         """The first four digits, the shortest body at either scale. SSE's answer holds every prefix's sum."""
         return body[:7]
 
+    def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
+        ends = range(2 * self.digits[0] - 1, 7, 2) if traced or self.name == "sse" else ()
+        return [body[:end] for body in bodies for end in ends]
+
     def space(self) -> int:
         return sum(10 ** min(length, 64) for length in range(self.digits[0], self.digits[1] + 1))
 

@@ -149,6 +149,14 @@ class Multiplication(_Arithmetic):
                 steps.append(f"{shifted}+{product}={total};")
         return [Call(steps, total)]
 
+    def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
+        """The second operand times each digit of the first, and times each start of it."""
+        found = []
+        for first, second in (body.split("*") for body in bodies if traced):
+            for part in {*first, *(first[:end] for end in range(2, len(first)))}:
+                found += [f"{part}*{second}", f"{second}*{part}"]
+        return found
+
     def step_pieces(self) -> list[str]:
         return ["+", "=", ";"]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from complab.errors import InputError, excerpt, suggest
+from complab.inputs.counts import DOTTED_THOUSANDS
 from complab.inputs.fields import validated
 from complab.tables.columns import COMPOSED, SUBTASK
 from complab.tasks import addition, hss, mul, pen, perm, polynomial, programs, puzzle, qbf, sat, turing
@@ -39,6 +40,12 @@ def sized(task: type[Task], scale: str, sizes: Mapping[str, Any], source: str = 
     if scale not in SCALES:
         raise InputError(f"unknown scale {excerpt(scale)}. {suggest(scale, SCALES)}")
     values = {**(task.laptop if scale == "laptop" else {}), **sizes}
+    for name, value in sizes.items():
+        # pydantic would read it as 1 for a user's plain `int`.
+        if isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value):
+            raise InputError(
+                f"{source or task.name}: sizes.{name}: {value} is ambiguous. Write it without .000."
+            )
     return validated(task, values, ", ".join(filter(None, [source, f"task {task.name}"])), "sizes")
 
 

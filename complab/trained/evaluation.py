@@ -13,7 +13,8 @@ from scipy.stats import binomtest
 from complab.config.run import Source
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
-from complab.data.run_data import check_context, draw_for, were_trained_on
+from complab.data.run_data import check_context
+from complab.data.seen import Seen, draw_for
 from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Span, validated
@@ -42,13 +43,15 @@ def on_sizes(
     max_tokens: int | None,
 ) -> list[Row]:
     """A row for each combination of `varied`, on problems of the test split."""
-    sets = []
+    sets, seen = [], None if trained.edited else Seen.by(trained.spec)
     for values in itertools.product(*varied.values()):
         point = dict(zip(varied, values, strict=True))
         resized = validated(type(task), {**task.model_dump(), **fixed, **point}, f"task {task.name}", "sizes")
         if trained.spec.data.split == "disjoint":
             check_supply(resized, "test", count)
-        sets.append((point, _problems(trained, resized, draw_for(trained.spec, resized, "test", count))))
+        sets.append(
+            (point, _problems(trained, resized, draw_for(trained.spec, resized, "test", count, seen)))
+        )
     return [{"sizes": point, **_scores(trained, problems, max_tokens)} for point, problems in sets]
 
 
@@ -67,7 +70,7 @@ def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) ->
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
     # An edited task no longer draws the problems that the run was trained on.
-    overlap = None if trained.edited else float(were_trained_on(trained.spec, task, bodies).mean())
+    overlap = None if trained.edited else float(Seen.by(trained.spec).contains(bodies).mean())
     row = _scores(trained, _problems(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": overlap}
 

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from complab.config.pretrained import find_checkpoint
 from complab.config.run import RunSpec
+from complab.data.digests import digests_of
 from complab.data.pretrained import PretrainedTokenizer
 from complab.data.tokenizer import Tokenizer
 from complab.errors import DamagedError, InputError
 from complab.models.pretrained import Model, make_model
 from complab.models.weights import load_tensors
 from complab.storage.runs import RunFolder
+from complab.tasks.custom import forget_families
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,8 @@ class Trained:
     """With its tasks as they are now, so that a run still opens after they change."""
     model: Model
     tokenizer: Tokenizer
-
-    @property
-    def edited(self) -> bool:
-        return self.spec.id != self.run_id
+    edited: bool
+    """Whether its tasks may give other samples than it was trained on."""
 
 
 def load_trained(path: Path, context: int | None = None) -> Trained:
@@ -50,4 +50,12 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
             raise InputError(f"--context: this pretrained model has only {most:,} positions. Lower it.")
     model = make_model(spec.model.model_copy(update={"context": context}), len(tokenizer))
     model.load_state_dict(weights)
-    return Trained(spec.id, spec.on_current_tasks(), model, tokenizer)
+    forget_families()
+    now = spec.on_current_tasks()
+    digests = [
+        (source.digest, digest)
+        for stage in now.stages
+        for source, digest in zip(stage.sources, digests_of(stage), strict=True)
+    ]
+    edited = any(then != digest if then else now.id != spec.id for then, digest in digests)
+    return Trained(spec.id, now, model, tokenizer, edited)

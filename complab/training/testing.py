@@ -86,8 +86,7 @@ def _earlier_tokens(spec: RunSpec, monitor: Monitor) -> int:
 
 def _other_samples(spec: RunSpec) -> int:
     """Samples of other tasks than the measured one, in every stage."""
-    stages = [spec, spec.start_from] if spec.start_from else [spec]
-    return sum(s.budget for stage in stages for s in stage.sources if s.task != spec.sources[0].task)
+    return sum(s.budget for stage in spec.stages for s in stage.sources if s.task != spec.sources[0].task)
 
 
 def _training_columns(progress: Progress, spec: RunSpec) -> dict[str, Any]:

@@ -53,7 +53,8 @@ def test_it_learns_and_tests_on_the_files_answers(tmp_path):
     test.write_text("prompt,answer\ncalc mul: 34*12 answer: ,46\ncalc mul: 5*6 answer: ,30\n")
     outcome = run("--task", "mul", "--train", train, "--test", test, "--json")
     result = json.loads(outcome.stdout)
-    assert (result["fitted"], result["test_accuracy"], result["test_overlap"]) == (True, 0.5, 1)
+    assert (result["fitted"], result["test_accuracy"], result["test_overlap"]) == (True, 0.0, 1)
+    assert result["test_samples"] == 1  # 34*12 would have been right, but training gives it away
     assert "disagree with 4 answers, first on line 1" in outcome.stderr
 
 

@@ -139,7 +139,7 @@ def test_a_mistake_gets_one_message_that_names_the_file(tmp_path, line):
         ("", "expected `key: value` lines"),
         ("family: hs\nbudgets: 5", "Did you mean 'hss'"),
         ("family: hss", "budgets: task hss in arm alone has none"),
-        ("family: hss\nbudgets: [1,000, 2,000]", "not 20,000"),
+        ("family: hss\nbudgets: [1,000, 2,000]", "Write 1000 for one number"),
         ("family: sat\nbudgets: 5\narms: {m: {subtasks: 5}}", "has no sub-tasks"),
         ("family: hss\nbudgets: [1k, 1000]", "listed twice"),
         ("family: hss\nbudgets: [1m]", "only about 88,000 distinct problems"),

@@ -7,7 +7,8 @@ import pytest
 
 from complab import InputError, api
 from complab.data.relabelling import Relabeller
-from complab.data.run_data import build_data, draw_for, were_trained_on
+from complab.data.run_data import build_data
+from complab.data.seen import draw_for
 from complab.tasks.steps import trace_parts
 from tests.specs import TINY, spec_of
 
@@ -35,21 +36,24 @@ def test_a_relabelled_sample_is_a_new_problem_with_its_right_answer(family, form
         assert corpus.written(sample) == wanted
 
 
-def test_overlap_counts_the_test_problems_that_are_renamings_of_training_samples():
+@pytest.mark.parametrize("split", ["disjoint", "iid"])
+def test_renamings_of_training_samples_are_not_tested_or_else_count_as_overlap(split):
     def renames(one, other):
         keys = [re.findall("[a-z]{2}", body) for body in (one, other)]
         return len(one) == len(other) and len(set(zip(*keys, strict=True))) == len(set(keys[0])) == len(
             set(keys[1])
         )
 
-    spec = spec_of({"data.relabel": True, "data.test_size": 100}, budget=200, family="perm")
+    spec = spec_of(
+        {"data.relabel": True, "data.test_size": 100, "data.split": split}, budget=200, family="perm"
+    )
     data, (task,) = build_data(spec), spec.tasks()
     trained = [body for bodies, _ in draw_for(spec, task, "train", 200) for body in bodies]
     expected = np.mean([any(renames(body, other) for other in trained) for body in data.test[0].bodies])
-    assert 0 < data.overlap == expected == were_trained_on(spec, task, data.test[0].bodies).mean()
+    assert data.overlap == expected and (expected > 0) == (split == "iid")
     arms = {"later": {"start_from": {"task": "perm", "format": "scratchpad", "data": {"relabel": True}}}}
-    later = spec_of({"data.test_size": 100}, budget=200, family="perm", arms=arms)
-    assert build_data(later).overlap == expected
+    later = spec_of({"data.test_size": 100, "data.split": split}, budget=200, family="perm", arms=arms)
+    assert (build_data(later).test[0].bodies, build_data(later).overlap) == (data.test[0].bodies, expected)
 
 
 def test_names_change_with_the_step_and_the_row_and_with_nothing_else():

@@ -7,8 +7,9 @@ import pytest
 
 from complab.data.capacity import check_supply
 from complab.data.run_data import build_data
-from complab.data.splits import SPLITS, draw_split
+from complab.data.splits import draw_split
 from complab.errors import InputError
+from complab.tasks.hashing import SPLITS
 from complab.tasks.registry import FAMILIES, TASKS, sized
 from tests.specs import spec_of
 

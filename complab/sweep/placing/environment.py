@@ -3,9 +3,9 @@
 import os
 import socket
 from dataclasses import dataclass
-from pathlib import Path
 
 from complab.config.placement import Placement
+from complab.inputs.user_code import import_path
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,6 @@ def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     return environment | import_path()
-
-
-def import_path() -> dict[str, str]:
-    """A child must import this very complab, even if a script put it on the path by hand."""
-    home = Path(__file__).parents[3]
-    if home.name in ("site-packages", "dist-packages"):
-        return {}
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))}
 
 
 def rank_variables(placement: Placement, meeting: Meeting | None) -> list[dict[str, str]]:

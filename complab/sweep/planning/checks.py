@@ -9,17 +9,19 @@ from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
-from complab.data.faults import quick_faults
+from complab.data.faults import faults_elsewhere, quick_faults
 from complab.data.labels import Labeller
-from complab.data.run_data import build_data, check_context, tokenizer_for
+from complab.data.run_data import build_data, tokenizer_for
+from complab.data.seen import Seen, hash_can_leak, held_out
 from complab.data.splits import stream
 from complab.errors import InputError
+from complab.inputs.user_code import blamed_on
 from complab.sweep.planning.cost import Cost, estimate
-from complab.tasks.custom import blamed_on
-from complab.tasks.registry import TASKS
+from complab.tasks.registry import FAMILIES, TASKS
 
 _WIDENING = 16
-_TRACES_TRIED = 30_000
+_TRACES_TRIED, _TOKENS_TRIED = 30_000, 10_000_000
+_SAMPLES_TRIED = 200_000
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,34 @@ def check_study(study: Study) -> dict[Curve, Checked]:
             checked[curve] = Checked(spec, _check_run(spec))
             unbounded = spec.sources[0].format != "direct" or spec.model.pretrained
             if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
-                _check_lengths(curve, needed)
+                _check_lengths(
+                    curve, needed, checked[curve].cost.tokens / spec.train.steps / spec.train.batch_size
+                )
+            # A search seldom comes near its ceiling.
+            likely = curve.spec(curve.search.high, 0, 0, needed) if curve.search else spec
+            drawn = sum(source.budget for stage in likely.stages for source in stage.sources)
+            if drawn <= _SAMPLES_TRIED and hash_can_leak(likely):
+                held_out(likely, Seen.by(likely))
+    _check_in_fresh_process(study)
     return checked
 
 
-def _check_lengths(curve: Curve, needed: dict[str, int]) -> None:
+def _check_in_fresh_process(study: Study) -> None:
+    origin = study.curves[0].template.family
+    if isinstance(origin, str) and origin.lower() not in FAMILIES:
+        tasks = [task for curve in study.curves for stage in curve.template.stages for task in stage.tasks()]
+        for fault in faults_elsewhere(origin, list(dict.fromkeys(tasks))):
+            raise InputError(f"{study.source}: family {origin}: {fault}")
+
+
+def _check_lengths(curve: Curve, needed: dict[str, int], length: float) -> None:
     """Traces and subword tokens have no known bound. Where a sample nears the context, try the real ones."""
     runs = [(budget, seed) for budget in curve.budgets for seed in curve.seeds]
-    if not 0 < sum(budget for budget, _ in runs) <= _TRACES_TRIED:
-        runs = [(min(ceiling(curve), _TRACES_TRIED), curve.seeds[0])]
+    held = curve.template.data.validation_size + curve.template.data.test_size
+    if (most := min(_TRACES_TRIED, int(_TOKENS_TRIED / length) - held)) < 1:
+        return
+    if not 0 < sum(budget for budget, _ in runs) <= most:
+        runs = [(min(ceiling(curve), most), curve.seeds[0])]
     for budget, seed in runs:
         build_data(curve.spec(budget, seed, seed, needed))
 
@@ -94,8 +115,6 @@ def _check_run(spec: RunSpec) -> Cost:
     if spec.data.relabel:
         _check_relabelling(spec)
     cost = estimate(spec)
-    if spec.learner == "transformer":
-        check_context(cost.longest, spec.model.context)
     if spec.model.aux_heads:
         tokenizer, chunk = tokenizer_for(spec), tasks[0].draw(stream(0, 0, "labels"), 16)
         Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(

@@ -1,5 +1,7 @@
 """What a run will take, estimated without torch and without its data."""
 
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,10 +12,12 @@ from complab.config.run import RunSpec
 from complab.config.settings import Format, ModelSettings
 from complab.data.corpus import Problems
 from complab.data.pretrained import PretrainedTokenizer
-from complab.data.run_data import check_reductions, tokenizer_for
-from complab.data.splits import stream
+from complab.data.run_data import check_context, check_reductions, tokenizer_for
+from complab.data.splits import Chunk, stream
 from complab.data.tokenizer import Tokenizer
+from complab.errors import InputError
 from complab.tasks.base import Task
+from complab.tasks.steps import trace_parts
 
 PROCESS_BYTES = 600 * 2**20
 _BYTES_PER_PARAMETER = 16
@@ -22,7 +26,9 @@ _HOST_BYTES_PER_PARAMETER = 36
 """The best weights so far, and a checkpoint on its way to disk."""
 _BYTES_PER_SAMPLE = 120
 """Offsets, and the set of fingerprints that keeps problems distinct."""
-_PROBE_CHARACTERS = 200_000
+_PROBE_CHARACTERS = 300_000
+MAX_CHARACTERS = 1_000_000
+"""In one sample, with its whole trace."""
 
 
 @dataclass(frozen=True)
@@ -58,19 +64,22 @@ def count_parameters(model: ModelSettings, vocabulary: int) -> int:
 
 
 @cache
-def sample_lengths(task: Task, kind: str, pretrained: str | None, form: Format) -> tuple[float, int, int]:
+def sample_lengths(
+    task: Task, kind: str, pretrained: str | None, form: Format, context: int
+) -> tuple[float, int, int]:
     """A sample's mean tokens, its most tokens and its longest context. Estimates, for a trace."""
     direct = form == "direct"
     tokenizer = Tokenizer.for_tasks(kind, [task], [] if direct else [task])
     tokenizer = PretrainedTokenizer(pretrained) if pretrained else tokenizer
+    # The cheap measures come first, so that sizes far too large are refused at once.
     longest = task.longest() if direct else None
-    count = min(512, 1 + _PROBE_CHARACTERS // len("".join(longest))) if longest else 2048 if direct else 128
-    corpus = Problems.of(
-        task, form, tokenizer, [task.draw(stream(0, 0, "lengths"), min(count, task.chunk))]
-    ).corpus
+    bound = int(tokenizer.encode(task, longest[:1], longest[1:])[1][0]) if longest else 0
+    check_context(bound, context)
+    check_context(int(tokenizer.encode(task, *task.draw(stream(0, 0, "lengths"), 1))[1][0]), context)
+    corpus = Problems.of(task, form, tokenizer, _probe(task, direct, longest)).corpus
+    check_context(corpus.longest_context, context)
     if form == "pencil":
         check_reductions(task, corpus, tokenizer)
-    bound = int(tokenizer.encode(task, longest[:1], longest[1:])[1][0]) if longest else 0
     return (
         float(corpus.lengths.mean()),
         max(bound, int(corpus.lengths.max())),
@@ -78,10 +87,26 @@ def sample_lengths(task: Task, kind: str, pretrained: str | None, form: Format) 
     )
 
 
+def _probe(task: Task, direct: bool, longest: tuple[str, str] | None) -> Iterator[Chunk]:
+    """Samples to measure: the longer they are, the fewer."""
+    count = min(512, 1 + _PROBE_CHARACTERS // len("".join(longest))) if longest else 2048 if direct else 128
+    characters = 0
+    for body, answer in zip(*task.draw(stream(0, 0, "lengths"), min(count, task.chunk)), strict=True):
+        length = len(body) + len(answer if direct else " ".join(trace_parts(task.steps(body), answer)))
+        if length > MAX_CHARACTERS:
+            raise InputError(
+                f"task {task.name}: a sample is over the limit of {MAX_CHARACTERS:,} characters. Lower `sizes`."
+            )
+        yield [body], [answer]
+        if (characters := characters + length) > _PROBE_CHARACTERS:
+            return
+
+
 def estimate(spec: RunSpec) -> Cost:
     tasks = zip(spec.tasks(), spec.sources, strict=True)
+    context = spec.model.context if spec.learner == "transformer" else sys.maxsize
     lengths = [
-        sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format)
+        sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format, context)
         for task, source in tasks
     ]
     means, largest, longests = zip(*lengths, strict=True)

@@ -11,11 +11,13 @@ from complab.sweep.placing.allocation import gigabytes
 from complab.sweep.planning.cost import Cost
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
+from complab.sweep.planning.reuse import pin_samples
 
 _ROWS = 100
 
 
 def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
+    pin_samples(plan.study, folder)
     planner = Planner(plan.study)
     planner.advance({})
     table = Table(

@@ -1,0 +1,49 @@
+"""Digests of what tasks produce. They change with the samples, whatever code or file the change came from."""
+
+import hashlib
+import json
+from functools import cache
+from typing import Any
+
+from complab.config.run import RunSpec
+from complab.data.splits import stream
+from complab.tasks.base import Task
+from complab.tasks.fixed import Fixed
+from complab.tasks.steps import trace_parts
+
+_SAMPLES, _WORKED = 256, 32
+_CHARACTERS = 200_000
+"""Long samples and traces are slow to make, so fewer of them are drawn."""
+
+
+def digests_of(spec: RunSpec) -> list[str]:
+    """One for each source. Steps and auxiliary labels count only where the run trains on them."""
+    return [
+        task_digest(task, source.format != "direct", () if number else tuple(spec.model.aux_heads))
+        for number, (task, source) in enumerate(zip(spec.tasks(), spec.sources, strict=True))
+    ]
+
+
+def check_unchanged(spec: RunSpec) -> None:
+    """Refuse to train on other samples than were planned. A spec without digests has nothing to compare."""
+    for source, digest in zip(spec.sources, digests_of(spec), strict=True):
+        if source.digest not in ("", digest):
+            raise source.edited()
+
+
+@cache
+def task_digest(task: Task, traced: bool = False, heads: tuple[str, ...] = ()) -> str:
+    if isinstance(task, Fixed):
+        return str(task.version)  # already a hash of every row
+    (body,), (answer,) = task.draw(stream(0, 0, "length"), 1)
+    count = min(_SAMPLES, task.chunk, 1 + _CHARACTERS // (1 + len(body + answer)))
+    bodies, answers = task.draw(stream(0, 0, "digest"), count)
+    produced: list[Any] = [bodies, answers, [task.problem(body) for body in bodies], task.prompt(body)]
+    produced += [task.chunk, task.piece_pattern, sorted(task.pieces()), task.interchangeable()]
+    produced += [[task.aux_heads[head].reads, *task.labels(head, body)] for head in heads for body in bodies]
+    traces = ""
+    for body, answer in zip(bodies[: _WORKED * traced], answers, strict=False):
+        if len(traces) < _CHARACTERS:
+            traces += " ".join(trace_parts(task.steps(body), answer))
+    produced += [traces, sorted(task.step_pieces())] if traced else []
+    return hashlib.sha256(json.dumps(produced).encode()).hexdigest()[:12]
