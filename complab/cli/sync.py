@@ -6,18 +6,29 @@ from typing import Annotated
 
 import typer
 
+_LISTED = 10
+
 
 def sync(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
     """Send the finished runs of a `--wandb offline` sweep to W&B. What was sent before is skipped."""
     from complab.sweep.folder import SweepFolder
-    from complab.tracking.sync import send, unsent
+    from complab.sweep.placing.environment import import_path
+    from complab.tracking.client import require_key
+    from complab.tracking.sync import Backlog
 
     SweepFolder(folder).read_manifest()
-    if not (files := unsent(folder)):
-        print("There are no offline runs left to send.")
+    backlog = Backlog(folder)
+    if backlog.unfinished:
+        print(f"{backlog.unfinished:,} runs are unfinished. Sync again once they end.", file=sys.stderr)
+    if not backlog:
+        print("There are no finished offline runs left to send.")
         return
-    failed = send(files)
-    print(f"Sent {len(files) - len(failed):,} of {len(files):,} runs.")
-    if failed:
-        print("The same command tries the others again.", file=sys.stderr)
+    require_key("complab sync")
+    print(f"Sending {len(backlog):,} runs.", file=sys.stderr)
+    causes = dict(backlog.send(import_path()))
+    failures = [f"{path}: {cause}" for path, cause in causes.items() if cause]
+    sent = len(causes) - len(failures)
+    print(f"Sent {sent:,} of {len(backlog):,} runs.")
+    if sent < len(backlog):
+        print(*failures[:_LISTED], "The same command tries the others again.", sep="\n", file=sys.stderr)
         raise typer.Exit(1)

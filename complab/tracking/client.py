@@ -1,15 +1,13 @@
 """Starting W&B runs: names that the service takes, settings that never prompt, and the check for a key."""
 
-import configparser
-import contextlib
 import hashlib
-import netrc
 import os
 import re
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from complab.config.placement import Tracking
 from complab.errors import InputError
@@ -21,6 +19,7 @@ FORMAT_VERSION = 1
 SUMMARY_JOB = "complab-summary"
 _START_SECONDS = 60
 _INHERITED = ("SERVICE", "RUN_ID", "RESUME", "SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH", "CONFIG_PATHS")
+_FIND_KEY = "import sys, wandb; sys.exit(0 if wandb.login(prompt=False, verify=False) else 3)"
 
 
 def shortened(name: str, limit: int) -> str:
@@ -37,25 +36,31 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def online_environment() -> dict[str, str]:
+    """For a child process that uses W&B, apart from any session that the caller has open."""
+    environment = {"WANDB_ERROR_REPORTING": "false", **os.environ, "WANDB_MODE": "online"}
+    environment.pop("WANDB_SERVICE", None)
+    return environment
+
+
 def require_key(needed_by: str, alternative: str = "") -> None:
-    """Only looks whether there is a key. Without one, the client would wait at a prompt."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return
-    with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
-        logins = netrc.netrc(os.path.expanduser(os.environ.get("NETRC", "~/.netrc")))  # noqa: PTH111
-        if urlsplit(_base_url()).netloc in logins.hosts:
-            return
-    raise InputError(
-        f"{needed_by}: there is no W&B key. Run `wandb login` or set WANDB_API_KEY{alternative}."
+    """Asks the client whether it has a key, without which it would wait at a prompt.
+
+    It asks in a child process, which sees what our workers will see and leaves the caller's session alone.
+    """
+    asked = subprocess.run(
+        [sys.executable, "-P", "-c", _FIND_KEY],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        # Unless it is silent, the client connects to the service to greet the user by name.
+        env=online_environment() | {"WANDB_SILENT": "true"},
+        check=False,
     )
-
-
-def _base_url() -> str:
-    stored = configparser.ConfigParser(interpolation=None)
-    with contextlib.suppress(configparser.Error):
-        stored.read(Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb"), "settings").expanduser())
-    default = stored.get("default", "base_url", fallback="https://api.wandb.ai")
-    return os.environ.get("WANDB_BASE_URL", default)
+    if asked.returncode:
+        error = first_line(asked.stderr.strip().rpartition("\n")[2])
+        problem = "there is no W&B key" if asked.returncode == 3 else f"W&B cannot log in ({error})"
+        raise InputError(f"{needed_by}: {problem}. Run `wandb login` or set WANDB_API_KEY{alternative}.")
 
 
 def first_line(error: BaseException | str) -> str:

@@ -1,7 +1,8 @@
 """A sweep's summary run: its table, verdicts and figures.
 
-It is logged by a child process. A client that hangs can then be killed, and a W&B run that the
-caller has open is left alone.
+A copy of those files waits in the sweep's folder until it has been sent. It becomes a W&B run only then,
+because the client keeps an offline run's tables outside the run's folder, under absolute paths. A child
+process makes that run, so a W&B run that the caller has open is left alone.
 """
 
 import contextlib
@@ -11,64 +12,100 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
 
 from complab.config.placement import Tracking
-from complab.storage.files import write_json
+from complab.storage.files import check_version, write_json
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, start_run
+from complab.tracking.upload import NO_ANSWER, upload
 
 LIMIT_SECONDS = 180.0
 TABLE, VERDICTS = "results.csv", "verdicts.json"
+_FILES = (TABLE, VERDICTS, "report.html")
+_ABOUT = "summary.json"
 
 
 def log_summary(out: Path, tracking: Tracking, environment: dict[str, str]) -> str | None:
     """What went wrong, if anything did. Results that were logged before are not logged again."""
-    record, settings = out / "wandb.json", tracking.model_dump_json()
-    content = settings.encode() + (out / TABLE).read_bytes() + (out / VERDICTS).read_bytes()
-    logged = {"format_version": FORMAT_VERSION, "summary_of": hashlib.sha256(content).hexdigest()}
-    with contextlib.suppress(OSError, ValueError):
-        if json.loads(record.read_bytes()) == logged:
-            return None
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "complab.tracking.summary", str(out.resolve()), settings],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env=os.environ | environment,
-            timeout=LIMIT_SECONDS,
-            check=False,
-        )
-        cause = first_line(child.stdout or f"status {child.returncode}") if child.returncode else None
-    except subprocess.TimeoutExpired:
-        cause = "no answer"
-    if cause:
+    summary = _keep(out, tracking)
+    if tracking.mode == "online" and summary and (cause := send_summary(summary, environment)):
         return f"The summary did not reach W&B ({cause}). The same command tries again."
-    write_json(record, logged)
     return None
 
 
-def _log(out: Path, tracking: Tracking) -> None:
-    verdicts = json.loads((out / VERDICTS).read_bytes())
+def unsent_summaries(out: Path) -> list[Path]:
+    return sorted(about.parent for about in out.glob(f"wandb/summary-*/{_ABOUT}"))
+
+
+def _keep(out: Path, tracking: Tracking) -> Path | None:
+    """The copy of the present results, or None if they have been sent."""
+    record = out / "wandb.json"
+    content = tracking.model_dump_json().encode() + (out / TABLE).read_bytes() + (out / VERDICTS).read_bytes()
+    digest = hashlib.sha256(content).hexdigest()
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if (last := json.loads(record.read_bytes()))["summary_of"] == digest:
+            return next((kept for kept in unsent_summaries(out) if kept.name == last.get("copy")), None)
+    summary = out / "wandb" / f"summary-{uuid.uuid4().hex[:16]}"
+    (summary / "figures").mkdir(parents=True)
+    for path in [*(out / name for name in _FILES), *out.glob("figures/*.png")]:
+        shutil.copy(path, summary / path.relative_to(out))
+    # Summaries reach the service in any order, so each says when it was written.
+    about = {"format_version": FORMAT_VERSION, "tracking": tracking.model_dump(), "written": time.time()}
+    write_json(summary / _ABOUT, about)
+    write_json(record, {"format_version": FORMAT_VERSION, "summary_of": digest, "copy": summary.name})
+    return summary
+
+
+def send_summary(summary: Path, environment: dict[str, str]) -> str | None:
+    """Why it did not arrive whole. If it did, the copy is removed."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        try:
+            child = subprocess.run(
+                [sys.executable, "-P", "-m", "complab.tracking.summary", str(summary.resolve()), scratch],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                env=os.environ | environment | {"WANDB_DATA_DIR": scratch},
+                timeout=LIMIT_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return NO_ANSWER
+        if child.returncode:
+            return first_line(child.stdout or f"status {child.returncode}")
+        (file,) = Path(scratch).glob("wandb/offline-run-*/*.wandb")
+        for cause in upload([file], LIMIT_SECONDS).values():
+            return cause
+    (summary / _ABOUT).unlink(missing_ok=True)
+    shutil.rmtree(summary, ignore_errors=True)
+    return None
+
+
+def _write_offline_run(summary: Path, folder: Path) -> None:
+    about, verdicts = (json.loads((summary / name).read_bytes()) for name in (_ABOUT, VERDICTS))
+    check_version(about, summary / _ABOUT, FORMAT_VERSION)
+    tracking = Tracking.model_validate(about["tracking"] | {"mode": "offline"})
     config = {
         "format_version": FORMAT_VERSION,
         "experiment": tracking.experiment,
         "target": verdicts["target"],
         "constant": verdicts["constant"],
-        "written": time.time(),  # offline runs reach the service in any order
+        "written": about["written"],
     }
-    run = start_run(tracking, out, uuid.uuid4().hex[:16], SUMMARY_JOB, name="summary", config=config)
+    # With the same id, a second try completes the run that the first one began.
+    own_id = summary.name.removeprefix("summary-")
+    run = start_run(tracking, folder, own_id, SUMMARY_JOB, name="summary", config=config)
     import pandas as pd
     import wandb
 
-    # Copies, since a link would show a later sweep's files by the time of a sync.
-    for name in (TABLE, VERDICTS, "report.html"):
-        run.save(shutil.copy(out / name, run.dir), base_path=run.dir, policy="now")
+    for name in _FILES:
+        run.save(shutil.copy(summary / name, run.dir), base_path=run.dir, policy="now")
     tables = {
-        "results": pd.read_csv(out / TABLE, dtype={"run_id": str}),
+        "results": pd.read_csv(summary / TABLE, dtype={"run_id": str}),
         "requirements": pd.json_normalize(verdicts["requirements"]),
         "verdicts": pd.json_normalize(verdicts["verdicts"]),
     }
@@ -76,7 +113,9 @@ def _log(out: Path, tracking: Tracking) -> None:
         name: wandb.Table(dataframe=table.map(_plain), allow_mixed_types=True)
         for name, table in tables.items()
     }
-    media |= {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(out.glob("figures/*.png"))}
+    media |= {
+        f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(summary.glob("figures/*.png"))
+    }
     run.log(media)
     run.finish()
 
@@ -87,7 +126,7 @@ def _plain(cell: object) -> object:
 
 if __name__ == "__main__":
     try:
-        _log(Path(sys.argv[1]), Tracking.model_validate_json(sys.argv[2]))
+        _write_offline_run(Path(sys.argv[1]), Path(sys.argv[2]))
     except Exception as error:
         print(first_line(error), flush=True)
-        os._exit(1)  # the client's exit handler would wait for the service again
+        os._exit(1)  # the client's exit handler could wait for its helper process

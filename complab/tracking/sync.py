@@ -1,53 +1,43 @@
-"""Sending a sweep's offline runs to W&B."""
+"""Sending what a sweep's folder holds for W&B: its offline runs, and its summaries."""
 
-import os
-import subprocess
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from complab.storage.claims import holder
-from complab.tracking.client import require_key
+from complab.tracking.summary import VERDICTS, send_summary, unsent_summaries
+from complab.tracking.upload import NO_ANSWER, is_sent, upload
 
 _RUNS_PER_CALL = 100
 _SECONDS_PER_CALL = 900
 
 
-def unsent(sweep: Path) -> list[Path]:
-    """The client's files that it has not marked as synced, but for those still being written."""
-    patterns = ("runs/*/wandb/offline-run-*/*.wandb", "wandb/offline-run-*/*.wandb")
-    return [
-        file
-        for pattern in patterns
-        for file in sorted(sweep.resolve().glob(pattern))
-        if not _is_sent(file) and _is_settled(file.parents[2], sweep.resolve())
-    ]
+class Backlog:
+    def __init__(self, sweep: Path) -> None:
+        sweep = sweep.resolve()
+        trained = _unsent_files(sweep, "runs/*/wandb")
+        # An unfinished run is written again from its first step when it resumes.
+        self.files = [file for file in trained if (file.parents[2] / "result.json").exists()]
+        self.unfinished = len(trained) - len(self.files)
+        # Version 0.1 kept its summaries as offline runs. Any other run there is the user's own.
+        self.files += [
+            file for file in _unsent_files(sweep, "wandb") if (file.parent / "files" / VERDICTS).exists()
+        ]
+        self.summaries = unsent_summaries(sweep)
+
+    def __len__(self) -> int:
+        return len(self.files) + len(self.summaries)
+
+    def send(self, environment: dict[str, str]) -> Iterator[tuple[Path, str | None]]:
+        """Each run or summary that was tried, with the cause if it did not arrive whole."""
+        for start in range(0, len(self.files), _RUNS_PER_CALL):
+            batch = self.files[start : start + _RUNS_PER_CALL]
+            causes = upload(batch, _SECONDS_PER_CALL)
+            yield from ((file.parent, causes.get(file)) for file in batch)
+            if NO_ANSWER in causes.values():
+                return
+        for summary in self.summaries:
+            yield summary, send_summary(summary, environment)
 
 
-def send(files: list[Path]) -> list[Path]:
-    """Returns those that did not get through."""
-    require_key("complab sync")
-    environment = {"WANDB_ERROR_REPORTING": "false", **os.environ, "WANDB_MODE": "online"}
-    environment.pop("WANDB_SERVICE", None)
-    for start in range(0, len(files), _RUNS_PER_CALL):
-        paths = [str(file) for file in files[start : start + _RUNS_PER_CALL]]
-        try:
-            subprocess.run(
-                [sys.executable, "-P", "-m", "wandb", "sync", "--yes", *paths],
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
-                env=environment,
-                timeout=_SECONDS_PER_CALL,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            break
-    return [file for file in files if not _is_sent(file)]
-
-
-def _is_sent(file: Path) -> bool:
-    return file.with_name(f"{file.name}.synced").exists()
-
-
-def _is_settled(owner: Path, sweep: Path) -> bool:
-    # An unfinished run is written again from its first step when it resumes.
-    return not holder(sweep) if owner == sweep else (owner / "result.json").exists()
+def _unsent_files(sweep: Path, within: str) -> list[Path]:
+    files = sorted(file.resolve() for file in sweep.glob(f"{within}/offline-run-*/*.wandb"))
+    return [file for file in files if not is_sent(file)]

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Service:
     def __init__(self):
         self.url = ""
+        self.requests = 0
         self.refusing = False
         self.answering = threading.Event()
         self.answering.set()
@@ -19,6 +20,10 @@ class Service:
         self.streams = defaultdict(lambda: defaultdict(dict))
         """By run, file and line number."""
         self.files = {}
+        self.artifacts = set()
+        """The names of those that were committed."""
+        self.refused_files = ()
+        """Endings of the files whose upload fails."""
 
     def lines(self, run, name):
         return [json.loads(line) for _, line in sorted(self.streams[run][name].items())]
@@ -46,8 +51,18 @@ class Service:
             ]
             return {"createRunFiles": {"runID": run, "uploadHeaders": [], "files": files}}
         if "createArtifact(" in query:
-            artifact = {"id": "a", "digest": "d", "state": "COMMITTED", "artifactSequence": {}}
-            return {"createArtifact": {"artifact": artifact}}
+            name = variables["input"]["artifactCollectionName"]
+            return {"createArtifact": {"artifact": {"id": name, "state": "PENDING", "artifactSequence": {}}}}
+        if "createArtifactManifest(" in query:
+            file = self._upload(f"{variables['artifactID']}/manifest")
+            return {"createArtifactManifest": {"artifactManifest": {"id": "m", "file": file}}}
+        if "createArtifactFiles(" in query:
+            names = [f"{file['artifactID']}/{file['name']}" for file in variables["input"]["artifactFiles"]]
+            edges = [{"node": self._upload(name) | {"artifact": {"id": "a"}}} for name in names]
+            return {"createArtifactFiles": {"files": {"edges": edges}}}
+        if "commitArtifact(" in query:
+            self.artifacts.add(variables["artifactID"])
+            return {"commitArtifact": {"artifact": {"id": variables["artifactID"], "digest": "d"}}}
         if operation == "RunResumeStatus":
             known = variables["name"] in self.runs
             return {
@@ -66,6 +81,9 @@ class Service:
             return {"project": {"internalId": "p", "run": {"fileCount": len(edges), "files": _page(edges)}}}
         viewer = {"id": "u", "entity": "team", "username": "me", "flags": "{}", "teams": {"edges": []}}
         return {"viewer": viewer, "serverInfo": {"features": []}}
+
+    def _upload(self, name):
+        return {"id": name, "uploadUrl": f"{self.url}/stored/{name}", "uploadHeaders": []}
 
     def _run(self, name):
         run, history = self.runs[name], self.streams[name]["wandb-history.jsonl"]
@@ -103,6 +121,10 @@ def serving():
     service = Service()
 
     class Handler(BaseHTTPRequestHandler):
+        def setup(self):
+            service.requests += 1
+            super().setup()
+
         def reply(self, content, status=200):
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
@@ -117,14 +139,18 @@ def serving():
             self.reply(service.files.get(self.path, b""), 200 if self.path in service.files else 404)
 
         def do_PUT(self):
-            service.files[self.path] = self.body()
-            self.reply(b"")
+            content, refused = self.body(), self.path.endswith(service.refused_files)
+            if not refused:
+                service.files[self.path] = content
+            self.reply(b"", 403 if refused else 200)
 
         def do_POST(self):
             raw = self.body()
             service.answering.wait()
             if service.refusing:
                 self.reply(b'{"errors": [{"message": "not logged in"}]}', 401)
+            elif self.path.endswith(service.refused_files):
+                self.reply(b"", 403)
             elif self.path.endswith("/file_stream"):
                 self.reply(json.dumps(service.stream(self.path.split("/")[-2], json.loads(raw))).encode())
             elif self.path == "/graphql":

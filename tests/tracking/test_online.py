@@ -1,15 +1,36 @@
 """The real client against the stand-in, and against a service that refuses or never answers."""
 
+import json
+import shutil
+import sys
+
 import pytest
+import wandb
 
 import complab
 from complab import api
+from complab.config.placement import Tracking
 from complab.errors import InputError
 from complab.storage.runs import Result, RunFolder
+from complab.sweep.placing.environment import import_path
 from complab.tracking import logger, summary
 from complab.tracking.client import require_key, shortened
-from tests.cluster.sweeps import ONE_RUN
+from complab.tracking.sync import Backlog
+from tests.cluster.sweeps import ONE_RUN, finish
 from tests.tracking.records import KEY
+
+ONLINE = Tracking(mode="online", project="lab", experiment="tiny")
+
+
+@pytest.fixture
+def results(tmp_path):
+    """The least of a sweep's folder that has a summary."""
+    (out := tmp_path / "results").mkdir()
+    (out / "results.csv").write_text("run_id,accuracy\n007,0.5\n")
+    verdicts = {"target": 1, "constant": 1, "requirements": [], "verdicts": []}
+    (out / "verdicts.json").write_text(json.dumps(verdicts))
+    (out / "report.html").write_text("<p>")
+    return out
 
 
 @pytest.fixture
@@ -57,17 +78,38 @@ def test_a_refused_key_is_only_a_notice(log, service):
     assert "training went on" in notice and KEY not in notice
 
 
-def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, tmp_path):
+def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, results):
     monkeypatch.setattr(logger, "FINISH_SECONDS", 1)
     monkeypatch.setattr(summary, "LIMIT_SECONDS", 1)
-    (tmp_path / "results.csv").touch()
-    (tmp_path / "verdicts.json").write_text('{"target": 1, "constant": 1}')
-    tracking = api.prepare(ONE_RUN, None, {}, {"wandb": "online", "device": "cpu"})[0].tracking
     service.answering.clear()
     assert "did not answer" in log([10], finished=True).read_notices()[0]
-    assert "no answer" in summary.log_summary(tmp_path, tracking, {})
+    assert "no answer" in summary.log_summary(results, ONLINE, {})
     service.refusing = True
     service.answering.set()
+
+
+def test_an_online_summary_is_sent_once(service, results):
+    for _ in range(2):
+        assert summary.log_summary(results, ONLINE, import_path()) is None
+    assert len(service.runs) == 1 and len(service.artifacts) == 3 and not Backlog(results)
+
+
+def test_a_released_summary_whose_tables_stayed_behind_does_not_count_as_sent(service, results, tmp_path):
+    for theirs in (True, False):
+        with wandb.init(mode="offline", dir=results, project="lab") as run:
+            run.log({"results": wandb.Table(columns=["budget"], data=[[64]])})
+            if not theirs:
+                shutil.copy(results / "verdicts.json", run.dir)
+    service.refusing = True
+    ((_, cause),) = Backlog(results).send({})
+    assert "not logged in" in cause
+    service.refusing = False
+    staging = (tmp_path / "data").rename(tmp_path / "first machine")
+    ((_, cause),) = Backlog(results).send({})
+    assert "failed to log artifact" in cause
+    staging.rename(tmp_path / "data")
+    assert [cause for _, cause in Backlog(results).send({})] == [None]
+    assert service.artifacts == {f"run-{run.id}-results"} and list(service.runs) == [run.id]
 
 
 def test_a_missing_key_is_one_message_before_anything_is_written(tmp_path, service, monkeypatch):
@@ -76,10 +118,32 @@ def test_a_missing_key_is_one_message_before_anything_is_written(tmp_path, servi
         complab.run(ONE_RUN, tmp_path / "sweep", wandb="online")
     assert not (tmp_path / "sweep").exists()
 
-    (tmp_path / "netrc").write_text(
-        f"machine {service.url.removeprefix('http://')} login user password {KEY}"
-    )
+
+def test_the_key_of_a_plain_wandb_login_is_found_without_a_connection(tmp_path, service, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")  # `--wandb online` overrules it
     require_key("a test")
+    assert not service.requests
+
+    # The default host. Given a key and `--no-verify`, the client does not connect to it either.
+    for name in ("WANDB_BASE_URL", "WANDB_API_KEY", "WANDB_MODE", "NETRC"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    # Should a later client try, it reaches only the stand-in.
+    for name in ("https_proxy", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, service.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    finish([sys.executable, "-m", "wandb", "login", "--no-verify", KEY], cwd=tmp_path)
+    assert KEY in (tmp_path / ".netrc").read_text()
+    require_key("a test")
+    assert not service.requests
+
+
+def test_a_mistyped_key_is_named_but_not_shown(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "cut0short")
+    with pytest.raises(InputError, match="WANDB_API_KEY invalid") as refusal:
+        require_key("a test")
+    assert "cut0short" not in str(refusal.value)
 
 
 def test_long_names_fit_and_stay_distinct():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -10,7 +11,7 @@ import complab
 from complab.errors import InputError
 from complab.sweep.folder import SweepFolder
 from complab.tracking.client import SUMMARY_JOB
-from complab.tracking.sync import unsent
+from complab.tracking.sync import Backlog
 from tests.cluster.sweeps import COMPLAB, ONE_RUN, caught_training, finish, run_command, runs, start
 from tests.tracking.records import KEY, offline_runs, sealed
 
@@ -56,29 +57,30 @@ def test_each_run_is_one_wandb_run_with_its_config_curves_and_summary(logged):
     assert offline_runs(resumed.path)[0].about.run_id == first_id
 
 
-def test_the_summary_run_holds_the_table_verdicts_and_figures(logged):
-    (summary,) = offline_runs(logged[0])
-    assert summary.about.job_type == SUMMARY_JOB
-    assert {"results.csv", "verdicts.json", "report.html"} <= set(summary.files)
-    assert any("sample-efficiency" in name for name in summary.files)
-    (table,) = logged[0].glob("wandb/offline-run-*/files/media/table/results*")
-    assert len(json.loads(table.read_text())["data"]) == 3
-
-
 def test_the_key_is_stored_nowhere(logged):
     assert not [
         path for path in logged[0].parent.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()
     ]
 
 
-def test_one_command_syncs_it_and_the_project_gives_the_same_verdicts(logged, service):
-    out = logged[0]
-    service.refusing = True
-    assert "Sent 0 of 4" in finish([*COMPLAB, "sync", str(out)], status=1)
-    service.refusing = False
-    assert "Sent 4 of 4" in finish([*COMPLAB, "sync", str(out)])
-    assert len(service.runs) == 4 and not unsent(out)
+def test_a_copy_of_the_folder_syncs_whole_and_the_project_gives_the_same_verdicts(logged, service, tmp_path):
+    out = shutil.copytree(logged[0], tmp_path / "on another machine", symlinks=True)
+    shutil.rmtree(logged[0].parent / "data", ignore_errors=True)  # where the client stages tables
+    sync = [*COMPLAB, "sync", str(out)]
+    # The client itself takes these for successes.
+    service.refused_files = (f"{logged[2]}/file_stream", "/verdicts.table.json")
+    assert "Sent 2 of 4" in finish(sync, status=1)
+    service.refused_files = ()
+    assert "Sent 2 of 2" in finish(sync)
+    assert len(service.runs) == 4 and not Backlog(out)
     assert len(service.lines(logged[2], "wandb-history.jsonl")) == 6
+
+    (summary,) = [name for name, run in service.runs.items() if run["jobType"] == SUMMARY_JOB]
+    assert service.artifacts == {f"run-{summary}-{name}" for name in ("results", "requirements", "verdicts")}
+    assert len(json.loads(service.files[f"/stored/run-{summary}-results/results.table.json"])["data"]) == 3
+    for name in ("results.csv", "verdicts.json", "report.html"):
+        assert service.files[f"/stored/{summary}/{name}"] == (out / name).read_bytes()
+    assert any("sample-efficiency" in name for name in service.files)
 
     assert complab.analyze("wandb:team/lab").to_json() == json.loads((out / "verdicts.json").read_text())
     service.add("other", {"experiment": "other", "written": 0}, {})
