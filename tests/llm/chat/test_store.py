@@ -1,9 +1,10 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from complab.errors import InputError
-from complab.llm.chat import Message, Reply, Request, open_model
+from complab.llm.chat import Message, Model, Reply, Request, open_model
 from complab.llm.chat.store import Store
 from tests.llm.chat.standin import serving
 
@@ -48,3 +49,19 @@ def test_a_reply_is_reused_only_where_all_that_affects_it_is_equal(tmp_path):
     assert again.missing([replace(request, temperature=0), *others]) == others
     assert open_model("other", server.url, path).missing([request]) == [request]
     assert open_model("m", server.url + "2", path).missing([request]) == [request]
+
+
+def test_where_replies_name_their_weights_only_that_name_is_checked(tmp_path):
+    """A stand-in for the back end, since only OpenAI's own host is trusted so."""
+
+    def model(reply):
+        def run(requests, deliver):
+            deliver(requests[0], reply)
+
+        backend = SimpleNamespace(identity={"name": "m", "base_url": "u"}, names_its_weights=True, run=run)
+        return Model(backend, Store(tmp_path / "r.jsonl", Reply))
+
+    model(Reply("ok", "a", served_by="m-may")).answer([Request((Message("user", "q"),), 9)])
+    model(Reply("ok", "other words", served_by="m-may")).check_weights()
+    with pytest.raises(InputError, match="1 of 1 stored replies"):
+        model(Reply("ok", "a", served_by="m-june")).check_weights()
