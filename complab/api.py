@@ -23,7 +23,7 @@ from complab.sweep.placing.environment import import_path
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
-from complab.tables.columns import AXIS_PREFIX, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.tables.columns import AXIS_PREFIX, COMPOSED, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
 from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
 from complab.tracking.client import require_key
@@ -152,10 +152,10 @@ def analyze(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
         )
     table = _of_one_recipe(merge_tables(tables))
-    for task in set(layout.composed) - set(table["task"]):
-        raise InputError(
-            f"--composed {task}: there is no such task. {suggest(task, table['task'].unique()[:20])}"
-        )
+    for task in set(layout.composed) - set(table["task"][table["role"] == COMPOSED]):
+        tasks = table["task"].unique()
+        fix = "Give it that role in the table." if task in tasks else suggest(task, tasks[:20])
+        raise InputError(f"--composed {task}: there is no such composed task. {fix}")
     if out is not None:
         make_folder(Path(out))
     analysis = analyze_table(table, target, constant)

@@ -26,6 +26,7 @@ def read_text(path: Path, max_megabytes: int) -> str:
     # Where bytes are valid both as UTF-8 and as Windows-1252, the UTF-8 reading is the shorter one.
     readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     text = min(map(str, readings), key=len, default="\0")
+    del raw, readings  # each is as large as the file
     if "\0" in text:
         raise InputError(f"{path}: not a text file. Save it as UTF-8 text, or a workbook as CSV.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

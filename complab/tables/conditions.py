@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from complab.tables.cells import Cells
 from complab.tables.columns import AXIS_PREFIX, MEASURES, MIXED_PREFIX, NAMED, RECIPE
-from complab.tables.numbers import is_blank, is_plain_number
+from complab.tables.numbers import is_blank
 from complab.tables.values import is_missing
 
 
@@ -24,13 +24,15 @@ _BOOKKEEPING = _words(
 )
 _MEASUREMENT = _words(
     r"""loss acc accuracy f1 auc recall score errors? correct mse ppl perplexity std mean step epoch best
-    last final seconds secs? minutes hours ms memory norm flos flops tokens index unnamed"""
+    last final seconds? secs? minutes hours ms memory norm flos flops tokens throughput speed
+    restarts evaluations index unnamed"""
 )
 _SETTING = _words(
     r"""method model architecture arch algorithm algo approach variant condition treatment strategy task
     dataset optimi[sz]er format lr learning.rate weight.decay dropout batch.size layers depth width hidden"""
 )
 _LOCATION = _words("path dir file checkpoint url id")
+_DECIMAL = re.compile(r"\s*[-+]?(inf|[\d.,]+(e[-+]?\d+)?) ?%?\s*", re.IGNORECASE)
 _RECURRING_SHARE = 0.75
 
 
@@ -65,11 +67,13 @@ def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str
         words, distinct = header_words(header.rpartition(".")[2]), set(column)
         if not curves or len(distinct) < 2 or _BOOKKEEPING.search(words):
             continue
-        is_numeric = all(is_blank(cell) or is_plain_number(cell.rstrip("% ")) for cell in distinct)
+        is_numeric = all(_DECIMAL.fullmatch(cell) or is_blank(cell) for cell in distinct)
         # W&B's own counters start with an underscore, and logged metrics are named like `train/loss`.
         if is_numeric and (_MEASUREMENT.search(words) or REPEAT.search(words) or re.search("^_|/", header)):
             continue
         is_setting = bool(_SETTING.search(words)) and not _LOCATION.search(words)
+        if len(distinct) == len(column) and not is_setting:
+            continue
         for values in _readings([cell.strip() for cell in column], is_numeric, is_merged):
             split = (_split(rows, values, budgets, is_numeric, is_setting) for rows in curves)
             if conditions := next(filter(None, split), None):

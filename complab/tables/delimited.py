@@ -11,7 +11,7 @@ from typing import Any
 
 from complab.errors import InputError, excerpt
 from complab.inputs.text import read_text
-from complab.tables.extent import csv_extent, json_extent
+from complab.tables.json_extent import growing_extent
 from complab.tables.totals import refuse_totals
 
 MAX_MEGABYTES = 50
@@ -109,20 +109,29 @@ def check_size(source: str, records: int, columns: int) -> None:
         )
 
 
+def _record_too_large(place: str) -> InputError:
+    return InputError(
+        f"{place}: past the limit of {MAX_VALUES_IN_RECORD:,} values in a record, or {MAX_NESTING} levels "
+        "of nesting. Write one flat record a line."
+    )
+
+
 def _read_csv(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
     head = _LINE.findall(text, 0, _HEADER_WITHIN_CHARACTERS)
     declared = _SEPARATOR_LINE.match(text)
     start, delimiter = _find_header(head, declared[1] if declared else _DELIMITERS, required, optional)
-    check_size(source, *csv_extent(text[sum(map(len, head[:start])) :], delimiter))
-    rows = _rows(_LINE.findall(text), start, delimiter, source)
+    text = text[sum(map(len, head[:start])) :]
+    # Counting the rows before keeping any spares an oversized file the memory.
+    widest = 0
+    for count, (_, row) in enumerate(_rows(text, start, delimiter, source)):
+        check_size(source, count, widest := max(widest, len(row)))
+    rows = _rows(text, start, delimiter, source)
     header_line, header = next(rows, (start + 1, []))
     positions = match_header(header, f"{source}, line {header_line}", required, optional)
-    body: list[tuple[int, list[str]]] = []
-    for line, row in rows:
-        # Files joined with `cat` repeat their header, byte-order mark and all.
-        if [row[0].lstrip("\ufeff"), *row[1:]] != header:
-            body.append((line, row))
-            check_size(source, len(body), len(header))
+    # Files joined with `cat` repeat their header, byte-order mark and all.
+    body = [(line, row) for line, row in rows if [row[0].lstrip("\ufeff"), *row[1:]] != header]
+    # A table that was pasted from Markdown ends in a fence.
+    body = body[:-1] if body and body[-1][1] == ["```"] else body
     # A delimiter at the end of every row is a habit. On only some rows, it shows a cell split in two.
     is_even = len({len(row) for _, row in body}) == 1
     for line, row in body:
@@ -173,16 +182,25 @@ def _find_header(
             score = (len(keys & wanted_keys), min(sum(key[:1].isalpha() for key in keys), 3))
             if score > best_score:
                 best, best_score = (start, delimiter), score
-        if best_score[0] > 2 and not required_keys:
+        # Neither three of our names nor a thousand cells occur in a title above the header.
+        if (best_score[0] > 2 and not required_keys) or line.count(best[1]) > 1000:
             break
     return best
 
 
-def _rows(lines: list[str], start: int, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows from the header on that are not blank, each with the line where it starts."""
+def _rows(text: str, start: int, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with its line. `text` begins at the header, below `start` lines."""
+
+    def lines() -> Iterator[str]:
+        for match in _LINE.finditer(text):
+            if text.count(delimiter, *match.span()) > MAX_VALUES_IN_RECORD:
+                raise _record_too_large(source)
+            yield match[0]
+
     # Where the header has a space after every delimiter, the space is layout and not text.
-    is_spaced = 0 < lines[start].count(delimiter) == lines[start].count(f"{delimiter} ")
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    header = next(lines(), "")
+    is_spaced = 0 < header.count(delimiter) == header.count(f"{delimiter} ")
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     line = start + 1
     try:
         for row in reader:
@@ -202,13 +220,10 @@ def _rows(lines: list[str], start: int, delimiter: str, source: str) -> Iterator
 
 
 def _read_json(text: str, source: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
-    count, keys, depth, largest = json_extent(text)
-    check_size(source, count, keys // max(count, 1))
-    if depth > MAX_NESTING or largest > MAX_VALUES_IN_RECORD:
-        raise InputError(
-            f"{source}: past the limit of {MAX_NESTING} levels of nesting, or of {MAX_VALUES_IN_RECORD:,} "
-            "values in a record. Write one flat object a line."
-        )
+    for extent in growing_extent(text):
+        if extent.depth > MAX_NESTING or extent.largest > MAX_VALUES_IN_RECORD:
+            raise _record_too_large(source)
+        check_size(source, extent.records, extent.keys // (extent.records + 1))
     wanted = {header_key(name): name for name in (*optional, *required)}
     names: dict[str, str] = {}
     found: list[tuple[int, dict[str, str]]] = []

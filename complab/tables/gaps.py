@@ -160,5 +160,6 @@ def _runs(cells: Cells, conditions: list[str]) -> Iterator[str]:
     yield (
         f"no column 'seed' or 'run_id', and budget {excerpt(points[repeat][0])} comes again at "
         f"{cells.places[repeat]}. Name the column that tells runs apart, as in "
-        f"{next(iter(flags), _column_flag('seed', 'HEADER'))}, or add --distinct-runs if no row is a copy."
+        f"{next(iter(flags), _column_flag('seed', 'HEADER'))}, or add --distinct-runs if no row is a copy. "
+        f"If a setting differs, add {_column_flag(f'{AXIS_PREFIX}NAME', 'HEADER')}."
     )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from complab.errors import InputError
-from complab.tables import delimited
+from complab.tables import delimited, json_extent
 from complab.tables.delimited import read_records
 
 
@@ -35,6 +35,7 @@ def read(tmp_path):
         ('My "items, June\n\nprompt,answer\n,\n\na b,007\n,,,\n', 6),
         (",prompt,answer\n0,a b,007\n", 2),
         ("prompt,answer\na b,007,\n", 2),
+        ("```csv\nprompt,answer\na b,007\n```\n", 3),
         ("prompt,answer\n\ufeffprompt,answer\na b,007\n", 3),
         ('\n{"Prompt": "a b", "answer": "007"}\n\n', 2),
         ('# items\n```\n{"prompt": "a b", "answer": "007"}\n```', 3),
@@ -93,6 +94,7 @@ def test_a_bad_file_gets_a_message_with_its_place(read, text, message):
 OVERSIZED = {
     "rows": "prompt,answer\n" + "a,1\n" * 200_001,
     "wide row": "prompt,answer\na,1" + "," * 20_000,
+    "stray quote": 'prompt,answer\n5" disk,1\n' + "a,1\n" * 200_001,
     "cells": "prompt,answer" + ",x" * 998 + "\n" + "a,1\n" * 10_001,
     "objects": '{"prompt": "a", "answer": 1}\n' * 200_001,
     "nested lists": '{"prompt": "a", "answer": ' + "[" * 300 + "]" * 300 + "}",
@@ -102,8 +104,8 @@ OVERSIZED = {
 
 
 @pytest.mark.parametrize("kind", OVERSIZED)
-def test_an_oversized_file_is_refused_before_it_is_parsed(read, monkeypatch, kind):
-    monkeypatch.setattr(delimited, "_rows", None)
+def test_an_oversized_file_is_refused_before_its_records_are_kept(read, monkeypatch, kind):
+    monkeypatch.setattr(delimited, "match_header", None)
     monkeypatch.setattr(delimited, "_objects", None)
     with pytest.raises(InputError, match="the limit of"):
         read(OVERSIZED[kind])
@@ -114,6 +116,14 @@ def test_punctuation_inside_text_does_not_count_towards_the_limits(read):
     quoted = prompt.replace('"', '""')
     for text in (json.dumps({"prompt": prompt, "answer": "1"}), f'prompt,answer\n"{quoted}",1\n'):
         assert read(text)[0][1]["prompt"] == prompt
+
+
+def test_the_extent_does_not_depend_on_where_the_text_is_cut(monkeypatch):
+    text = json.dumps([{"a": '{"[,', "b": {"c": [1, [2]]}}] * 5)
+    for chunk in (1, 3, 1000):
+        monkeypatch.setattr(json_extent, "_CHUNK", chunk)
+        extents = list(json_extent.growing_extent(text))
+        assert (*extents[-1][:2], max(extent.depth for extent in extents)) == (5, 15, 5)
 
 
 def test_blank_rows_do_not_count_towards_the_limits(read):

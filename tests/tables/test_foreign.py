@@ -121,6 +121,7 @@ def test_a_column_of_conditions_is_named_and_can_be_mapped_or_ignored(read, head
         ("User", ["one", "two"] * 3),
         ("train/loss", [0.1, 0.2] * 3),
         ("train/learning_rate", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
+        ("samples_per_second", [9, 10] * 3),
         ("best_epoch", [9, 10] * 3),
         ("converged", [True, False] * 3),
         ("Notes", ["", "rerun"] * 3),
