@@ -23,8 +23,9 @@ def refuse_merged_cells(cells: Cells) -> None:
                 continue
             if row > 1 and (column[row - 2].strip(), tasks[row - 2]) == (above, tasks[row - 1]):
                 continue
-            # An axis need not apply to every task or arm, and a sweep can set it to null.
-            if is_axis and any(cell[row] and cell[row] != cell[row - 1] for cell in (tasks, arms, recipes)):
+            # An axis need not apply to every task or arm, and a sweep of ours can set it to null.
+            is_new_curve = any(cell[row] and cell[row] != cell[row - 1] for cell in (tasks, arms))
+            if is_axis and (is_new_curve or recipes[row]):
                 continue
             example = "alone" if name == "arm" else "VALUE"
             raise cells.error(

@@ -152,7 +152,7 @@ def test_empty_cells_that_cannot_be_merged_ones_keep_their_meaning(read):
     table = read("task,budget,accuracy,arm", "mul,8,0.1,cot", "mul,16,0.2,cot", "mul,8,0.1,")
     assert table["arm"].tolist() == ["cot", "cot", "alone"]
     assert len(read("task,budget,accuracy,axis.digits", "mul,8,0.1,3", "add,8,0.2,")) == 2
-    assert len(read("recipe,budget,accuracy,axis.clip", "r1,8,0.1,3", "r2,8,0.2,")) == 2
+    assert len(read("recipe,budget,accuracy,axis.clip", "r1,8,0.1,3", "r1,8,0.2,")) == 2
 
 
 @pytest.mark.parametrize(
