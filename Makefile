@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint benchmark
+.PHONY: quickstart test test-lowest lint benchmark
 
 quickstart: .venv/installed
 	$(BIN)/complab run quickstart
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-lowest: .venv/installed-dev
+	.ci/lowest
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
