@@ -1,11 +1,13 @@
 """Starting W&B runs: names that the service takes, settings that never prompt, and the check for a key."""
 
+import contextlib
 import hashlib
+import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +71,20 @@ def first_line(error: BaseException | str) -> str:
     if key := os.environ.get("WANDB_API_KEY"):
         line = line.replace(key, "***")
     return re.sub(r"[\w-]{40,}", "***", line)[:300]
+
+
+def logged_losses(logs: Iterable[Path]) -> dict[str, str]:
+    """Uploads that the client gave up, which it tells only its log. By synced file, or "" for a live run."""
+    losses = {}
+    for log in logs:
+        for line in log.read_bytes().splitlines():
+            with contextlib.suppress(ValueError, KeyError):
+                entry = json.loads(line)
+                # A failed request may be retried. If that fails too, an error of its own follows.
+                failed = entry["level"].startswith("ERROR") and not entry["msg"].startswith("api:")
+                if failed or "file does not exist" in entry["msg"]:
+                    losses[entry.get("sync_path", "")] = first_line(entry["msg"])
+    return losses
 
 
 def start_run(tracking: Tracking, folder: Path, run_id: str, job_type: str, **details: Any) -> "wandb.Run":

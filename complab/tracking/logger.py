@@ -11,6 +11,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from complab.config.placement import Tracking
 from complab.config.run import RunSpec
 from complab.storage.files import write_json
 from complab.storage.runs import Result, RunFolder
-from complab.tracking.client import FORMAT_VERSION, first_line, flattened, shortened, start_run
+from complab.tracking.client import FORMAT_VERSION, first_line, flattened, logged_losses, shortened, start_run
 
 FINISH_SECONDS = 60.0
 _STEP = "trainer/global_step"
@@ -110,7 +111,10 @@ class RunLogger(Logger):
             run.summary.update({**result.columns, "accuracy": result.accuracy, "stopped": result.stopped})
         elif not self._crashed:
             run.mark_preempting()
+        log = Path(run.settings.log_internal)
         run.finish(exit_code=0 if result else 1)
+        for loss in logged_losses([log]).values():
+            self._folder.notify(f"W&B's copy of this run is incomplete ({loss}).")
 
 
 def flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:

@@ -3,15 +3,13 @@
 The command exits 0 and marks a run as synced even if a file or a table was lost. Only its log says so.
 """
 
-import contextlib
-import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from complab.tracking.client import first_line, online_environment
+from complab.tracking.client import first_line, logged_losses, online_environment
 
 NO_ANSWER = "no answer"
 
@@ -38,7 +36,8 @@ def upload(files: list[Path], seconds: float) -> dict[Path, str]:
         except subprocess.TimeoutExpired:
             cause = NO_ANSWER
         finally:
-            losses = {file: loss for file, loss in _losses(Path(scratch)).items() if is_sent(file)}
+            logged = logged_losses(Path(scratch).glob("wandb/logs/debug-sync.*.log"))
+            losses = {file: logged[str(file)] for file in files if str(file) in logged and is_sent(file)}
             for file in losses:
                 _mark(file).unlink(missing_ok=True)
     return {file: losses.get(file, cause) for file in files if not is_sent(file)}
@@ -46,16 +45,3 @@ def upload(files: list[Path], seconds: float) -> dict[Path, str]:
 
 def _mark(file: Path) -> Path:
     return file.with_name(f"{file.name}.synced")
-
-
-def _losses(scratch: Path) -> dict[Path, str]:
-    losses = {}
-    for log in scratch.glob("wandb/logs/debug-sync.*.log"):
-        for line in log.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, KeyError):
-                entry = json.loads(line)
-                # A failed request may be retried. If that fails too, an error of its own follows.
-                failed = entry["level"].startswith("ERROR") and not entry["msg"].startswith("api:")
-                if failed or "file does not exist" in entry["msg"]:
-                    losses[Path(entry["sync_path"])] = first_line(entry["msg"])
-    return losses

@@ -35,7 +35,6 @@ class OfflineRun:
     config: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
     summary: dict = field(default_factory=dict)
-    files: list = field(default_factory=list)
 
 
 def offline_runs(folder):
@@ -49,7 +48,6 @@ def offline_runs(folder):
             if record.HasField("history"):
                 run.history.append(_values(record.history.item))
             run.summary |= _values(record.summary.update)
-            run.files += [file.path for file in record.files.files]
     return found
 
 

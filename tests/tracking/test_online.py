@@ -78,6 +78,12 @@ def test_a_refused_key_is_only_a_notice(log, service):
     assert "training went on" in notice and KEY not in notice
 
 
+def test_a_history_that_the_client_gives_up_on_is_a_notice(log, service):
+    service.refused_files = ("/file_stream",)
+    (notice,) = log([10], finished=True).read_notices()
+    assert "incomplete" in notice and "403" in notice
+
+
 def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, results):
     monkeypatch.setattr(logger, "FINISH_SECONDS", 1)
     monkeypatch.setattr(summary, "LIMIT_SECONDS", 1)

@@ -52,7 +52,7 @@ def test_each_run_is_one_wandb_run_with_its_config_curves_and_summary(logged):
         assert wanted.items() <= mirror.config.items()
         curves = [row | {"step": row["trainer/global_step"]} for row in mirror.history]
         assert [{key: row[key] for key in run.read_history()[0]} for row in curves] == run.read_history()
-        assert mirror.summary["accuracy"] == run.read_result().accuracy
+        assert mirror.summary["accuracy"] == run.read_result().accuracy and not run.read_notices()
     assert len(ids) == len(runs(out)) == 3
     assert offline_runs(resumed.path)[0].about.run_id == first_id
 
