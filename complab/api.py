@@ -13,17 +13,18 @@ from rich.text import Text
 from complab.config.document import load_document
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
-from complab.report.outputs import VERDICTS, write_outputs
+from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
 from complab.storage.files import make_folder
+from complab.storage.outputs import check_free
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.placing.environment import import_path
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
-from complab.tables.columns import AXIS_PREFIX, COMPOSED, RECIPE, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET
 from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
 from complab.tracking.client import require_key
@@ -76,7 +77,8 @@ def prepare(
 
 
 def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None, Outcome]:
-    """There is no analysis while runs are in flight."""
+    """Run the sweep and analyse it. The analysis is None if runs are still training on a cluster."""
+    check_free(out / name for name in (RESULTS, VERDICTS, *REPORT_FILES))
     tracking = plan.tracking
     if tracking and tracking.mode == "online":
         require_key("--wandb online", ", or use `--wandb offline`")
@@ -151,7 +153,7 @@ def analyze(
         raise InputError(
             "`target` is a share above 0 and up to 1, such as 0.95, and `constant` is at least 1."
         )
-    table = _of_one_recipe(merge_tables(tables))
+    table = merge_tables(tables)
     for task in set(layout.composed) - set(table["task"][table["role"] == COMPOSED]):
         tasks = table["task"].unique()
         fix = "Give it that role in the table." if task in tasks else suggest(task, tasks[:20])
@@ -213,18 +215,3 @@ def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:
             f"the sweeps differ in `{name}` ({', '.join(map(str, stored))}). Choose one with `--{name}`."
         )
     return given if given is not None else next(iter(stored), default)
-
-
-def _of_one_recipe(table: pd.DataFrame) -> pd.DataFrame:
-    """Refuse to pool, in one curve, the runs of sweeps whose settings differ."""
-    if RECIPE in table:
-        curve = ["family", "task", "arm", *(name for name in table if str(name).startswith(AXIS_PREFIX))]
-        known = (
-            table[table[RECIPE].notna() & (table[RECIPE] != "")].astype(str).drop_duplicates([*curve, RECIPE])
-        )
-        for row in known[known.duplicated(curve)].itertuples():
-            raise InputError(
-                f"task {row.task} in arm {row.arm} has other settings in one source than in another. "
-                "Analyse them apart, or make them arms of one experiment."
-            )
-    return table

@@ -28,6 +28,10 @@ RUN_ID = "run_id"
 RECIPE = "recipe"
 """A hash of all of a run's settings but budget and seed. One curve has one recipe."""
 
+SAMPLES_DIGEST = "samples_digest"
+"""A hash of the samples that the run's tasks produce. One curve has one digest.
+It starts with the letter `d`, so that no reader takes it for a number."""
+
 SWEEP_TARGET, SWEEP_CONSTANT = "sweep_target", "sweep_constant"
 """What the run's experiment is judged by, so that its table gives the same verdict as its folder."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from complab.tables.cells import Cells
-from complab.tables.columns import AXIS_PREFIX, MEASURES, MIXED_PREFIX, NAMED, RECIPE
+from complab.tables.columns import AXIS_PREFIX, MEASURES, MIXED_PREFIX, NAMED, RECIPE, SAMPLES_DIGEST
 from complab.tables.numbers import is_blank
 from complab.tables.values import is_missing
 
@@ -34,6 +34,7 @@ _SETTING = _words(
 _LOCATION = _words("path dir file checkpoint url id")
 _DECIMAL = re.compile(r"\s*[-+]?(inf|[\d.,]+(e[-+]?\d+)?) ?%?\s*", re.IGNORECASE)
 _RECURRING_SHARE = 0.75
+_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, *MEASURES)
 
 
 def header_words(header: str) -> str:
@@ -58,11 +59,11 @@ def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str
     In a table that `is_merged`, an empty cell only says that a source lacks the column.
     """
     budgets, recipes = cells.column("budget"), cells.column(RECIPE)
-    # A recipe vouches for all of a run's settings.
+    # The recipe hashes all of a run's settings, so a curve that has one is checked by that instead.
     curves = [rows for rows in curve_rows(cells) if not all(recipes[row] for row in rows)]
     found = {}
     for header, column in cells.columns.items():
-        if header in (*NAMED, RECIPE, *MEASURES) or header.startswith((AXIS_PREFIX, MIXED_PREFIX)):
+        if header in _NEVER_CONDITIONS or header.startswith((AXIS_PREFIX, MIXED_PREFIX)):
             continue
         words, distinct = header_words(header.rpartition(".")[2]), set(column)
         if not curves or len(distinct) < 2 or _BOOKKEEPING.search(words):

@@ -14,7 +14,9 @@ from complab.tables.columns import (
     IMPROVING,
     MIXED_PREFIX,
     OVERLAP,
+    RECIPE,
     RUN_ID,
+    SAMPLES_DIGEST,
     STATUS,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
@@ -24,6 +26,13 @@ from complab.tables.layout import Layout
 from complab.tables.names import parse_name, read_names, spelling_key
 from complab.tables.repeats import drop_repeats
 from complab.tables.sources import load_cells
+
+_ONE_PER_CURVE = {
+    RECIPE: "has other settings in one source than in another. "
+    "Analyse them apart, or make them arms of one experiment.",
+    SAMPLES_DIGEST: "gave other samples in one source than in another, so its code or data differed. "
+    "Analyse them apart, or run both with the same version of the task.",
+}
 
 
 def read_table(
@@ -36,7 +45,7 @@ def read_table(
     """
     cells, absent = load_cells(source, layout or Layout(), name)
     refuse_gaps(cells, absent)
-    return _validate(cells)
+    return drop_repeats(_parse(cells), cells)
 
 
 def merge_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -53,10 +62,24 @@ def merge_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     cells = Cells("the merged sources", columns, places)
     if len(frames) > 1:
         refuse_pooling(cells)
-    return _validate(cells)
+    table = _parse(cells)
+    # Before repeats are dropped: runs on different samples can have the same id.
+    _refuse_unlike_runs(table)
+    return drop_repeats(table, cells)
 
 
-def _validate(cells: Cells) -> pd.DataFrame:
+def _refuse_unlike_runs(table: pd.DataFrame) -> None:
+    """Runs with different settings or samples must not be pooled in one curve."""
+    curve = ["family", "task", "arm", *(name for name in table if str(name).startswith(AXIS_PREFIX))]
+    for name, problem in _ONE_PER_CURVE.items():
+        if name in table:
+            known = table[table[name].notna() & (table[name] != "")]
+            distinct = known[[*curve, name]].astype(str).drop_duplicates()
+            for row in distinct[distinct.duplicated(curve)].itertuples():
+                raise InputError(f"task {row.task} in arm {row.arm} {problem}")
+
+
+def _parse(cells: Cells) -> pd.DataFrame:
     _check_axis_names(cells)
     columns: dict[str, Any] = dict(read_names(cells))
     statuses = values.read_statuses(cells)
@@ -66,7 +89,7 @@ def _validate(cells: Cells) -> pd.DataFrame:
     for name in cells.columns:
         if name not in columns:
             columns[name] = statuses if name == STATUS else _read_optional(cells, name)
-    return drop_repeats(pd.DataFrame(columns), cells)
+    return pd.DataFrame(columns)
 
 
 def _check_axis_names(cells: Cells) -> None:

@@ -153,7 +153,18 @@ def test_help_and_analysis_import_no_torch(sweep, job):
     assert "torch" not in imported
 
 
-@pytest.mark.parametrize("name", ["sweep.json", "stop.json"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sweep.json",
+        "stop.json",
+        "results.csv",
+        "verdicts.json",
+        "report.html",
+        "figures/scaling.png",
+        "tables/verdicts.tex",
+    ],
+)
 def test_a_file_of_the_users_in_the_way_stops_a_sweep_before_it_trains(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text('{"method": "grid"}')

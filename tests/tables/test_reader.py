@@ -151,3 +151,22 @@ def test_merging_refuses_two_spellings_of_an_axis(read):
 def test_the_published_results_read_as_pandas_reads_them(reference_data):
     path = reference_data / "published_results.csv"
     pd.testing.assert_frame_equal(read_table(path), pd.read_csv(path))
+
+
+def digested(seed, digest, arm="alone"):
+    rows = {"task": "sort", "arm": arm, "budget": [10, 20, 40], "seed": seed, "accuracy": 0.5}
+    rows["run_id"] = [f"r{seed}-{number}" for number in range(3)]
+    return read_table(pd.DataFrame(rows if digest is None else rows | {"samples_digest": digest}))
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same run ids", "other runs"])
+def test_runs_on_other_samples_are_not_pooled_into_one_curve(seed):
+    with pytest.raises(InputError, match="task sort in arm alone gave other samples in one source than in"):
+        merge_tables([digested(0, "d1e5"), digested(2, None), digested(seed, "d2e5")])
+
+
+def test_a_digest_of_samples_matches_itself_and_an_empty_one_and_is_no_condition():
+    tables = [digested(0, "d1e5"), digested(1, "d1e5"), digested(2, ""), digested(3, None)]
+    merged = merge_tables([*tables, digested(0, "d2e5", arm="mixed")])
+    assert merged["samples_digest"].fillna("").tolist() == ["d1e5"] * 6 + [""] * 6 + ["d2e5"] * 3
+    assert len(read_table(merged)) == 15
