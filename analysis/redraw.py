@@ -12,9 +12,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Redraw a figure of the report.")
     parser.add_argument("sources", nargs="+", help="sweep folders or tables")
     parser.add_argument("--out", required=True, help="a .pdf, .svg or .png file")
-    parser.add_argument(
-        "--figure", default="sample-efficiency", help="or requirements, scaling, memorisation"
-    )
+    parser.add_argument("--figure", default="sample-efficiency", help="or any other in the report's figures/")
     parser.add_argument("--family", action="append", help="draw only this family; repeat it for more")
     parser.add_argument("--inches", type=float, help="the width")
     options = parser.parse_args(arguments)

@@ -13,6 +13,7 @@ from rich.text import Text
 from complab.config.document import load_document
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
+from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
@@ -33,6 +34,8 @@ from complab.tracking.summary import log_summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from complab.report.figures.style import Sheet
 
 PathLike = str | os.PathLike[str]
 TableSource = PathLike | pd.DataFrame
@@ -76,7 +79,7 @@ def prepare(
     return plan, folder
 
 
-def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None, Outcome]:
+def carry_out(plan: Plan, out: Path, console: Console) -> tuple[NotebookAnalysis | None, Outcome]:
     """Run the sweep and analyse it. The analysis is None if runs are still training on a cluster."""
     check_free(out / name for name in (RESULTS, VERDICTS, *REPORT_FILES))
     tracking = plan.tracking
@@ -106,7 +109,7 @@ def analyze(
     composed: str | Collection[str] = (),
     percent: bool = False,
     distinct_runs: bool = False,
-) -> Analysis:
+) -> NotebookAnalysis:
     """Requirements and verdicts from sweep folders, tables, DataFrames or `wandb:ENTITY/PROJECT`.
 
     With `out` it also writes a report.
@@ -160,35 +163,42 @@ def analyze(
         raise InputError(f"--composed {task}: there is no such composed task. {fix}")
     if out is not None:
         make_folder(Path(out))
-    analysis = analyze_table(table, target, constant)
+    found = analyze_table(table, target, constant)
     notes = [note for manifest in manifests for note in manifest.warnings()]
-    analysis = dataclasses.replace(analysis, warnings=(*analysis.warnings, *notes))
+    found = dataclasses.replace(found, warnings=(*found.warnings, *notes))
+    details = tuple(folder.detail(manifest) for folder, manifest in sweeps)
+    analysis = NotebookAnalysis(**vars(found), sweeps=details)
     if out is not None:
-        write_outputs(analysis, Path(out), [folder.detail(manifest) for folder, manifest in sweeps], paths)
+        write_outputs(analysis, Path(out), details, paths)
     return analysis
 
 
-def figure(analysis: Analysis, name: str, families: Collection[str] | None = None) -> "Figure":
+def figure(
+    analysis: Analysis,
+    name: str,
+    families: Collection[str] | None = None,
+    *,
+    style: "Sheet | Sequence[Sheet] | None" = None,
+) -> "Figure":
     """A figure of the report, to restyle and save, for `families` or else for all.
 
-    `name` is `sample-efficiency`, `requirements`, `scaling` or `memorisation`.
+    `name` is `sample-efficiency`, `requirements`, `scaling` or `memorisation`, or for an analysis of sweep
+    folders also `learning-curves` or `context`. Lines are labelled with their arm or run.
+
+    `style` is a matplotlib style's name or file, a dict of rcParams or a list of these, and is laid over the
+    report's look. With "current", the rcParams in force are used instead, both now and when saving.
     """
     from complab.report import figures  # seaborn is slow to import
+    from complab.report.figures.style import read_style
 
-    drawers: dict[str, tuple[Any, str]] = {
-        "sample-efficiency": (figures.sample_efficiency, "a finished run"),
-        "requirements": (figures.requirements, "a finished run"),
-        "scaling": (figures.scaling, "runs at two or more values of a numeric axis"),
-        "memorisation": (figures.memorisation, "finished runs with the column `fitted_step`"),
-    }
     if not isinstance(analysis, Analysis):
         raise InputError(f"`figure` takes what `analyze` or `run` returns, not {excerpt(analysis)}.")
-    if name not in drawers:
-        raise InputError(f"{excerpt(name)} is not a figure that a table can give. {suggest(name, drawers)}")
-    draw, needs = drawers[name]
-    drawn: Figure = draw(analysis, families=families)
+    if name not in figures.NEEDS:
+        raise InputError(f"there is no figure {excerpt(name)}. {suggest(name, figures.NEEDS)}")
+    sweeps = analysis.sweeps if isinstance(analysis, NotebookAnalysis) else ()
+    drawn = figures.draw(name, analysis, sweeps, families, read_style(style))
     if not drawn.axes:
-        raise InputError(f"there is nothing to draw: the {name} figure needs {needs}.")
+        raise InputError(f"there is nothing to draw: the {name} figure needs {figures.NEEDS[name]}.")
     return drawn
 
 

@@ -24,6 +24,7 @@ from complab.tables.columns import (
 class Memorisation:
     arm: str
     budget: int
+    seed: int
     step: float | None
     """None for a run that ended without fitting."""
     accuracy_then: float
@@ -56,6 +57,7 @@ def memorisation_by_task(
             found = Memorisation(
                 arm=curve.arm,
                 budget=run.budget,
+                seed=run.seed,
                 # Step 0 has no place on a log scale.
                 step=None if step is None else max(step, 1),
                 accuracy_then=run.measures.get(ACCURACY_AT_FIT, math.nan),

@@ -1,21 +1,22 @@
-"""The HTML report: one file that needs no network and runs no script."""
+"""An analysis as HTML that needs no network and runs no script: the report, and a notebook's summary."""
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from complab.report import wording
 from complab.report.cautions import warnings_by_place
 from complab.report.mistakes import choose_mistakes
 from complab.report.runs import runs_by_curve
-from complab.report.tables import Table
+from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
 from complab.tables.columns import COMPOSED, RUN_ID, SweepDetail
 
 LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
+SUMMARY_LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30, "cell": 120, "sentence": 800}
 
 _FIGURES = {
     "sample-efficiency": (
@@ -69,13 +70,6 @@ class Picture:
 def render_page(
     analysis: Analysis, tables: Sequence[Table], pictures: Sequence[Picture], sweeps: Sequence[SweepDetail]
 ) -> str:
-    environment = Environment(
-        loader=PackageLoader("complab.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     has_bound_edges = any(verdict.regions.from_bounds for verdict in analysis.verdicts)
     figures = {
         picture.name: {
@@ -100,7 +94,7 @@ def render_page(
         # Arms can share a run, which then has a row in each.
         runs = runs[runs[RUN_ID].isna() | ~runs[RUN_ID].duplicated()]
     finished = int(runs["accuracy"].notna().sum())
-    return environment.get_template("report.html.j2").render(
+    return _template("report.html.j2").render(
         name=", ".join(sweep.name for sweep in sweeps),
         headline=wording.headline(analysis),
         sentences=_sentences(analysis),
@@ -115,6 +109,35 @@ def render_page(
         versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
         limits=LIMITS,
     )
+
+
+def render_summary(analysis: Analysis) -> str:
+    """The verdict, warnings and tables, cut to a size that a saved notebook can carry."""
+
+    def cut(text: str, limit: str) -> str:
+        return wording.shorten(text, SUMMARY_LIMITS[limit])
+
+    tables = sorted(build_tables(analysis, brief=True), key=lambda table: table.name != "verdicts")
+    return _template("summary.html.j2").render(
+        headline=cut(wording.headline(analysis), "sentence"),
+        warnings=[(cut(place, "cell"), cut(text, "sentence")) for place, text in warnings_by_place(analysis)],
+        tables=[
+            replace(table, rows=[tuple(cut(cell, "cell") for cell in row) for row in table.rows])
+            for table in tables
+        ],
+        limits=SUMMARY_LIMITS,
+    )
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("complab.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(name)
 
 
 def _sentences(analysis: Analysis) -> list[tuple[str, str]]:

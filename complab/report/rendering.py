@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from complab.report import figures
@@ -27,8 +27,11 @@ _MARKUPS = {"tex": to_latex, "md": to_markdown}
 def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str, bytes]:
     """Each file's content, by its path in the report's folder."""
     contents, pictures = dict[str, bytes](), []
-    for name, figure in _figures(analysis, sweeps):
-        images = _render(figure)
+    for name in FIGURE_NAMES:
+        figure = figures.draw(name, analysis, sweeps)
+        if not figure.axes:
+            continue
+        images = render_figure(figure)
         contents |= {f"figures/{name}.{suffix}": image for suffix, image in images.items()}
         pictures.append(Picture(name, images["svg"], figure.get_figwidth(), figure.notes))
     tables = build_tables(analysis)
@@ -37,20 +40,8 @@ def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str
     return contents | {REPORT: render_page(analysis, tables, pictures, sweeps).encode()}
 
 
-def _figures(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> Iterator[tuple[str, PaperFigure]]:
-    """The figures that have something to show."""
-    drawn = (
-        figures.sample_efficiency(analysis),
-        figures.requirements(analysis),
-        figures.scaling(analysis),
-        figures.learning_curves(analysis, sweeps),
-        figures.memorisation(analysis, sweeps),
-        figures.context(analysis, sweeps),
-    )
-    return ((name, figure) for name, figure in zip(FIGURE_NAMES, drawn, strict=True) if figure.axes)
-
-
-def _render(figure: PaperFigure) -> dict[str, bytes]:
+def render_figure(figure: PaperFigure, suffixes: Iterable[str] = _METADATA) -> dict[str, bytes]:
+    """Signed images by suffix. Characters that no font has become a note of the figure, not a warning."""
     images = {}
     with paper_style(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -58,9 +49,9 @@ def _render(figure: PaperFigure) -> dict[str, bytes]:
         if engine := figure.get_layout_engine():
             engine.execute(figure)
         figure.set_layout_engine(None)
-        for suffix, metadata in _METADATA.items():
+        for suffix in suffixes:
             buffer = io.BytesIO()
-            figure.savefig(buffer, format=suffix, metadata=metadata)
+            figure.savefig(buffer, format=suffix, metadata=_METADATA[suffix])
             images[suffix] = buffer.getvalue()
     for warning in caught:
         if "Glyph" not in str(warning.message):

@@ -1,4 +1,4 @@
-"""The tables of a report as plain text, for each kind of output to dress in its own way."""
+"""The tables of a report as plain text, which each kind of output formats in its own way."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Table:
 
 
 def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
-    """Those of the tables that have rows, the verdicts last. `brief` leaves out what tells least."""
+    """Those of the tables that have rows, the verdicts last. `brief` drops the least useful columns."""
     differ = _arms_differ_in_tokens(analysis)
     tables = [
         _requirements(analysis, differ or not brief),
@@ -38,7 +38,7 @@ def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
         _verdicts(analysis),
     ]
     if brief:
-        # What the terminal's width has no room for.
+        # These columns are dropped so that the tables fit a terminal's width.
         spare = {"requirements": ["Role"] if differ else [], "accuracy": ["Runs", "Trace rate"]}
         family = ["Family"] if len({part.family for part in analysis.requirements}) == 1 else []
         tables = [_without(table, [*spare.get(table.name, []), *family]) for table in tables]
@@ -164,8 +164,7 @@ def _scalings(analysis: Analysis) -> Table:
         (
             (fit.family, fit.task, fit.arm, wording.axes_text(fit.axes), fit.axis, *law(name, growth))
             for fit in analysis.scalings
-            for name, growth in (("power", fit.power), ("exponential", fit.exponential))
-            if growth
+            for name, growth in fit.laws.items()
         ),
     )
 

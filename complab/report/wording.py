@@ -130,11 +130,11 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
 def samples_text(requirement: Requirement) -> str:
     if not requirement.runs:
         return "no runs"
-    return value_text(Estimate(requirement.samples, requirement.low, requirement.high), format_count)
+    return value_text(requirement.estimate, format_count)
 
 
 def interval_text(requirement: Requirement) -> str:
-    return range_text(Estimate(requirement.samples, requirement.low, requirement.high), format_count)
+    return range_text(requirement.estimate, format_count)
 
 
 def tokens_text(requirement: Requirement) -> str:
@@ -196,5 +196,14 @@ def place_text(*parts: str) -> str:
     return ", ".join(part for part in parts if part)
 
 
+def run_text(arm: str, budget: int, seed: int) -> str:
+    return f"{arm}, budget {budget}, seed {seed}"
+
+
 def task_text(family: str, task: str, axes: Axes) -> str:
     return place_text(family if family != task else "", task, axes_text(axes))
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut in the middle, since related names tend to differ at their ends."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\u2026{text[-((limit - 1) // 2) :]}"

@@ -1,6 +1,6 @@
 """What an analysis finds. Every count of samples here is a budget, not its logarithm."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +18,16 @@ Axes = dict[str, str | int | float | bool]
 Censored = Literal["above", "below"] | None
 
 
-@dataclass(frozen=True)
-class Estimate:
+class _ShortRepr:
+    """Numbers are rounded and tuples are only counted, so that an item fits on a line or two."""
+
+    def __repr__(self: Any) -> str:
+        shown = (f"{each.name}={_short(getattr(self, each.name))}" for each in fields(self) if each.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate(_ShortRepr):
     """A median with its 95% interval, or else only the ends that the runs support.
 
     With `value` None, `low` alone reads "more than low", `high` alone reads "at most high", and
@@ -47,8 +55,8 @@ class Line:
     high: Floats
 
 
-@dataclass(frozen=True)
-class Requirement:
+@dataclass(frozen=True, repr=False)
+class Requirement(_ShortRepr):
     """N* of one curve: the budget at which half of all runs reach the target."""
 
     family: str
@@ -66,10 +74,10 @@ class Requirement:
     """Distinct runs that have an accuracy. With none, all the numbers above are None."""
     missing: int
     """Runs that crashed or have not finished."""
-    budgets: tuple[int, ...]
-    accuracies: tuple[float, ...]
+    budgets: tuple[int, ...] = field(repr=False)
+    accuracies: tuple[float, ...] = field(repr=False)
     """One entry per run, by budget: the points to draw."""
-    curve: Line | None
+    curve: Line | None = field(repr=False)
     """Accuracy of the median run against budget, over the budgets tested; the band is the spread of
     runs. None with fewer than two budgets."""
     tokens_per_sample: float | None
@@ -79,10 +87,14 @@ class Requirement:
     """The largest share of its test problems that one of the runs was trained on."""
 
     @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.samples, self.low, self.high)
+
+    @property
     def tokens(self) -> Estimate | None:
         """N* in supervised tokens: an interval or a bound, as it is in samples."""
         rate = self.tokens_per_sample
-        return Estimate(self.samples, self.low, self.high).times(rate) if rate else None
+        return self.estimate.times(rate) if rate else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -116,8 +128,8 @@ class Regions:
     """True where a sub-task is only a bound, which then stands in for its N* in these edges."""
 
 
-@dataclass(frozen=True)
-class Verdict:
+@dataclass(frozen=True, repr=False)
+class Verdict(_ShortRepr):
     """Which hypothesis holds for one arm of one family."""
 
     family: str
@@ -128,9 +140,9 @@ class Verdict:
     conclusive: bool
     """It reaches CONCLUSIVE_FROM, and no leak, unfinished run or absent sub-task could undo it."""
     probabilities: dict[str, float]
-    composed: Requirement
+    composed: Requirement = field(repr=False)
     subtasks: tuple[Requirement, ...]
-    regions: Regions
+    regions: Regions = field(repr=False)
     ratio_to_sum: Estimate
     """The composed N* over the sum of the sub-tasks' N*."""
     warnings: tuple[str, ...] = ()
@@ -151,8 +163,8 @@ class Verdict:
         }
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(_ShortRepr):
     """Two arms on one task. Each pair appears once, with `alone` as the baseline where it is one of them."""
 
     family: str
@@ -180,23 +192,23 @@ class Comparison:
         }
 
 
-@dataclass(frozen=True)
-class Growth:
+@dataclass(frozen=True, repr=False)
+class Growth(_ShortRepr):
     """One law for N* against an axis value v."""
 
     slope: Estimate
     """The exponent k of N* ~ v^k, or the rate r of N* ~ exp(r v)."""
     probability: float
     """Of this law against the other, from even odds."""
-    line: Line | None
+    line: Line | None = field(repr=False)
     """N* against v, with a 95% band. None where the slope is only a bound."""
 
     def to_json(self, slope_name: str) -> dict[str, Any]:
         return {slope_name: self.slope.to_json(), "probability": round(self.probability, 4)}
 
 
-@dataclass(frozen=True)
-class Scaling:
+@dataclass(frozen=True, repr=False)
+class Scaling(_ShortRepr):
     """How N* of one task and arm grows along a numeric axis."""
 
     family: str
@@ -212,6 +224,10 @@ class Scaling:
     exponential: Growth
     warnings: tuple[str, ...] = ()
 
+    @property
+    def laws(self) -> dict[str, Growth]:
+        return ({"power": self.power} if self.power else {}) | {"exponential": self.exponential}
+
     def to_json(self) -> dict[str, Any]:
         return {
             "family": self.family,
@@ -226,8 +242,8 @@ class Scaling:
         }
 
 
-@dataclass(frozen=True)
-class Analysis:
+@dataclass(frozen=True, repr=False)
+class Analysis(_ShortRepr):
     """Everything that a results table says, sorted by family, arm, axes and task."""
 
     table: pd.DataFrame = field(compare=False, repr=False)
@@ -253,6 +269,14 @@ class Analysis:
             "scalings": [scaling.to_json() for scaling in self.scalings],
             "warnings": list(self.warnings),
         }
+
+
+def _short(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_short(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, tuple):
+        return f"<{len(value):,}>"
+    return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
 def _whole(samples: float | None) -> int | None:

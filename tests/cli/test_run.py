@@ -109,6 +109,17 @@ def test_runs_with_other_settings_are_not_pooled_into_one_curve(sweep):
         complab.analyze([table, other])
 
 
+def test_an_analysis_of_a_folder_draws_its_learning_curves_also_once_it_is_gone(sweep, tmp_path):
+    out = shutil.copytree(sweep[1], tmp_path / "copy")
+    analysis = complab.analyze(out)
+    row = analysis.table.query("arm == 'heads' and budget == 64").iloc[0]
+    logged = map(json.loads, (out / "runs" / row.run_id / "metrics.jsonl").read_text().splitlines())
+    shutil.rmtree(out)
+    figure = complab.figure(analysis, "learning-curves")
+    (line,) = figure.findobj(lambda artist: artist.get_label() == f"heads, budget 64, seed {row.seed}")
+    assert line.get_xydata().tolist() == [[each["step"], each[f"accuracy/{row.task}"]] for each in logged]
+
+
 def test_runs_that_learned_nothing_favour_no_hypothesis(sweep):
     table = complab.analyze(sweep[1]).table
     analysis = complab.analyze(table[table.arm == "alone"])

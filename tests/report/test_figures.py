@@ -66,7 +66,7 @@ def test_each_axis_point_has_a_panel_and_the_axis_a_scaling_figure(scaled):
 
 def test_learning_curves_have_a_line_for_each_run_and_mixed_in_task(analysis, sweep):
     figure = figures.learning_curves(analysis, [sweep])
-    lines = [len(axes.collections[0].get_segments()) for axes in figure.axes]
+    lines = [len(axes.get_legend_handles_labels()[0]) for axes in figure.axes]
     by_title = dict(zip(titles(figure), lines, strict=True))
     assert (by_title["sort (alone)"], by_title["sort (<b>$x_1$</b>)"]) == (21, 42)
 

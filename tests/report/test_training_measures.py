@@ -71,11 +71,13 @@ def test_steps_that_are_not_plain_numbers_are_not_read_as_never():
 
 def test_histories_are_lined_up_at_the_fit(formats, folder):
     course = figures.memorisation(formats, [folder]).axes[2]
-    assert course.lines[1].get_xydata().tolist() == [[0.5, 0], [1, 0.1], [2, 0.3]]
+    assert course.lines[0].get_xydata().tolist() == [[0.5, 0], [1, 0.1], [2, 0.3]]
+    assert course.lines[0].get_label() == "<i>, budget 100, seed 0"
 
 
 def test_the_context_figure_keeps_every_peak_of_the_best_run(formats, folder):
     (line,) = figures.context(formats, [folder]).axes[0].lines
+    assert line.get_label() == "<i>"
     assert len(line.get_xdata()) < len(SAW)
     assert np.interp(range(1, 9), *line.get_data()).tolist() == SAW
 
@@ -115,7 +117,12 @@ def test_the_page_of_a_single_task_has_its_sections_and_no_talk_of_a_verdict(for
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("scalling", "Did you mean 'scaling'"), ("scaling", "needs runs at two or more values")],
+    [
+        ("scalling", "Did you mean 'scaling'"),
+        ("scaling", "needs runs at two or more values"),
+        ("learning-curves", "histories .* Give `analyze` the folder"),
+        ("context", "`pencil` runs.* Give `analyze` the folder"),
+    ],
 )
 def test_a_figure_that_cannot_be_drawn_is_a_message(formats, name, message):
     with pytest.raises(complab.InputError, match=message):

@@ -1,9 +1,6 @@
 """Scoring a folder's transcripts, and writing the tables and the figure beside them."""
 
-import io
-import warnings
 from pathlib import Path
-from typing import Any
 
 from complab.errors import InputError
 from complab.llm.prompting.figure import accuracy_figure
@@ -11,15 +8,12 @@ from complab.llm.prompting.scoring import Score, score_cell
 from complab.llm.prompting.tables import answers_csv, scores_csv, summary
 from complab.llm.prompting.transcripts import FOLDER, read_cells
 from complab.report.markup import to_latex, to_markdown
+from complab.report.rendering import render_figure
 from complab.storage.files import make_folder
-from complab.storage.outputs import SIGNATURE, check_free, is_ours, replace_outputs
+from complab.storage.outputs import check_free, is_ours, replace_outputs
 
 _TEXTS = ("scores.csv", "answers.csv", "scores.md", "scores.tex")
-# With no date in them, the same scores give the same bytes.
-_IMAGES: dict[str, dict[str, Any]] = {
-    "scores.png": {"Software": SIGNATURE},
-    "scores.pdf": {"Creator": SIGNATURE, "CreationDate": None},
-}
+_IMAGES = {"scores.png": "png", "scores.pdf": "pdf"}
 _UNSIGNED_FOLDER = "earlier/0"
 
 
@@ -39,13 +33,8 @@ def write_results(out: Path) -> list[Score]:
     contents = {
         name: text.encode(errors="backslashreplace") for name, text in zip(_TEXTS, texts, strict=True)
     }
-    figure = accuracy_figure(scores)
-    for name, metadata in _IMAGES.items():
-        image = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the tables still have such a name in full
-            figure.savefig(image, format=name.rpartition(".")[2], metadata=metadata)
-        contents[name] = image.getvalue()
+    images = render_figure(accuracy_figure(scores), _IMAGES.values())
+    contents |= {name: images[suffix] for name, suffix in _IMAGES.items()}
     for name in _unsigned_figures(out):
         make_folder(out / _UNSIGNED_FOLDER)
         (out / name).rename(out / _UNSIGNED_FOLDER / name)
@@ -54,7 +43,7 @@ def write_results(out: Path) -> list[Score]:
 
 
 def _unsigned_figures(out: Path) -> list[str]:
-    """Those of a study by complab 0.1, which signed its tables but not its figures. They are moved aside."""
+    """The figures of a study by complab 0.1, which did not sign them. They are moved, not replaced."""
     are_unsigned = (
         (out / name).is_file() and b"Matplotlib" in (out / name).read_bytes() and not is_ours(out / name)
         for name in _IMAGES

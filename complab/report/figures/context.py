@@ -10,7 +10,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.panels import chosen_families
-from complab.report.figures.style import PaperFigure, arm_looks, paper_style
+from complab.report.figures.style import (
+    PaperFigure,
+    Style,
+    arm_looks,
+    paper_style,
+)
 from complab.report.runs import DetailedRun, runs_by_curve
 from complab.stats.estimates import Analysis, Floats
 from complab.tables.columns import SweepDetail
@@ -19,7 +24,10 @@ _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)))
 
 
 def context(
-    analysis: Analysis, sweeps: Sequence[SweepDetail], families: Collection[str] | None = None
+    analysis: Analysis,
+    sweeps: Sequence[SweepDetail],
+    families: Collection[str] | None = None,
+    style: Style = (),
 ) -> PaperFigure:
     """One panel for each task, and in it the most accurate run of each arm that writes steps."""
     chosen = chosen_families(analysis, families)
@@ -30,17 +38,20 @@ def context(
             groups.setdefault(best.place, {})[best.arm] = best
     notes: list[str] = []
     panels = layout.first(list(groups.items()), layout.MAX_PANELS, "panels", notes)
-    looks = arm_looks(part.arm for part in analysis.requirements)
+    looks = arm_looks((part.arm for part in analysis.requirements), style)
     present = {arm for _, by_arm in panels for arm in by_arm}
     arms = layout.first([arm for arm in looks if arm in present], layout.MAX_ARMS, "arms", notes)
     dashes = {arm: _DASHES[index % len(_DASHES)] for index, arm in enumerate(arms)}
-    with paper_style():
-        figure, grid = layout.panel_grid(len(panels), "Tokens generated", "Context length, tokens")
+    with paper_style(style):
+        figure, grid = layout.panel_grid(
+            len(panels), "Tokens generated", "Context length, tokens", style=style
+        )
         for axes, (title, by_arm) in zip(grid, panels, strict=True):
             layout.set_title(axes, title)
             for arm in (arm for arm in arms if arm in by_arm):
                 x, y = _corners(by_arm[arm].detail.contexts)
-                axes.plot(x, y, color=looks[arm].colour, lw=1, ls=dashes[arm])
+                with layout.labelled(axes, arm):
+                    axes.plot(x, y, color=looks[arm].colour, lw=1, ls=dashes[arm])
             axes.set_xlim(left=0)
             axes.set_ylim(bottom=0)
             for axis in (axes.xaxis, axes.yaxis):

@@ -12,7 +12,18 @@ from matplotlib.lines import Line2D
 from complab.report.figures import layout
 from complab.report.figures.marks import draw_requirement, short_samples
 from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
-from complab.report.figures.style import GREY, INK, Look, PaperFigure, arm_looks, paper_style
+from complab.report.figures.style import (
+    GREY,
+    Look,
+    PaperFigure,
+    Style,
+    arm_looks,
+    font_scale,
+    ink,
+    paper_style,
+    wash,
+)
+from complab.report.wording import shorten
 from complab.stats.estimates import HYPOTHESES, Analysis, Regions, Requirement
 
 _BAND_COLOURS = ("#f3eef8", "#e4f0f8", "#fdf4d8", "#f1f1f1")
@@ -21,16 +32,20 @@ _MARK_ROW = 0.055
 _MAX_VECTOR_POINTS = 1000
 
 
-def sample_efficiency(analysis: Analysis, families: Collection[str] | None = None) -> PaperFigure:
+def sample_efficiency(
+    analysis: Analysis, families: Collection[str] | None = None, style: Style = ()
+) -> PaperFigure:
     """Every run, the fitted curves and the hypotheses' bands, for `families` or else for all."""
     notes: list[str] = []
     panels = layout.first(group_panels(analysis, families), layout.MAX_PANELS, "panels", notes)
-    looks = arm_looks(part.arm for part in analysis.requirements)
+    looks = arm_looks((part.arm for part in analysis.requirements), style)
     present = {part.arm for panel in panels for part in panel.composed}
     arms = layout.first([arm for arm in looks if arm in present], layout.MAX_ARMS, "arms", notes)
-    with paper_style():
+    with paper_style(style):
         is_crowded = any(len(panel.composed) > 5 for panel in panels)
-        figure, grid = layout.panel_grid(len(panels), "Training samples", "Test accuracy", is_crowded)
+        figure, grid = layout.panel_grid(
+            len(panels), "Training samples", "Test accuracy", is_crowded, style=style
+        )
         for axes, panel in zip(grid, panels, strict=True):
             shown = [part for arm in arms for part in panel.composed if part.arm == arm]
             _draw_panel(axes, replace(panel, composed=shown), looks, analysis.target, notes)
@@ -42,7 +57,9 @@ def sample_efficiency(analysis: Analysis, families: Collection[str] | None = Non
                 (Line2D([], [], color=_SUBTASK_LOOK.colour, marker="x", lw=0.7, mew=0.7), "sub-task")
             )
         if panels:
-            legend.append((Line2D([], [], color=INK, lw=0.6, ls=(0, (4, 2))), f"target {analysis.target:g}"))
+            legend.append(
+                (Line2D([], [], color=ink(), lw=0.6, ls=(0, (4, 2))), f"target {analysis.target:g}")
+            )
         return layout.finish(figure, legend, notes)
 
 
@@ -64,16 +81,18 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
     if panel.verdicts:
         _shade(axes, panel.verdicts[0].regions, low, high)
         if any(verdict.regions != panel.verdicts[0].regions for verdict in panel.verdicts):
-            arm = layout.shorten(panel.verdicts[0].arm, 30)
+            arm = shorten(panel.verdicts[0].arm, 30)
             notes.append(f"Where arms have sub-tasks of their own, the bands are those of {arm}.")
-    axes.axhline(target, color=INK, lw=0.6, ls=(0, (4, 2)), zorder=2)
+    axes.axhline(target, color=ink(), lw=0.6, ls=(0, (4, 2)), zorder=2, label="_target")
     for part in panel.subtasks:
-        _draw_runs(axes, part, _SUBTASK_LOOK, is_faint=True)
+        with layout.labelled(axes, subtask_name(part)):
+            _draw_runs(axes, part, _SUBTASK_LOOK, is_faint=True)
     _mark_subtasks(axes, [part for part in panel.subtasks if ends(part)], math.log(high / low))
     for row, part in enumerate(panel.composed):
-        _draw_runs(axes, part, looks[part.arm], is_faint=False)
-        if ends(part):
-            draw_requirement(axes, part, top - _MARK_ROW * (row + 0.8), looks[part.arm])
+        with layout.labelled(axes, part.arm):
+            _draw_runs(axes, part, looks[part.arm], is_faint=False)
+            if ends(part):
+                draw_requirement(axes, part, top - _MARK_ROW * (row + 0.8), looks[part.arm])
     if panel.composed:
         middle = (top + 1.04) / 2
         axes.text(-0.025, middle, "N*", transform=axes.get_yaxis_transform(), ha="right", va="center")
@@ -82,10 +101,10 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
 def _draw_runs(axes: Axes, part: Requirement, look: Look, is_faint: bool) -> None:
     depth = 2 if is_faint else 3
     if line := part.curve:
-        axes.plot(line.x, line.y, color=look.colour, lw=0.7 if is_faint else 1.3, zorder=depth)
+        axes.plot(line.x, line.y, color=look.colour, lw=0.7 if is_faint else None, zorder=depth)
         if not is_faint:
             axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0, zorder=2)
-    outline = {"s": 9, "linewidth": 0.6} if is_faint else {"s": 14, "linewidth": 0.3, "edgecolor": "white"}
+    outline = {"s": 9, "linewidth": 0.6} if is_faint else {"s": 14, "linewidth": 0.3, "edgecolor": wash()}
     sns.scatterplot(
         x=part.budgets,
         y=part.accuracies,
@@ -107,7 +126,7 @@ def _shade(axes: Axes, regions: Regions, low: float, high: float) -> None:
     inches_per_log = layout.panel_inches(axes) / math.log(high / low)
     for name, colour, start, end in zip(HYPOTHESES, _BAND_COLOURS, edges, edges[1:], strict=False):
         if end > start:
-            axes.axvspan(start, end, color=colour, lw=0, zorder=0)
+            axes.axvspan(start, end, color=wash(colour), lw=0, zorder=0)
             # A sliver at the panel's edge gets no name, but H3 is often thin and always matters.
             if name == "H3" or math.log(end / start) * inches_per_log > 0.2:
                 place = axes.get_xaxis_transform()
@@ -127,7 +146,7 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
         else:
             groups.append([part])
     for group in groups:
-        names = [f"{layout.shorten(subtask_name(part), 20)} {short_samples(part)}" for part in group]
+        names = [f"{shorten(subtask_name(part), 20)} {short_samples(part)}" for part in group]
         label = ", ".join(names)
         if len(label) > 30 and len(group) > 1:
             label = f"{names[-1]} and {len(group) - 1} more"
@@ -139,9 +158,10 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
             rotation=90,
             ha="right",
             va="bottom",
-            fontsize=6,
-            color="#4d4d4d",
-            # The sub-tasks' curves rise just here. They show through, faint enough to read over.
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.3},
+            fontsize=6 * font_scale(),
+            color=ink(),
+            alpha=0.82,
+            # The label lies on the sub-task's curve. A translucent box keeps both readable.
+            bbox={"facecolor": wash(), "alpha": 0.7, "linewidth": 0, "pad": 0.3},
             zorder=6,
         ).set_in_layout(False)

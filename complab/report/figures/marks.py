@@ -3,6 +3,7 @@
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.text import Annotation
 from matplotlib.transforms import Transform, offset_copy
 
 from complab.inputs.counts import format_count
@@ -12,6 +13,15 @@ from complab.stats.estimates import Requirement
 
 _ARROW_POINTS = 13
 _ARROW_STYLE = {"arrowstyle": "<|-", "lw": 1, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 6}
+
+
+class _Arrow(Annotation):
+    """Takes `set_color` as lines do. A plain annotation would recolour only its text."""
+
+    def set_color(self, color: Any) -> None:
+        super().set_color(color)
+        if patch := getattr(self, "arrow_patch", None):
+            patch.set_color(color)
 
 
 def short_samples(part: Requirement) -> str:
@@ -44,5 +54,5 @@ def draw_requirement(
     plot([anchor(part)], marker=cap, markersize=4.5, mew=1)
     bound = (across, anchor(part)) if upright else (anchor(part), across)
     tip = shifted(_ARROW_POINTS if part.censored == "above" else -_ARROW_POINTS)
-    arrow = {**_ARROW_STYLE, "color": look.colour}
-    panel.annotate("", bound, bound, shifted(0), tip, arrow, zorder=5).set_in_layout(False)
+    arrow = _Arrow("", bound, bound, shifted(0), tip, _ARROW_STYLE, color=look.colour, zorder=5)
+    panel.add_artist(arrow).set_in_layout(False)

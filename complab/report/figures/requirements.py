@@ -14,13 +14,16 @@ from complab.report.figures.marks import draw_requirement, short_samples
 from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
 from complab.report.figures.style import (
     COLUMN_INCHES,
-    INK,
     PAGE_INCHES,
     Look,
     PaperFigure,
+    Style,
     arm_looks,
+    ink,
     paper_style,
+    wash,
 )
+from complab.report.wording import shorten
 from complab.stats.estimates import Analysis, Requirement
 from complab.tables.columns import COMPOSED
 
@@ -28,31 +31,25 @@ MAX_ROWS = 48
 
 _ROW_INCHES = 0.155
 _SUBTASK_COLOUR = "#a6a6a6"
-_SUM_STYLE: dict[str, Any] = {
-    "color": INK,
-    "marker": "D",
-    "markersize": 3.2,
-    "mfc": "white",
-    "mew": 0.7,
-    "ls": "",
-}
 
 Row = tuple[Panel, Requirement | None]
 """A bar, or with None the heading of a panel's bars."""
 
 
-def requirements(analysis: Analysis, families: Collection[str] | None = None) -> PaperFigure:
+def requirements(
+    analysis: Analysis, families: Collection[str] | None = None, style: Style = ()
+) -> PaperFigure:
     """Sub-tasks in grey and the composed task by arm, for `families` or else for all."""
     notes: list[str] = []
     rows = _rows(group_panels(analysis, families), notes)
-    labels = [layout.shorten(_label(*row), 44) for row in rows]
-    looks = arm_looks(part.arm for part in analysis.requirements)
-    with paper_style():
-        figure, grid = layout.panel_grid(min(len(rows), 1), "Samples needed, N*", "")
+    labels = [shorten(_label(*row), 44) for row in rows]
+    looks = arm_looks((part.arm for part in analysis.requirements), style)
+    with paper_style(style):
+        figure, grid = layout.panel_grid(min(len(rows), 1), "Samples needed, N*", "", style=style)
         if not rows:
             return figure
         width = COLUMN_INCHES if max(map(len, labels)) <= 20 else PAGE_INCHES
-        figure.set_size_inches(width, 0.5 + _ROW_INCHES * len(rows))
+        layout.resize(figure, width, 0.5 + _ROW_INCHES * len(rows))
         axes = grid[0]
         has_sums = _draw_bars(axes, rows, looks)
         axes.set_yticks(range(len(rows)), labels)
@@ -62,14 +59,18 @@ def requirements(analysis: Analysis, families: Collection[str] | None = None) ->
         legend: list[tuple[Artist, str]] = []
         parts = [part for _, part in rows if part]
         if not all(part.censored for part in parts):
-            legend.append((Line2D([0, 1], [0, 0], color=INK, lw=1), "95% interval"))
+            legend.append((Line2D([0, 1], [0, 0], color=ink(), lw=1), "95% interval"))
         if any(part.censored for part in parts):
-            legend.append((Patch(facecolor="#e3e3e3", edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
+            legend.append((Patch(facecolor=wash("#e3e3e3"), edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
         if has_sums:
             is_bound = any(verdict.regions.from_bounds for panel, _ in rows for verdict in panel.verdicts)
             label = "sub-task sum, or its bound" if is_bound else "sub-task sum"
-            legend.append((Line2D([], [], **_SUM_STYLE), label))
+            legend.append((Line2D([], [], **_sum_style()), label))
         return layout.finish(figure, legend, notes)
+
+
+def _sum_style() -> dict[str, Any]:
+    return {"color": ink(), "marker": "D", "markersize": 3.2, "mfc": wash(), "mew": 0.7, "ls": ""}
 
 
 def _rows(panels: list[Panel], notes: list[str]) -> list[Row]:
@@ -107,12 +108,13 @@ def _draw_bars(axes: Axes, rows: list[Row], looks: dict[str, Look]) -> bool:
     low, high = min(counts) / margin**1.5, max(counts) * margin
     axes.set(xscale="log", xlim=(low, high), ylim=(len(rows) - 0.3, -0.6))
     layout.count_axis(axes.xaxis, low, high, most=5)
-    axes.grid(axis="x", color="#e8e8e8", lw=0.5)
+    axes.grid(axis="x", color=wash("#e8e8e8"), lw=0.5)
     for row, part in bars.items():
         colour = looks[part.arm].colour if part.role == COMPOSED else _SUBTASK_COLOUR
-        fill = sns.light_palette(colour, 10)[2 if part.censored else 6]
-        axes.barh(row, anchor(part) - low, 0.72, left=low, color=fill, edgecolor=colour, lw=0.6)
-        draw_requirement(axes, part, row, Look(INK, ""))
+        fill = wash(sns.light_palette(colour, 10).as_hex()[2 if part.censored else 6])
+        with layout.labelled(axes, part.arm if part.role == COMPOSED else subtask_name(part)):
+            axes.barh(row, anchor(part) - low, 0.72, left=low, color=fill, edgecolor=colour, lw=0.6)
+        draw_requirement(axes, part, row, Look(ink(), ""))
         axes.text(1.02, row, short_samples(part), transform=axes.get_yaxis_transform(), va="center")
-    axes.plot(list(sums.values()), list(sums), zorder=6, **_SUM_STYLE)
+    axes.plot(list(sums.values()), list(sums), zorder=6, **_sum_style())
     return bool(sums)

@@ -11,14 +11,21 @@ from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.marks import draw_requirement
 from complab.report.figures.panels import chosen_families, ends
-from complab.report.figures.style import INK, Look, PaperFigure, arm_looks, paper_style
-from complab.report.wording import axes_text, place_text
+from complab.report.figures.style import (
+    Look,
+    PaperFigure,
+    Style,
+    arm_looks,
+    ink,
+    paper_style,
+)
+from complab.report.wording import axes_text, place_text, shorten
 from complab.stats.estimates import Analysis, Scaling
 
 _DASHES = (0, (3, 1.5))
 
 
-def scaling(analysis: Analysis, families: Collection[str] | None = None) -> PaperFigure:
+def scaling(analysis: Analysis, families: Collection[str] | None = None, style: Style = ()) -> PaperFigure:
     """One panel for each task and numeric axis, for `families` or else for all."""
     chosen = chosen_families(analysis, families)
     groups: dict[tuple[str, ...], list[Scaling]] = {}
@@ -27,26 +34,27 @@ def scaling(analysis: Analysis, families: Collection[str] | None = None) -> Pape
             groups.setdefault((fit.family, fit.task, axes_text(fit.axes), fit.axis), []).append(fit)
     notes: list[str] = []
     panels = layout.first(list(groups.items()), layout.MAX_PANELS, "panels", notes)
-    looks = arm_looks(part.arm for part in analysis.requirements)
+    looks = arm_looks((part.arm for part in analysis.requirements), style)
     present = {fit.arm for _, fits in panels for fit in fits}
     arms = layout.first([arm for arm in looks if arm in present], layout.MAX_ARMS, "arms", notes)
-    with paper_style():
-        figure, grid = layout.panel_grid(len(panels), "", "Samples needed, N*")
+    with paper_style(style):
+        figure, grid = layout.panel_grid(len(panels), "", "Samples needed, N*", style=style)
         for axes, ((family, task, setting, axis), fits) in zip(grid, panels, strict=True):
             layout.set_title(axes, place_text(family if family != task else "", task, setting))
-            axes.set_xlabel(layout.shorten(axis, 30), visible=True)
+            axes.set_xlabel(shorten(axis, 30), visible=True)
             _set_scales(axes, fits)
             shown = [fit for arm in arms for fit in fits if fit.arm == arm]
             for index, fit in enumerate(shown):
                 dodge = (index - (len(shown) - 1) / 2) * min(3, 12 / len(shown))
-                _draw_fit(axes, fit, looks[fit.arm], dodge)
+                with layout.labelled(axes, fit.arm):
+                    _draw_fit(axes, fit, looks[fit.arm], dodge)
         legend: list[tuple[Artist, str]] = [
             (Line2D([], [], color=looks[arm].colour, marker=looks[arm].marker, mew=0, ls=""), arm)
             for arm in arms
         ]
         if panels:
-            legend.append((Line2D([], [], color=INK, lw=1), "power law"))
-            legend.append((Line2D([], [], color=INK, lw=1, ls=_DASHES), "exponential"))
+            legend.append((Line2D([], [], color=ink(), lw=1), "power law"))
+            legend.append((Line2D([], [], color=ink(), lw=1, ls=_DASHES), "exponential"))
         return layout.finish(figure, legend, notes)
 
 
@@ -67,11 +75,10 @@ def _set_scales(axes: Axes, fits: list[Scaling]) -> None:
 
 
 def _draw_fit(axes: Axes, fit: Scaling, look: Look, dodge: float) -> None:
-    laws = [(law, dashes) for law, dashes in ((fit.power, "-"), (fit.exponential, _DASHES)) if law]
-    likelier = max((law for law, _ in laws), key=lambda law: law.probability)
-    for law, dashes in laws:
+    likelier = max(fit.laws.values(), key=lambda law: law.probability)
+    for name, law in fit.laws.items():
         if line := law.line:
-            axes.plot(line.x, line.y, color=look.colour, lw=1, ls=dashes)
+            axes.plot(line.x, line.y, color=look.colour, lw=1, ls="-" if name == "power" else _DASHES)
             if law is likelier:
                 axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0)
     for point in fit.points:
