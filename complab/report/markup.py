@@ -14,7 +14,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
-    # At the start of a row, the line break before it would take either as its own argument.
+    # At the start of a row, TeX would read `[` or `*` as an argument of the `\\` before it.
     "[": "{[}",
     "*": "{*}",
 }

@@ -55,7 +55,7 @@ def _grid(table: Table, width: int) -> RichTable:
     rows = table.rows[:MAX_ROWS]
     columns = zip(table.header, *rows, strict=True)
     if sum(max(map(cell_len, column)) + 2 for column in columns) - 2 > width:
-        # Better an interval on a line of its own than one broken in the middle.
+        # Put each interval on a line of its own, so that folding does not break it in the middle.
         split = table.label_columns
         rows = [(*row[:split], *(cell.replace(" (", "\n(") for cell in row[split:])) for row in rows]
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))

@@ -27,7 +27,7 @@ def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
         return Estimate(None, low, high)
     if most[_MIDDLE] < NEGLIGIBLE * least[_MIDDLE]:
         return Estimate(float(likely[_MIDDLE]), low, high)
-    # With no middle to give, keep the end that tells on which side of 1 the ratio lies.
+    # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
     return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
 
 

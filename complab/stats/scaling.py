@@ -162,7 +162,7 @@ def _zoom(grid: Floats, mass: Floats) -> Floats:
 
 def _growth(lines: _Lines, u: Floats, points: list[Posterior], chance: float, logarithmic: bool) -> Growth:
     low, slope, high = (lines.quantiles(-1, 1) * math.log(2) / (u[-1] - u[0])).tolist()
-    # A slope has a lower limit only if some point with a ceiling comes before one with a floor.
+    # The slope has a lower bound only if an N* with an upper bound comes before one with a lower bound.
     ceilings = [index for index, point in enumerate(points) if point.censored != "above"]
     floors = [index for index, point in enumerate(points) if point.censored != "below"]
     has_low = bool(ceilings and floors and ceilings[0] < floors[-1])

@@ -108,11 +108,11 @@ def _split(
     if len(budgets_of) < 2:
         return []
     groups = list(budgets_of.values())
-    # A value that follows from the budget, as a batch size may, leaves one condition at each point.
+    # A value that depends only on the budget, as a batch size may, does not split the runs of any budget.
     share_a_budget = sum(len(set(group)) for group in groups) > len(set().union(*groups))
     if is_setting and (share_a_budget or not is_numeric):
         return list(budgets_of)
-    # Conditions come back at several budgets, where names and measurements are new in each run.
+    # A condition's values recur at several budgets, whereas names and measurements differ in every run.
     spanning = [group for group in groups if len(set(group)) > 1]
     is_strict = is_numeric or "" in budgets_of
     recurring = spanning if is_strict else [group for group in groups if len(group) > 1]

@@ -59,7 +59,7 @@ def refuse_split_numbers(columns: dict[str, list[str]], cells: Cells) -> None:
 
 def _split_share(pairs: list[tuple[str, str]]) -> int | None:
     numeric = {row: pair for row, pair in enumerate(pairs) if pair[0] and re.fullmatch(r"\d+%?", pair[1])}
-    # One number beside an accuracy that is complete shows that the next column holds numbers of its own.
+    # If any pair cannot be joined into one accuracy, the next column holds numbers of its own.
     if not all(re.fullmatch(r"0,\d+|1,0+|\d{1,3},\d+%", ",".join(pair)) for pair in numeric.values()):
         return None
     # An accuracy of 0 or 1 is complete without a percent sign, so the sign belongs to the next column.
@@ -68,7 +68,7 @@ def _split_share(pairs: list[tuple[str, str]]) -> int | None:
 
 
 def _split_count(pairs: list[tuple[str, str]]) -> int | None:
-    # A larger budget that stands whole, or a seed such as 001, shows that nothing was split.
+    # Nothing was split if some budget has four or more digits, or the next cell is a seed such as 001.
     if any(len(left) > 3 or re.fullmatch(r"00[1-9]", right) for left, right in pairs):
         return None
     return next((row for row, (_, right) in enumerate(pairs) if re.fullmatch(r"0\d\d", right)), None)

@@ -37,7 +37,7 @@ def refuse_gaps(cells: Cells, absent: Mapping[str, str]) -> None:
             f"it, as in {_column_flag(ours, guess or 'HEADER')}."
         )
         if guess:
-            # Going on as if the guess were right finds what the user would be asked for next.
+            # Assume that the guess is right and go on, so that one message lists everything that is missing.
             columns = {ours if name == guess else name: column for name, column in cells.columns.items()}
             cells = replace(cells, columns=columns, headers={**cells.headers, ours: guess})
     near_misses = dict(_near_misses(cells))

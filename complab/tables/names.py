@@ -106,7 +106,7 @@ def _read_arms(cells: Cells, families: list[str], roles: list[str]) -> list[str]
     spelled_out = {(family, role) for family, role, arm in rows if arm == BASELINE_ARM}
     unclear = named & spelled_out
     for row, (family, role, arm) in enumerate(rows):
-        # Whoever writes `alone` in full leaves a cell empty to mean "as above", as merged cells do.
+        # If other rows spell out `alone`, an empty cell may mean "as above", as with merged cells.
         if not arm and (family, role) in unclear:
             problem = f"the cell is empty, while other rows say {BASELINE_ARM!r} or another arm."
             raise cells.error(row, "arm", f"{problem} Name the arm in every row, or add --fill arm=alone.")

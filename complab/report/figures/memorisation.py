@@ -131,7 +131,7 @@ def _draw_steps(axes: Axes, runs: list[Memorisation], look: Look, dodge: float) 
     )
     style = _style(axes, axes.get_xaxis_transform(), look, dodge) | _NEVER
     axes.plot(never, [_NEVER_HEIGHT] * len(never), **style)
-    # Seeds fall on one spot here, so their number goes under it.
+    # Runs of one budget that never fitted overlap exactly, so their count is written under the mark.
     below = offset_copy(axes.get_xaxis_transform(), axes.figure.figure, dodge, -3, "points")
     for budget, count in Counter(never).items():
         if count > 1:

@@ -100,7 +100,7 @@ def _draw_bars(axes: Axes, rows: list[Row], looks: dict[str, Look]) -> bool:
         for row, part in bars.items()
         for verdict in rows[row][0].verdicts
         if (verdict.composed.task, verdict.arm) == (part.task, part.arm)
-        # A smaller sum has been raised to H1's constant, and is no longer the sum.
+        # `total` is clamped to at least H1's constant, so at that value it is not the real sum.
         and verdict.regions.total > verdict.regions.constant
     }
     counts = [*sums.values(), *(end for part in bars.values() for end in ends(part))]
