@@ -59,5 +59,5 @@ def test_oversized_input_is_refused(tmp_path, name):
 
 def test_an_oversized_trace_is_refused_before_it_is_tokenised(tmp_path):
     experiment = {"family": "mul", "budgets": [8], "sizes": {"digits": 450, "first_digits": 450}}
-    with pytest.raises(InputError, match="limit of 1,000,000 characters"):
+    with pytest.raises(InputError, match="over 1,000,000 characters"):
         api.prepare(experiment | {"arms": {"a": {"format": "pencil"}}}, tmp_path, {}, {})

@@ -95,7 +95,7 @@ def _probe(task: Task, direct: bool, longest: tuple[str, str] | None) -> Iterato
         length = len(body) + len(answer if direct else " ".join(trace_parts(task.steps(body), answer)))
         if length > MAX_CHARACTERS:
             raise InputError(
-                f"task {task.name}: a sample passes the limit of {MAX_CHARACTERS:,} characters. Lower `sizes`."
+                f"task {task.name}: a sample is over {MAX_CHARACTERS:,} characters long. Lower `sizes`."
             )
         yield [body], [answer]
         if (characters := characters + length) > _PROBE_CHARACTERS:
