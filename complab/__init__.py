@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
+    from complab.trained.loading import load
 
 __all__ = [
     "Analysis",
@@ -25,6 +26,7 @@ __all__ = [
     "Task",
     "analyze",
     "figure",
+    "load",
     "run",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = {
     "Task": "tasks.base",
     "analyze": "api",
     "figure": "api",
+    "load": "trained.loading",
     "run": "api",
 }
 

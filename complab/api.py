@@ -11,8 +11,11 @@ from rich.console import Console
 from rich.text import Text
 
 from complab.config.document import load_document
+from complab.config.objects import with_references
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
+from complab.inputs.user_code import import_path
+from complab.inputs.yaml_text import plain
 from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
@@ -21,13 +24,13 @@ from complab.storage.files import make_folder
 from complab.storage.outputs import check_free
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.sweep.launch import Outcome, opened, run_sweep
-from complab.sweep.placing.environment import import_path
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
 from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET
 from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
+from complab.tasks.base import Family
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.summary import log_summary
@@ -42,17 +45,18 @@ TableSource = PathLike | pd.DataFrame
 
 
 def run(
-    experiment: PathLike | Mapping[str, Any],
+    experiment: PathLike | Mapping[str, Any] | Family,
     out: PathLike | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
     **flags: Any,
-) -> Analysis:
+) -> NotebookAnalysis:
     """Train an experiment's missing runs, write its table, verdicts and report, and return its analysis.
 
-    `experiment` is a file, a bundled experiment's name or a dict. `settings` is `--set`, as in
-    `{"train.steps": 500}`. `flags` are those of `complab run` but `--dry-run`, as in `workers=4`. A failed
+    `experiment` is a file, a bundled experiment's name, a dict that may hold classes, or a family.
+    `settings` is `--set`, as in `{"train.steps": 500}`.
+    `flags` are those of `complab run` but `--dry-run`, as in `workers=4`. A failed
     run is a row with the status `failed` and a warning, not an exception. With `detach=True` the analysis
     is of the runs finished so far.
     """
@@ -61,22 +65,25 @@ def run(
 
 
 def prepare(
-    experiment: PathLike | Mapping[str, Any],
+    experiment: PathLike | Mapping[str, Any] | Family,
     out: PathLike | None,
     settings: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> tuple[Plan, Path]:
-    document = load_document(experiment if isinstance(experiment, Mapping) else Path(experiment))
-    if settings:
-        # A mistake may lie in the file or in the settings.
-        document = dataclasses.replace(document, source=f"{document.source} (with --set)")
-    plan = make_plan(document.with_settings(settings), validated(Resources, flags, "flags"))
+    experiment = {"family": experiment} if isinstance(experiment, Family) else experiment
+    document = load_document({} if isinstance(experiment, Mapping) else Path(experiment))
     folder = Path("sweeps", document.name) if out is None else Path(out)
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise InputError(
             f"{folder}: cannot write to this folder (a file is in the way). Choose another `--out`."
         )
-    return plan, folder
+    if isinstance(experiment, Mapping):
+        document = load_document(with_references(experiment, folder / "code"))
+    if settings:
+        # A mistake may lie in the file or in the settings.
+        document = dataclasses.replace(document, source=f"{document.source} (with --set)")
+        document = document.with_settings(plain(with_references(settings, folder / "code"), document.source))
+    return make_plan(document, validated(Resources, flags, "flags")), folder
 
 
 def carry_out(plan: Plan, out: Path, console: Console) -> tuple[NotebookAnalysis | None, Outcome]:

@@ -5,6 +5,7 @@ import threading
 from complab.config.document import load_document
 from complab.config.placement import Placement
 from complab.config.study import expand
+from complab.storage.jobs import Job
 from complab.storage.runs import RunFolder
 
 TINY = {
@@ -26,12 +27,37 @@ def spec_of(settings=None, budget=64, seed=0, **changes):
     return study_of(settings, **changes).curves[-1].spec(budget, seed, seed, {})
 
 
-def train_here(spec, root, **placement):
-    """Train in this process. Returns the result and the run's folder."""
-    from complab.training.run import train
-
+def job_of(spec, root, stop=None, **placement):
     folder = RunFolder(root / "runs" / spec.id)
     folder.prepare(spec)
-    result = train(spec, folder, Placement(**{"compile": "off", **placement}), threading.Event())
+    return Job(spec, folder, Placement(**{"compile": "off", **placement}), stop or threading.Event())
+
+
+def start_run(spec, root, stop=None, **placement):
+    return spec.learning.implementation.start(job_of(spec, root, stop, **placement))
+
+
+def attempt(spec, root, stop=None, **placement):
+    """Train in this process, to the end or until `stop` is set. Returns any result, and the run's folder."""
+    run = start_run(spec, root, stop, **placement)
+    while not run.ended:
+        spec.learning.implementation.advance([run])
+    return run.finish(), run.job.folder
+
+
+def train_here(spec, root, **placement):
+    result, folder = attempt(spec, root, **placement)
     folder.finish(result)
     return result, folder
+
+
+def finish_stack(runs):
+    while going := [run for run in runs if not run.ended]:
+        going[0].spec.learning.implementation.advance(going)
+    for run in runs:
+        run.job.folder.finish(run.finish())
+    return [run.job.folder for run in runs]
+
+
+def train_stacked(specs, root):
+    return finish_stack([start_run(spec, root, stack=8) for spec in specs])

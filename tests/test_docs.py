@@ -13,6 +13,8 @@ from complab.config import experiment, settings
 from complab.config.climber import ClimberSettings
 from complab.config.document import bundled, parse_setting
 from complab.config.layers import merged_groups
+from complab.config.model import AuxHead
+from complab.inputs.fields import keys_of
 from complab.tasks.custom import FamilyFiles
 
 ROOT = Path(__file__).parents[1]
@@ -27,8 +29,8 @@ def undocumented(names):
 
 def test_every_key_public_name_and_bundled_experiment_is_documented():
     models = [experiment.Experiment, experiment.Arm, experiment.Search, experiment.Stage, experiment.Share]
-    models += [*settings.GROUPS.values(), settings.AuxHead, ClimberSettings, FamilyFiles]
-    assert undocumented([key for model in models for key in model.model_fields]) == []
+    models += [*settings.GROUPS.values(), settings.OwnOptimizer, AuxHead, ClimberSettings, FamilyFiles]
+    assert undocumented([key for model in models for key in keys_of(model)]) == []
     assert undocumented([*complab.__all__, *bundled()]) == []
     assert all(getattr(complab, name) for name in complab.__all__)
 

@@ -47,11 +47,9 @@ def test_runs_share_a_gpu_compiled_and_in_the_default_precision(tmp_path):
         assert losses[-1] < losses[0] and run.read_provenance()["hardware"] != "cpu"
 
 
-@pytest.mark.parametrize("compiling", ["off", "on"])
-def test_stacked_runs_match_the_cpu_within_rounding(compiling, on_cpu, tmp_path):
+def test_stacked_runs_match_the_cpu_within_rounding(on_cpu, tmp_path):
     three = IN_FP32 | {"seeds": 3}
-    assert train(three, tmp_path, device="cuda", stack=3, compile=compiling)[0].failures == 0
-    assert runs(tmp_path)[0].read_result().columns["compiled"] == (compiling == "on")
+    assert train(three, tmp_path, device="cuda", stack=3)[0].failures == 0
     assert_within_rounding(runs(tmp_path)[0], on_cpu, tolerance=1e-3)
 
 

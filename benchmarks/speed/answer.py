@@ -9,17 +9,14 @@ from plentiful data.
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import complab
-from benchmarks.speed.measuring import PLAIN, Row, seconds, spec_of
+from benchmarks.speed.measuring import PLAIN, Row, seconds, spec_of, started
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
-from complab.storage.runs import RunFolder
-from complab.training.run import train
+from complab.training.loop import advance
 
 GRID_RUNS = 40
 LOW, HIGH = 250, 32_000
@@ -33,8 +30,8 @@ def _enough_steps(recipe: dict[str, Any], placement: Placement) -> tuple[RunSpec
         spec = spec_of(
             "hss", HIGH, {**_COMMON, **recipe, "train.steps": steps, "train.stop_at": None}, seed=100
         )
-        with tempfile.TemporaryDirectory() as scratch:
-            result = train(spec, RunFolder(Path(scratch)), placement, threading.Event())
+        advance([run := started(spec, placement)])
+        result = run.finish()
         assert result is not None
         if float(result.columns["validation_accuracy"] or 0) >= LEARNED:
             return spec, float(result.columns["seconds"] or 0)

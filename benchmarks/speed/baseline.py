@@ -17,10 +17,10 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples, training_order
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
+from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
-from complab.trained.hugging_face import llama_config, llama_weights
-from complab.training.forward import autocast, resolve_precision
-from complab.training.optimizer import ADAM_BETAS, rate_factor
+from complab.training.devices import autocast, resolve_precision
+from complab.training.optimizers import ADAM_BETAS, rate_factor
 
 _IGNORED = -100
 
@@ -30,7 +30,7 @@ class Baseline:
         assert isinstance(ours, Llama)
         self.settings, self.device = spec.train, torch.device(device)
         self.precision = resolve_precision(spec.train.precision, device)
-        config = LlamaConfig(**llama_config(spec.model, ours.head.out_features))
+        config = LlamaConfig(**llama_config(spec.model, ours.vocabulary, END))
         self.model: Any = LlamaForCausalLM._from_config(config, attn_implementation="sdpa")
         self.model.load_state_dict(llama_weights(spec.model, ours.state_dict()))
         self.model.to(device)

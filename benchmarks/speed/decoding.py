@@ -7,29 +7,27 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.baseline import Baseline
-from benchmarks.speed.measuring import PLAIN, Row, bare_step, profile_of, ready_learner, side_by_side, spec_of
+from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of
 from complab.config.placement import Placement
 from complab.data.run_data import RunData
-from complab.training.forward import autocast
-from complab.training.module import Learner
-from complab.training.run import steps
-from complab.training.scoring import score
-from complab.training.writing import write
+from complab.training.backends.single import take_step
+from complab.training.devices import autocast
+from complab.training.evaluation import score
+from complab.training.generation import generate
+from complab.training.loop import Run
 
 _BATCH = 256
 _QUICK = {**PLAIN, "model.init": "fan-in", "train.optimizer": "muon"}
 """A plain LLaMA that learns enough in seconds to get some answers right, and to end them."""
 
 
-def _trained(
-    family: str, settings: dict[str, Any], placement: Placement
-) -> tuple[Learner, Baseline, RunData]:
+def _trained(family: str, settings: dict[str, Any], placement: Placement) -> tuple[Run, Baseline, RunData]:
     spec = spec_of(family, 2000, {**_QUICK, **settings})
     # Compiled, as a run of the default length is.
-    learner, data = ready_learner(spec, placement.model_copy(update={"compile": "on"}))
-    for step in steps(spec, 0):
-        bare_step(learner, step)
-    return learner, Baseline(spec, learner.model, placement.device), data
+    run = ready_run(spec, placement.model_copy(update={"compile": "on"}))
+    for step in run.next_steps(spec.train.steps):
+        take_step(run, step)
+    return run, Baseline(spec, run.model, placement.device), run.data
 
 
 def evaluation(placement: Placement) -> Iterator[Row]:
@@ -49,15 +47,15 @@ def evaluation(placement: Placement) -> Iterator[Row]:
     )
 
 
-def _exact_match(what: str, learner: Learner, baseline: Baseline, data: RunData, batch: int) -> Row:
+def _exact_match(what: str, run: Run, baseline: Baseline, data: RunData, batch: int) -> Row:
     verdicts: dict[str, list[bool]] = {}
 
     def theirs() -> None:
         verdicts["theirs"] = [right for p in data.test for right in baseline.exact_match(p.corpus, batch)]
 
     def ours() -> None:
-        with autocast(learner.device, learner.precision):
-            verdicts["ours"] = [right for p in data.test for right in score(learner.model, p, batch).right]
+        with autocast(run.device, run.precision):
+            verdicts["ours"] = [right for p in data.test for right in score(run.model, p, batch).right]
 
     their_time, our_time = side_by_side(3, theirs, ours)
     count, same = len(verdicts["ours"]), int(np.equal(verdicts["theirs"], verdicts["ours"]).sum())
@@ -72,7 +70,7 @@ def scratchpads(placement: Placement) -> Iterator[Row]:
         "train.batch_size": 16,
         "data.test_size": 512,
     }
-    learner, baseline, data = _trained("addition", settings, placement)
+    run, baseline, data = _trained("addition", settings, placement)
     problems, outputs = data.test[0], dict[str, list[list[int]]]()
     prompts, limit = (
         [problems.corpus.prompt(i) for i in range(512)],
@@ -85,9 +83,9 @@ def scratchpads(placement: Placement) -> Iterator[Row]:
         ]
 
     def ours(skip_exact: bool) -> None:
-        with autocast(learner.device, learner.precision):
-            exact = score(learner.model, problems, _BATCH).right if skip_exact else None
-            written = write(learner.model, data.tokenizer, problems, np.arange(512), exact)
+        with autocast(run.device, run.precision):
+            exact = score(run.model, problems, _BATCH).right if skip_exact else None
+            written = generate(run.model, data.tokenizer, problems, np.arange(512), exact)
         outputs[str(skip_exact)] = [output.tokens for output in written]
 
     their_time, *our_times = side_by_side(3, theirs, partial(ours, False), partial(ours, True))

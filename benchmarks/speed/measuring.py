@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import re
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from complab.config.document import load_document
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.config.study import expand
-from complab.data.run_data import RunData, build_data
+from complab.storage.jobs import Job
 from complab.storage.runs import RunFolder
-from complab.training.module import Learner, Step
-from complab.training.run import build_learner
+from complab.training.backends.single import compile_blocks, should_compile
+from complab.training.loop import Run
 
+_SCRATCH = tempfile.TemporaryDirectory()
 PLAIN = {
     "model.qk_norm": False,
     "model.convolution": False,
@@ -50,18 +52,16 @@ def spec_of(family: str, budget: int, settings: dict[str, Any], seed: int = 0) -
     return expand(document).curves[-1].spec(budget, seed, seed, {})
 
 
-def ready_learner(spec: RunSpec, placement: Placement) -> tuple[Learner, RunData]:
-    """A learner as Lightning would leave it before the first step."""
-    data = build_data(spec)
-    learner = build_learner(spec, data, RunFolder(Path()), placement).to(placement.device)
-    learner.configure_optimizers()
-    learner.on_fit_start()
-    return learner, data
+def started(spec: RunSpec, placement: Placement) -> Run:
+    return Run(Job(spec, RunFolder(Path(tempfile.mkdtemp(dir=_SCRATCH.name))), placement))
 
 
-def bare_step(learner: Learner, step: Step) -> None:
-    learner.loss(step[1], step[1]).backward()
-    learner.update(step[0])
+def ready_run(spec: RunSpec, placement: Placement) -> Run:
+    """A run as the single back end leaves it before its first step."""
+    run = started(spec, placement)
+    if should_compile(run):
+        compile_blocks(run)
+    return run
 
 
 def seconds(work: Callable[[], object]) -> float:

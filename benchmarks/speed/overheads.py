@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,12 +14,11 @@ import torch
 from pytorch_lightning import Trainer
 
 import complab
-from benchmarks.speed.measuring import Row, spec_of
+from benchmarks.speed.measuring import Row, spec_of, started
 from complab.config.placement import Placement
-from complab.storage.runs import RunFolder
-from complab.training.module import Learner
-from complab.training.monitor import Monitor
-from complab.training.run import train
+from complab.training.checkpoint import State
+from complab.training.loop import Run, advance
+from complab.training.objective import Objective
 
 
 @contextlib.contextmanager
@@ -45,19 +43,18 @@ def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
 
 def lightning(placement: Placement) -> Iterator[Row]:
     """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
-    bare = [(Learner, "loss"), (torch.Tensor, "backward"), (Learner, "update"), (Monitor, "score")]
+    bare = [(Objective, "loss"), (torch.Tensor, "backward"), (State, "step"), (Run, "score")]
     eager = placement.model_copy(update={"checkpoint_seconds": 5, "compile": "off"})
     for budget in (8, 8000):
         spec = spec_of(
             "hss", budget, {"model": "50k", "train.steps": 800, "train.batch_size": 64, "train.stop_at": None}
         )
         with (
-            tempfile.TemporaryDirectory() as scratch,
             _timing([(Trainer, "fit")]) as whole,
             _timing(bare) as work,
         ):
-            train(spec, RunFolder(Path(scratch)), eager, threading.Event())
-        inside = sum(work[:-1])  # the last call scores the test set, after `fit`
+            advance([started(spec, eager)])
+        inside = sum(work)
         note = f"overhead {whole[0] / inside - 1:.1%}, with a checkpoint every 5 s"
         yield Row(
             f"Lightning over a bare loop, budget {budget:,}",

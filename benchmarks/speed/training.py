@@ -3,22 +3,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.speed.baseline import Baseline
-from benchmarks.speed.measuring import PLAIN, Row, bare_step, profile_of, ready_learner, side_by_side, spec_of
+from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of, started
 from complab.config.placement import Placement
 from complab.data.corpus import Corpus
 from complab.models.matmul import linear
 from complab.sweep.planning.cost import estimate
-from complab.training.forward import autocast, resolve_precision
-from complab.training.module import Step
-from complab.training.run import steps
-from complab.training.stacking import train_together
+from complab.training.backends import Step
+from complab.training.backends.single import take_step
+from complab.training.backends.stacked import take_steps
+from complab.training.devices import autocast, resolve_precision
 
 _STACK = 64
 
@@ -35,9 +35,9 @@ def _throughput(
     what: str, settings: dict[str, Any], placement: Placement, per_round: int, rounds: int
 ) -> Row:
     spec = spec_of("pen", 2000, settings)
-    learner, data = ready_learner(spec, placement)
-    baseline = Baseline(spec, learner.model, placement.device)
-    theirs, ours = steps(spec, 0), steps(spec, 0)
+    run = ready_run(spec, placement)
+    baseline = Baseline(spec, run.model, placement.device)
+    theirs, ours = tee(run.next_steps((rounds + 2) * per_round))
     square = torch.randn(1024, 1024, device=placement.device)
 
     def products() -> None:
@@ -45,38 +45,34 @@ def _throughput(
             for _ in range(10):
                 linear(square, square)
 
-    def take(stream: Iterator[Step], step: Callable[[Step], None]) -> None:
+    def take(stream: Iterator[Step], step: Callable[[Step], object]) -> None:
         for item in islice(stream, per_round):
             step(item)
 
     their_time, our_time, product_time = side_by_side(
         rounds,
-        lambda: take(theirs, lambda item: baseline.step(data.train, *item)),
-        lambda: take(ours, partial(bare_step, learner)),
+        lambda: take(theirs, lambda item: baseline.step(run.data.train, *item)),
+        lambda: take(ours, partial(take_step, run)),
         products,
     )
     samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / product_time
     achieved = estimate(spec).flops / spec.train.steps * per_round / our_time
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
-    note += profile_of(lambda: take(ours, partial(bare_step, learner)))
+    note += profile_of(lambda: take(ours, partial(take_step, run)))
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
 
 
 def stacks(placement: Placement) -> Iterator[Row]:
-    """Both sides are complab's trainer, compiled, in one process."""
+    """Both sides are complab's trainer, in one process. The single run is compiled, and a stack is not."""
     if placement.device == "cpu":
         return  # one run fills a core already
     compiled = placement.model_copy(update={"compile": "on"})
     specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
-    alone, *stacked = (ready_learner(spec, compiled)[0] for spec in specs)
-    own, *theirs = (steps(spec, 0) for spec in specs)
-
-    def one_at_a_time() -> None:
-        for step in islice(own, 100):
-            bare_step(alone, step)
-
+    alone, stacked = ready_run(specs[0], compiled), [started(spec, placement) for spec in specs[1:]]
     alone_time, stack_time = side_by_side(
-        5, one_at_a_time, lambda: train_together(stacked, [tuple(islice(stream, 100)) for stream in theirs])
+        5,
+        lambda: [take_step(alone, step) for step in alone.next_steps(100)],
+        lambda: take_steps(stacked, [run.next_steps(100) for run in stacked]),
     )
     rates = 100 / alone_time, 100 * _STACK / stack_time
     what = f"{_STACK} stacked runs, 130K model, laptop PEN"
@@ -90,17 +86,15 @@ def pencil(placement: Placement) -> Iterator[Row]:
         8,
         {"sizes.variables": 6, "arms.alone.format": "pencil", "data.test_size": 8, "data.validation_size": 8},
     )
-    trees, data = ready_learner(spec, placement.model_copy(update={"compile": "on"}))
-    plain, _ = ready_learner(spec, placement.model_copy(update={"compile": "on"}))
-    plain.corpus = _one_sequence_per_reduction(data.train)
-    whole = [np.arange(len(learner.corpus)) for learner in (plain, trees)]
-    torch.testing.assert_close(
-        plain.loss(whole[0], whole[0]), trees.loss(whole[1], whole[1]), rtol=1e-2, atol=0
-    )
+    trees, plain = (ready_run(spec, placement.model_copy(update={"compile": "on"})) for _ in range(2))
+    plain.data = replace(plain.data, train=_one_sequence_per_reduction(trees.data.train))
+    whole = [(run, np.arange(len(run.data.train))) for run in (plain, trees)]
+    losses = [run.objective.loss(run.data.train, samples, samples, True) for run, samples in whole]
+    torch.testing.assert_close(losses[0], losses[1], rtol=1e-2, atol=0)
     plain_time, tree_time = side_by_side(
-        5, partial(bare_step, plain, (0, whole[0])), partial(bare_step, trees, (0, whole[1]))
+        5, *(partial(take_step, run, (0, samples)) for run, samples in whole)
     )
-    excess = len(plain.corpus.tokens) / len(data.train.tokens)
+    excess = len(plain.data.train.tokens) / len(trees.data.train.tokens)
     note = f"against one sequence per reduction, which has {excess:.0f}x the tokens"
     yield Row(
         "PENCIL training, QBF with 6 variables",

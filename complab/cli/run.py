@@ -91,7 +91,7 @@ def run(
         _say(f"Report: {folder / REPORT}")
     else:
         then = "to place the runs that depend on them" if outcome.open_curves else "for the report"
-        _say(f"{outcome.in_flight:,} runs are in flight; `complab status {folder}` follows them.")
+        _say(f"{outcome.in_flight:,} runs are unfinished; `complab status {folder}` follows them.")
         _say(f"Repeat this command later {then}.")
     if outcome.failures:
         _say(f"{outcome.failures} failed. `complab status {folder}` says why; the same command retries.")

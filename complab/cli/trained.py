@@ -71,12 +71,8 @@ def _load(run: Path, context: int | None = None) -> "Trained":
     from complab.trained.loading import load_trained
 
     trained = load_trained(run, context)
-    if trained.edited:
-        print(
-            f"{run}: its tasks have changed since it was trained, and are used as they are now. "
-            "Their test problems may have been trained on.",
-            file=sys.stderr,
-        )
+    for warning in trained.warnings:
+        print(warning, file=sys.stderr)
     return trained
 
 

@@ -1,15 +1,51 @@
 """The climber as a sweep's learner: the same problems and the same kind of result as a transformer."""
 
+import contextlib
+import threading
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from complab.climber.machines import CLIMBABLE
 from complab.climber.search import climb
 from complab.config.run import RunSpec
 from complab.data.seen import draw_for
 from complab.data.splits import stream
+from complab.errors import InputError
 from complab.storage.files import write_atomically
+from complab.storage.jobs import Job
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tables.columns import Mistake
 from complab.tasks.hashing import Split
+from complab.tasks.registry import TASKS
+
+
+def check(spec: RunSpec, longest: int) -> None:
+    (task,) = spec.tasks()
+    if task.name not in CLIMBABLE or type(task) is not TASKS[task.name]:
+        raise InputError(
+            f"learner: the climber has primitives only for {', '.join(CLIMBABLE)}. Use one of them."
+        )
+
+
+@dataclass
+class Climb:
+    job: Job
+    result: Result | None = None
+    ended: bool = False
+
+    def finish(self) -> Result | None:
+        return self.result
+
+
+def start(job: Job) -> Climb:
+    return Climb(job)
+
+
+def advance(climbs: Sequence[Climb]) -> None:
+    for each in climbs:
+        with _ticking(each.job.folder):
+            each.result, each.ended = learn(each.job.spec, each.job.folder), True
 
 
 def learn(spec: RunSpec, folder: RunFolder) -> Result:
@@ -42,3 +78,22 @@ def learn(spec: RunSpec, folder: RunFolder) -> Result:
         },
         mistakes=mistakes[:MISTAKES_KEPT],
     )
+
+
+@contextlib.contextmanager
+def _ticking(folder: RunFolder) -> Iterator[None]:
+    """The climber takes no steps, and its own limit on evaluations ends it. It must not count as hung."""
+    done = threading.Event()
+
+    def tick() -> None:
+        while not done.wait(1):
+            with contextlib.suppress(OSError):
+                folder.write_progress(0)
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,11 +1,13 @@
 """From an experiment's arms to their curves."""
 
+from collections.abc import Set
 from pathlib import Path
 
 from complab.config.climber import ClimberSettings
 from complab.config.curves import UNKNOWN_BUDGET, Curve
 from complab.config.experiment import ALL_SUBTASKS, EACH, NEEDED, Arm, Experiment, Layer, Share, Sweep
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
+from complab.config.learners import LEARNERS, unused_by
 from complab.config.run import RunSpec, Source
 from complab.config.settings import DataSettings, Format
 from complab.errors import InputError, excerpt, suggest
@@ -14,7 +16,6 @@ from complab.tables.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
 
 DEFAULT_SEEDS = (0, 1, 2)
-_CLIMBER_DATA = {"split", "test_size"}
 
 
 def check_distinct(names: list[str], place: str) -> None:
@@ -114,16 +115,10 @@ class CurveBuilder:
         """Refuse settings that would have no effect, since the arm's label would then mislead."""
         given = {key for key in arm.model_fields_set if getattr(arm, key) != Arm.model_fields[key].default}
         given |= {f"data.{key}" for key in arm.data}
-        unused_data = {f"data.{key}" for key in DataSettings.model_fields.keys() - _CLIMBER_DATA}
-        rules = [
+        rules: list[tuple[bool, Set[str], str]] = [
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
-            (
-                arm.learner == "climber",
-                {"model", "train", "subtasks", "start_from", "format", *unused_data},
-                "the climber has no use for it",
-            ),
-            (arm.learner != "climber", {"climber"}, "it needs `learner: climber`"),
+            (True, unused_by(LEARNERS[arm.learner]), f"the {arm.learner} has no use for it"),
             (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
             (
                 arm.task not in (None, self.family.composed.name),
@@ -161,16 +156,15 @@ class CurveBuilder:
 
     def _template(self, name: str, task: str, arm: Arm) -> RunSpec:
         spec = self._plain(name, task, arm)
-        if arm.learner == "climber":
-            settings = validated(ClimberSettings, arm.climber, self.source, f"arms.{name}.climber")
-            data = DataSettings(**spec.data.model_dump(include=_CLIMBER_DATA))
+        if not (learner := LEARNERS[arm.learner]).has_network:
+            unused = {key.removeprefix("data.") for key in unused_by(learner)}
             return RunSpec(
                 family=self.origin,
                 sources=spec.sources,
                 seed=0,
-                learner="climber",
-                data=data,
-                climber=settings,
+                learner=arm.learner,
+                data=DataSettings(**spec.data.model_dump(exclude=unused)),
+                climber=validated(ClimberSettings, arm.climber, self.source, f"arms.{name}.climber"),
             )
         if stage := arm.start_from:
             first = self._task_name(stage.task, f"arms.{name}.start_from.task")
@@ -211,9 +205,9 @@ class CurveBuilder:
             raise InputError(
                 f"{self.source}: {place}.format: auxiliary heads need `direct`. Remove one of them."
             )
-        if form == "pencil" and spec.model.pretrained:
+        if form not in (kind := spec.model.kind).formats:
             raise InputError(
-                f"{self.source}: {place}.format: a pretrained model cannot use `pencil`. Use `scratchpad`."
+                f"{self.source}: {place}.format: {kind.label} cannot use `{form}`. Use `scratchpad`."
             )
         return spec.with_format(form)
 
@@ -238,14 +232,14 @@ class CurveBuilder:
             learner=arm.learner, climber=arm.climber, **{key: getattr(arm, key) for key in Layer.model_fields}
         )
         # Budgets that suit a transformer say nothing of the climber, so its sub-tasks share its own.
-        sweep = arm if arm.learner == "climber" else bare
+        sweep = bare if LEARNERS[arm.learner].has_network else arm
         return [self._curve(name, task, self._template(name, task, bare), sweep) for task in tasks]
 
     def _has_own_baseline(self, name: str, arm: Arm, alone: list[Curve]) -> bool:
         if arm.baseline:
             return arm.baseline == "own"
         own = [self._plain(name, curve.task, arm) for curve in alone]
-        if arm.learner == "climber":
+        if not LEARNERS[arm.learner].has_network:
             return [spec.sources for spec in own] != [curve.template.sources for curve in alone]
         return [spec.id for spec in own] != [curve.template.id for curve in alone]
 

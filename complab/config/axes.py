@@ -80,10 +80,11 @@ def _check_in_force(
     rivals = {f"axes.{other}": _reach(other) for other in others}
     for name, layer in layers.items():
         if group in _GROUPS and _rank(name) > _rank(scope):
-            rivals[f"{name}.{group}"] = name, group, _with_shape(group, set(getattr(layer, group)))
+            rivals[f"{name}.{group}"] = name, group, _with_shape(group, _keys(getattr(layer, group)))
     for place, (their_scope, their_group, keys) in rivals.items():
         meet = their_scope == scope or _rank(their_scope) != _rank(scope)
-        if meet and their_group == group and keys & swept:
+        within = {key.partition(".")[0] for key in swept} & {"optimizer"}
+        if meet and their_group == group and keys & (swept | within):
             raise InputError(f"{source}: axes.{path}: {place} overrides it. Set it in one place only.")
 
 
@@ -92,7 +93,13 @@ def _reach(path: str) -> tuple[str, str, set[str]]:
     parts = path.split(".")
     scope = ".".join(parts[:2]) if parts[0] in ("arms", "tasks") else ""
     group, *keys = parts[2:] if scope else parts
-    return scope, group, _with_shape(group, set(keys[:1] or ["preset"]))
+    key = ".".join(keys) if "args" in keys else keys[0] if keys else "preset"
+    return scope, group, _with_shape(group, {key})
+
+
+def _keys(values: dict[str, Any]) -> set[str]:
+    """A model's `args` are merged one by one, where a whole optimizer replaces another."""
+    return {*values, *(f"args.{name}" for name in values.get("args") or ())}
 
 
 def _rank(scope: str) -> int:

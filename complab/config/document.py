@@ -48,8 +48,8 @@ class Document:
                     )
                 place = place[parent]
             place[key] = copy.deepcopy(value)
-            if key == "preset":
-                for overridden in SHAPE:
+            if key in ("preset", "class") and parents[-1:] == ["model"]:
+                for overridden in (*SHAPE, *(["class", "args"] if key == "preset" else ["preset"])):
                     place.pop(overridden, None)
             if key in ("budgets", "search") and value is not None:
                 place.pop("search" if key == "budgets" else "budgets", None)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 from complab.config.settings import GROUPS, Format, Positive
 from complab.errors import excerpt
 from complab.inputs.counts import parse_count
-from complab.inputs.fields import Count, Natural, Real, Settings
+from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
 from complab.tables.columns import BASELINE_ARM
 from complab.tasks.custom import FamilyFiles
 
@@ -120,7 +120,7 @@ class Layer(Settings):
     """What can be set for the whole experiment, for one task or for one arm."""
 
     nested_keys: ClassVar[dict[str, str]] = {
-        key: name for name, group in GROUPS.items() for key in group.model_fields
+        key: name for name, group in GROUPS.items() for key in keys_of(group)
     }
     """The group that each setting belongs in, for the message when it is written outside."""
 

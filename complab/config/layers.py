@@ -1,13 +1,14 @@
 """Merging the scale, the experiment, a task and an arm into the settings of a run."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from complab.config.experiment import Layer
-from complab.config.presets import FINE_TUNING, MODELS, RECIPES
-from complab.config.pretrained import find_checkpoint
-from complab.config.settings import ALL_HEADS, GROUPS, AuxHead, ModelSettings, TrainSettings
+from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
+from complab.config.presets import MODELS, SCALE_DEFAULTS
+from complab.config.settings import GROUPS, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import check_fields, validated
 from complab.tasks.base import Family, Task
@@ -21,6 +22,7 @@ def check_layer(layer: Layer, tasks: Sequence[type[Task]], source: str, prefix: 
         # The nearest spelling is no help here: that of 1m is 150m.
         presets = f"Choose from: {', '.join(MODELS)}."
         fix = "For a pretrained model write `{pretrained: NAME}`." if is_path else presets
+        fix = "For your own model write `{class: file.py:Class}`." if ":" in str(preset) else fix
         raise InputError(f"{source}: {prefix}model: unknown preset {excerpt(preset)}. {fix}")
     for group, model in GROUPS.items():
         check_fields(model, _values(layer, group), source, prefix + group)
@@ -33,48 +35,65 @@ def check_layer(layer: Layer, tasks: Sequence[type[Task]], source: str, prefix: 
 
 def _values(layer: Layer, group: str) -> dict[str, Any]:
     values = dict(getattr(layer, group))
-    preset = values.pop("preset", None) if group == "model" else None
-    return {**(MODELS[str(preset).lower()] if preset else {}), **values}
+    if group == "model" and (preset := values.pop("preset", None)):
+        return {**MODELS[str(preset).lower()], **values}
+    return values
 
 
 def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path = Path()) -> dict[str, Any]:
     """The validated `data`, `model` and `train`. Later layers win. Paths are relative to `folder`."""
-    naming = [number for number, layer in enumerate(layers) if "pretrained" in layer.model]
-    pretrained = bool(naming and layers[naming[-1]].model["pretrained"])
-    merged = {group: dict(RECIPES[scale].get(group, {})) for group in GROUPS}
-    merged["train"] |= FINE_TUNING if pretrained else {}
-    for layer in layers:
-        for group, values in merged.items():
-            values |= _values(layer, group)
-    if pretrained:
-        try:
-            merged["model"] = _pretrained_model(merged["model"], layers[naming[-1] :], folder)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        merged["data"].pop("tokenizer", None)
-    groups: dict[str, Any] = {
-        group: validated(model, merged[group], source, group) for group, model in GROUPS.items()
-    }
-    if groups["train"].optimizer != "muon":
-        # It has no effect, so it must not tell two runs apart.
-        groups["train"] = TrainSettings(**groups["train"].model_dump(exclude={"muon_learning_rate"}))
-    return groups
+    defaults = SCALE_DEFAULTS[scale]
+    try:
+        kind, model = _merged_model(defaults.get("model", {}), layers)
+        data = defaults.get("data", {}) | {
+            key: value for layer in layers for key, value in layer.data.items()
+        }
+        if kind.own_tokenizer:
+            data.pop("tokenizer", None)
+        return {
+            "data": validated(DataSettings, data, "", "data"),
+            "model": validated(ModelSettings, kind.resolve(model, folder), "", "model"),
+            "train": _merged_train(defaults.get("train", {}) | kind.train, layers).resolved(folder),
+        }
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
-def _pretrained_model(values: dict[str, Any], layers: Sequence[Layer], folder: Path) -> dict[str, Any]:
-    """`layers` start with the one that names the model. What earlier ones say is for models of our own."""
+def _merged_model(defaults: dict[str, Any], layers: Sequence[Layer]) -> tuple[Architecture, dict[str, Any]]:
+    """The last layer to name an architecture decides it. Earlier keys are dropped unless they apply to it."""
+    name, since, values = "llama", 0, dict(defaults)
+    for number, layer in enumerate(layers):
+        own = _values(layer, "model")
+        if layer.model.keys() & {"class", "pretrained", "architecture", "preset"}:
+            built_in = own.get("architecture", "llama")
+            name, since = next((key for key in ("class", "pretrained") if own.get(key)), built_in), number
+            values["architecture"] = built_in
+        if own.get("class", values.get("class")) != values.get("class"):
+            values.pop("args", None)
+        values |= own | {"args": values.get("args", {}) | own.get("args", {})}
+    kind = ARCHITECTURES[name]
+    for layer in layers[since:]:
+        unusable = [
+            f"model.{key}" for key, value in layer.model.items() if key not in kind.keys and value is not None
+        ]
+        for key in unusable + ["data.tokenizer"] * (kind.own_tokenizer and "tokenizer" in layer.data):
+            raise InputError(f"{key}: does not apply to {kind.label}. Remove the key.")
+    return kind, {key: value for key, value in values.items() if key in kind.keys}
+
+
+def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer]) -> TrainSettings:
+    given: dict[str, Any] = {}
     for layer in layers:
-        unusable = [f"model.{key}" for key in layer.model if key not in ("pretrained", "context")]
-        if unusable or "tokenizer" in layer.data:
-            key = unusable[0] if unusable else "data.tokenizer"
-            raise InputError(f"{key}: a pretrained model brings its own shape and tokenizer. Remove the key.")
-    checkpoint = find_checkpoint(values["pretrained"], folder)
-    context = ModelSettings(context=values.get("context", ModelSettings().context)).context
-    return {
-        **checkpoint.shape,
-        "pretrained": checkpoint.reference,
-        "context": min(context, checkpoint.context or context),
-    }
+        given |= copy.deepcopy(layer.train)
+        # The schedule has one peak rate, wherever it is written.
+        args = optimizer.get("args", {}) if isinstance(optimizer := given.get("optimizer"), dict) else {}
+        if "lr" in args:
+            if "learning_rate" in layer.train:
+                raise InputError("train.learning_rate: `optimizer.args.lr` sets it too. Keep one.")
+            given["learning_rate"] = args.pop("lr")
+    # Our default decay suits only our optimizers: in SGD, it would be a strong L2 penalty.
+    own_defaults = {"weight_decay": 0} if isinstance(given.get("optimizer"), dict) else {}
+    return validated(TrainSettings, defaults | own_defaults | given, "", "train")
 
 
 def merged_task(task: type[Task], scale: str, layers: Sequence[Layer], source: str) -> Task:

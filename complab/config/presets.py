@@ -1,23 +1,21 @@
-"""Named model shapes, and the recipe of each scale."""
+"""Named model shapes, and the defaults of each scale."""
 
 from typing import Any
 
-MODELS: dict[str, dict[str, int]] = {
+MODELS: dict[str, dict[str, Any]] = {
     "50k": {"width": 48, "layers": 2, "heads": 2, "feed_forward": 96},
     "130k": {"width": 64, "layers": 3, "heads": 2, "feed_forward": 128},
     "800k": {"width": 128, "layers": 4, "heads": 4, "feed_forward": 352},
     "5m": {"width": 256, "layers": 6, "heads": 4, "feed_forward": 704},
     "28m": {"width": 512, "layers": 8, "heads": 8, "feed_forward": 1600},
     "150m": {"width": 1024, "layers": 12, "heads": 16, "feed_forward": 2752},
+    "lstm": {"architecture": "lstm", "width": 88, "layers": 2},
 }
 
-SHAPE = ("width", "layers", "heads", "feed_forward")
+SHAPE = ("architecture", "width", "layers", "heads", "feed_forward")
 """The keys that a preset sets."""
 
-FINE_TUNING: dict[str, Any] = {"optimizer": "adamw", "learning_rate": 1e-4, "loss": "answer"}
-"""What a pretrained model changes in a scale's `train`."""
-
-RECIPES: dict[str, dict[str, Any]] = {
+SCALE_DEFAULTS: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": {
         "data": {"tokenizer": "key", "validation_size": 500, "test_size": 1000},

@@ -3,11 +3,14 @@
 import hashlib
 import json
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from complab.config.climber import ClimberSettings
-from complab.config.pretrained import version_of
-from complab.config.settings import DataSettings, Format, ModelSettings, TrainSettings
+from complab.config.learners import LEARNERS, Learner
+from complab.config.model import ModelSettings
+from complab.config.own_class import pin_class
+from complab.config.settings import DataSettings, Format, TrainSettings
 from complab.errors import InputError
 from complab.inputs.fields import Settings
 from complab.tasks.base import Task
@@ -67,18 +70,20 @@ class RunSpec(Settings):
     def id(self) -> str:
         ignored: dict[str, Any] = {"family": True, "start_from": True}
         ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
-        # The context cuts off a trace that runs on. It has no effect on a direct answer.
-        if self.sources[0].format == "direct":
-            ignored["model"] = {"context"}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
+        values |= {
+            "model": self.model.identity(self.sources[0].format != "direct"),
+            "train": self.train.identity(),
+        }
         if self.start_from:
             values["start_from"] = self.start_from.id
-        if self.model.pretrained:
-            # The same weights under another path give the same result.
-            values["model"]["pretrained"] = version_of(self.model.pretrained)
         # A group whose only change was an ignored setting must hash like an untouched one.
         canonical = json.dumps({key: value for key, value in values.items() if value != {}}, sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    @property
+    def learning(self) -> Learner:
+        return LEARNERS[self.learner]
 
     @property
     def budget(self) -> int:
@@ -90,6 +95,12 @@ class RunSpec(Settings):
         return [self, self.start_from] if self.start_from else [self]
 
     @property
+    def samples_digest(self) -> str:
+        """Of what all of its tasks gave when it was planned."""
+        digests = " ".join(source.digest for stage in self.stages for source in stage.sources)
+        return hashlib.sha256(digests.encode()).hexdigest()[:12]
+
+    @property
     def weights(self) -> list[float]:
         """Each source's share of a batch, up to a factor."""
         return [source.weight * (source.budget if self.mixing == "samples" else 1) for source in self.sources]
@@ -97,9 +108,10 @@ class RunSpec(Settings):
     @cached_property
     def stack_key(self) -> str | None:
         """Runs with one key can be trained as one stack. None for a run that can only go alone."""
-        if self.learner != "transformer" or self.model.pretrained or self.sources[0].format == "pencil":
+        plain = self.model.kind.stackable and not self.train.own_optimizer
+        if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":
             return None
-        shape = self.model.model_dump_json(exclude={"init", "context"})
+        shape = json.dumps(self.model.identity())
         return shape + self.train.model_dump_json(include={"batch_size", "optimizer", "precision"})
 
     def tasks(self) -> list[Task]:
@@ -110,15 +122,17 @@ class RunSpec(Settings):
                 raise source.edited()
         return tasks
 
-    def on_current_tasks(self) -> "RunSpec":
-        """The same run with its tasks as they are now, which is another run if one has been edited."""
+    def on_current_code(self) -> "RunSpec":
+        """The same run with its tasks and model as they are now: another run, if one has been edited."""
         loaded = load_family(self.family)
         sources = tuple(
             source.model_copy(update={"version": loaded.version(source.built(loaded))})
             for source in self.sources
         )
+        pinned = self.model.class_ and pin_class(self.model.class_, Path(), "model.class")
+        model = self.model.model_copy(update={"class_": pinned})
         return self.changed(
-            sources=sources, start_from=self.start_from and self.start_from.on_current_tasks()
+            sources=sources, model=model, start_from=self.start_from and self.start_from.on_current_code()
         )
 
     def changed(self, **changes: Any) -> "RunSpec":

@@ -1,21 +1,23 @@
-"""The `data`, `model` and `train` groups of an experiment.
+"""The `data` and `train` groups of an experiment.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
 therefore never change. They are the `paper` scale; other scales are in `presets`.
 """
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool
 
+from complab.config.model import ModelSettings
+from complab.config.own_class import pin_class, without_place
+from complab.errors import excerpt
 from complab.inputs.fields import Count, Natural, Real, Settings
 
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
 Format = Literal["direct", "scratchpad", "pencil"]
-
-ALL_HEADS = "all"
 
 
 class DataSettings(Settings):
@@ -31,53 +33,21 @@ class DataSettings(Settings):
     """Rename a training sample's interchangeable pieces, such as its keys, at random each time it is used."""
 
 
-class AuxHead(Settings):
-    depth: Annotated[Real, Field(gt=0, le=1)] | None = None
-    """The share of the layers below the head, rounded down. The task gives the default."""
-    weight: Positive = 1.0
-    """Of the head's loss, against the main loss."""
+class OwnOptimizer(Settings):
+    class_: str = Field(alias="class")
+    """A `torch.optim.Optimizer`, as `file.py:Class` or `package.module:Class`."""
+    args: dict[str, Any] = {}
+    """Its keyword arguments."""
 
 
-def _expand_switch(value: object) -> object:
-    if isinstance(value, bool):
-        return {ALL_HEADS: {}} if value else {}
-    if isinstance(value, list):
-        return {str(name): {} for name in value}
+def _optimizer(value: object) -> object:
+    if isinstance(value, dict | OwnOptimizer):
+        return OwnOptimizer.model_validate(value)
+    if value not in ("adamw", "muon"):
+        raise ValueError(
+            f"must be 'adamw', 'muon' or like {{class: 'torch.optim:SGD'}}, not {excerpt(value)}"
+        )
     return value
-
-
-class ModelSettings(Settings):
-    pretrained: Annotated[str, Field(min_length=1)] | None = None
-    """A Hugging Face causal language model to fine-tune, by name or folder. It decides the shape."""
-    width: Count = 1024
-    """Size of the residual stream."""
-    layers: Annotated[Count, Field(le=1000)] = 12
-    """Transformer blocks."""
-    heads: Count = 16
-    """Attention heads."""
-    feed_forward: Count = 2752
-    """Hidden size of the SwiGLU."""
-    qk_norm: StrictBool = False
-    """RMS-normalise each head's queries and keys."""
-    convolution: StrictBool = False
-    """A residual causal depthwise convolution of width 4 before attention and before the MLP."""
-    init: Literal["llama", "fan-in"] = "llama"
-    """Deviation of the first weights. `llama`: 0.02. `fan-in`: embeddings 1, matrices 1/sqrt(3 x inputs)."""
-    share_layers: StrictBool = False
-    """Use one block's weights in every layer."""
-    aux_heads: Annotated[dict[str, AuxHead], BeforeValidator(_expand_switch)] = {}
-    """`true` trains the task's auxiliary heads; or name some, each with its own `depth` and `weight`."""
-    context: Count = 2048
-    """Most tokens in a sample. A task that can exceed it is refused; nothing is cut."""
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.width % (2 * self.heads) and not self.pretrained:
-            raise ValueError(
-                f"width {self.width} does not divide into {self.heads} heads of even size. "
-                f"Make `width` a multiple of {2 * self.heads}, or change `heads`"
-            )
-        return self
 
 
 class TrainSettings(Settings):
@@ -87,7 +57,7 @@ class TrainSettings(Settings):
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
     """The tokens that the loss covers."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    optimizer: Annotated[Literal["adamw", "muon"] | OwnOptimizer, BeforeValidator(_optimizer)] = "adamw"
     """`muon` takes the blocks' matrices and leaves the rest to AdamW."""
     learning_rate: Positive = 1e-4
     """AdamW's peak rate."""
@@ -107,6 +77,24 @@ class TrainSettings(Settings):
     """Stop once validation accuracy reaches this; `null` always trains to the limit."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 mixed precision on a CUDA device that supports it, else fp32."""
+
+    @property
+    def own_optimizer(self) -> OwnOptimizer | None:
+        return self.optimizer if isinstance(self.optimizer, OwnOptimizer) else None
+
+    def resolved(self, folder: Path) -> "TrainSettings":
+        """With a class pinned, and without a rate that has no effect and so must not tell two runs apart."""
+        values = self.model_dump(exclude=None if self.optimizer == "muon" else {"muon_learning_rate"})
+        if own := self.own_optimizer:
+            values["optimizer"]["class"] = pin_class(own.class_, folder, "train.optimizer.class")
+        return TrainSettings(**values)
+
+    def identity(self) -> dict[str, Any]:
+        """What enters a run's id."""
+        values = self.model_dump(mode="json", exclude_defaults=True)
+        if own := self.own_optimizer:
+            values["optimizer"]["class"] = without_place(own.class_)
+        return values
 
 
 GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}

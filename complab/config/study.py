@@ -10,7 +10,8 @@ from complab.config.document import Document
 from complab.config.experiment import Experiment
 from complab.errors import InputError
 from complab.inputs.fields import validated
-from complab.tasks.custom import anchored, forget_families
+from complab.inputs.user_code import forget_files
+from complab.tasks.custom import anchored
 
 MAX_RUNS = 100_000
 
@@ -29,7 +30,7 @@ class Study:
 def expand(document: Document) -> Study:
     experiment = validated(Experiment, document.values, document.source)
     origin = anchored(experiment.family, document.folder)
-    forget_families()
+    forget_files()
     check_axes(experiment, document.source)
     curves: list[Curve] = []
     for values in itertools.product(*experiment.axes.values()):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,9 @@ class PretrainedTokenizer(Tokenizer):
 
     def decode_answer(self, task: Task, tokens: Sequence[int]) -> str:
         return self.inner.decode(list(tokens), clean_up_tokenization_spaces=False).strip()
+
+    def save_for_transformers(self, out: Path, tasks: Sequence[Task], context: int) -> None:
+        self.inner.save_pretrained(out)
 
     def _cut(self, texts: list[str]) -> list[list[int]]:
         # A task's text is never a special token, even where it spells one.

@@ -31,10 +31,12 @@ class RunData:
     aux_classes: dict[str, int]
 
 
-def tokenizer_for(spec: RunSpec) -> Tokenizer:
-    """A fine-tuned model keeps the tokens of its first stage."""
+def tokenizer_for(spec: RunSpec, pieces: list[str] | None = None) -> Tokenizer:
+    """A fine-tuned model keeps the tokens of its first stage. A stored model brings its `pieces`."""
     if spec.model.pretrained:
         return PretrainedTokenizer(spec.model.pretrained)
+    if pieces:
+        return Tokenizer(spec.data.tokenizer, pieces)
     tasks = [task for stage in spec.stages for task in stage.tasks()]
     with_steps = [stage.tasks()[0] for stage in spec.stages if stage.sources[0].format != "direct"]
     return Tokenizer.for_tasks(spec.data.tokenizer, tasks, with_steps)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,6 +107,11 @@ class Tokenizer:
             return None
         start = len(written) - list(reversed(written)).index(self._numbers[ANSWER]) if traced else 0
         return list(written[start:-1])
+
+    def save_for_transformers(self, out: Path, tasks: Sequence[Task], context: int) -> None:
+        from complab.data.export import save_tokenizer  # which imports this module
+
+        save_tokenizer(self, out, tasks, context)
 
     def _unknown(self, task: Task, pieces: Iterable[str]) -> InputError:
         piece = next(piece for piece in pieces if piece not in self._numbers)

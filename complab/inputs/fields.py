@@ -15,7 +15,13 @@ MAX_SIZE = 10_000
 class Settings(BaseModel):
     """A frozen group of settings that refuses unknown keys. A field's docstring is its help."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        serialize_by_alias=True,
+    )
 
 
 def _parse_span(value: object) -> tuple[int, int]:
@@ -47,6 +53,11 @@ Real = Annotated[float, BeforeValidator(_parse_real)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def keys_of(model: type[BaseModel]) -> list[str]:
+    """As users write them: Python allows no field called `class`."""
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
 def check_fields(model: type[BaseModel], values: object, source: str, prefix: str) -> None:
     """Check keys and values one by one, for settings that are only complete once merged with others."""
     try:
@@ -74,7 +85,7 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         group = _model_at(model, path)
         if home := getattr(group, "nested_keys", {}).get(key):
             return f"unknown key here. Did you mean '{home}.{key}'?"
-        return f"unknown key. {suggest(str(key), group.model_fields)}"
+        return f"unknown key. {suggest(str(key), keys_of(group))}"
     if kind == "missing":
         return "is missing. Add it."
     if kind == "value_error":

@@ -1,12 +1,15 @@
 """Running a user's Python file the same way in a notebook, the command and every worker."""
 
+import ast
 import hashlib
+import importlib.util
 import os
 import sys
 import traceback
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from complab.errors import InputError
@@ -14,8 +17,35 @@ from complab.errors import InputError
 _OWN_PATH = "COMPLAB_IMPORT_PATH"
 
 
-def run_file(path: Path) -> tuple[types.ModuleType, dict[Path, bytes]]:
-    """The file as a module, and its source with that of the modules that it imports from its own folder."""
+@dataclass(frozen=True)
+class File:
+    module: types.ModuleType
+    sources: dict[Path, bytes]
+    """Its own, and those of the modules that it imports from its folder."""
+    helpers: list[bytes]
+    """The sources of all modules that it imports, directly or not, and that are not installed."""
+
+
+_loaded: dict[Path, File] = {}
+
+
+def load_file(path: Path) -> File:
+    """The file as a module. It is run again once it, or a module beside it, has changed."""
+    try:
+        known = _loaded.get(path)
+        if not known or any(file.read_bytes() != source for file, source in known.sources.items()):
+            _loaded[path] = _run(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    return _loaded[path]
+
+
+def forget_files() -> None:
+    """Have each file run again at its next use, since anything that it reads may have changed."""
+    _loaded.clear()
+
+
+def _run(path: Path) -> File:
     sources = {path: path.read_bytes()}
     module = types.ModuleType(f"complab_user_{source_digest([bytes(path), sources[path]])}")
     module.__file__ = str(path)
@@ -31,6 +61,7 @@ def run_file(path: Path) -> tuple[types.ModuleType, dict[Path, bytes]]:
     try:
         with blamed_on(str(path)):
             exec(compile(sources[path], path, "exec"), module.__dict__)
+        helpers = _helpers(module, {*_own_modules()})
         for name in sorted(set(sys.modules) - before):
             file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
             is_beside = file == path.parent / f"{top}.py" or file.is_relative_to(path.parent / top)
@@ -42,10 +73,24 @@ def run_file(path: Path) -> tuple[types.ModuleType, dict[Path, bytes]]:
             sys.path.remove(folder)
         sys.dont_write_bytecode = wrote_bytecode
         sys.modules |= imported | {module.__name__: module}
-    return module, sources
+    return File(module, sources, helpers)
 
 
-def _is_installed(path: str) -> bool:
+def _helpers(module: types.ModuleType, own: set[str]) -> list[bytes]:
+    """By its import statements, since what it newly loads depends on what the process had loaded before."""
+    names = set()
+    for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and (module.__package__ or not node.level):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.__package__)
+            names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    found = [sys.modules[name] for name in sorted(names & own)]
+    own -= names
+    return [source for one in found for source in (Path(str(one.__file__)).read_bytes(), *_helpers(one, own))]
+
+
+def is_installed(path: str) -> bool:
     return path.startswith(f"{sys.base_prefix}/lib") or bool(
         {"site-packages", "dist-packages"} & {*Path(path).parts}
     )
@@ -56,16 +101,23 @@ def _own_modules() -> list[str]:
     files = {
         name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()
     }
-    own = {name: file for name, file in files.items() if isinstance(file, str) and not _is_installed(file)}
-    compiled = {name.partition(".")[0] for name, file in own.items() if not file.endswith(".py")}
-    return [name for name in own if name.partition(".")[0] not in {*compiled, "complab", "__main__"}]
+    # A package counts as a whole: some of torch's modules give a made-up file.
+    others = {
+        name.partition(".")[0]
+        for name, file in files.items()
+        if isinstance(file, str) and (is_installed(file) or not file.endswith(".py"))
+    }
+    others |= {"complab", "__main__"}
+    return [
+        name for name, file in files.items() if isinstance(file, str) and name.partition(".")[0] not in others
+    ]
 
 
 def import_path() -> dict[str, str]:
     """Variables with which a child process finds this very complab, and what a script added to the path."""
-    own = [str(Path(folder).resolve()) for folder in sys.path if not _is_installed(folder)]
+    own = [str(Path(folder).resolve()) for folder in sys.path if not is_installed(folder)]
     variables, home = {_OWN_PATH: os.pathsep.join(own)}, str(Path(__file__).parents[2])
-    if not _is_installed(home):
+    if not is_installed(home):
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
     return variables
 
@@ -80,7 +132,7 @@ def source_digest(sources: list[bytes]) -> str:
 
 
 @contextmanager
-def blamed_on(source: str) -> Iterator[None]:
+def blamed_on(source: str, doing: str = "") -> Iterator[None]:
     """Turn a crash in a user's code into a message that points at the line."""
     try:
         yield
@@ -90,4 +142,7 @@ def blamed_on(source: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == source]
         place = f"{source}, line {lines[-1]}" if lines else source
-        raise InputError(f"{place}: {type(error).__name__}: {error}. Fix the code.") from None
+        said = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"
+        raise InputError(
+            f"{place}: {f'{doing} failed with ' if doing else ''}{said}. Fix the code."
+        ) from None

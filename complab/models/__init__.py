@@ -1,1 +1,1 @@
-"""Our own LLaMA, and decoding with it."""
+"""The models that can be trained, behind the interface of `base.Model`."""

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from complab.config.settings import ModelSettings
+from complab.config.model import ModelSettings
+from complab.models.base import Streams
 from complab.models.llama import INITIAL_SCALE, NORM_EPSILON
 
 
@@ -21,11 +22,11 @@ class AuxHeads(nn.Module):
             for name in self.layers
         )
 
-    def empty_taps(self) -> dict[int, Tensor]:
+    def empty_streams(self) -> Streams:
         return dict.fromkeys(self.layers.values(), torch.empty(0))
 
-    def forward(self, name: str, taps: dict[int, Tensor], places: Tensor) -> Tensor:
+    def forward(self, name: str, streams: Streams, places: Tensor) -> Tensor:
         """One head's logits (places, classes)."""
-        hidden = taps[self.layers[name]].index_select(0, places)
+        hidden = streams[self.layers[name]].index_select(0, places)
         weight = self.weights[list(self.layers).index(name)]
         return F.linear(F.rms_norm(hidden, hidden.shape[-1:], eps=NORM_EPSILON), weight)

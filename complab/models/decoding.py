@@ -1,7 +1,8 @@
-"""Greedy decoding with a key-value cache."""
+"""Greedy decoding: with a key-value cache for LLaMA, and without one for any model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,8 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from complab.models.layout import CONVOLUTION_WIDTH, Groups
-from complab.models.llama import Llama
 from complab.tasks.steps import reduce
+
+if TYPE_CHECKING:
+    from complab.models.base import Model
+    from complab.models.llama import Llama
+
+Reduction = tuple[int, int, int]
+"""The tokens CALL, SEP and RETURN."""
 
 _CLEARED_AHEAD = 7
 
@@ -113,7 +120,7 @@ class _Row:
     written: list[int] = field(default_factory=list)
     done: bool = False
 
-    def write(self, token: int, reduction: tuple[int, int, int] | None) -> None:
+    def write(self, token: int, limit: int, end: int, context: int, reduction: Reduction | None) -> None:
         self.written.append(token)
         self.context.append(token)
         if reduction and token == reduction[2]:
@@ -121,36 +128,54 @@ class _Row:
             if kept is not None:
                 # The prefix keeps its cache. What follows it is fed again, at least one token for the logits.
                 self.cached = min(kept, len(self.context) - 1)
+        self.done = token == end or len(self.written) == limit or len(self.context) >= context
+
+
+def _padded(rows: Sequence[_Row], device: torch.device) -> Tensor:
+    longest = max(len(row.context) for row in rows)
+    return torch.tensor([row.context + [0] * (longest - len(row.context)) for row in rows], device=device)
 
 
 @torch.inference_mode()
-def generate(
-    model: Llama,
+def generate_uncached(
+    model: "Model",
     prompts: Sequence[Sequence[int]],
     limit: int,
     end: int,
-    context: int | None = None,
-    reduction: tuple[int, int, int] | None = None,
+    context: int,
+    reduction: Reduction | None,
 ) -> list[list[int]]:
-    """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
+    """`Model.generate`, reading each whole context again for every token."""
+    every = [_Row([*prompt], len(prompt), 0) for prompt in prompts]
+    while rows := [row for row in every if not row.done]:
+        logits = model(_padded(rows, model.device))[range(len(rows)), [len(row.context) - 1 for row in rows]]
+        for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
+            row.write(token, limit, end, context, reduction)
+    return [row.written for row in every]
 
-    With `reduction`, the tokens CALL, SEP and RETURN, PENCIL's rule applies as they are written.
-    The continuations are returned unreduced.
-    """
+
+@torch.inference_mode()
+def generate_cached(
+    model: "Llama",
+    prompts: Sequence[Sequence[int]],
+    limit: int,
+    end: int,
+    context: int,
+    reduction: Reduction | None,
+) -> list[list[int]]:
+    """`Model.generate`, feeding one new token of each row at a time."""
     device, longest = model.device, max(map(len, prompts))
-    context = context or longest + limit
     every = rows = [_Row([*prompt], len(prompt), len(prompt)) for prompt in prompts]
-    tokens = torch.tensor([[*prompt, *[0] * (longest - len(prompt))] for prompt in prompts], device=device)
+    tokens = _padded(rows, device)
     last = torch.tensor(
         [row * longest + len(prompt) - 1 for row, prompt in enumerate(prompts)], device=device
     )
     cache = Cache(max(longest, min(context, longest + limit)), longest)
-    logits = model(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
+    logits = model.logits(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
     while True:
         for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
             if not row.done and row.cached == len(row.context):
-                row.write(token, reduction)
-                row.done = token == end or len(row.written) == limit or len(row.context) >= context
+                row.write(token, limit, end, context, reduction)
         going = [number for number, row in enumerate(rows) if not row.done]
         if not going:
             return [row.written for row in every]
@@ -163,6 +188,6 @@ def generate(
         tokens, positions = torch.from_numpy(np.array([fed, places])).to(
             device, non_blocking=device.type == "cuda"
         )
-        logits = model(tokens, _Step(cache, positions, max(places) + 1))
+        logits = model.logits(tokens, _Step(cache, positions, max(places) + 1))
         for row in rows:
             row.cached += 1

@@ -24,6 +24,11 @@ class Layout(Protocol):
         """`hidden` as it was 1, 2 and 3 tokens earlier in each sample, and zero before its start."""
 
 
+class Batched(Layout, Protocol):
+    def as_rows(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """For a model that takes plain sequences: places (rows, length), and where `keep` lies among them."""
+
+
 class Groups:
     """Whole samples one after another, in groups of one padded length. Padding follows a sample."""
 
@@ -34,6 +39,10 @@ class Groups:
     @classmethod
     def rectangle(cls, rows: int, length: int, device: torch.device) -> "Groups":
         return cls(torch.arange(length, device=device).repeat(rows), ((rows, length),))
+
+    def as_rows(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        (shape,) = self.groups
+        return torch.arange(len(self.positions), device=keep.device).view(shape), keep
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sizes = [rows * length for rows, length in self.groups]
@@ -66,6 +75,21 @@ class Trees:
         self.ancestors = [parents]
         while len(self.ancestors) < CONVOLUTION_WIDTH - 1:
             self.ancestors.append(parents[self.ancestors[-1]])
+
+    def as_rows(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """A row for each context just before a reduction: the path from a root to a leaf."""
+        depths = self.positions
+        is_leaf = depths.diff(append=depths.new_zeros(1)) != 1
+        # Tokens lie in the order of writing, so each is on the path to the next leaf.
+        leaves, row_of_kept = is_leaf.nonzero()[(is_leaf.cumsum(0) - is_leaf.long())[keep], 0].unique(
+            return_inverse=True
+        )
+        columns = [leaves]
+        for depth in range(int(depths[leaves].max()), 0, -1):
+            columns.append(
+                torch.where(depths[columns[-1]] == depth, self.ancestors[0][columns[-1]], columns[-1])
+            )
+        return torch.stack(columns[::-1], dim=1), row_of_kept * len(columns) + depths[keep]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         q = query.unflatten(0, (len(self.keys), -1)).transpose(1, 2)

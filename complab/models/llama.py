@@ -3,15 +3,20 @@
 Shapes: `tokens` is the length of the flat row that a layout describes.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from complab.config.settings import ModelSettings
-from complab.models.layout import CONVOLUTION_WIDTH, Layout
-from complab.models.matmul import linear
+from complab.config.model import ModelSettings
+from complab.models.base import Model, Streams
+from complab.models.decoding import Reduction, generate_cached
+from complab.models.layout import CONVOLUTION_WIDTH, Groups, Layout
+from complab.models.matmul import ROUND_TOKENS, linear
 
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 10_000.0
@@ -94,31 +99,37 @@ class Block(nn.Module):
         gate, up = linear(normed, self.gate_up.weight).chunk(2, dim=-1)
         return hidden + linear(F.silu(gate) * up, self.down.weight)
 
-    def matrices(self) -> list[tuple[nn.Parameter, int]]:
-        """Each weight matrix, with the number of separate projections that are stacked in it."""
-        layers = ((self.query_key_value, 3), (self.attention_out, 1), (self.gate_up, 2), (self.down, 1))
-        return [(parameter, parts) for layer, parts in layers for parameter in layer.parameters()]
+
+_PROJECTIONS = {"query_key_value": 3, "attention_out": 1, "gate_up": 2, "down": 1}
+"""A block's matrices, with the number of separate projections that are stacked in each."""
+_EAGER = Block.before_attention, Block.after_attention
 
 
-Halves = tuple[Callable[..., tuple[Tensor, Tensor, Tensor]], Callable[..., Tensor]]
-EAGER: Halves = Block.before_attention, Block.after_attention
+@cache
+def _compiled_halves() -> tuple[Any, Any]:
+    """Shared by all of a worker's runs, so each model shape compiles once."""
+    torch.compiler.config.recompile_limit = 64
+    return torch.compile(_EAGER[0], dynamic=True), torch.compile(_EAGER[1], dynamic=True)
 
 
-class Llama(nn.Module):
+class Llama(Model):
+    round_tokens = ROUND_TOKENS
+
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
-        super().__init__()
-        self.settings = settings
-        self.training_halves = EAGER
+        super().__init__(settings, vocabulary)
+        width = settings.width
         # Building on the meta device spares a default initialisation and leaves the global RNG alone.
         with torch.device("meta"):
-            self.embedding = nn.Embedding(
-                vocabulary, settings.width, _weight=torch.empty(vocabulary, settings.width)
-            )
+            self.embedding = nn.Embedding.from_pretrained(torch.empty(vocabulary, width), freeze=False)
             self.blocks = nn.ModuleList(
                 [Block(settings) for _ in range(1 if settings.share_layers else settings.layers)]
             )
-            self.norm = nn.RMSNorm(settings.width, NORM_EPSILON)
-            self.head = nn.Linear(settings.width, vocabulary, bias=False)
+            self.norm = nn.RMSNorm(width, NORM_EPSILON)
+            self.head = nn.Linear(width, vocabulary, bias=False)
+            if settings.positions == "learned":
+                self.positions = nn.Embedding.from_pretrained(
+                    torch.empty(settings.context, width), freeze=False
+                )
         self.to_empty(device="cpu")
         self._initialise(torch.Generator().manual_seed(seed))
 
@@ -137,33 +148,64 @@ class Llama(nn.Module):
                 bound = CONVOLUTION_WIDTH**-0.5
                 module.taps.uniform_(-bound, bound, generator=generator)
 
-    @property
-    def device(self) -> torch.device:
-        return self.head.weight.device
+    def forward(self, tokens: Tensor) -> Tensor:
+        layout = Groups.rectangle(len(tokens), tokens.shape[1], tokens.device)
+        return self.logits(tokens.flatten(), layout).unflatten(0, tokens.shape)
 
-    def forward(
-        self,
-        tokens: Tensor,
-        layout: Layout,
-        keep: Tensor | None = None,
-        taps: dict[int, Tensor] | None = None,
+    def logits(
+        self, tokens: Tensor, layout: Layout, keep: Tensor | None = None, streams: Streams | None = None
     ) -> Tensor:
-        """Logits (tokens, vocabulary), or only the rows in `keep`, which spares the last MLP the rest.
-
-        `taps` is filled with the residual stream after as many layers as each of its keys says.
-        """
-        before, after = self.training_halves if torch.is_grad_enabled() else EAGER
+        """The last MLP and the head run only on the places in `keep`, or on all without it."""
+        settings = self.settings
+        before, after = _compiled_halves() if self.compiled and torch.is_grad_enabled() else _EAGER
         hidden = self.embedding(tokens)
-        angles = rotary_angles(layout.positions, self.settings.width // self.settings.heads)
-        for layer in range(self.settings.layers):
-            tapped = taps is not None and layer + 1 in taps
-            narrows = layer + 1 == self.settings.layers and not tapped
-            block = self.blocks[layer % len(self.blocks)]
+        if settings.positions == "learned":
+            hidden = hidden + self.positions(layout.positions)
+        # Turning by an angle of zero leaves queries and keys as they are.
+        turns = layout.positions if settings.positions == "rope" else torch.zeros_like(layout.positions)
+        angles = rotary_angles(turns, settings.width // settings.heads)
+        for layer in range(settings.layers):
+            wanted = streams is not None and layer + 1 in streams
+            narrows = layer + 1 == settings.layers and not wanted
+            block: Any = self.blocks[layer % len(self.blocks)]
             attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer))
             hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
-            if taps is not None and tapped:
-                taps[layer + 1] = hidden
+            if streams is not None and wanted:
+                streams[layer + 1] = hidden
         return self.head(self.norm(hidden if narrows or keep is None else hidden[keep]))
 
-    def matrices(self) -> list[tuple[nn.Parameter, int]]:
-        return [matrix for block in self.blocks if isinstance(block, Block) for matrix in block.matrices()]
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        limit: int,
+        end: int,
+        context: int,
+        reduction: Reduction | None = None,
+    ) -> list[list[int]]:
+        return generate_cached(self, prompts, limit, end, context, reduction)
+
+    def matrices(self) -> dict[str, int]:
+        blocks = range(len(self.blocks))
+        return {
+            f"blocks.{block}.{name}.weight": parts for block in blocks for name, parts in _PROJECTIONS.items()
+        }
+
+    def group_cost(self) -> float:
+        return (2**12 if self.device.type == "cpu" else 2**19) / self.settings.width
+
+    def scoring_rows(self, length: int, micro_batch: int) -> int:
+        """As many as stay in a CPU's cache, or as any GPU has room for without a backward pass."""
+        per_row = self.settings.width * length
+        return (
+            min(micro_batch, max(1, 2**19 // per_row))
+            if self.device.type == "cpu"
+            else max(micro_batch, 2**22 // per_row)
+        )
+
+    def compile_blocks(self, on: bool) -> None:
+        self.compiled = on
+
+    def save_for_transformers(self, out: Path, end: int) -> None:
+        from complab.models.export import save_llama  # which imports this module
+
+        save_llama(self, out, end)

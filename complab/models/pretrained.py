@@ -1,18 +1,20 @@
-"""A Hugging Face causal language model behind the interface of our own."""
+"""A Hugging Face causal language model, to fine-tune."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from complab.config.model import ModelSettings
 from complab.config.pretrained import find_checkpoint
-from complab.config.settings import ModelSettings
 from complab.inputs.hugging_face import load_model
-from complab.models.layout import Groups, Layout
-from complab.models.llama import EAGER, Llama
+from complab.models.base import Model, Streams
+from complab.models.decoding import Reduction
+from complab.models.layout import Batched
 from complab.models.matmul import linear
 
 
@@ -22,15 +24,12 @@ class _Linear(nn.Linear):
         return outputs if self.bias is None else outputs + self.bias
 
 
-class Pretrained(nn.Module):
-    training_halves = EAGER
-
-    def __init__(self, settings: ModelSettings) -> None:
+class Pretrained(Model):
+    def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         from transformers import GenerationConfig
 
-        super().__init__()
+        super().__init__(settings, vocabulary)
         assert settings.pretrained
-        self.settings = settings
         self.inner: Any = load_model(find_checkpoint(settings.pretrained).folder, "float32")
         # The checkpoint's own settings may hold a repetition penalty, or other end tokens.
         self.inner.generation_config = GenerationConfig()
@@ -43,30 +42,37 @@ class Pretrained(nn.Module):
         self.training = mode
         return self
 
-    @property
-    def device(self) -> torch.device:
-        return self.inner.device
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.inner(tokens, use_cache=False).logits
 
-    def forward(
-        self, tokens: Tensor, layout: Layout, keep: Tensor, taps: dict[int, Tensor] | None = None
-    ) -> Tensor:
-        """The logits (kept, vocabulary) of one rectangle of samples."""
-        assert isinstance(layout, Groups)
-        (shape,) = layout.groups
+    def logits(self, tokens: Tensor, layout: Batched, keep: Tensor, streams: Streams | None = None) -> Tensor:
+        rows, places = layout.as_rows(keep)
         # Narrowing the head's input leaves in place whatever the model does to its logits.
         with self.inner.get_output_embeddings().register_forward_pre_hook(
-            lambda _, inputs: inputs[0].flatten(0, 1)[keep][None]
+            lambda _, inputs: inputs[0].flatten(0, 1)[places][None]
         ):
-            return self.inner(tokens.view(shape), use_cache=False).logits[0]
+            return self(tokens[rows])[0]
 
-    def matrices(self) -> list[tuple[nn.Parameter, int]]:
+    def matrices(self) -> dict[str, int]:
         by_token = [module for module in self.modules() if isinstance(module, nn.Embedding)]
         others = {module.weight for module in (*by_token, self.inner.get_output_embeddings())}
-        return [(weight, 1) for weight in self.parameters() if weight.ndim == 2 and weight not in others]
+        return {
+            name: 1 for name, weight in self.named_parameters() if weight.ndim == 2 and weight not in others
+        }
+
+    def save_for_transformers(self, out: Path, end: int) -> None:
+        self.inner.generation_config.eos_token_id = end
+        self.inner.save_pretrained(out)
 
     @torch.inference_mode()
-    def generate(self, prompts: Sequence[list[int]], limit: int, end: int, context: int) -> list[list[int]]:
-        """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`."""
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        limit: int,
+        end: int,
+        context: int,
+        reduction: Reduction | None = None,
+    ) -> list[list[int]]:
         by_room = defaultdict(list)
         for number, prompt in enumerate(prompts):
             by_room[min(limit, context - len(prompt))].append(number)
@@ -83,10 +89,3 @@ class Pretrained(nn.Module):
             for number, row in zip(numbers, whole[:, tokens.shape[1] :].tolist(), strict=True):
                 outputs[number] = row[: row.index(end) + 1] if end in row else row
         return [outputs[number] for number in range(len(prompts))]
-
-
-Model = Llama | Pretrained
-
-
-def make_model(settings: ModelSettings, vocabulary: int, seed: int = 0) -> Model:
-    return Pretrained(settings) if settings.pretrained else Llama(settings, vocabulary, seed)

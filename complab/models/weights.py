@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from complab.storage.tensors import load_arrays, save_arrays
 
-_BY_TOKEN = ("embedding.weight", "head.weight")
 _PINNED_VALUES = 2**24
 """Copies that are not waited for land in pinned memory, which is never given back."""
 
@@ -33,8 +32,10 @@ def adopt(
     model: nn.Module, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]
 ) -> None:
     """Load another stage's weights. Tokens that it did not have keep their fresh rows."""
-    ours = model.state_dict()
-    rows = [pieces.index(piece) for piece in their_pieces]
-    for name in ours.keys() & _BY_TOKEN:
-        ours[name][rows] = weights[name]
-    model.load_state_dict({name: ours[name] if name in _BY_TOKEN else weights[name] for name in ours})
+    rows = torch.tensor([pieces.index(piece) for piece in their_pieces], dtype=torch.long)
+    merged = {}
+    for name, fresh in model.state_dict().items():
+        # The two models differ only in their vocabulary, so an axis of another length is one of tokens.
+        axes = [axis for axis, length in enumerate(fresh.shape) if length != weights[name].shape[axis]]
+        merged[name] = fresh.index_copy(axes[0], rows, weights[name]) if axes else weights[name]
+    model.load_state_dict(merged)

@@ -10,8 +10,8 @@ from complab.config.run import RunSpec
 from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
-from complab.sweep.execute import blocked, diagnose
 from complab.sweep.folder import ListedCell, Manifest, SweepFolder
+from complab.sweep.life_cycle import blocked, diagnose
 from complab.sweep.placing.executor import Ended, Executor
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
@@ -175,6 +175,7 @@ class Driver:
                 seed=cell.spec.seed,
                 run_id=cell.spec.id,
                 recipe=f"r{cell.curve.template.id}",
+                samples_digest=f"d{cell.spec.samples_digest}",
             )
             for cell in cells
         ]

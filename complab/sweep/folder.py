@@ -23,6 +23,7 @@ from complab.tables.columns import (
     COLUMNS,
     RECIPE,
     RUN_ID,
+    SAMPLES_DIGEST,
     STATUS,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
@@ -44,6 +45,7 @@ class ListedCell(BaseModel):
     axes: dict[str, Any]
     run_id: str
     recipe: str
+    samples_digest: str | None = None
 
     @property
     def label(self) -> str:
@@ -140,7 +142,12 @@ class SweepFolder:
             status = statuses[cell.run_id]
             row = {name: getattr(cell, name, None) for name in COLUMNS}
             row |= {AXIS_PREFIX + name: value for name, value in cell.axes.items()}
-            row |= {STATUS: status.state, RUN_ID: cell.run_id, RECIPE: cell.recipe}
+            row |= {
+                STATUS: status.state,
+                RUN_ID: cell.run_id,
+                RECIPE: cell.recipe,
+                SAMPLES_DIGEST: cell.samples_digest,
+            }
             row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}

@@ -17,7 +17,6 @@ from complab.sweep.placing.local import LocalExecutor
 from complab.sweep.placing.slurm.commands import SlurmError
 from complab.sweep.placing.slurm.executor import SlurmExecutor
 from complab.sweep.placing.slurm.ledger import Ledger
-from complab.sweep.placing.stacks import StackingExecutor
 from complab.sweep.planning.plan import Plan
 from complab.sweep.progress import Display
 
@@ -69,6 +68,4 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
                 f"{folder.path}: {len(jobs):,} Slurm jobs are in flight here. "
                 "Add `--executor slurm` to follow them, or use `complab cancel` first."
             )
-    if plan.allocation.resources.stack > 1:
-        return StackingExecutor(plan.allocation)
     return LocalExecutor(plan.allocation, display.note)

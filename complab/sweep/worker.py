@@ -14,8 +14,7 @@ from pathlib import Path
 
 from complab.config.placement import Placement
 from complab.storage.runs import Failure, RunFolder
-from complab.sweep.execute import diagnose, execute
-from complab.sweep.execute_stacked import Stack
+from complab.sweep.life_cycle import Stack, diagnose
 from complab.sweep.placing.processes import Reply
 
 GRACE_SECONDS = 20
@@ -60,15 +59,11 @@ def main() -> int:
                 with folder.log.open("a") as log:
                     for stream in (sys.stdout, sys.stderr):
                         os.dup2(log.fileno(), stream.fileno())
-                if placement.stack > 1:
-                    stack.add(folder, placement)
-                else:
-                    execute(folder, placement, stop)
-                    answer(folder, None)
             except OSError as error:
-                answer(folder, diagnose(error))  # not even the failure could be written
-        if not stack.advance():
-            return 1
+                answer(folder, diagnose(error))
+            else:
+                stack.add(folder, placement)
+        stack.advance()
     return INTERRUPTED
 
 

@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Settings
-from complab.inputs.user_code import blamed_on, run_file, source_digest
+from complab.inputs.user_code import blamed_on, load_file, source_digest
 from complab.tasks.base import Family, Task
 from complab.tasks.fixed import tasks_from_files
 from complab.tasks.registry import FAMILIES
@@ -70,39 +70,25 @@ def load_family(origin: Origin) -> Loaded:
             )
         files = origin.composed | origin.subtasks
         composed, *subtasks = tasks_from_files({name: Path(path) for name, path in files.items()})
-        return Loaded(_checked(Family(origin.name, composed, subtasks), f"family {origin.name}"))
+        return Loaded(checked_family(Family(origin.name, composed, subtasks), f"family {origin.name}"))
     if origin.lower().endswith(".py"):
-        try:
-            return _from_file(origin)
-        except OSError as error:
-            raise InputError(f"{origin}: cannot be read ({error.strerror}). Check the path.") from None
+        return _from_file(origin)
     if origin.lower() in FAMILIES:
         return Loaded(FAMILIES[origin.lower()])
     return _from_entry_point(origin)
 
 
-_loaded: dict[str, tuple[Loaded, dict[Path, bytes]]] = {}
-"""By path: the family, and the source files that it was made from."""
-
-
-def forget_families() -> None:
-    """Have each family's file run again at its next use, since anything that it reads may have changed."""
-    _loaded.clear()
-
-
 def _from_file(path: str) -> Loaded:
-    loaded, sources = _loaded.get(path, (None, {}))
-    if loaded is None or any(file.read_bytes() != source for file, source in sources.items()):
-        module, sources = run_file(Path(path))
-        families = {id(value): value for value in vars(module).values() if isinstance(value, Family)}
-        if len(families) != 1:
-            raise InputError(
-                f"{path}: defines {len(families)} families. Define one, as "
-                '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
-            )
-        loaded = Loaded(_checked(next(iter(families.values())), path), source_digest(list(sources.values())))
-        _loaded[path] = loaded, sources
-    return loaded
+    file = load_file(Path(path))
+    families = {id(value): value for value in vars(file.module).values() if isinstance(value, Family)}
+    if len(families) != 1:
+        raise InputError(
+            f"{path}: defines {len(families)} families. Define one, as "
+            '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
+        )
+    return Loaded(
+        checked_family(next(iter(families.values())), path), source_digest(list(file.sources.values()))
+    )
 
 
 @cache
@@ -119,11 +105,11 @@ def _from_entry_point(name: str) -> Loaded:
         raise InputError(
             f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one."
         )
-    files = {inspect.getfile(task) for task in _checked(family, f"entry point {name}").tasks.values()}
+    files = {inspect.getfile(task) for task in checked_family(family, f"entry point {name}").tasks.values()}
     return Loaded(family, source_digest(sorted(Path(file).read_bytes() for file in files)))
 
 
-def _checked(family: Family, source: str) -> Family:
+def checked_family(family: Family, source: str) -> Family:
     tasks = [family.composed, *family.subtasks]
     for task in tasks:
         if not (isinstance(task, type) and issubclass(task, Task)):

@@ -15,9 +15,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from complab.config.learners import unused_by
 from complab.config.placement import Tracking
 from complab.config.run import RunSpec
 from complab.storage.files import write_json
@@ -28,29 +29,17 @@ FINISH_SECONDS = 60.0
 _STEP = "trainer/global_step"
 
 
-class RunLogger(Logger):
+class RunLogger:
     """Expects every row of the history, from the first, even after a resume."""
 
     def __init__(self, spec: RunSpec, folder: RunFolder, tracking: Tracking) -> None:
-        super().__init__()
         self._spec, self._folder, self._tracking = spec, folder, tracking
         self._rows = queue.SimpleQueue[dict[str, Any] | None]()
         self._result: Result | None = None
         self._crashed = False
         self._thread = threading.Thread(target=self._mirror, args=(self._own_id(),), daemon=True)
 
-    @property
-    def name(self) -> str:
-        return self._tracking.project
-
-    @property
-    def version(self) -> str:
-        return self._spec.id
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The config is the run's spec, which is logged at the start."""
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+    def log_metrics(self, metrics: Mapping[str, float]) -> None:
         self._rows.put(dict(metrics))
 
     def log_result(self, result: Result) -> None:
@@ -118,8 +107,9 @@ class RunLogger(Logger):
 
 
 def flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
-    unused = {"model", "train"} if spec.learner == "climber" else {"climber"}
-    values = spec.model_dump(mode="json", exclude={"family", "sources", "start_from", *unused})
+    values = spec.model_dump(
+        mode="json", exclude={"family", "sources", "start_from", *unused_by(spec.learning)}
+    )
     values |= {
         "experiment": tracking.experiment,
         "run_id": spec.id,

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import TypeAdapter
 from scipy.stats import binomtest
 
-from complab.config.run import Source
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
 from complab.data.run_data import check_context
@@ -18,10 +17,10 @@ from complab.data.seen import Seen, draw_for
 from complab.data.splits import Chunk
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Span, validated
-from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.base import Task
 from complab.tasks.sample_files import read_samples
 from complab.trained.loading import Trained
-from complab.training.writing import trace_columns, write
+from complab.training.generation import generate, trace_columns
 
 _BATCH = 64
 Row = dict[str, Any]
@@ -56,15 +55,10 @@ def on_sizes(
 
 
 def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Row:
-    opening, cue = task.prompt("").removesuffix(ANSWER_CUE), ANSWER_CUE.rstrip()
     bodies, answers = [], []
     for sample in read_samples(path):
-        prompt = sample.prompt.strip()
-        framed = prompt.startswith(opening) and prompt.endswith(cue)
         try:
-            if prompt.endswith(cue) and not framed:
-                raise InputError(f"this is no `{task.tag}` prompt. Choose its task with `--task`.")
-            bodies.append(prompt.removeprefix(opening).removesuffix(cue) if framed else prompt)
+            bodies.append(trained.parse(sample.prompt, task)[1])
             answers.append(sample.answer)
             _check(trained, task, bodies[-1], sample.answer)
         except InputError as error:
@@ -88,19 +82,15 @@ def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
 
 
 def _problems(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
-    problems = Problems.of(task, _source_of(trained, task).format, trained.tokenizer, chunks)
+    problems = Problems.of(task, trained.format_of(task), trained.tokenizer, chunks)
     check_context(problems.corpus.longest_context, trained.model.settings.context)
     return problems
-
-
-def _source_of(trained: Trained, task: Task) -> Source:
-    return next(source for source in trained.spec.sources if source.task == task.name)
 
 
 def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Row:
     """By real decoding, since partial credit needs the model's own words."""
     count = len(problems.bodies)
-    outputs = write(trained.model, trained.tokenizer, problems, np.arange(count), None, _BATCH, max_tokens)
+    outputs = generate(trained.model, trained.tokenizer, problems, np.arange(count), None, _BATCH, max_tokens)
     right = sum(output.right for output in outputs)
     credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for body, output in zip(problems.bodies, outputs, strict=True):

@@ -1,1 +1,1 @@
-"""Training one run with Lightning, and scoring it."""
+"""Training neural networks, and scoring them. `loop` is the place to start reading."""

@@ -3,7 +3,6 @@ import json
 import pytest
 import torch
 
-from complab.models.decoding import generate
 from complab.tasks.registry import TASKS
 from complab.trained.evaluation import largest_solved
 from complab.trained.loading import load_trained
@@ -88,7 +87,7 @@ def test_transformers_loads_an_export_and_writes_what_we_write(tmp_path, kind):
     assert inputs.input_ids[0].tolist() == prompt
     with torch.no_grad():
         written = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, len(prompt) :].tolist()
-    assert [written] == generate(ours.model, [prompt], 8, tokenizer.eos_token_id)
+    assert [written] == ours.model.generate([prompt], 8, tokenizer.eos_token_id, 2048)
     assert "is not empty" in refusal(call("export", folder.path, "--out", tmp_path / "hf"))
 
 

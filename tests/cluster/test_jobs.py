@@ -28,7 +28,7 @@ def release(slurm, job):
 def test_a_staged_sweep_needs_no_driver_and_survives_a_requeue(slurm, tmp_path, tmp_path_factory):
     out = tmp_path / 'it\'s a $(touch hacked); `touch hacked` "sweep"'
     command = run_command(STAGED, out, "--executor=slurm", "--detach")
-    assert "3 runs are in flight" in slurm("env", f"--chdir={tmp_path}", *command)
+    assert "3 runs are unfinished" in slurm("env", f"--chdir={tmp_path}", *command)
     run, _ = caught_training(out)
     job = job_of(out, run)
     slurm("scontrol", "requeue", job)  # as a pre-emption does; its SIGCONT wakes the worker

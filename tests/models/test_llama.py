@@ -7,23 +7,29 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from complab.config.model import ModelSettings
 from complab.config.presets import MODELS
-from complab.config.settings import ModelSettings
+from complab.inputs.counts import parse_count
 from complab.models import matmul
-from complab.models.decoding import generate
+from complab.models.export import llama_config, llama_weights
 from complab.models.layout import Groups
 from complab.models.llama import Convolution, Llama
-from complab.sweep.planning.cost import count_parameters
-from complab.trained.hugging_face import llama_config, llama_weights
 
 VOCABULARY = 11
 CPU = torch.device("cpu")
-OPTIONS = [{}, {"qk_norm": True, "convolution": True}, {"share_layers": True, "convolution": True}]
+OPTIONS = [
+    {},
+    {"qk_norm": True, "convolution": True},
+    {"share_layers": True, "convolution": True},
+    {"positions": "learned"},
+]
 
 
 def sharp_model(**options):
     """Weights large enough that attention is far from uniform, so a wrong rotation shows."""
-    model = Llama(ModelSettings(width=32, layers=2, heads=2, feed_forward=48, **options), VOCABULARY)
+    model = Llama(
+        ModelSettings(**{"width": 32, "layers": 2, "heads": 2, "feed_forward": 48} | options), VOCABULARY
+    )
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -32,7 +38,7 @@ def sharp_model(**options):
 
 
 def logits_of(model, tokens):
-    return model(torch.tensor(tokens), Groups.rectangle(1, len(tokens), CPU))
+    return model(torch.tensor([tokens]))[0]
 
 
 @pytest.mark.parametrize("share_layers", [False, True])
@@ -40,10 +46,10 @@ def test_logits_match_hugging_face(share_layers):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     model = sharp_model(share_layers=share_layers)
-    theirs = LlamaForCausalLM(LlamaConfig(**llama_config(model.settings, VOCABULARY))).eval()
+    theirs = LlamaForCausalLM(LlamaConfig(**llama_config(model.settings, VOCABULARY, 1))).eval()
     theirs.load_state_dict(llama_weights(model.settings, model.state_dict()))
     tokens = torch.randint(VOCABULARY, (2, 640), generator=torch.Generator().manual_seed(1))
-    ours = model(tokens.flatten(), Groups.rectangle(2, 640, CPU))
+    ours = model(tokens).flatten(0, 1)
     assert ours.std() > 1
     assert_close(ours, theirs(tokens).logits.flatten(0, 1), atol=2e-3, rtol=1e-3)
 
@@ -64,9 +70,9 @@ def test_samples_in_one_row_do_not_see_each_other(options):
     layout = Groups(torch.cat([torch.arange(length) for length in lengths]), groups)
     tokens, keep = torch.tensor([*itertools.chain(*samples)]), torch.tensor([3, 8, 14, 19])
     apart = torch.cat([logits_of(model, sample) for sample in samples])
-    assert_close(model(tokens, layout), apart, atol=1e-4, rtol=1e-4)
-    assert_close(model(tokens, layout, keep), apart[keep], atol=1e-4, rtol=1e-4)
-    assert_close(model(tokens, layout, keep, {2: torch.empty(0)}), apart[keep], atol=1e-4, rtol=1e-4)
+    assert_close(model.logits(tokens, layout), apart, atol=1e-4, rtol=1e-4)
+    assert_close(model.logits(tokens, layout, keep), apart[keep], atol=1e-4, rtol=1e-4)
+    assert_close(model.logits(tokens, layout, keep, {2: torch.empty(0)}), apart[keep], atol=1e-4, rtol=1e-4)
 
 
 @given(
@@ -82,16 +88,16 @@ def test_cached_decoding_matches_uncached(options, prompts, end):
         while len(output) < 8 and output[-1:] != [end]:
             output.append(int(logits_of(model, prompt + output)[-1].argmax()))
         expected.append(output)
-    assert generate(model, prompts, 8, end) == expected
+    assert model.generate(prompts, 8, end, 99) == expected
 
 
 def test_decoding_reads_nothing_that_the_cache_has_not_written():
     model, prompts = sharp_model(convolution=True), [[3], [4, 5, 6], [7, 3], [5], [6, 6]]
-    end = generate(model, prompts, 30, -1)[0][5]
-    expected = generate(model, prompts, 30, end)
+    end = model.generate(prompts, 30, -1, 99)[0][5]
+    expected = model.generate(prompts, 30, end, 99)
     torch.use_deterministic_algorithms(True)  # fresh memory then holds NaN
     try:
-        assert generate(model, prompts, 30, end) == expected
+        assert model.generate(prompts, 30, end, 99) == expected
     finally:
         torch.use_deterministic_algorithms(False)
     assert len({len(output) for output in expected}) > 1 and max(map(len, expected)) > 8
@@ -111,10 +117,19 @@ def test_onednn_linear_matches_torch(shape):
 @pytest.mark.parametrize("options", OPTIONS)
 def test_the_dry_run_counts_parameters_exactly(options):
     model = sharp_model(**options)
-    assert count_parameters(model.settings, VOCABULARY) == sum(p.numel() for p in model.parameters())
+    assert model.settings.kind.size(model.settings, VOCABULARY, 1).parameters == sum(
+        p.numel() for p in model.parameters()
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_presets_have_the_size_in_their_name(name):
-    size = float(name[:-1]) * {"k": 1e3, "m": 1e6}[name[-1]]
-    assert count_parameters(ModelSettings(**MODELS[name]), 40) == pytest.approx(size, rel=0.05)
+    size, settings = parse_count(name.replace("lstm", "130k")), ModelSettings(**MODELS[name])
+    assert settings.kind.size(settings, 40, 1).parameters == pytest.approx(size, rel=0.05)
+
+
+@pytest.mark.parametrize(("positions", "sees_order"), [("rope", True), ("learned", True), ("none", False)])
+def test_one_layer_without_positions_cannot_tell_the_order_of_earlier_tokens(positions, sees_order):
+    model = sharp_model(positions=positions, layers=1)
+    one, other = (logits_of(model, tokens)[-1] for tokens in ([2, 3, 4, 5], [4, 2, 3, 5]))
+    assert torch.allclose(one, other, atol=1e-5) != sees_order

@@ -66,14 +66,14 @@ def test_crashed_and_hung_runs_are_recorded_and_retried_by_a_rerun(tmp_path, mon
 def test_out_of_memory_is_retried_in_smaller_micro_batches(tmp_path, tmp_path_factory, monkeypatch):
     fault = """
         import torch
-        from complab.training.module import Learner
+        from complab.training.objective import Objective
 
-        def loss(self, part, *others, real=Learner.loss):
+        def loss(self, corpus, part, *others, real=Objective.loss):
             if len(part) > 8:
                 torch.empty(2**60, dtype=torch.uint8)
-            return real(self, part, *others)
+            return real(self, corpus, part, *others)
 
-        Learner.loss = loss
+        Objective.loss = loss
     """
     reference = undisturbed(tmp_path_factory)
     in_workers(fault, tmp_path, monkeypatch)

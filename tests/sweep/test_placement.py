@@ -60,6 +60,7 @@ def test_workers_see_only_their_own_gpus_and_ranks(node, tmp_path):
         before = psutil.Process().children()
         for name in "ab":
             executor.submit(SweepFolder(tmp_path).run(name), first_placement(plan))
+        executor.wait(0)
         workers = [child for child in psutil.Process().children() if child not in before]
         seen = [worker.environ() for worker in workers]
         for worker in workers:

@@ -5,8 +5,11 @@ import sys
 import pytest
 
 import complab
+from complab import api
 from complab.data.digests import check_unchanged
+from complab.sweep.driver import Driver
 from complab.sweep.folder import SweepFolder
+from complab.sweep.launch import opened
 from complab.sweep.planning.reuse import pin_samples, was_tested_on_seen
 from complab.tasks.hss import HighestSubsequenceSum
 from tests.specs import TINY, spec_of, study_of, train_here
@@ -103,3 +106,16 @@ def test_a_run_stored_without_digests_is_distrusted_only_if_it_had_seen_its_prob
     assert was_tested_on_seen(folder, spec) == leaked
     folder.prepare(planned(tmp_path, settings={"data.relabel": True}, family=family))
     assert not was_tested_on_seen(folder, spec)
+
+
+def test_sweeps_in_two_folders_are_not_pooled_if_a_task_changed_between_them(tmp_path, monkeypatch):
+    climbs = TINY | {"measure_subtasks": False, "arms": {"climber": {"learner": "climber"}}}
+    for out in "ab":
+        plan, _ = api.prepare(climbs, tmp_path / out, {"seeds": [ord(out)]}, {})
+        with opened(tmp_path / out) as folder:
+            driver = Driver(plan, folder, None, None)
+            driver.planner.advance({})
+            folder.write_manifest(driver._manifest())
+        monkeypatch.setattr(HighestSubsequenceSum, "tag", "another")
+    with pytest.raises(complab.InputError, match="other samples in one source"):
+        complab.analyze([tmp_path / "a", tmp_path / "b"])

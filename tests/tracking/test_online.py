@@ -44,7 +44,7 @@ def log(tmp_path):
     def log(steps, finished=False):
         with logger.RunLogger(largest.spec, folder, plan.placement(curve, largest.spec).tracking) as mirror:
             for step in steps:
-                mirror.log_metrics({"step": step, "train_loss": 1 / step}, step)
+                mirror.log_metrics({"step": step, "train_loss": 1 / step})
             if finished:
                 mirror.log_result(Result(run_id=largest.spec.id, accuracy=0.5, stopped="limit"))
         return folder

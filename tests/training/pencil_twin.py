@@ -3,8 +3,6 @@
 import torch
 from torch.nn import functional as F
 
-from complab.models.layout import Groups
-
 
 def reduced(context, reduction, prompt_length):
     call, sep, _ = reduction
@@ -26,7 +24,7 @@ def sequences(prompt, written, reduction):
 
 
 def logits_of(model, tokens):
-    return model(torch.tensor(tokens), Groups.rectangle(1, len(tokens), model.device))
+    return model(torch.tensor([tokens]))[0]
 
 
 def losses(model, prompt, written, reduction):

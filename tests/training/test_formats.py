@@ -9,23 +9,20 @@ from torch.testing import assert_close
 
 from complab import api
 from complab.config.layers import merged_task
-from complab.config.placement import Placement
-from complab.config.settings import ModelSettings
+from complab.config.model import ModelSettings
 from complab.data.forests import BLOCK, forest_of
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END
 from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
-from complab.models.decoding import generate
 from complab.models.llama import Llama
 from complab.sweep.planning.cost import sample_lengths
 from complab.tasks.registry import TASKS
 from complab.tasks.steps import Call
 from complab.trained.loading import load_trained
-from complab.training.run import build_learner
-from complab.training.writing import trace_columns, write
+from complab.training.generation import generate, trace_columns
 from tests.commands import call, refusal
-from tests.specs import spec_of, train_here
+from tests.specs import spec_of, start_run, train_here
 from tests.training import pencil_twin
 
 
@@ -45,21 +42,21 @@ def test_each_token_sees_exactly_its_ancestors(moves):
 
 @pytest.mark.parametrize("convolution", [False, True])
 @pytest.mark.parametrize(("family", "arm"), [("qbf", {}), ("sat", {}), ("hss", {"subtasks": 10})])
-def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, convolution):
+def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, convolution, tmp_path):
     spec = spec_of(
         {"model.convolution": convolution}, budget=4, family=family, arms={"a": {"format": "pencil", **arm}}
     )
-    data = build_data(spec)
-    learner, corpus = build_learner(spec, data, None, Placement(compile="off")), data.train
+    run = start_run(spec, tmp_path)
+    data, corpus = run.data, run.data.train
     samples, reduction = np.arange(min(6, len(corpus))), reduction_of(data.tokenizer)
     terms = torch.cat(
-        [pencil_twin.losses(learner.model, corpus.prompt(i), corpus.written(i), reduction) for i in samples]
+        [pencil_twin.losses(run.model, corpus.prompt(i), corpus.written(i), reduction) for i in samples]
     )
     assert corpus.copies.any()
     assert len(terms) == corpus.targets(samples, answer_only=True)
-    ours, plain = learner.loss(samples, samples), terms.mean()
+    ours, plain = run.objective.loss(corpus, samples, samples, True), terms.mean()
     assert_close(ours, plain)
-    parameters = list(learner.parameters())
+    parameters = list(run.model.parameters())
     assert_close(*(torch.autograd.grad(loss, parameters) for loss in (ours, plain)), atol=1e-5, rtol=1e-3)
 
 
@@ -76,7 +73,9 @@ def test_a_repeated_context_is_found(written):
 @pytest.mark.parametrize("tokenizer", ["key", "char"])
 @pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.has_steps()])
 def test_every_tasks_trace_can_be_written_and_never_repeats_a_context(name, tokenizer):
-    mean, _, context = sample_lengths(merged_task(TASKS[name], "laptop", [], ""), tokenizer, None, "pencil")
+    mean, _, context = sample_lengths(
+        merged_task(TASKS[name], "laptop", [], ""), tokenizer, None, "pencil", 2048
+    )
     assert mean > 0 < context
 
 
@@ -86,9 +85,9 @@ def test_a_trace_that_pencil_could_never_finish_is_refused():
         def steps(cls, body):
             return [Call(["y"], ""), "n"]
 
-    assert sample_lengths(Forgetful(), "key", None, "scratchpad")
+    assert sample_lengths(Forgetful(), "key", None, "scratchpad", 2048)
     with pytest.raises(InputError, match="comes back to an earlier context"):
-        sample_lengths(Forgetful(), "key", None, "pencil")
+        sample_lengths(Forgetful(), "key", None, "pencil", 2048)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -97,12 +96,12 @@ def test_cached_generation_with_reductions_equals_re_encoding(seed):
     """A random model with five tokens writes markers in every order, malformed ones included."""
     settings = ModelSettings(width=16, layers=2, heads=2, feed_forward=16, convolution=True, init="fan-in")
     model, rng = Llama(settings, 5, seed), np.random.default_rng(seed)
-    for matrix, _ in model.matrices():
-        matrix *= 6
+    for name in model.matrices():
+        model.get_parameter(name).mul_(6)
     prompts = [rng.integers(5, size=rng.integers(1, 6)).tolist() for _ in range(8)]
     expected = [pencil_twin.generate(model, prompt, 40, 9, 24, (2, 3, 4)) for prompt in prompts]
-    assert generate(model, prompts, 40, 9, 24, (2, 3, 4)) == expected
-    assert expected != generate(model, prompts, 40, 9, 24)
+    assert model.generate(prompts, 40, 9, 24, (2, 3, 4)) == expected
+    assert expected != model.generate(prompts, 40, 9, 24)
 
 
 @pytest.fixture(scope="module", params=["scratchpad", "pencil"])
@@ -121,7 +120,7 @@ def half_learned(request, tmp_path_factory):
 def test_a_runs_scores_are_those_of_decoding_every_problem(half_learned):
     spec, result, folder = half_learned
     trained, problems = load_trained(folder.path), build_data(spec).test[0]
-    outputs = write(trained.model, trained.tokenizer, problems, np.arange(50))
+    outputs = generate(trained.model, trained.tokenizer, problems, np.arange(50))
     assert result.accuracy == np.mean([o.answer == a for o, a in zip(outputs, problems.answers, strict=True)])
     assert trace_columns(problems, outputs).items() <= result.columns.items()
     assert 0 < result.columns["trace_accuracy"] <= result.accuracy < 1

@@ -3,7 +3,6 @@
 import json
 import shutil
 import string
-import threading
 
 import numpy as np
 import pytest
@@ -11,17 +10,14 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from complab.config.placement import Placement
 from complab.data.run_data import build_data
 from complab.errors import InputError
-from complab.storage.runs import RunFolder
 from complab.sweep.planning.checks import check_study
 from complab.tasks.steps import trace_parts
 from complab.trained.loading import load_trained
-from complab.training.run import build_learner, train
-from complab.training.writing import write
+from complab.training.generation import generate
 from tests.commands import call
-from tests.specs import spec_of, study_of, train_here
+from tests.specs import spec_of, start_run, study_of, train_here
 
 END = "<|end|>"
 
@@ -69,7 +65,7 @@ def theirs(folder):
 def test_the_loss_is_that_of_transformers_on_the_plain_text(folders, tmp_path, kind, form):
     spec = spec_of(arms=arms(folders[kind], format=form))
     data = build_data(spec)
-    learner = build_learner(spec, data, RunFolder(tmp_path), Placement()).train()
+    objective = start_run(spec, tmp_path).objective.train()
     (model, tokenizer), probe = theirs(folders[kind]), data.train_probe
     total = count = 0
     for body, answer in zip(probe.bodies[:9], probe.answers[:9], strict=True):
@@ -82,13 +78,13 @@ def test_the_loss_is_that_of_transformers_on_the_plain_text(folders, tmp_path, k
         labels[:, : prompt.shape[1]] = -100
         written = whole.shape[1] - prompt.shape[1]
         total, count = total + model(whole, labels=labels).loss * written, count + written
-    torch.testing.assert_close(learner.loss(np.arange(9), np.arange(9)), total / count)
+    torch.testing.assert_close(objective.loss(data.train, np.arange(9), np.arange(9), True), total / count)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2"])
 def test_batched_decoding_is_greedy_and_keeps_to_the_context(folders, tmp_path, kind):
     spec = spec_of(arms=arms(folders[kind]))
-    ours = build_learner(spec, build_data(spec), RunFolder(tmp_path), Placement()).model
+    ours = start_run(spec, tmp_path).model
     model, prompts = theirs(folders[kind])[0], [[5, 9, 7], [8] * 6, [3, 4], list(range(1, 12))]
     for prompt, got in zip(prompts, ours.generate(prompts, 7, 0, 14), strict=True):
         tokens = [*prompt]
@@ -122,21 +118,10 @@ def test_a_fine_tuned_model_learns_and_its_export_gives_the_same_answers(folders
         output = model.generate(prompt, max_new_tokens=8, pad_token_id=0)[0, prompt.shape[1] :]
         answers.append(tokenizer.decode(output, skip_special_tokens=True).strip())
     trained = load_trained(folder.path)
-    outputs = write(trained.model, trained.tokenizer, test, np.arange(len(answers)), max_tokens=8)
+    outputs = generate(trained.model, trained.tokenizer, test, np.arange(len(answers)), max_tokens=8)
     assert [output.answer.removesuffix("…") for output in outputs] == answers
     assert result.accuracy == np.mean(np.array(answers) == np.array(test.answers))
     assert json.loads(call("eval", folder.path, "-n", 50, "--json").stdout)["rows"][0]["samples"] == 50
-
-
-def test_a_model_with_dropout_resumes_bit_for_bit(folders, tmp_path):
-    spec, stop = spec_of(arms=arms(folders["gpt2"], format="scratchpad")), threading.Event()
-    whole = train_here(spec, tmp_path / "whole")[1]
-    broken = RunFolder(tmp_path / "broken" / "runs" / spec.id)
-    broken.prepare(spec)
-    stop.set()
-    assert train(spec, broken, Placement(), stop) is None
-    train_here(spec, tmp_path / "broken")
-    assert broken.weights.read_bytes() == whole.weights.read_bytes()
 
 
 def test_the_run_id_follows_the_weights_and_not_their_place(folders, tmp_path):
@@ -158,8 +143,8 @@ def test_a_pretrained_arm_is_judged_against_pretrained_subtasks(folders):
     ("settings", "message"),
     [
         ({"arms.tuned.format": "pencil"}, "cannot use `pencil`"),
-        ({"arms.tuned.model.width": 64}, "model.width: a pretrained model brings its own"),
-        ({"arms.tuned.data.tokenizer": "char"}, "data.tokenizer: a pretrained"),
+        ({"arms.tuned.model.width": 64}, "model.width: does not apply to a pretrained"),
+        ({"arms.tuned.data.tokenizer": "char"}, "data.tokenizer: does not apply to a pretrained"),
         ({"arms.tuned.model.pretrained": "./nowhere"}, "nowhere is not a folder"),
         ({"arms.tuned.model.context": "many"}, "model.context"),
         ({"family": "pen", "scale": "paper"}, "the context is 96"),

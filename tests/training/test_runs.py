@@ -7,8 +7,8 @@ import torch
 from complab.data.run_data import build_data
 from complab.models.weights import load_tensors
 from complab.trained.loading import load_trained
-from complab.training.scoring import score
-from complab.training.writing import write
+from complab.training.evaluation import score
+from complab.training.generation import generate
 from tests.specs import spec_of, train_here
 
 EASY = {
@@ -29,7 +29,7 @@ def test_one_pass_exact_match_equals_greedy_decoding(half_learned):
     spec, result, folder = half_learned
     trained, accuracies = load_trained(folder.path), []
     for problems in build_data(spec).test:
-        written = write(trained.model, trained.tokenizer, problems, np.arange(50), rows=16)
+        written = generate(trained.model, trained.tokenizer, problems, np.arange(50), rows=16)
         by_decoding = [got.answer == answer for got, answer in zip(written, problems.answers, strict=True)]
         assert score(trained.model, problems, 7).right.tolist() == by_decoding
         accuracies.append(np.mean(by_decoding))
@@ -57,7 +57,7 @@ def test_the_kept_weights_are_those_of_the_best_validation(tmp_path):
 def test_taking_steps_in_stretches_changes_nothing(tmp_path, monkeypatch):
     spec, outcomes = spec_of({"train.steps": 27, "train.eval_every": 12}), []
     for most in (10, 1):
-        monkeypatch.setattr("complab.training.run._MOST_TOGETHER", most)
+        monkeypatch.setattr("complab.training.backends.single._MOST_STEPS", most)
         (tmp_path / str(most)).mkdir()
         result, folder = train_here(spec, tmp_path / str(most))
         history = (folder.path / "metrics.jsonl").read_text()

@@ -1,48 +1,34 @@
 """Stacked runs against their plain twins: the same runs trained one at a time."""
 
-import shutil
 import threading
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from complab.config.placement import Placement
-from complab.models.stack import block
+from complab import api
 from complab.models.weights import load_tensors
-from complab.storage.runs import RunFolder
-from complab.training.compiling import should_compile
-from complab.training.stacked_runs import StackedRun, advance
-from tests.specs import spec_of, train_here
+from complab.training.loop import advance
+from tests.specs import TINY, finish_stack, spec_of, start_run, train_here
 
 PEN = {"family": "pen", "measure_subtasks": False}
 
 
 def company(settings):
     """Runs that share a stack, yet differ in all that they may."""
-    plain = not settings.get("model.aux_heads")
-    traced = {"format": "scratchpad", "data": {"relabel": True}} if plain else {}
     other = {"train.loss": "all", "train.steps": 8, "train.eval_every": 4, "train.clip": 0.1}
     rates = {"train.learning_rate": 1e-3, "train.muon_learning_rate": 0.01, "train.weight_decay": 1}
+    # Auxiliary heads have as many classes as their data shows, so they need much of it to agree.
+    budget, relabelled = (500, {}) if settings.get("model.aux_heads") else (5, {"data.relabel": True})
     return [
-        spec_of(settings, budget=5, **PEN),
-        spec_of(settings | rates, seed=1, **PEN, arms={"mixed": {"subtasks": 10, **traced}}),
-        spec_of(settings | other, family="hss" if plain else "pen", measure_subtasks=False),
+        spec_of(settings, budget=budget, **PEN),
+        spec_of(settings | rates | other | relabelled, budget=budget, seed=1, **PEN),
+        spec_of(settings | other, **PEN, arms={"mixed": {"subtasks": 10}}),
     ]
 
 
-def join(spec, root, stop=None, **placement):
-    folder = RunFolder(root / "runs" / spec.id)
-    folder.prepare(spec)
-    placement = Placement(**{"compile": "off", "stack": 8, **placement})
-    return StackedRun(spec, folder, placement, stop or threading.Event(), None)
-
-
-def finish(runs):
-    while going := [run for run in runs if not run.ended]:
-        advance(going)
-    for run in runs:
-        run.folder.finish(run.conclude())
+def join(spec, root, stop=None):
+    return start_run(spec, root, stop, stack=8)
 
 
 def assert_as_alone(folder, spec, root, tolerance=2e-4):
@@ -62,6 +48,7 @@ def assert_as_alone(folder, spec, root, tolerance=2e-4):
             "model.qk_norm": False,
             "model.convolution": False,
             "model.share_layers": True,
+            "model.positions": "learned",
             "train.optimizer": "adamw",
         },
     ],
@@ -72,16 +59,16 @@ def test_runs_that_join_and_leave_at_other_times_end_as_they_would_alone(setting
     runs = [join(specs[0], tmp_path / "stack")]
     advance(runs)
     runs += [join(spec, tmp_path / "stack") for spec in specs[1:]]
-    finish(runs)
+    finish_stack(runs)
     for spec, run in zip(specs, runs, strict=True):
-        assert_as_alone(run.folder, spec, tmp_path / "alone")
+        assert_as_alone(run.job.folder, spec, tmp_path / "alone")
 
 
 def test_runs_of_other_shapes_form_other_stacks(tmp_path):
     specs = [spec_of(), spec_of({"model.width": 8}), spec_of({"train.batch_size": 3})]
-    finish(runs := [join(spec, tmp_path / "stack") for spec in specs])
+    finish_stack(runs := [join(spec, tmp_path / "stack") for spec in specs])
     for spec, run in zip(specs, runs, strict=True):
-        assert_as_alone(run.folder, spec, tmp_path / "alone")
+        assert_as_alone(run.job.folder, spec, tmp_path / "alone")
 
 
 @pytest.mark.parametrize("resumes_stacked", [True, False])
@@ -90,62 +77,39 @@ def test_a_stacked_run_s_checkpoint_is_an_ordinary_one(resumes_stacked, tmp_path
     runs = [join(spec, tmp_path / "stack", stop) for spec in specs]
     stop.set()
     advance(runs)
-    assert all(run.ended and run.conclude() is None and run.folder.checkpoint.exists() for run in runs)
+    assert all(run.ended and run.finish() is None and run.job.folder.checkpoint.exists() for run in runs)
     if resumes_stacked:
-        finish(resumed := [join(spec, tmp_path / "stack") for spec in specs])
+        finish_stack(resumed := [join(spec, tmp_path / "stack") for spec in specs])
         assert resumed[0].progress.step == 6
     else:
         train_here(specs[0], tmp_path / "stack")
-    assert_as_alone(runs[0].folder, specs[0], tmp_path / "alone")
+    assert_as_alone(runs[0].job.folder, specs[0], tmp_path / "alone")
 
 
 def test_a_run_that_diverges_leaves_the_others_whole(tmp_path):
     specs = [spec_of(), spec_of(seed=1)]
     runs = [join(spec, tmp_path / "stack") for spec in specs]
     with torch.no_grad():
-        runs[1].learner.model.norm.weight.fill_(torch.nan)
-    finish(runs)
-    assert runs[1].folder.read_result().stopped == "diverged"
-    assert_as_alone(runs[0].folder, specs[0], tmp_path / "alone")
+        runs[1].model.norm.weight.fill_(torch.nan)
+    finish_stack(runs)
+    assert runs[1].job.folder.read_result().stopped == "diverged"
+    assert_as_alone(runs[0].job.folder, specs[0], tmp_path / "alone")
+
+
+def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
+    runs, calls = [join(spec, tmp_path) for spec in company({})], []
+    for number, run in enumerate(runs):
+        run.objective.register_forward_hook(lambda *_, number=number: calls.append(number))
+    advance(runs)
+    # The last has another vocabulary, and so a stack of its own.
+    assert calls == [0] * 3 + [2] * 4 and [run.progress.step for run in runs] == [3, 3, 4]
 
 
 @pytest.mark.parametrize(
-    ("device", "stack", "flag", "compiled"),
-    [
-        ("cpu", 32, "auto", True),
-        ("cuda", 1, "auto", True),
-        ("cuda", 32, "auto", False),
-        ("cuda", 32, "on", True),
-    ],
+    "settings",
+    [{"model": "lstm"}, {"train.optimizer": {"class": "torch.optim:SGD"}}, {"arms.a.format": "pencil"}],
 )
-def test_a_stack_on_a_gpu_is_compiled_only_on_request(device, stack, flag, compiled):
-    placement = Placement(device=device, stack=stack, compile=flag)
-    assert should_compile(company({})[0], 1e12, placement) == compiled
-
-
-def test_a_backward_pass_that_cannot_be_compiled_runs_eagerly(tmp_path, monkeypatch):
-    def refuse(gradient):
-        raise RuntimeError("no compiler")
-
-    def half_compiled(*arguments):
-        hidden = block(*arguments)
-        hidden.register_hook(refuse)
-        return hidden
-
-    monkeypatch.setattr("complab.training.stacking.compiled_block", lambda: half_compiled)
-    spec = company({})[0]
-    finish([run := join(spec, tmp_path / "stack", compile="on")])
-    assert not run.folder.read_result().columns["compiled"]
-    assert_as_alone(run.folder, spec, tmp_path / "alone")
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-def test_one_compilation_serves_any_number_of_runs_of_any_length(tmp_path):
-    specs = company({"model.layers": 1})
-    runs = [join(spec, tmp_path / "stack", compile="on") for spec in specs]
-    advance(runs)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        finish(runs)
-    for spec, run in zip(specs, runs, strict=True):
-        assert run.folder.read_result().columns["compiled"]
-        assert_as_alone(run.folder, spec, tmp_path / "alone")
+def test_what_cannot_be_stacked_is_placed_singly(settings, tmp_path):
+    plan, _ = api.prepare(TINY, tmp_path, settings, {"stack": 4, "device": "cpu"})
+    curve = plan.study.curves[-1]
+    assert plan.placement(curve, plan.largest[curve].spec).stack == 1

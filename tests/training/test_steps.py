@@ -8,85 +8,75 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from complab.config.placement import Placement
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
-from complab.data.run_data import build_data
-from complab.models.layout import Groups
-from complab.models.llama import EAGER
-from complab.training.compiling import compile_blocks
-from complab.training.optimizer import Muon, rate_factor
-from complab.training.run import build_learner
-from tests.specs import spec_of
+from complab.training.backends.single import compile_blocks
+from complab.training.optimizers import Muon, Rates, rate_factor
+from tests.specs import spec_of, start_run
 
 SAMPLES = np.arange(0, 100, 7)
 
 
-def learner_of(settings):
-    spec = spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}})
-    return build_learner(spec, build_data(spec), None, Placement(compile="off"))
+@pytest.fixture
+def run_of(tmp_path):
+    return lambda settings: start_run(
+        spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}}), tmp_path
+    )
 
 
-def gradients(loss, learner):
-    return torch.autograd.grad(loss, list(learner.parameters()))
+def loss_of(run, part=SAMPLES):
+    return run.objective.loss(run.data.train, part, SAMPLES, run.answer_only)
+
+
+def assert_same_loss_and_gradients(ours, plain, run):
+    assert_close(ours, plain)
+    gradients = (torch.autograd.grad(loss, list(run.objective.parameters())) for loss in (ours, plain))
+    assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize("loss", ["all", "answer"])
-def test_the_batched_loss_equals_one_sample_at_a_time(loss):
-    learner, terms = learner_of({"train.loss": loss}), []
+def test_the_batched_loss_equals_one_sample_at_a_time(run_of, loss):
+    run, terms = run_of({"train.loss": loss}), []
     for sample in SAMPLES:
-        prompt = learner.corpus.prompt(sample)
-        tokens = torch.tensor([*prompt, *learner.corpus.written(sample)])
-        logits = learner.model(tokens[:-1], Groups.rectangle(1, len(tokens) - 1, tokens.device))
-        terms.append(
-            F.cross_entropy(logits, tokens[1:], reduction="none")[
-                len(prompt) - 1 if loss == "answer" else 0 :
-            ]
-        )
-    plain, ours = torch.cat(terms).mean(), learner.loss(SAMPLES, SAMPLES)
-    assert_close(ours, plain)
-    assert_close(gradients(ours, learner), gradients(plain, learner), atol=1e-5, rtol=1e-3)
+        prompt = run.data.train.prompt(sample)
+        tokens = torch.tensor([*prompt, *run.data.train.written(sample)])
+        each = F.cross_entropy(run.model(tokens[None, :-1])[0], tokens[1:], reduction="none")
+        terms.append(each[len(prompt) - 1 if loss == "answer" else 0 :])
+    assert_same_loss_and_gradients(loss_of(run), torch.cat(terms).mean(), run)
 
 
-def test_micro_batches_add_up_to_the_whole_batch_with_auxiliary_heads():
-    learner = learner_of({"model.aux_heads": True})
-    whole = learner.loss(SAMPLES, SAMPLES)
-    parts = sum(learner.loss(part, SAMPLES) for part in by_length(learner.corpus, SAMPLES, 4))
-    assert_close(parts, whole)
-    assert_close(gradients(parts, learner), gradients(whole, learner), atol=1e-5, rtol=1e-3)
+def test_micro_batches_add_up_to_the_whole_batch_with_auxiliary_heads(run_of):
+    run = run_of({"model.aux_heads": True})
+    parts = sum(loss_of(run, part) for part in by_length(run.data.train, SAMPLES, 4))
+    assert_same_loss_and_gradients(parts, loss_of(run), run)
 
 
-def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it():
+def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of):
     losses = {}
     for weight in (None, 1, 3):
-        learner = learner_of(
-            {"model.aux_heads": {"left": {"depth": 0.5, "weight": weight}} if weight else False}
-        )
-        losses[weight] = learner.loss(SAMPLES, SAMPLES)
+        run = run_of({"model.aux_heads": {"left": {"depth": 0.5, "weight": weight}} if weight else False})
+        losses[weight] = loss_of(run)
         losses[weight].backward()
-        losses[weight, "grads"] = [block.down.weight.grad for block in learner.model.blocks]
+        losses[weight, "grads"] = [block.down.weight.grad for block in run.model.blocks]
     assert_close(losses[3] - losses[None], 3 * (losses[1] - losses[None]))
     assert not torch.allclose(losses[1, "grads"][0], losses[None, "grads"][0])
     assert_close(losses[1, "grads"][1], losses[None, "grads"][1])
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-def test_compiled_blocks_match_eager_ones_and_keep_their_names():
-    learner = learner_of({"model.layers": 1})
-    names, plain = list(learner.state_dict()), learner.loss(SAMPLES, SAMPLES)
-    assert compile_blocks(learner.model, "fp32")
-    ours = learner.loss(SAMPLES, SAMPLES)
-    assert list(learner.state_dict()) == names
-    assert_close(ours, plain)
-    assert_close(gradients(ours, learner), gradients(plain, learner), atol=1e-5, rtol=1e-3)
+def test_compiled_blocks_match_eager_ones_and_keep_their_names(run_of):
+    run = run_of({"model.layers": 1})
+    names, plain = list(run.model.state_dict()), loss_of(run)
+    compile_blocks(run)
+    assert run.model.compiled and list(run.model.state_dict()) == names
+    assert_same_loss_and_gradients(loss_of(run), plain, run)
 
 
-def test_training_stays_eager_where_there_is_no_compiler(capsys):
-    learner = learner_of({"model.width": 12})
+def test_training_stays_eager_where_there_is_no_compiler(run_of, capsys):
+    run = run_of({"model.width": 12})
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
-        assert not compile_blocks(learner.model, "fp32")
-    assert learner.model.training_halves is EAGER
-    assert "without torch.compile" in capsys.readouterr().err
+        compile_blocks(run)
+    assert not run.model.compiled and "without torch.compile" in capsys.readouterr().err
 
 
 def test_muon_follows_torchs_muon_for_each_stacked_projection():
@@ -97,14 +87,17 @@ def test_muon_follows_torchs_muon_for_each_stacked_projection():
         torch.nn.Parameter(part.detach().clone()) for matrix, parts in ours for part in matrix.chunk(parts)
     ]
     before = [matrix.detach().clone() for matrix in theirs]
-    optimizers = Muon(ours, 0.02, 0.1), torch.optim.Muon(theirs, 0.02, 0.1)
-    for _ in range(3):
-        for matrix, _ in ours:
-            matrix.grad = torch.randn_like(matrix)
-        for matrix, grad in zip(theirs, [g for m, parts in ours for g in m.grad.chunk(parts)], strict=True):
+    weights = {str(number): matrix.detach() for number, (matrix, _) in enumerate(ours)}
+    muon = Muon(weights, {str(number): parts for number, (_, parts) in enumerate(ours)}, TrainSettings())
+    torchs = torch.optim.Muon(theirs, 0.02, 0.1)
+    for step in range(3):
+        gradients = {name: torch.randn_like(matrix) for name, matrix in weights.items()}
+        for matrix, grad in zip(
+            theirs, [g for n, p in muon.matrices.items() for g in gradients[n].chunk(p)], strict=True
+        ):
             matrix.grad = grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
+        muon.update(weights, gradients, muon.state, Rates(step + 1, 0, 0.02, 0.1, 1))
+        torchs.step()
     for start, mine, other in zip(
         before, [p for m, parts in ours for p in m.chunk(parts)], theirs, strict=True
     ):

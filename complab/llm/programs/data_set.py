@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from complab.data.splits import SPLITS, Split
 from complab.errors import InputError
 from complab.llm.programs.selection import Kept, Selection, Tally
 from complab.storage.outputs import replace_outputs
 from complab.tables.delimited import MAX_MEGABYTES, MAX_RECORDS
+from complab.tasks.hashing import SPLITS, Split
 
 FORMAT_VERSION = 1
 PROGRAMS, LINES, EXPERIMENT, SUMMARY = FILES = (

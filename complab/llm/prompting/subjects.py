@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from complab.data.splits import Split, draw_split, stream
+from complab.data.splits import draw_split, stream
 from complab.errors import InputError
 from complab.llm.prompting import ablations, descriptions, working
 from complab.llm.prompting.forms import Form
 from complab.llm.prompting.strategies import Strategy, Working
 from complab.tasks.base import Task
+from complab.tasks.hashing import Split
 from complab.tasks.pen import PointerExecutionNeighbour as Pen
 from complab.tasks.perm import ReversedMulticount as Perm
 from complab.tasks.registry import TASKS, find_task, sized

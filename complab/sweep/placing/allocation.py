@@ -66,12 +66,11 @@ class Allocation:
         return "mem", f"{self.job_memory // 2**20}M"
 
     def placement(self, spec: RunSpec, cost: Cost) -> Placement:
-        if spec.learner == "climber":
+        if not spec.learning.has_network:
             return Placement(micro_batch=1)  # it has none to shrink
         return Placement(
             device=self.hardware.device,
-            threads=self.resources.threads
-            or min(self.threads, max(1, spec.model.width // _WIDTH_PER_THREAD)),
+            threads=self.resources.threads or min(self.threads, max(1, cost.width // _WIDTH_PER_THREAD)),
             micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
             processes=self.resources.devices_per_run,
             nodes=self.resources.nodes,
@@ -163,7 +162,7 @@ def _slots(resources: Resources, hardware: Hardware) -> list[tuple[str, ...]]:
 def _host_bytes(checked: Checked, resources: Resources, hardware: Hardware, source: str) -> int:
     spec, cost = checked.spec, checked.cost
     place = f"{source} (task {spec.sources[0].task} at budget {spec.budget:,})"
-    if spec.learner == "transformer" and spec.train.batch_size < resources.devices_per_run:
+    if spec.learning.has_network and spec.train.batch_size < resources.devices_per_run:
         raise InputError(
             f"{place}: train.batch_size: is below `--devices-per-run`. Give each device a sample."
         )

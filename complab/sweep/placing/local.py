@@ -1,8 +1,10 @@
-"""The local executor: warm worker processes on this machine, each with one run at a time."""
+"""The local executor: warm worker processes on this machine, each with one run or with a stack of them."""
 
 import contextlib
+import itertools
 import queue
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from complab.config.placement import Placement
@@ -13,14 +15,31 @@ from complab.sweep.placing.executor import Ended
 from complab.sweep.placing.processes import Process, Pulse, Reply, death, kill, send, start_worker, stop_all
 
 
+@dataclass(frozen=True)
+class _Order:
+    folder: RunFolder
+    placement: Placement
+    key: str | None
+    """Equal for runs that can be stacked, and None for one that needs a worker to itself."""
+
+
 @dataclass(eq=False)
-class _Slot:
+class _Worker:
     gpus: tuple[str, ...]
     processes: list[Process] = field(default_factory=list)
     """One, kept warm; or this node's ranks of the current run."""
-    folder: RunFolder | None = None
-    placement: Placement = field(default_factory=Placement)
+    orders: dict[str, _Order] = field(default_factory=dict)
+    """By run id. Its output goes to the log of the last."""
     pulse: Pulse = field(default_factory=Pulse)
+
+    @property
+    def keys(self) -> set[str | None]:
+        return {order.key for order in self.orders.values()}
+
+    def kill(self) -> None:
+        for process in self.processes:
+            kill(process)
+        self.processes = []
 
 
 class LocalExecutor:
@@ -30,76 +49,106 @@ class LocalExecutor:
         self, allocation: Allocation, note: Callable[[str], None], meeting: Meeting | None = None
     ) -> None:
         self._allocation, self._note, self._meeting = allocation, note, meeting
-        self._slots = [_Slot(gpus) for gpus in allocation.slots]
+        self._workers = [_Worker(gpus) for gpus in allocation.slots]
+        self._waiting: list[_Order] = []
         self._replies = queue.SimpleQueue[tuple[Process, Reply | None]]()
 
     def room(self) -> int:
-        return sum(slot.folder is None for slot in self._slots)
+        """It takes more than it can start, so that a run that has to go alone holds up no others."""
+        return len(self._workers) * self._allocation.resources.stack - len(self._waiting)
 
     def active(self) -> list[str]:
-        return [slot.folder.path.name for slot in self._slots if slot.folder]
+        return [run_id for worker in self._workers for run_id in worker.orders]
 
     def holds(self, run_id: str) -> bool:
         return False
 
     def submit(self, folder: RunFolder, placement: Placement, after: str | None = None) -> None:
-        slot = next(slot for slot in self._slots if slot.folder is None)
-        if placement.processes > 1 or not slot.processes or slot.processes[0].poll() is not None:
-            self._kill(slot)
-            environment = worker_environment(self._allocation.threads, slot.gpus)
-            ranks = rank_variables(placement, self._meeting)
-            slot.processes = [start_worker(environment | rank, self._replies) for rank in ranks]
-        slot.folder, slot.placement, slot.pulse = folder, placement, Pulse()
-        for process in slot.processes:
-            send(process, folder, placement)
+        self._waiting.append(
+            _Order(folder, placement, folder.read_spec().stack_key if placement.stack > 1 else None)
+        )
 
     def hand_over(self) -> None:
         """Workers live only as long as the sweep."""
 
     def wait(self, seconds: float) -> list[Ended]:
-        ended = []
+        # One run of each key goes first, so that the first key does not take every idle worker.
+        turns: dict[str | None, Iterator[int]] = defaultdict(itertools.count)
+        in_turns = sorted(self._waiting, key=lambda order: next(turns[order.key]))
+        self._waiting = [order for order in in_turns if not self._place(order)]
+        ended: list[Ended] = []
         with contextlib.suppress(queue.Empty):
-            process, reply = self._replies.get(timeout=seconds)
-            slot = next((slot for slot in self._slots if process in slot.processes), None)
-            if slot and slot.folder:
-                failure = reply.failure if reply else death(process, slot.folder)
-                failure = _killed_rank(slot) or slot.folder.read_failure() or failure
-                if failure or process is slot.processes[0]:  # the first rank writes the result
-                    ended += self._end(slot, failure)
-        for slot in self._slots:
-            if slot.folder and (
-                hang := slot.pulse.hang([slot.folder], self._allocation.resources.hang_minutes)
-            ):
-                ended += self._end(slot, hang)
+            while True:
+                ended += self._hear(*self._replies.get(timeout=0 if ended else seconds))
+        for worker in self._workers:
+            folders = [order.folder for order in worker.orders.values()]
+            if folders and (hang := worker.pulse.hang(folders, self._allocation.resources.hang_minutes)):
+                ended += self._end(worker, list(worker.orders), hang)
         return ended
 
     def close(self) -> None:
-        stop_all([process for slot in self._slots for process in slot.processes])
+        stop_all([process for worker in self._workers for process in worker.processes])
 
-    def _end(self, slot: _Slot, failure: Failure | None) -> list[Ended]:
-        """Nothing if the run gets another try."""
-        assert slot.folder is not None
-        folder, placement, slot.folder = slot.folder, slot.placement, None
-        # A failure may have left the device in any state, and a process group cannot be used twice.
-        if failure or placement.processes > 1:
-            self._kill(slot)
-        # The nodes of a larger run have no way to agree on a new start.
-        if failure and failure.kind == "out of memory" and placement.micro_batch > 1 and placement.nodes == 1:
-            smaller = (placement.micro_batch + 1) // 2
-            self._note(f"Run {folder.path.name} ran out of memory; trying micro-batches of {smaller}.")
-            folder.failure.unlink(missing_ok=True)
-            self.submit(folder, placement.model_copy(update={"micro_batch": smaller}))
+    def _place(self, order: _Order) -> bool:
+        able = [w for w in self._workers if len(w.orders) < order.placement.stack and None not in w.keys]
+        if not able:
+            return False
+        # A second key costs a worker a second stack, whose steps come on top of the first's.
+        worker = min(able, key=lambda w: (bool(w.orders) and order.key not in w.keys, len(w.orders)))
+        if not worker.orders:
+            worker.pulse = Pulse()
+            if (
+                order.placement.processes > 1
+                or not worker.processes
+                or worker.processes[0].poll() is not None
+            ):
+                worker.kill()
+                environment = worker_environment(self._allocation.threads, worker.gpus)
+                ranks = rank_variables(order.placement, self._meeting)
+                worker.processes = [start_worker(environment | rank, self._replies) for rank in ranks]
+        worker.orders[order.folder.path.name] = order
+        for process in worker.processes:
+            send(process, order.folder, order.placement)
+        return True
+
+    def _hear(self, process: Process, reply: Reply | None) -> list[Ended]:
+        """`reply` is None when the process has died."""
+        worker = next((worker for worker in self._workers if process in worker.processes), None)
+        if not (worker and worker.orders):
             return []
-        return [Ended(folder.path.name, failure)]
+        latest = list(worker.orders.values())[-1].folder
+        # The peers of a killed rank complain of a lost connection, which is only the symptom.
+        killed = next((peer for peer in worker.processes if (peer.poll() or 0) < 0), None)
+        if killed or not reply:
+            return self._end(
+                worker, list(worker.orders), death(killed or process, latest), overrules=bool(killed)
+            )
+        failure = worker.orders[reply.run_id].folder.read_failure() or reply.failure
+        is_last_word = failure or process is worker.processes[0]  # the first rank writes the result
+        return self._end(worker, [reply.run_id], failure) if is_last_word else []
 
-    @staticmethod
-    def _kill(slot: _Slot) -> None:
-        for process in slot.processes:
-            kill(process)
-        slot.processes = []
+    def _end(
+        self, worker: _Worker, run_ids: list[str], failure: Failure | None, overrules: bool = False
+    ) -> list[Ended]:
+        """The failure in a run's folder is the cause, unless `failure` overrules it. It may be retried."""
+        orders = [worker.orders.pop(run_id) for run_id in run_ids]
+        # A failure may have left the device in any state, and a process group cannot be used twice.
+        if not worker.orders and (failure or len(worker.processes) > 1):
+            worker.kill()
+        causes = [failure if overrules else order.folder.read_failure() or failure for order in orders]
+        return [
+            Ended(order.folder.path.name, cause)
+            for order, cause in zip(orders, causes, strict=True)
+            if not (cause and cause.kind == "out of memory" and self._retry_smaller(order))
+        ]
 
-
-def _killed_rank(slot: _Slot) -> Failure | None:
-    """Its peers then complain of a lost connection, which is only the symptom."""
-    killed = [process for process in slot.processes if (process.poll() or 0) < 0]
-    return death(killed[0], slot.folder) if killed and slot.folder else None
+    def _retry_smaller(self, order: _Order) -> bool:
+        folder, placement = order.folder, order.placement
+        # A stack takes whole batches, and the nodes of a larger run have no way to agree on a new start.
+        if placement.micro_batch == 1 or placement.stack > 1 or placement.nodes > 1:
+            return False
+        smaller = (placement.micro_batch + 1) // 2
+        self._note(f"Run {folder.path.name} ran out of memory; trying micro-batches of {smaller}.")
+        folder.failure.unlink(missing_ok=True)
+        self._waiting.insert(0, _Order(folder, placement.model_copy(update={"micro_batch": smaller}), None))
+        return True

@@ -29,7 +29,7 @@ class Reply(BaseModel):
 
     run_id: str
     failure: Failure | None
-    """Only one that it could not write to the run's folder."""
+    """For when it could not be written to the run's folder."""
 
 
 def start_worker(

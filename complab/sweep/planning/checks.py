@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from complab.climber.machines import CLIMBABLE
 from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
@@ -54,7 +53,7 @@ def check_study(study: Study) -> dict[Curve, Checked]:
                 _check_run(spec.start_from)
                 _check_stage(spec, spec.start_from)
             checked[curve] = Checked(spec, _check_run(spec))
-            unbounded = spec.sources[0].format != "direct" or spec.model.pretrained
+            unbounded = spec.sources[0].format != "direct" or spec.model.kind.own_tokenizer
             if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
                 _check_lengths(
                     curve, needed, checked[curve].cost.tokens / spec.train.steps / spec.train.batch_size
@@ -101,12 +100,6 @@ def _in(study: Study, curve: Curve) -> Iterator[None]:
 
 def _check_run(spec: RunSpec) -> Cost:
     tasks = spec.tasks()
-    if spec.learner == "climber" and not (
-        tasks[0].name in CLIMBABLE and type(tasks[0]) is TASKS[tasks[0].name]
-    ):
-        raise InputError(
-            f"learner: the climber has primitives only for {', '.join(CLIMBABLE)}. Use one of them."
-        )
     for task in tasks:
         if type(task) is not TASKS.get(task.name) and (faults := quick_faults(task)):
             raise InputError(f"task {task.name}: {faults[0]}")
@@ -115,6 +108,7 @@ def _check_run(spec: RunSpec) -> Cost:
     if spec.data.relabel:
         _check_relabelling(spec)
     cost = estimate(spec)
+    spec.learning.implementation.check(spec, cost.longest)
     if spec.model.aux_heads:
         tokenizer, chunk = tokenizer_for(spec), tasks[0].draw(stream(0, 0, "labels"), 16)
         Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(
@@ -124,7 +118,7 @@ def _check_run(spec: RunSpec) -> Cost:
         for task, source in zip(tasks, spec.sources, strict=True):
             check_supply(task, "train", source.budget)
             check_supply(task, "test", spec.data.test_size)
-            if spec.learner == "transformer":
+            if spec.learning.has_network:
                 check_supply(task, "validation", spec.data.validation_size)
     return cost
 
@@ -142,7 +136,7 @@ def _check_tags(spec: RunSpec) -> None:
 
 def _check_relabelling(spec: RunSpec) -> None:
     tasks = spec.tasks()
-    if spec.data.tokenizer != "key" or spec.model.pretrained:
+    if spec.data.tokenizer != "key":
         raise InputError("data.relabel: it renames whole tokens. Use `data.tokenizer: key`, or remove it.")
     if spec.model.aux_heads:
         raise InputError("data.relabel: the labels of auxiliary heads would keep the old names. Remove one.")
@@ -151,8 +145,8 @@ def _check_relabelling(spec: RunSpec) -> None:
 
 
 def _check_stage(spec: RunSpec, stage: RunSpec) -> None:
-    free = {"aux_heads", "context", "init"}
-    if spec.model.model_dump(exclude=free) != stage.model.model_dump(exclude=free):
+    free = dict.fromkeys(("aux_heads", "init"))
+    if spec.model.identity() | free != stage.model.identity() | free:
         raise InputError("start_from: that run has another model. Give both tasks the same `model`.")
     if (spec.data.tokenizer, spec.data.split) != (stage.data.tokenizer, stage.data.split):
         raise InputError("start_from: that run has another tokenizer or split. Give both tasks the same.")

@@ -1,4 +1,4 @@
-"""What a run will take, estimated without torch and without its data."""
+"""What a run will take, estimated without its data."""
 
 import sys
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from complab.config.pretrained import find_checkpoint
 from complab.config.run import RunSpec
-from complab.config.settings import Format, ModelSettings
+from complab.config.settings import Format
 from complab.data.corpus import Problems
 from complab.data.pretrained import PretrainedTokenizer
 from complab.data.run_data import check_context, check_reductions, tokenizer_for
@@ -33,34 +32,21 @@ MAX_CHARACTERS = 1_000_000
 
 @dataclass(frozen=True)
 class Cost:
-    parameters: int
     longest: int
     """Tokens in the longest context."""
-    tokens: float
-    """Trained on, if the run goes to its step limit."""
-    flops: float
-    model_bytes: int
-    """On the device."""
-    sample_bytes: int
-    """On the device, for each sample of a micro-batch."""
     host_bytes: int
+    parameters: int = 0
+    width: int = 0
+    tokens: float = 0
+    """Trained on, if the run goes to its step limit."""
+    flops: float = 0
+    model_bytes: int = 0
+    """On the device."""
+    sample_bytes: int = 0
+    """On the device, for each sample of a micro-batch."""
 
     def memory(self, micro_batch: int) -> int:
         return self.host_bytes + self.model_bytes + micro_batch * self.sample_bytes
-
-
-def block_parameters(model: ModelSettings) -> int:
-    matrices = 4 * model.width**2 + 3 * model.width * model.feed_forward
-    return (
-        matrices + (2 + 8 * model.convolution) * model.width + 2 * model.qk_norm * model.width // model.heads
-    )
-
-
-def count_parameters(model: ModelSettings, vocabulary: int) -> int:
-    if model.pretrained:
-        return find_checkpoint(model.pretrained).parameters
-    blocks = 1 if model.share_layers else model.layers
-    return blocks * block_parameters(model) + (2 * vocabulary + 1) * model.width
 
 
 @cache
@@ -104,7 +90,7 @@ def _probe(task: Task, direct: bool, longest: tuple[str, str] | None) -> Iterato
 
 def estimate(spec: RunSpec) -> Cost:
     tasks = zip(spec.tasks(), spec.sources, strict=True)
-    context = spec.model.context if spec.learner == "transformer" else sys.maxsize
+    context = spec.model.context if spec.learning.has_network else sys.maxsize
     lengths = [
         sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format, context)
         for task, source in tasks
@@ -116,25 +102,19 @@ def estimate(spec: RunSpec) -> Cost:
         source.budget * (mean * (2 + labels) + _BYTES_PER_SAMPLE) + held_out * (8 * mean + _BYTES_PER_SAMPLE)
         for source, mean in zip(spec.sources, means, strict=True)
     )
-    if spec.learner == "climber":
-        return Cost(0, max(longests), 0, 0, 0, 0, PROCESS_BYTES + int(4 * data_bytes))
+    if not spec.learning.has_network:
+        return Cost(longest=max(longests), host_bytes=PROCESS_BYTES + int(4 * data_bytes))
 
-    model, vocabulary = spec.model, len(tokenizer_for(spec))
-    parameters = count_parameters(model, vocabulary)
-    samples = spec.train.steps * spec.train.batch_size
-    length = float(np.average(means, weights=spec.weights))
-    # Forward and backward: 6 per weight and token, and 6 per layer, channel and earlier token in attention.
-    per_token = 6 * (
-        model.layers * (block_parameters(model) + model.width * min(length, max(longests)))
-        + model.width * vocabulary
-    )
-    saved_per_token = model.layers * ((16 + 10 * model.convolution) * model.width + 4 * model.feed_forward)
+    vocabulary, length = len(tokenizer_for(spec)), float(np.average(means, weights=spec.weights))
+    size = spec.model.kind.size(spec.model, vocabulary, min(length, max(longests)))
+    tokens = spec.train.steps * spec.train.batch_size * length
     return Cost(
-        parameters=parameters,
         longest=max(longests),
-        tokens=samples * length,
-        flops=samples * length * per_token,
-        model_bytes=parameters * _BYTES_PER_PARAMETER,
-        sample_bytes=4 * max(largest) * (saved_per_token + 3 * vocabulary),
-        host_bytes=PROCESS_BYTES + int(data_bytes) + parameters * _HOST_BYTES_PER_PARAMETER,
+        host_bytes=PROCESS_BYTES + int(data_bytes) + size.parameters * _HOST_BYTES_PER_PARAMETER,
+        parameters=size.parameters,
+        width=size.width,
+        tokens=tokens,
+        flops=tokens * size.flops,
+        model_bytes=size.parameters * _BYTES_PER_PARAMETER,
+        sample_bytes=int(4 * max(largest) * (size.activations + 3 * vocabulary)),
     )

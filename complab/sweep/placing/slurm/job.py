@@ -11,8 +11,8 @@ from pathlib import Path
 from complab.config.placement import Placement
 from complab.errors import InputError
 from complab.storage.runs import Failure, RunFolder
-from complab.sweep.execute import diagnose
 from complab.sweep.folder import SweepFolder
+from complab.sweep.life_cycle import diagnose
 from complab.sweep.placing.allocation import Allocation, micro_batch
 from complab.sweep.placing.environment import Meeting
 from complab.sweep.placing.local import LocalExecutor

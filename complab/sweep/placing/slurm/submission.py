@@ -13,8 +13,8 @@ from pathlib import Path
 
 from complab.config.placement import Placement
 from complab.errors import InputError
+from complab.inputs.user_code import import_path
 from complab.sweep.placing.allocation import Allocation
-from complab.sweep.placing.environment import import_path
 from complab.sweep.placing.resources import MEMORY_OPTIONS, Resources
 from complab.sweep.placing.slurm.commands import SlurmError, ask
 from complab.sweep.placing.slurm.ledger import Array, Entry, Ledger

@@ -1,0 +1,90 @@
+"""Finding a user's model or optimiser class, and pinning it to one version of its source.
+
+A reference is `file.py:Class` or `package.module:Class`. A pinned one ends in `@DIGEST`.
+"""
+
+import importlib
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from complab.errors import InputError, excerpt, suggest
+from complab.inputs.user_code import blamed_on, extend_path, load_file, source_digest
+
+_REFERENCE = re.compile(r"(?P<place>.+):(?P<name>\w+)(@(?P<digest>[0-9a-f]*))?")
+
+
+def pin_class(reference: str, folder: Path, key: str) -> str:
+    """With an absolute path and the digest of the source as it is now. `key` names it in messages."""
+    if not (match := _REFERENCE.fullmatch(reference.strip())):
+        raise InputError(
+            f"{key}: {excerpt(reference)} names no class. Write `file.py:Class` or `package.module:Class`."
+        )
+    place = match["place"]
+    if place.lower().endswith(".py"):
+        place = str((folder / Path(place).expanduser()).resolve())
+    try:
+        return f"{place}:{match['name']}@{_find(place, match['name'])[1]}"
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def load_class(pinned: str) -> Any:
+    kind, digest = _find(place_of(pinned), name_of(pinned))
+    if digest != _part(pinned, "digest"):
+        raise InputError(
+            f"{name_of(pinned)} has been edited since this run was planned. "
+            "Restore it, or run the experiment again."
+        )
+    return kind
+
+
+def place_of(pinned: str) -> str:
+    return _part(pinned, "place")
+
+
+def name_of(pinned: str) -> str:
+    return _part(pinned, "name")
+
+
+def without_place(pinned: str) -> str:
+    """A file may move, but a module's name tells apart the classes of one package."""
+    return pinned.rpartition(":")[2] if place_of(pinned).lower().endswith(".py") else pinned
+
+
+def _part(pinned: str, name: str) -> str:
+    match = _REFERENCE.fullmatch(pinned)
+    return match[name] if match else ""
+
+
+def _find(place: str, name: str) -> tuple[type, str]:
+    if place.lower().endswith(".py"):
+        file = load_file(Path(place))
+        module, digest = file.module, source_digest([*file.sources.values(), *file.helpers])
+    else:
+        extend_path()
+        with blamed_on(place):
+            module = importlib.import_module(place)
+        digest = _package_digest(place.partition(".")[0])
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    if name not in classes:
+        raise InputError(f"{place} has no class {excerpt(name)}. {suggest(name, classes)}")
+    return classes[name], digest
+
+
+def _package_digest(name: str) -> str:
+    if name == "torch":
+        return ""  # run ids hold no version of torch for the built-in models either
+    package = sys.modules[name]
+    files = [
+        file for folder in getattr(package, "__path__", []) for file in sorted(Path(folder).rglob("*.py"))
+    ]
+    files = files or [Path(str(package.__file__))]
+    return _files_digest(tuple((file, file.stat().st_ctime_ns) for file in files))
+
+
+@cache
+def _files_digest(stamps: tuple[tuple[Path, int], ...]) -> str:
+    return source_digest([file.read_bytes() for file, _ in stamps])

@@ -1,0 +1,109 @@
+"""What training, scoring and decoding ask of a model.
+
+A model has to define only `forward`. The other methods work through it, and a model that knows a faster way
+overrides them.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor, nn
+
+from complab.config.model import ModelSettings
+from complab.errors import InputError
+from complab.models.decoding import Reduction, generate_uncached
+from complab.models.layout import Batched
+
+Streams = dict[int, Tensor]
+"""The residual stream (tokens, width) after so many layers."""
+
+
+class Model(nn.Module):
+    round_tokens = 1
+    """Batches are padded to a multiple of this many tokens."""
+    compiled = False
+    uses_every_parameter = True
+
+    def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
+        """The first weights must depend on nothing but the arguments."""
+        super().__init__()
+        self.settings, self.vocabulary = settings, vocabulary
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Tokens (batch, time), padded on the right, to logits (batch, time, vocabulary)."""
+        raise NotImplementedError
+
+    @property
+    def module(self) -> nn.Module:
+        """What `complab.load` hands to users."""
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def logits(self, tokens: Tensor, layout: Batched, keep: Tensor, streams: Streams | None = None) -> Tensor:
+        """(kept, vocabulary), for the places `keep` in a flat row of tokens.
+
+        A model that takes auxiliary heads also fills in `streams`, for each of its keys.
+        """
+        rows, places = layout.as_rows(keep)
+        return self(tokens[rows]).flatten(0, 1).index_select(0, places)
+
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        limit: int,
+        end: int,
+        context: int,
+        reduction: Reduction | None = None,
+    ) -> list[list[int]]:
+        """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
+
+        With `reduction`, PENCIL's rule applies as they are written. They are returned unreduced.
+        """
+        return generate_uncached(self, prompts, limit, end, context, reduction)
+
+    def matrices(self) -> dict[str, int]:
+        """The hidden weight matrices, which weight decay and Muon apply to.
+
+        Each name comes with the number of separate projections whose rows are stacked in it.
+        """
+        raise NotImplementedError
+
+    def group_cost(self) -> float:
+        """The padding tokens that take as long as one more group of samples. Infinite for a single group."""
+        return math.inf
+
+    def scoring_rows(self, length: int, micro_batch: int) -> int:
+        """How many samples of `length` tokens to score in one pass."""
+        return micro_batch
+
+    def compile_blocks(self, on: bool) -> None:
+        """Train with `torch.compile` from here on, or stop doing so, if the model has a way to."""
+
+    def check_causal(self, length: int) -> None:
+        """Raise an InputError if logits depend on later tokens. A built-in model's never do."""
+
+    def save_for_transformers(self, out: Path, end: int) -> None:
+        raise InputError(f"`transformers` cannot load {self.settings.kind.label}. Use `complab.load`.")
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """With dropout off and no gradients."""
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(was_training)
+
+
+def make_model(settings: ModelSettings, vocabulary: int, seed: int = 0) -> Model:
+    model: Model = resolve_name(settings.kind.implementation)(settings, vocabulary, seed)
+    return model

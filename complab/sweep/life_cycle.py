@@ -1,0 +1,188 @@
+"""A run's life in a worker, whatever its learner: claim the folder, train, and leave a result or failure."""
+
+import contextlib
+import errno
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from complab.config.learners import Attempt
+from complab.config.placement import Placement
+from complab.config.run import RunSpec
+from complab.data.digests import check_unchanged
+from complab.errors import DamagedError, InputError
+from complab.storage.claims import ClaimedError, claim
+from complab.storage.jobs import Job, own_rank
+from complab.storage.runs import Failure, Result, RunFolder
+from complab.storage.tensors import load_arrays
+
+if TYPE_CHECKING:
+    from complab.tracking.logger import RunLogger
+
+_CLAIM_RETRY_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class _Member:
+    folder: RunFolder
+    placement: Placement
+    claim: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    tracking: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    logger: "RunLogger | None" = None
+
+    @property
+    def leads(self) -> bool:
+        return own_rank(self.placement) == 0
+
+
+class Stack:
+    """The runs that one worker has in hand: one, or with `--stack` many of one learner."""
+
+    def __init__(self, stop: threading.Event, answer: Callable[[RunFolder, Failure | None], None]) -> None:
+        """`answer` is called once for each run, when its folder holds all that it will."""
+        self._stop, self._answer = stop, answer
+        self._joining: list[_Member] = []
+        self._started: dict[_Member, tuple[RunSpec, Attempt]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._started or self._joining)
+
+    def add(self, folder: RunFolder, placement: Placement) -> None:
+        self._joining.append(_Member(folder, placement))
+
+    def advance(self) -> None:
+        """Let new runs join, take all further, and see off those that have ended."""
+        self._joining = [
+            member for member in self._joining if not self._stop.is_set() and not self._join(member)
+        ]
+        if not self._started:
+            self._stop.wait(_CLAIM_RETRY_SECONDS if self._joining else 0)
+            return
+        specs, attempts = zip(*self._started.values(), strict=True)
+        try:
+            specs[0].learning.implementation.advance(attempts)
+        except Exception as error:
+            if len(attempts) > 1 and diagnose(error).kind == "out of memory":
+                error = MemoryError(f"{len(attempts)} stacked runs did not fit. Lower `--stack`.")
+            for member in list(self._started):
+                self._leave(member, error)
+        for member, (_, attempt) in list(self._started.items()):
+            if attempt.ended:
+                self._finish(member, attempt)
+
+    def _join(self, member: _Member) -> bool:
+        """False while another process holds the folder, such as a worker of a killed sweep, still saving."""
+        try:
+            if member.leads:
+                member.claim.enter_context(claim(member.folder.path))
+            if not (spec := _to_train(member.folder, member.leads)):
+                self._leave(member)
+                return True
+            job = Job(spec, member.folder, member.placement, self._stop)
+            if member.placement.tracking and member.leads:
+                from complab.tracking.logger import RunLogger  # slow to import
+
+                member.logger = member.tracking.enter_context(
+                    RunLogger(spec, member.folder, member.placement.tracking)
+                )
+                job = replace(job, log=member.logger.log_metrics)
+            self._started[member] = spec, spec.learning.implementation.start(job)
+        except ClaimedError:
+            return False
+        except Exception as error:
+            self._leave(member, error)
+        return True
+
+    def _finish(self, member: _Member, attempt: Attempt) -> None:
+        try:
+            result = attempt.finish()
+            if result and member.logger:
+                member.logger.log_result(result)
+            member.tracking.close()  # before the result, which marks the whole folder as complete
+            if result and member.leads:
+                member.folder.finish(result)
+        except Exception as error:
+            self._leave(member, error)
+        else:
+            self._leave(member)
+
+    def _leave(self, member: _Member, error: Exception | None = None) -> None:
+        self._started.pop(member, None)
+        member.tracking.__exit__(type(error) if error else None, error, None)
+        if error:
+            with contextlib.suppress(OSError):  # the disk may be full, and the answer says it too
+                _record_failure(member.folder, error, self._stop)
+        member.claim.close()
+        self._answer(member.folder, diagnose(error) if error else None)
+
+
+def _record_failure(folder: RunFolder, error: Exception, stop: threading.Event) -> None:
+    with contextlib.suppress(OSError), folder.log.open("a") as log:
+        traceback.print_exception(error, file=log)
+    # A rank that fails takes its peers down, and the first cause is the one that matters.
+    # During a stop it is no failure that a peer has left first.
+    if not folder.read_failure() and (not stop.is_set() or diagnose(error).kind == "disk"):
+        folder.write_failure(diagnose(error))
+
+
+def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
+    """Why a run cannot start although its first stage has ended."""
+    if not spec.start_from:
+        return None
+    stage = folder.sibling(spec.start_from.id)
+    if stage.result.exists() and (stage.weights.exists() or _diverged(stage)):
+        return None
+    return Failure(kind="blocked", message=f"its first stage, {spec.start_from.id}, left no weights")
+
+
+def _diverged(folder: RunFolder) -> bool:
+    with contextlib.suppress(DamagedError):
+        result = folder.read_result()
+        return result is not None and result.stopped == "diverged"
+    return False
+
+
+def _to_train(folder: RunFolder, leads: bool) -> RunSpec | None:
+    """The run's spec, or None once its result or its failure has been settled without training."""
+    with contextlib.suppress(DamagedError):
+        if folder.read_result():
+            return None
+    spec = folder.read_spec()
+    if failure := blocked(spec, folder):
+        folder.write_failure(failure)
+        return None
+    if spec.start_from and _diverged(folder.sibling(spec.start_from.id)):
+        # Counted as missing, it would flatter the arm.
+        if leads:
+            folder.finish(Result(run_id=spec.id, accuracy=0.0, stopped="diverged"))
+        return None
+    check_unchanged(spec)
+    if leads:
+        _clear_wreckage(folder)
+    return spec
+
+
+def _clear_wreckage(folder: RunFolder) -> None:
+    folder.remove_drafts()
+    try:
+        if folder.checkpoint.exists():
+            load_arrays(folder.checkpoint)
+    except DamagedError as error:
+        folder.notify(f"{error}, so the run started again.")
+        folder.checkpoint.unlink()
+
+
+def diagnose(error: Exception) -> Failure:
+    message = (str(error).strip().splitlines() or [""])[0][:500]
+    if isinstance(error, InputError):
+        return Failure(kind="input", message=message)
+    if isinstance(error, MemoryError) or any(
+        sign in message.lower() for sign in ("out of memory", "can't allocate")
+    ):
+        return Failure(kind="out of memory", message=message)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return Failure(kind="disk", message=f"{error.strerror}. Free some space and run it again.")
+    return Failure(kind="crashed", message=f"{type(error).__name__}: {message}")

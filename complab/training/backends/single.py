@@ -1,0 +1,185 @@
+"""One run under Lightning, on one device or with DDP, in micro-batches that fit."""
+
+import contextlib
+import itertools
+import logging
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy, ParallelStrategy
+from pytorch_lightning.utilities import rank_zero_only
+from torch import Tensor
+
+from complab.config.placement import Placement
+from complab.data.batches import by_length
+from complab.data.forests import forest_of
+from complab.data.splits import stream
+from complab.models.layout import Batched, Groups, Trees
+from complab.models.seeding import seed_globals
+from complab.storage.jobs import own_rank
+from complab.training.backends import Step, Stretch, TakeStretch
+from complab.training.devices import autocast, on_device, our_share
+from complab.training.optimizers import Rates
+
+if TYPE_CHECKING:
+    from complab.training.loop import Run
+
+_MOST_STEPS = 10
+_STRETCH_WORK = 2e9
+"""Parameters x tokens in a stretch: under half a second on a CPU, so that a run still stops promptly."""
+_WORTH_COMPILING = {"cpu": 2.5e8, "cuda": 2.5e10}
+"""Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
+
+
+def train(runs: Sequence["Run"], take_stretch: TakeStretch) -> None:
+    """Train the one run until it ends."""
+    (run,) = runs
+    if should_compile(run):
+        compile_blocks(run)
+    _trainer(run).fit(Module(run, take_stretch), itertools.count())
+    run.objective.to(run.device)  # Lightning moves it back to the CPU
+
+
+def take_step(run: "Run", step: Step, module: "Module | None" = None) -> Tensor:
+    """One optimiser step. Returns this rank's share of the batch's mean loss."""
+    spec, placement, (number, _) = run.spec, run.job.placement, step
+    # Dropout then depends only on the run and the step, whether or not the run was resumed.
+    rng = stream(spec.seed, spec.budget, "dropout", number, own_rank(placement))
+    seed_globals(int(rng.integers(2**62)), run.device)
+    corpus, samples = run.samples_of([step])
+    parts, losses = by_length(corpus, our_share(samples), placement.micro_batch), []
+    for part in parts:
+        with module.syncing(part is parts[-1]) if module else contextlib.nullcontext():
+            with autocast(run.device, run.precision):
+                losses.append(run.objective.loss(corpus, part, samples, run.answer_only))
+            # DDP averages gradients over ranks, but each part's loss is already a share of the whole batch's.
+            (module.manual_backward if module else Tensor.backward)(losses[-1] * placement.processes)
+    run.state.step(Rates.at(number, spec.train))
+    return torch.stack(losses).detach().sum()
+
+
+class Module(LightningModule):
+    """Each item that Lightning asks it to train on is a stretch of steps."""
+
+    def __init__(self, run: "Run", take_stretch: TakeStretch) -> None:
+        super().__init__()
+        # Lightning's own accumulation averages micro-batches, which is wrong when their token counts differ.
+        self.automatic_optimization = False
+        self.objective, self._run, self._take_stretch = run.objective, run, take_stretch
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
+        # Lightning takes a millisecond for each item, so a small model takes several steps in one.
+        tokens = run.spec.train.batch_size * run.data.train.lengths.mean()
+        work = tokens * sum(weight.numel() for weight in self.parameters())
+        self._most = (
+            1 if run.job.placement.processes > 1 else int(np.clip(_STRETCH_WORK // work, 1, _MOST_STEPS))
+        )
+
+    def configure_optimizers(self) -> None:
+        """The run has its own, which the stacked back end uses too."""
+
+    def on_train_start(self) -> None:
+        # Lightning answers SIGTERM by exiting unsaved. The worker's own handler has the run save first.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def training_step(self, item: int) -> None:
+        self.trainer.should_stop = not self._take_stretch([self._run], self._take_steps, self._most)
+
+    def syncing(self, sync: bool) -> contextlib.AbstractContextManager[Any]:
+        """Ranks exchange gradients only after their last micro-batch."""
+        strategy = self.trainer.strategy
+        if sync or not isinstance(strategy, ParallelStrategy):
+            return contextlib.nullcontext()
+        return strategy.block_backward_sync()
+
+    def _take_steps(self, stretches: Sequence[Stretch]) -> list[Tensor]:
+        return [take_step(self._run, step, self) for step in stretches[0]][-1:]
+
+
+def should_compile(run: "Run") -> bool:
+    """It does not look at the rest of the sweep, so that the same flags round a run the same way."""
+    spec, placement = run.spec, run.job.placement
+    if placement.compile != "auto":
+        return placement.compile == "on"
+    tokens = spec.train.steps * spec.train.batch_size * run.data.train.lengths.mean()
+    return tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(
+        placement.device, float("inf")
+    )
+
+
+def compile_blocks(run: "Run") -> None:
+    """The model stays eager where it cannot be compiled, as without a C++ compiler."""
+    model = run.model
+    model.compile_blocks(True)
+    if not model.compiled:
+        return
+    # The compiler's choices follow the first shapes that it sees, so every start shows it the same ones.
+    length = min(46, run.spec.model.context)
+    positions = np.arange(1472) % length
+    layout: Batched = Groups(on_device(positions, run.device), _groups(len(positions), length))
+    if run.data.train.depths is not None:
+        forest = forest_of(positions)
+        layout = Trees(layout.positions, *(on_device(v, run.device) for v in vars(forest).values()))
+    keep = torch.arange(0, len(positions), 3, device=run.device)[:448].clone()
+    try:
+        with autocast(run.device, run.precision):
+            logits = model.logits(torch.zeros_like(layout.positions), layout, keep)
+        torch.autograd.grad(logits.sum(), list(model.parameters()))
+    except Exception as error:
+        print(f"warning: training without torch.compile, which failed: {error}", file=sys.stderr)
+        model.compile_blocks(False)
+
+
+def _groups(tokens: int, length: int) -> tuple[tuple[int, int], ...]:
+    rows, rest = divmod(tokens, length)
+    return ((rows, length), (1, rest)) if rest else ((rows, length),)
+
+
+class _StartedByExecutor(LightningEnvironment):
+    """Keeps Lightning from reading SLURM_* variables, requeueing jobs, or running `sys.argv` again."""
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__()
+        self._node, self._local = divmod(own_rank(placement), placement.processes // placement.nodes)
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._local
+
+    def node_rank(self) -> int:
+        return self._node
+
+
+def _trainer(run: "Run") -> Trainer:
+    """One that does only what it is told, whatever the environment says."""
+    placement = run.job.placement
+    # Lightning reads this from SLURM_PROCID when it is imported.
+    rank_zero_only.rank = own_rank(placement)  # type: ignore[attr-defined]
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module=r"pytorch_lightning\.|lightning_fabric\.")
+    some_unused = not run.model.uses_every_parameter
+    return Trainer(
+        accelerator=placement.device,
+        devices=placement.processes // placement.nodes,
+        num_nodes=placement.nodes,
+        strategy=DDPStrategy(find_unused_parameters=some_unused) if placement.processes > 1 else "auto",
+        plugins=[_StartedByExecutor(placement)],
+        logger=False,
+        max_epochs=1,  # the stream of stretches is the one epoch
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )

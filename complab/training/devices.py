@@ -1,0 +1,62 @@
+"""Devices, number formats and ranks."""
+
+import contextlib
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, distributed
+
+from complab.config.placement import Placement
+from complab.data.order import Samples
+
+
+def claim_device(placement: Placement) -> torch.device:
+    """Set torch up for a run. Other ranks wait here for the first, so that all read one checkpoint."""
+    torch.set_num_threads(placement.threads)
+    # The tiny gradients of a fitted model would slow a CPU severalfold.
+    torch.set_flush_denormal(True)
+    # cuDNN plans its attention afresh for each shape, and nearly every batch has another.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    if placement.processes > 1:
+        if placement.device == "cuda":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        distributed.init_process_group("nccl" if placement.device == "cuda" else "gloo")
+    return torch.empty(0, device=placement.device).device
+
+
+def on_device(values: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
+    # A copy from pinned memory lets the host run ahead of the GPU.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def hardware_name(device: str) -> str:
+    return torch.cuda.get_device_name() if device == "cuda" else device
+
+
+def resolve_precision(setting: str, device: str) -> str:
+    if setting != "auto":
+        return setting
+    return "bf16" if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def our_share(samples: Samples) -> Samples:
+    """This rank's samples. Nothing is padded, so with few samples a rank may have none."""
+    if not distributed.is_initialized():
+        return samples
+    return samples[distributed.get_rank() :: distributed.get_world_size()]
+
+
+def summed_over_ranks(values: NDArray[np.float64], device: torch.device) -> NDArray[np.float64]:
+    if not distributed.is_initialized():
+        return values
+    total = torch.from_numpy(values).to(device)
+    distributed.all_reduce(total)
+    return total.cpu().numpy()

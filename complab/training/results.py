@@ -1,0 +1,114 @@
+"""A finished run's one look at the test data, and its row."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from complab.config.run import RunSpec
+from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
+from complab.tables.columns import IMPROVING, MIXED_PREFIX
+from complab.tasks.fixed import Arranged
+from complab.training import generation
+from complab.training.checkpoint import Progress
+from complab.training.devices import autocast, hardware_name
+
+if TYPE_CHECKING:
+    from complab.training.loop import Run
+
+
+def final_result(run: "Run") -> Result:
+    spec, data, progress, model = run.spec, run.data, run.progress, run.model
+    columns: dict[str, Any] = {
+        "format": spec.sources[0].format,
+        "steps": progress.step,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "budget_tokens": data.train.targets(slice(spec.budget), run.answer_only)
+        + _earlier_tokens(spec, run.job.folder),
+        "supervised_tokens": progress.supervised_tokens,
+        "other_samples": _other_samples(spec),
+        "overlap": data.overlap,
+        "hardware": hardware_name(run.job.placement.device),
+        "precision": run.precision,
+        "compiled": model.compiled,
+        "seconds": round(progress.seconds, 1),
+    }
+    if progress.stopped == "diverged":
+        return Result(run_id=spec.id, accuracy=0.0, stopped="diverged", columns=columns)
+
+    model.load_state_dict(run.state.best_weights)
+    # Trained weights may open a path to later tokens that fresh ones did not.
+    model.check_causal(data.test[0].corpus.longest_context - 1)
+    measured, *mixed = (run.score(problems) for problems in data.test)
+    columns |= _training_columns(progress, spec)
+    columns |= {
+        MIXED_PREFIX + source.task: s.accuracy for source, s in zip(spec.sources[1:], mixed, strict=True)
+    }
+
+    problems, direct = data.test[0], spec.sources[0].format == "direct"
+    # One pass gives the verdict only where a right answer can be written in one way.
+    is_settled = direct and not spec.model.kind.own_tokenizer
+    samples = (
+        np.flatnonzero(~measured.right)[:MISTAKES_KEPT] if is_settled else np.arange(len(measured.right))
+    )
+    with autocast(run.device, run.precision):
+        # Decoding keeps no activations, so it has room for several times the rows of training.
+        outputs = generation.generate(
+            model,
+            data.tokenizer,
+            problems,
+            samples,
+            measured.right,
+            4 * run.job.placement.micro_batch,
+            tick=run.show_life,
+        )
+    right = measured.right.tolist() if is_settled else [output.right for output in outputs]
+    # Independent draws would complete small groups more often than large ones.
+    if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
+        columns |= problems.task.group_columns(problems.bodies, right)
+    stopped: Any = progress.stopped
+    return Result(
+        run_id=spec.id,
+        accuracy=sum(right) / len(right),
+        stopped=stopped,
+        columns=columns if direct else columns | generation.trace_columns(problems, outputs),
+        mistakes=generation.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
+        contexts=[] if direct else outputs[0].contexts,
+    )
+
+
+def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
+    """Supervision on the same problems in a first stage, such as their scratchpads."""
+    stage = spec.start_from
+    if not stage or stage.sources[0].task != spec.sources[0].task:
+        return 0
+    result = folder.sibling(stage.id).read_result()
+    return int(result.columns["budget_tokens"] or 0) if result else 0
+
+
+def _other_samples(spec: RunSpec) -> int:
+    """Samples of other tasks than the measured one, in every stage."""
+    return sum(s.budget for stage in spec.stages for s in stage.sources if s.task != spec.sources[0].task)
+
+
+def _training_columns(progress: Progress, spec: RunSpec) -> dict[str, Any]:
+    best = next(row for row in progress.history if row["step"] == progress.best_step)
+    return {
+        "best_step": progress.best_step,
+        "validation_accuracy": best[f"accuracy/{spec.sources[0].task}"],
+        "train_accuracy": max(row["train_accuracy"] for row in progress.history),
+        IMPROVING: _still_improving(progress, spec),
+        "fitted_step": progress.fitted_step,
+        "accuracy_at_fit": progress.accuracy_at_fit,
+        **{name.replace("/", "."): value for name, value in best.items() if name.startswith("aux/")},
+    }
+
+
+def _still_improving(progress: Progress, spec: RunSpec) -> bool:
+    """Whether the last tenth of the steps beat all earlier ones by more than two standard errors."""
+    scores = [(row["step"], row[f"accuracy/{spec.sources[0].task}"]) for row in progress.history]
+    before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.steps), default=0.0)
+    best = max(accuracy for _, accuracy in scores)
+    middle = (best + before) / 2
+    noise = math.sqrt(2 * middle * (1 - middle) / spec.data.validation_size)
+    return progress.stopped == "limit" and best - before > 2 * noise

@@ -1,0 +1,207 @@
+"""Users' own models and optimisers, starting from the example in the docs."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+import complab
+from complab import InputError, api
+from complab.models.weights import load_tensors
+from tests.cluster.sweeps import assert_within_rounding, runs, train
+from tests.commands import call, refusal, spawn
+from tests.specs import TINY, spec_of, study_of, train_here
+
+MINE = Path(__file__).with_name("mine.py")
+PAGE = (Path(__file__).parents[2] / "docs" / "own-models.md").read_text()
+SOURCE, EXPERIMENT = (re.search(f"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("python", "yaml"))
+
+
+def own(name, **args):
+    return {"class": f"{MINE}:{name}", "args": args}
+
+
+def test_the_example_in_the_docs_ends_in_a_figure_of_both_models(tmp_path):
+    assert len(SOURCE.splitlines()) <= 25
+    (tmp_path / "recurrent.py").write_text(SOURCE)
+    (tmp_path / "recurrent.yaml").write_text(EXPERIMENT)
+    quick = ["train.steps=3", "budgets=[50]", "seeds=1", "data={validation_size: 20, test_size: 20}"]
+    called = spawn("run", "recurrent.yaml", *(f"--set={text}" for text in quick), "--workers=1", cwd=tmp_path)
+    assert called.returncode == 0, called.stderr
+    table = pd.read_csv(tmp_path / "sweeps/recurrent/results.csv")
+    assert sorted(zip(table.arm, table.task, strict=True)) == [
+        (a, t) for a in ("alone", "gru") for t in ("hss", "sse")
+    ]
+    assert table.parameters.between(45_000, 55_000).all()
+    assert (tmp_path / "sweeps/recurrent/figures/sample-efficiency.pdf").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (
+            {"model": own("Recurrent", bidirectional=True)},
+            "Recurrent is not causal: its logits depend on later",
+        ),
+        ({"model": own("Recurrent", batch_first=False)}, "Recurrent is not causal: it mixes the samples"),
+        ({"model": own("Gated")}, "Gated is not causal"),
+        ({"model": own("Scaled")}, "Scaled is not causal: its logits depend on how many"),
+        ({"model": own("Noisy")}, "Noisy gives other logits for the same tokens"),
+        ({"model": own("Paired")}, "Paired returns a tuple"),
+        ({"model": own("Short")}, r"mine.py, line \d+: Short on the \d+ tokens that decoding may reach"),
+        ({"model": own("Counting")}, "Counting is not a `torch.nn.Module`"),
+        ({"model": own("Recurent")}, "Did you mean 'Recurrent'"),
+        ({"model": own("Recurrent", hiden=3)}, "unexpected keyword argument 'hiden'"),
+        (
+            {"model": own("Recurrent") | {"width": 8}},
+            "model.width: does not apply to a model given by `class`",
+        ),
+        ({"model": own("Recurrent") | {"aux_heads": True}}, "model.aux_heads: does not apply"),
+        ({"model": {"class": "absent.py:A"}}, "absent.py: cannot be read"),
+        ({"model": {"class": "absent_package:A"}}, "No module named 'absent_package'"),
+        ({"model": {"class": "Recurrent"}}, "Write `file.py:Class`"),
+        ({"model": "mine.py:Recurrent"}, "For your own model write"),
+        ({"model.args.hidden": 4}, "model.args: does not apply to LLaMA"),
+        ({"model": {"architecture": "lstm", "heads": 2}}, "model.heads: does not apply to the LSTM"),
+        ({"train.optimizer": "sgd"}, "must be 'adamw', 'muon' or like"),
+        ({"train.optimizer": {"class": "torch.optim:LBFGS"}}, "LBFGS failed with .*closure"),
+        ({"train.optimizer": {"class": "torch.nn:GRU"}}, "GRU is not a `torch.optim.Optimizer`"),
+        ({"train.optimizer": own("Counting"), "train.weight_decay": 0.1}, "Counting has no weight decay"),
+        ({"train.optimizer": own("Counting", lr=1), "train.learning_rate": 2}, "sets it too"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(settings, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        api.prepare(TINY | {"measure_subtasks": False}, tmp_path, settings, {"device": "cpu"})
+
+
+def test_a_model_that_starts_to_look_ahead_gets_no_accuracy(tmp_path):
+    with pytest.raises(InputError, match="Late is not causal"):
+        train_here(spec_of(model=own("Late")), tmp_path)
+
+
+def test_run_ids_follow_the_source_and_the_args_but_not_the_path(tmp_path, monkeypatch):
+    def run_id(folder, helper="SIZE = 1", **args):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "own_helper.py").write_text(helper)
+        (tmp_path / folder / "m.py").write_text(f"import own_helper\n{SOURCE}")
+        return spec_of(model={"class": f"{tmp_path / folder}/m.py:Recurrent", "args": args}).id
+
+    assert run_id("a") == run_id("b") not in (run_id("c", "SIZE = 2"), run_id("d", hidden=8))
+    monkeypatch.syspath_prepend(tmp_path)
+    ids = set()
+    for size in ("1", "22"):
+        (tmp_path / "own_far_helper.py").write_text(f"SIZE = {size}")
+        ids.add(run_id(size, "from own_far_helper import SIZE"))
+    assert len(ids) == 2
+
+
+def test_arms_and_axes_change_single_args_and_can_go_back_to_llama():
+    arms = {"gru": {"model": {"args": {"batch_first": True}}}, "llama": {"model": "50k"}}
+    axes = {"arms.gru.model.args.hidden": [4, 8], "arms.gru.model.args.bidirectional": [False]}
+    study = study_of(model=own("Recurrent", hidden=2), arms=arms, axes=axes, measure_subtasks=False)
+    models = [curve.template.model for curve in study.curves]
+    assert [m.args for m in models[::2]] == [
+        {"hidden": n, "batch_first": True, "bidirectional": False} for n in (4, 8)
+    ]
+    assert {(m.class_, m.width, m.qk_norm) for m in models[1::2]} == {(None, 48, True)}
+
+
+def test_a_stage_hands_on_its_weights_token_by_token(tmp_path):
+    frozen = {"learning_rate": 1e-20, "muon_learning_rate": 1e-20}
+    arm = {"task": "sse", "start_from": {"task": "hss", "budget": 32}, "train": frozen}
+    spec = spec_of(model=own("Recurrent"), arms={"tuned": arm})
+    first, second = (complab.load(train_here(run, tmp_path)[1].path) for run in (spec.start_from, spec))
+    rows = [second.tokenizer.pieces.index(piece) for piece in first.tokenizer.pieces]
+    assert type(second.module).__name__ == "Recurrent" and rows != [*range(len(rows))]
+    assert_close(second.module(torch.tensor([rows]))[..., rows], first.module(torch.arange(len(rows))[None]))
+
+
+def test_eval_scores_it_and_says_when_its_source_has_changed(tmp_path):
+    (tmp_path / "m.py").write_text(SOURCE)
+    result, folder = train_here(spec_of(model={"class": f"{tmp_path}/m.py:Recurrent"}), tmp_path)
+    assert json.loads(call("eval", folder.path, "--json").stdout)["rows"][0]["accuracy"] == result.accuracy
+    assert "Use `complab.load`" in refusal(call("export", folder.path))
+    (tmp_path / "m.py").write_text(SOURCE + "# A comment.\n")
+    with pytest.warns(UserWarning, match="its model's source has changed"):
+        complab.load(folder.path)
+    (tmp_path / "m.py").write_text(SOURCE.replace("=64", "=32"))
+    assert "do not fit the model's class" in refusal(call("eval", folder.path))
+
+
+def test_torchs_adamw_as_a_class_follows_the_schedule_and_matches_the_built_in_one(tmp_path):
+    theirs = {"class": "torch.optim:AdamW", "args": {"lr": 0.01, "betas": [0.9, 0.95], "weight_decay": 0}}
+    both = [{"train.optimizer": "adamw", "train.learning_rate": 0.01}, {"train.optimizer": theirs}]
+    folders = [train_here(spec_of(one | {"train.weight_decay": 0.5}), tmp_path)[1] for one in both]
+    assert_close(*(load_tensors(folder.weights)[0] for folder in folders), atol=2e-5, rtol=0)
+
+
+def test_two_ranks_train_it_as_one_process_does(tmp_path):
+    (tmp_path / "m.py").write_text(MINE.read_text().replace("Dropout(0.2)", "Dropout(0)"))
+    experiment = TINY | {"model": {"class": f"{tmp_path}/m.py:Recurrent"}, "measure_subtasks": False}
+    assert train(experiment, tmp_path / "two", devices_per_run=2, micro_batch=2)[0].failures == 0
+    train_here(runs(tmp_path / "two")[0].read_spec(), tmp_path / "one")
+    assert_within_rounding(runs(tmp_path / "two")[0], tmp_path / "one", tolerance=1e-4)
+
+
+CELLS = [
+    SOURCE,
+    """
+import complab
+import numpy as np
+DIGITS, tokens = {*"0123456789"}, np.zeros(3)
+
+def flipped(body):
+    return body[::-1]
+
+class Base(complab.Task):
+    length: complab.Span = (4, 5)
+
+    def generate(self, rng):
+        tokens = rng.choices(sorted(DIGITS), k=rng.randint(*self.length))
+        return "".join(tokens), flipped("".join(tokens))
+""",
+    """
+class Flip(Base):
+    name = "flip"
+""",
+    """
+small = {"train": {"steps": 2}, "data": {"validation_size": 9, "test_size": 9}, "budgets": [8], "seeds": 1}
+experiment = small | {"family": complab.Family("f", Flip, []), "model": {"class": Recurrent}}
+table = complab.run(experiment, "out", quiet=True).table
+assert table.status.item() == "done"
+assert len(complab.load(f"out/runs/{table.run_id.item()}").predict(["1234"], max_tokens=3)) == 1
+""",
+]
+NOTEBOOK = f"""
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in {CELLS!r}:
+    shell.run_cell(cell, store_history=True).raise_error()
+"""
+
+
+def test_a_family_and_a_model_from_notebook_cells_train_and_a_script_reuses_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    (tmp_path / "script.py").write_text("\n".join(CELLS))
+    for arguments in (["-c", NOTEBOOK], ["script.py"]):
+        called = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert called.returncode == 0, called.stdout + called.stderr
+    assert len([*tmp_path.glob("out/runs/*")]) == 1
+
+
+def test_a_variable_that_workers_cannot_be_given_is_named(tmp_path):
+    table = torch.zeros(3)
+
+    class Local(torch.nn.Module):
+        def forward(self, tokens):
+            return table[tokens]
+
+    with pytest.raises(InputError, match="your code uses `table`"):
+        complab.run(TINY | {"model": Local}, tmp_path)
