@@ -22,6 +22,22 @@ MISSING_STATUSES = ("failed", "running", "waiting")
 IMPROVING = "improving"
 """True where a run ended at its step limit with its validation score still rising."""
 
+STOPPED = "stopped"
+"""Why training ended: `success`, `converged` (more steps would not have helped), `limit` or `diverged`."""
+
+MAX_STEPS = "max_steps"
+"""The cap on the steps of a run that chose its own length. Empty for a fixed number of steps."""
+
+ACCURACY_AT_PREFIX = "accuracy_at."
+"""`accuracy_at.4000` holds the accuracy that a run which chose its own length would have had with a cap of
+4,000 steps. The steps double from column to column. Empty after the run's end, where `accuracy` holds."""
+
+FIRST_STAGE = "first_stage"
+"""The id of the run whose weights this run started from. Empty for a run that started from none."""
+
+OTHER_SAMPLES = "other_samples"
+"""The training samples that a run saw beside its budget: those of mixed-in tasks and of a first stage."""
+
 RUN_ID = "run_id"
 """Equal for rows that are one run. Arms can share a run; within one curve it counts once."""
 

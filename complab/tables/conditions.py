@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from complab.tables.cells import Cells
-from complab.tables.columns import AXIS_PREFIX, MEASURES, MIXED_PREFIX, NAMED, RECIPE, SAMPLES_DIGEST
+from complab.tables.columns import (
+    ACCURACY_AT_PREFIX,
+    AXIS_PREFIX,
+    FIRST_STAGE,
+    MAX_STEPS,
+    MEASURES,
+    MIXED_PREFIX,
+    NAMED,
+    RECIPE,
+    SAMPLES_DIGEST,
+    STOPPED,
+)
 from complab.tables.numbers import is_blank
 from complab.tables.values import is_missing
 
@@ -34,7 +45,7 @@ _SETTING = _words(
 _LOCATION = _words("path dir file checkpoint url id")
 _DECIMAL = re.compile(r"\s*[-+]?(inf|[\d.,]+(e[-+]?\d+)?) ?%?\s*", re.IGNORECASE)
 _RECURRING_SHARE = 0.75
-_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, *MEASURES)
+_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, FIRST_STAGE, *MEASURES)
 
 
 def header_words(header: str) -> str:
@@ -63,7 +74,10 @@ def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str
     curves = [rows for rows in curve_rows(cells) if not all(recipes[row] for row in rows)]
     found = {}
     for header, column in cells.columns.items():
-        if header in _NEVER_CONDITIONS or header.startswith((AXIS_PREFIX, MIXED_PREFIX)):
+        if header in _NEVER_CONDITIONS or header.startswith((AXIS_PREFIX, MIXED_PREFIX, ACCURACY_AT_PREFIX)):
+            continue
+        # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
+        if header == MAX_STEPS and STOPPED in cells.columns:
             continue
         words, distinct = header_words(header.rpartition(".")[2]), set(column)
         if not curves or len(distinct) < 2 or _BOOKKEEPING.search(words):

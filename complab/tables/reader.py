@@ -10,6 +10,7 @@ from complab.errors import InputError
 from complab.tables import values
 from complab.tables.cells import Cells, as_text
 from complab.tables.columns import (
+    ACCURACY_AT_PREFIX,
     AXIS_PREFIX,
     IMPROVING,
     MIXED_PREFIX,
@@ -113,6 +114,6 @@ def _read_optional(cells: Cells, name: str) -> Any:
         return values.read_optional_integers(cells, name)
     if name.startswith(AXIS_PREFIX):
         return values.read_axis(cells, name)
-    if name.startswith(MIXED_PREFIX):
+    if name.startswith((MIXED_PREFIX, ACCURACY_AT_PREFIX)):
         return values.read_shares(cells, name)
     return values.read_other(cells.columns[name])

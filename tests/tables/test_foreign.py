@@ -125,6 +125,8 @@ def test_a_column_of_conditions_is_named_and_can_be_mapped_or_ignored(read, head
         ("best_epoch", [9, 10] * 3),
         ("converged", [True, False] * 3),
         ("Notes", ["", "rerun"] * 3),
+        ("first_stage", ["a1", "b2"] * 3),
+        ("accuracy_at.4000", [0.5, 0.25] * 3),
         ("batch_size", [8, 8, 32, 32, 64, 64]),
         ("model_path", "abcdef"),
         ("kappa", [0.1, 0.2, 0.3, 1.0, 1.0, 1.0]),
@@ -132,6 +134,12 @@ def test_a_column_of_conditions_is_named_and_can_be_mapped_or_ignored(read, head
 )
 def test_what_varies_from_run_to_run_is_no_condition(read, header, values):
     assert len(read(*with_column(header, values))) == 6
+
+
+def test_max_steps_is_a_setting_unless_the_table_says_why_runs_stopped(read):
+    with pytest.raises(InputError, match="column 'max_steps' splits"):
+        read(*with_column("max_steps", [100, 200] * 3))
+    assert len(read(*with_column("max_steps,stopped", ["100,limit", "200,limit"] * 3))) == 6
 
 
 def test_sources_that_each_hold_one_condition_are_not_pooled(read):
