@@ -110,7 +110,7 @@ def _with_shape(group: str, keys: set[str]) -> set[str]:
     return keys | set(SHAPE) if group == "model" and "preset" in keys else keys
 
 
-def without_copies(curves: list[Curve], path: str) -> list[Curve]:
+def without_copies(curves: list[Curve], path: str, source: str) -> list[Curve]:
     """Keep once, with no value for the axis, each sub-task curve that the axis does not change."""
     along: dict[tuple[Any, ...], list[Curve]] = {}
     for curve in curves:
@@ -119,6 +119,19 @@ def without_copies(curves: list[Curve], path: str) -> list[Curve]:
     values = {curve.axes[path] for curve in curves}
     kept: dict[Curve, Curve] = {}
     for line in along.values():
+        template, group = line[0].template, path.partition(".")[0]
+        # Another architecture drops LLaMA's keys and another class's `args`, and `args.lr` replaces the rate.
+        drops_keys = template.has_own_code or template.model.architecture != "llama"
+        if (
+            drops_keys
+            and line[0].role != SUBTASK
+            and group in ("model", "train")
+            and len({c.template.id for c in line}) < len(line)
+        ):
+            raise InputError(
+                f"{source}: axes.{path}: does not change arm {line[0].arm}, whose rows it would mislabel. "
+                f"Sweep it in the arms that it is for, as `arms.NAME.{path}`."
+            )
         if (
             line[0].role == SUBTASK
             and len(line) == len(values) > 1

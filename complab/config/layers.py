@@ -7,6 +7,7 @@ from typing import Any
 
 from complab.config.experiment import Layer
 from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
+from complab.config.own_class import pin_class
 from complab.config.presets import MODELS, SCALE_DEFAULTS
 from complab.config.settings import GROUPS, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
@@ -44,7 +45,7 @@ def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path
     """The validated `data`, `model` and `train`. Later layers win. Paths are relative to `folder`."""
     defaults = SCALE_DEFAULTS[scale]
     try:
-        kind, model = _merged_model(defaults.get("model", {}), layers)
+        kind, model = _merged_model(defaults.get("model", {}), layers, folder)
         data = defaults.get("data", {}) | {
             key: value for layer in layers for key, value in layer.data.items()
         }
@@ -59,7 +60,9 @@ def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path
         raise InputError(f"{source}: {error}") from None
 
 
-def _merged_model(defaults: dict[str, Any], layers: Sequence[Layer]) -> tuple[Architecture, dict[str, Any]]:
+def _merged_model(
+    defaults: dict[str, Any], layers: Sequence[Layer], folder: Path
+) -> tuple[Architecture, dict[str, Any]]:
     """The last layer to name an architecture decides it. Earlier keys are dropped unless they apply to it."""
     name, since, values = "llama", 0, dict(defaults)
     for number, layer in enumerate(layers):
@@ -68,6 +71,8 @@ def _merged_model(defaults: dict[str, Any], layers: Sequence[Layer]) -> tuple[Ar
             built_in = own.get("architecture", "llama")
             name, since = next((key for key in ("class", "pretrained") if own.get(key)), built_in), number
             values["architecture"] = built_in
+        if own.get("class"):
+            own["class"] = pin_class(own["class"], folder, "model.class")
         if own.get("class", values.get("class")) != values.get("class"):
             values.pop("args", None)
         values |= own | {"args": values.get("args", {}) | own.get("args", {})}
@@ -82,15 +87,16 @@ def _merged_model(defaults: dict[str, Any], layers: Sequence[Layer]) -> tuple[Ar
 
 
 def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer]) -> TrainSettings:
-    given: dict[str, Any] = {}
-    for layer in layers:
-        given |= copy.deepcopy(layer.train)
-        # The schedule has one peak rate, wherever it is written.
-        args = optimizer.get("args", {}) if isinstance(optimizer := given.get("optimizer"), dict) else {}
-        if "lr" in args:
-            if "learning_rate" in layer.train:
-                raise InputError("train.learning_rate: `optimizer.args.lr` sets it too. Keep one.")
-            given["learning_rate"] = args.pop("lr")
+    given = copy.deepcopy({key: value for layer in layers for key, value in layer.train.items()})
+    args = optimizer.get("args", {}) if isinstance(optimizer := given.get("optimizer"), dict) else {}
+    if "lr" in args:
+        # The schedule has one peak rate: that of the later layer, whichever way it is written.
+        last = next(
+            layer.train for layer in reversed(layers) if layer.train.keys() & {"optimizer", "learning_rate"}
+        )
+        if last.keys() >= {"optimizer", "learning_rate"}:
+            raise InputError("train.learning_rate: `optimizer.args.lr` sets it too. Keep one.")
+        given["learning_rate"] = last.get("learning_rate", args.pop("lr"))
     # Our default decay suits only our optimizers: in SGD, it would be a strong L2 penalty.
     own_defaults = {"weight_decay": 0} if isinstance(given.get("optimizer"), dict) else {}
     return validated(TrainSettings, defaults | own_defaults | given, "", "train")

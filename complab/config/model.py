@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from complab.config.own_class import pin_class, without_place
+from complab.config.own_class import without_place
 from complab.config.pretrained import find_checkpoint, version_of
 from complab.inputs.fields import Count, Real, Settings
 
@@ -179,9 +179,6 @@ class Pretrained(Architecture):
 class Own(Architecture):
     label, implementation = "a model given by `class`", "complab.models.own:Own"
     keys = frozenset({"class", "args", "context"})
-
-    def resolve(self, values: dict[str, Any], folder: Path) -> dict[str, Any]:
-        return values | {"class": pin_class(values["class"], folder, "model.class")}
 
     def size(self, model: ModelSettings, vocabulary: int, length: float) -> Size:
         size: Size = import_module("complab.models.own").measure(

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from complab.errors import InputError
 from complab.inputs.live_code import Script, is_importable
-from complab.inputs.user_code import is_installed, source_digest
+from complab.inputs.user_code import is_installed, load_file, source_digest
 from complab.inputs.yaml_text import MAX_DEPTH
 from complab.storage.files import make_folder, write_atomically
 from complab.tasks.base import Family
@@ -20,6 +21,10 @@ def with_references(value: Any, folder: Path, key: str = "", depth: int = 0) -> 
     if inspect.isclass(value):
         reference = _class_reference(value, folder)
         return {"class": reference} if key.endswith(("model", "optimizer")) else reference
+    if key == "class" and not isinstance(value, str | None):
+        raise InputError(
+            f"class: give the class itself, not a {type(value).__name__} object, and its arguments as `args`."
+        )
     if depth < MAX_DEPTH and isinstance(value, Mapping):
         return {name: with_references(inner, folder, str(name), depth + 1) for name, inner in value.items()}
     if depth < MAX_DEPTH and isinstance(value, list | tuple):
@@ -31,7 +36,7 @@ def _class_reference(kind: type, folder: Path) -> str:
     if not is_importable(kind):
         script = Script()
         script.define(kind.__name__, kind)
-        return f"{_saved(str(script), folder)}:{kind.__name__}"
+        return f"{_saved(script, folder)}:{kind.__name__}"
     file = inspect.getfile(kind)
     stands_alone = (
         "." not in kind.__module__ and Path(file).stem == kind.__module__ and not is_installed(file)
@@ -45,12 +50,14 @@ def _family_file(family: Family, folder: Path) -> str:
         script.define(task.__name__, task)
     composed, *subtasks = (task.__name__ for task in tasks)
     line = f"family = complab.Family({family.name!r}, {composed}, [{', '.join(subtasks)}])"
-    return _saved(f"import complab\n\n{script}\n{line}\n", folder)
+    return _saved(script, folder, f"\nimport complab\n\n{line}\n")
 
 
-def _saved(source: str, folder: Path) -> str:
+def _saved(script: Script, folder: Path, ending: str = "") -> str:
+    source = f"{script}{ending}"
     make_folder(folder)
     path = folder.resolve() / f"{source_digest([source.encode()])}.py"
     if not path.exists():
         write_atomically(path, source)
+    script.check(load_file(path).module)
     return str(path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.user_code import blamed_on, extend_path, load_file, source_digest
+from complab.inputs.user_code import blamed_on, extend_path, load_file, own_sources, source_digest
 
 _REFERENCE = re.compile(r"(?P<place>.+):(?P<name>\w+)(@(?P<digest>[0-9a-f]*))?")
 
@@ -65,12 +65,18 @@ def _find(place: str, name: str) -> tuple[type, str]:
         module, digest = file.module, source_digest([*file.sources.values(), *file.helpers])
     else:
         extend_path()
-        with blamed_on(place):
+        with blamed_on(place, fix="A package must be installed, or on PYTHONPATH"):
             module = importlib.import_module(place)
-        digest = _package_digest(place.partition(".")[0])
+        top = place.partition(".")[0]
+        digest = source_digest(own) if (own := own_sources({top})) else _package_digest(top)
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     if name not in classes:
-        raise InputError(f"{place} has no class {excerpt(name)}. {suggest(name, classes)}")
+        fix = (
+            "Give a class, not a function or an instance."
+            if hasattr(module, name)
+            else suggest(name, classes)
+        )
+        raise InputError(f"{place} has no class {excerpt(name)}. {fix}")
     return classes[name], digest
 
 

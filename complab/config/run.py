@@ -86,6 +86,11 @@ class RunSpec(Settings):
         return LEARNERS[self.learner]
 
     @property
+    def has_own_code(self) -> bool:
+        """Whether its model or optimiser is a user's class."""
+        return bool(self.model.class_ or self.train.own_optimizer)
+
+    @property
     def budget(self) -> int:
         return self.sources[0].budget
 

@@ -46,7 +46,7 @@ def expand(document: Document) -> Study:
             curve.axes = dict(labels)
             curves.append(curve)
     for path in experiment.axes:
-        curves = without_copies(curves, path)
+        curves = without_copies(curves, path, document.source)
     runs = sum(c.search.max_runs if c.search else len(c.budgets) * len(c.seeds) for c in curves)
     if runs > MAX_RUNS:
         raise InputError(

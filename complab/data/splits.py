@@ -101,6 +101,8 @@ def too_few(task: Task, split: Split, count: int, available: int, unseen: bool =
         if isinstance(task, Arranged)
         else f"about {available:,} distinct problems in its {split} split ({SHARES[split]:.0%} of all)"
     )
+    if isinstance(task, Arranged) and task.lost_rows and split == "train":
+        supply += f", since another file holds out {task.lost_rows:,} of its prompts"
     if unseen:
         supply = f"{available:,} {split} problems that training would not give away, as by renaming them"
     return InputError(

@@ -4,15 +4,20 @@ Source is used in place of a pickle, so that it can enter run ids, and be read a
 """
 
 import ast
+import dataclasses
 import dis
 import inspect
 import linecache
+import math
+import re
 import sys
 import textwrap
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from complab.errors import InputError, excerpt
 
@@ -47,10 +52,68 @@ class Script:
         elif is_importable(value):
             part = f"from {value.__module__} import {value.__name__} as {name}"
         elif inspect.isclass(value) or inspect.isfunction(value):
+            if value.__name__ == "<lambda>":
+                raise InputError(
+                    f"your code uses `{name}`, which workers cannot be given. Write it with `def`."
+                )
             part = self._source(value) + ("" if value.__name__ == name else f"\n{name} = {value.__name__}")
         else:
-            part = f"{name} = {_literal(name, value)}"
+            part = f"{name} = {self._expression(name, value)}"
         self._parts.append(part)
+
+    def check(self, copy: types.ModuleType) -> None:
+        """Compare the objects with those that the script gives. It knows only today's values of variables."""
+        for name, live in self._defined.items():
+            if (inspect.isclass(live) or inspect.isfunction(live)) and not is_importable(live):
+                ours, theirs = _settings(live), _settings(getattr(copy, name))
+                for member in sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key)):
+                    raise InputError(
+                        f"`{member}` of `{name}` is not what its source gives now, so workers would differ. "
+                        "Run its definition again, and pass what varies through `args` or `sizes`."
+                    )
+
+    def _expression(self, name: str, value: Any) -> str:
+        def each(values: Iterable[Any]) -> list[str]:
+            return [f"{self._expression(name, inner)}, " for inner in values]
+
+        def called(function: Any, *arguments: Any) -> str:
+            return f"{self._expression(name, function)}({''.join(each(arguments))})"
+
+        if type(value) in (type(None), bool, int, str, bytes) or (
+            type(value) is float and math.isfinite(value)
+        ):
+            return repr(value)
+        if type(value) in (list, tuple):
+            return "{}{}{}".format(
+                "[("[type(value) is tuple], "".join(each(value)), "])"[type(value) is tuple]
+            )
+        if type(value) is dict:
+            return called(dict, list(value.items()))
+        if type(value) in (set, frozenset):
+            # A set's own order differs from one process to the next.
+            return called(type(value), sorted(value, key=repr))
+        if type(value) is float:
+            return called(float, repr(value))
+        if isinstance(value, np.ndarray | np.generic):
+            return called(np.array, value.tolist(), str(value.dtype)) + (
+                "[()]" if isinstance(value, np.generic) else ""
+            )
+        if is_importable(value):
+            return f"__import__('importlib').import_module({value.__module__!r}).{value.__name__}"
+        if inspect.isclass(value) or inspect.isfunction(value):
+            self.define(value.__name__, value)
+            return str(value.__name__)
+        if dataclasses.is_dataclass(value):
+            return called(
+                type(value),
+                *(getattr(value, field.name) for field in dataclasses.fields(value) if field.init),
+            )
+        if isinstance(value, re.Pattern):
+            return called(re.compile, value.pattern, value.flags)
+        raise InputError(
+            f"your code uses `{name}`, and workers cannot be given {excerpt(value, 40)}. "
+            "Build it inside the class."
+        )
 
     def _source(self, item: Any) -> str:
         source, functions = _definition(item), _functions(item)
@@ -102,15 +165,18 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
             yield from _global_names(inner)
 
 
-def _literal(name: str, value: Any) -> str:
-    # A set's own order differs from one process to the next.
-    text = f"{{{', '.join(sorted(map(repr, value)))}}}" if isinstance(value, set) and value else repr(value)
-    try:
-        if type(read := ast.literal_eval(text)) is type(value) and read == value:
-            return text
-    except (ValueError, SyntaxError):
-        pass
-    raise InputError(
-        f"your code uses `{name}`, and workers cannot be given {excerpt(value, 40)}. "
-        "Make it a plain number, text, list or dict, or build it inside the class."
-    )
+def _settings(item: Any) -> dict[str, str]:
+    """The values that a definition fixed when it ran, or that were assigned to it later."""
+    found: dict[str, Any] = {f.__name__: (f.__defaults__, f.__kwdefaults__) for f in _functions(item)}
+    if inspect.isclass(item):
+        found |= {
+            name: value
+            for name, value in vars(item).items()
+            if name[0] != "_" and not hasattr(value, "__get__")
+        }
+        found |= {name: field.default for name, field in getattr(item, "model_fields", {}).items()}
+    # The copy has other addresses, and another module's name.
+    return {
+        name: re.sub(rf" at 0x\w+|\w+\.<locals>\.|{re.escape(item.__module__)}\.", "", repr(value))
+        for name, value in found.items()
+    }

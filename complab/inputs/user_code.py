@@ -2,7 +2,7 @@
 
 import ast
 import hashlib
-import importlib.util
+import importlib.machinery
 import os
 import sys
 import traceback
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from complab.errors import InputError
 
+_MOST_FILES_FOLLOWED = 200
 _OWN_PATH = "COMPLAB_IMPORT_PATH"
 
 
@@ -61,7 +62,7 @@ def _run(path: Path) -> File:
     try:
         with blamed_on(str(path)):
             exec(compile(sources[path], path, "exec"), module.__dict__)
-        helpers = _helpers(module, {*_own_modules()})
+        helpers = own_sources(_imported_by(sources[path]))
         for name in sorted(set(sys.modules) - before):
             file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
             is_beside = file == path.parent / f"{top}.py" or file.is_relative_to(path.parent / top)
@@ -76,18 +77,38 @@ def _run(path: Path) -> File:
     return File(module, sources, helpers)
 
 
-def _helpers(module: types.ModuleType, own: set[str]) -> list[bytes]:
-    """By its import statements, since what it newly loads depends on what the process had loaded before."""
-    names = set()
-    for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and (module.__package__ or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.__package__)
-            names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    found = [sys.modules[name] for name in sorted(names & own)]
-    own -= names
-    return [source for one in found for source in (Path(str(one.__file__)).read_bytes(), *_helpers(one, own))]
+def own_sources(names: set[str]) -> list[bytes]:
+    """The files of these top-level modules and of all that they import, leaving out what is installed.
+
+    It goes by import statements, since what has really been imported differs from process to process.
+    """
+    found: dict[str, list[bytes]] = {"complab": []}
+    while waiting := sorted(names - found.keys()):
+        for name in waiting:
+            files = [file for file in _files_of(name) if not is_installed(str(file))]
+            found[name] = [file.read_bytes() for file in files]
+            for source in found[name] if len(files) <= _MOST_FILES_FOLLOWED else ():
+                names = names | _imported_by(source)
+    return [source for name in sorted(found) for source in found[name]]
+
+
+def _files_of(name: str) -> Iterator[Path]:
+    """The Python files of a top-level module or package."""
+    if spec := importlib.machinery.PathFinder.find_spec(name):
+        for folder in spec.submodule_search_locations or ():
+            yield from () if is_installed(folder) else sorted(Path(folder).rglob("*.py"))
+        if not spec.submodule_search_locations and str(spec.origin).endswith(".py"):
+            yield Path(str(spec.origin))
+
+
+def _imported_by(source: bytes) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return set()  # a file of a package that nothing imports
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [str(node.module) for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    return {name.partition(".")[0] for name in names}
 
 
 def is_installed(path: str) -> bool:
@@ -132,7 +153,7 @@ def source_digest(sources: list[bytes]) -> str:
 
 
 @contextmanager
-def blamed_on(source: str, doing: str = "") -> Iterator[None]:
+def blamed_on(source: str, doing: str = "", fix: str = "Fix the code") -> Iterator[None]:
     """Turn a crash in a user's code into a message that points at the line."""
     try:
         yield
@@ -144,5 +165,5 @@ def blamed_on(source: str, doing: str = "") -> Iterator[None]:
         place = f"{source}, line {lines[-1]}" if lines else source
         said = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"
         raise InputError(
-            f"{place}: {f'{doing} failed with ' if doing else ''}{said}. Fix the code."
+            f"{place}: {f'{doing} failed with ' if doing else ''}{said.rstrip('.')}. {fix}."
         ) from None

@@ -89,6 +89,20 @@ class Model(nn.Module):
     def check_causal(self, length: int) -> None:
         """Raise an InputError if logits depend on later tokens. A built-in model's never do."""
 
+    def check_fresh(self, length: int) -> None:
+        """The same before training, on the CPU, with whatever else a user's model may get wrong."""
+
+    def token_axes(self) -> dict[str, int]:
+        """For each tensor of the `state_dict` that has an axis of tokens, that axis."""
+        # Much wider, since a model may round its vocabulary up.
+        wider = type(self)(self.settings, self.vocabulary + 1024).state_dict()
+        return {
+            name: axis
+            for name, tensor in self.state_dict().items()
+            for axis, length in enumerate(tensor.shape)
+            if length != wider[name].shape[axis]
+        }
+
     def save_for_transformers(self, out: Path, end: int) -> None:
         raise InputError(f"`transformers` cannot load {self.settings.kind.label}. Use `complab.load`.")
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from complab.models.base import Model
 from complab.storage.tensors import load_arrays, save_arrays
 
 _PINNED_VALUES = 2**24
@@ -28,14 +29,10 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return {name: torch.from_numpy(array).clone() for name, array in arrays.items()}, notes
 
 
-def adopt(
-    model: nn.Module, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]
-) -> None:
+def adopt(model: Model, pieces: list[str], weights: Mapping[str, Tensor], their_pieces: list[str]) -> None:
     """Load another stage's weights. Tokens that it did not have keep their fresh rows."""
+    merged, fresh = dict(weights), model.state_dict()
     rows = torch.tensor([pieces.index(piece) for piece in their_pieces], dtype=torch.long)
-    merged = {}
-    for name, fresh in model.state_dict().items():
-        # The two models differ only in their vocabulary, so an axis of another length is one of tokens.
-        axes = [axis for axis, length in enumerate(fresh.shape) if length != weights[name].shape[axis]]
-        merged[name] = fresh.index_copy(axes[0], rows, weights[name]) if axes else weights[name]
+    for name, axis in (model.token_axes() if pieces != their_pieces else {}).items():
+        merged[name] = fresh[name].index_copy(axis, rows, weights[name].narrow(axis, 0, len(rows)))
     model.load_state_dict(merged)

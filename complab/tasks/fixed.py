@@ -36,6 +36,8 @@ class Fixed(Task):
     bodies: ClassVar[list[str]]
     characters: ClassVar[list[str]]
     step_characters: ClassVar[list[str]]
+    lost_rows: ClassVar[int]
+    """Those that it would train on, if no other file of its family held them out."""
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
         drawn = [self.bodies[row] for row in rng.integers(len(self.bodies), size=count)]
@@ -90,6 +92,7 @@ class _File(NamedTuple):
     columns: tuple[str, ...]
     """The optional ones that it fills."""
     rows: dict[str, Row]
+    lost_rows: int = 0
 
 
 def splits_of(rows: dict[str, Row]) -> dict[str, str]:
@@ -137,11 +140,12 @@ def _with_shared_splits(files: list[_File]) -> list[_File]:
         strictest[body] = max(split, strictest.get(body, split), key=list[str](SPLITS).index)
     shared = []
     for number, file in enumerate(files):
-        rows = dict(file.rows)
+        rows, lost = dict(file.rows), 0
         for body, split in (deciding.get(number) or splits_of(rows)).items():
             if (split == "train") != (strictest.get(body, split) == "train"):
                 rows[body] = rows[body]._replace(split=_UNUSED if number in deciding else strictest[body])
-        shared.append(file._replace(rows=rows))
+                lost += split == "train"
+        shared.append(file._replace(rows=rows, lost_rows=lost))
     return shared
 
 
@@ -155,6 +159,7 @@ def _task(task_name: str, task_tag: str, file: _File) -> type[Task]:
         tag = task_tag
         version = hashlib.sha256(json.dumps([tag, hashed, *file.columns]).encode()).hexdigest()[:12]
         rows = file.rows
+        lost_rows = file.lost_rows
         bodies = list(file.rows)
         characters = sorted(set("".join(body + row.answer for body, row in file.rows.items())))
         step_characters = sorted(set(" ".join(step for row in file.rows.values() for step in row.steps)))

@@ -27,7 +27,7 @@ from complab.training.generation import ROOM, answer_text, continuations
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """A finished run's model. `module` and `predict` are public."""
+    """A finished run's model. `module`, `predict` and `tokens` are public."""
 
     run_id: str
     spec: RunSpec
@@ -47,9 +47,10 @@ class Trained:
 
     def predict(self, prompts: Iterable[str], max_tokens: int | None = None) -> list[str]:
         """The greedy answer to each prompt or bare body. An output that never ends has an ellipsis."""
-        if isinstance(prompts, str):
-            raise InputError(f"`predict` takes a list of prompts. Write [{excerpt(prompts)}].")
-        parsed, answers = [self.parse(prompt) for prompt in prompts], dict[tuple[Task, str], str]()
+        texts = [] if isinstance(prompts, str) else list(prompts)
+        if isinstance(prompts, str) or not all(isinstance(text, str) for text in texts):
+            raise InputError(f"`predict` takes a list of strings, not {excerpt(texts or prompts)}.")
+        parsed, answers = [self.parse(prompt) for prompt in texts], dict[tuple[Task, str], str]()
         for task in {task for task, _ in parsed}:
             bodies, form = list({body: None for own, body in parsed if own == task}), self.format_of(task)
             corpus = tokenize(self.tokenizer, [(task, "direct", (bodies, [""] * len(bodies)))])
@@ -64,6 +65,11 @@ class Trained:
                 (task, bodies[n]): answer_text(self.tokenizer, task, form, outputs[n]) for n in outputs
             }
         return [answers[pair] for pair in parsed]
+
+    def tokens(self, prompt: str) -> list[int]:
+        """What `module` reads for a prompt or a bare body."""
+        task, body = self.parse(prompt)
+        return tokenize(self.tokenizer, [(task, "direct", ([body], [""]))]).prompt(0)
 
     def parse(self, prompt: str, task: Task | None = None) -> tuple[Task, str]:
         """A prompt's task and body. A bare body belongs to `task`, or else to the measured one."""
@@ -99,7 +105,7 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
     forget_files()
     now, tokenizer = spec.on_current_code(), tokenizer_for(spec, notes["pieces"])
-    settings = now.model.model_copy(update={"context": context or spec.model.context})
+    settings = now.model.model_copy(update={"context": max(context or 0, spec.model.context)})
     if context and context > (most := spec.model.kind.most_positions(spec.model)):
         raise InputError(f"--context: this model has only {most:,} positions. Lower it.")
     model = make_model(settings, len(tokenizer)).eval()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 from complab.config.placement import Placement
 from complab.data.order import Samples
@@ -37,9 +37,11 @@ def hardware_name(device: str) -> str:
     return torch.cuda.get_device_name() if device == "cuda" else device
 
 
-def resolve_precision(setting: str, device: str) -> str:
+def resolve_precision(setting: str, device: str, model: nn.Module | None = None) -> str:
     if setting != "auto":
         return setting
+    if model is not None and any(isinstance(module, nn.RNNBase) for module in model.modules()):
+        return "fp32"  # autocast may run cuDNN's recurrent layers in fp16, where small gradients vanish
     return "bf16" if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
 
 
@@ -52,6 +54,12 @@ def our_share(samples: Samples) -> Samples:
     if not distributed.is_initialized():
         return samples
     return samples[distributed.get_rank() :: distributed.get_world_size()]
+
+
+def share_buffers(model: nn.Module) -> None:
+    """Give every rank the first one's running statistics, which are the ones that are saved."""
+    for buffer in model.buffers() if distributed.is_initialized() else ():
+        distributed.broadcast(buffer, 0)
 
 
 def summed_over_ranks(values: NDArray[np.float64], device: torch.device) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def check(spec: RunSpec, longest: int) -> None:
-    if spec.model.class_ or spec.train.own_optimizer:
+    if spec.has_own_code:
         from complab.training.rehearsal import rehearse
 
         rehearse(

@@ -34,6 +34,7 @@ from complab.training.devices import (
     claim_device,
     hardware_name,
     resolve_precision,
+    share_buffers,
     summed_over_ranks,
 )
 from complab.training.evaluation import Score, score
@@ -76,11 +77,11 @@ class Run:
     def __init__(self, job: Job) -> None:
         self.job, self.spec, spec = job, job.spec, job.spec
         self.device = claim_device(job.placement)
-        self.precision = resolve_precision(spec.train.precision, job.placement.device)
         self.answer_only = spec.train.loss == "answer"
         self.data = build_data(spec)
         self.objective = _first_objective(job, self.data).to(self.device)
         self.model, self.state = self.objective.model, State(self.objective, spec.train)
+        self.precision = resolve_precision(spec.train.precision, job.placement.device, self.model)
         if job.folder.checkpoint.exists():
             self.state.load(job.folder.checkpoint)
         self.progress, self.ended = self.state.progress, False
@@ -127,6 +128,7 @@ class Run:
     def validate(self, batch_loss: torch.Tensor) -> None:
         """Add to the history, keep the weights if they are the best so far, and decide whether to stop."""
         progress, settings, began = self.progress, self.spec.train, time.monotonic()
+        share_buffers(self.model)
         train_loss = float(summed_over_ranks(np.array([batch_loss.item()]), self.device)[0])
         scores = {problems.task.name: self.score(problems) for problems in self.data.validation}
         if not all(map(math.isfinite, [train_loss, *(s.loss for s in scores.values())])):

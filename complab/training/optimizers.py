@@ -166,13 +166,19 @@ class OwnOptimizer(Optimizer):
             raise InputError(
                 f"train.optimizer.class: {name} is not a `torch.optim.Optimizer`. Give a subclass of it."
             )
-        decayed = list(matrices) if settings.weight_decay else []
-        groups: list[dict[str, Any]] = [{"params": [w for n, w in weights.items() if n not in decayed]}]
-        if decayed:
-            groups.append({"params": [weights[n] for n in decayed], "weight_decay": settings.weight_decay})
-        with blamed_on(place_of(own.class_), f"{name}(parameters, lr, **args)"):
-            self.inner = kind(groups, lr=settings.learning_rate, **own.args)
-        if decayed and "weight_decay" not in self.inner.defaults:
+        decayed = matrices if settings.weight_decay else {}
+        groups = [[w for n, w in weights.items() if (n in decayed) == wanted] for wanted in (False, True)]
+        doing, fix = f"{name}(parameters, lr, **args)", "Correct `train.optimizer`"
+        with blamed_on(place_of(own.class_), doing, fix):
+            self.inner = kind(
+                [{"params": group} for group in groups if group], lr=settings.learning_rate, **own.args
+            )
+        if "weight_decay" in self.inner.defaults:
+            hidden = set(groups[1])
+            for group in self.inner.param_groups:
+                ours = settings.weight_decay if group["params"][0] in hidden else 0
+                group["weight_decay"] = ours or own.args.get("weight_decay", 0)
+        elif settings.weight_decay:
             raise InputError(f"train.weight_decay: {name} has no weight decay. Remove the key.")
         # A class may give its groups rates of their own.
         self._shares = [group["lr"] / settings.learning_rate for group in self.inner.param_groups]

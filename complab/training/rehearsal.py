@@ -37,8 +37,8 @@ def rehearse(model_json: str, train_json: str, vocabulary: int, longest: int) ->
                 if weight.min() == weight.max():
                     weight.add_(0.1 * torch.randn_like(weight))
         tokens = torch.randint(vocabulary, (2, min(longest, _CHECKED_TOKENS)))
-        with blamed_on(place_of(of_model), name_of(of_model)):
-            model.check_causal(tokens.shape[1])
+        with blamed_on(place_of(of_model), f"{name_of(of_model)} on {tokens.shape[1]} tokens"):
+            model.check_fresh(tokens.shape[1])
             F.cross_entropy(model(tokens).mT, tokens).backward()
         if settings.class_:
             most = min(settings.context, ROOM * longest)
@@ -49,7 +49,10 @@ def rehearse(model_json: str, train_json: str, vocabulary: int, longest: int) ->
                 model(tokens.new_zeros(1, most))
         state = State(Objective(model, AuxHeads(settings, {}, 0)), train)
         doing = f"a step and a checkpoint of {name_of(of_optimizer)}"
-        with blamed_on(place_of(of_optimizer), doing), tempfile.TemporaryDirectory() as scratch:
+        with (
+            blamed_on(place_of(of_optimizer), doing, "Choose another `train.optimizer`, or correct it"),
+            tempfile.TemporaryDirectory() as scratch,
+        ):
             state.step(Rates.at(0, train))
             state.save(Path(scratch, "checkpoint"))
             state.load(Path(scratch, "checkpoint"))

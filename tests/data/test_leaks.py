@@ -43,7 +43,7 @@ def files(folder, **columns):
 
 
 COLUMNS = {
-    "none": ("note", str),
+    "none": ("note", lambda n: "none"),
     "split": ("split", lambda n: ["test", "validation", *["train"] * 6][n % 8]),
     "other split": ("split", lambda n: ["test", "validation", *["train"] * 7][n % 9]),
     "group": ("group", lambda n: n // 3),
@@ -120,3 +120,11 @@ def test_too_few_unseen_problems_are_refused_before_training(tmp_path):
     settings = {"data.relabel": True, "sizes.words": 3, "budgets": [500], "measure_subtasks": False}
     with pytest.raises(InputError, match="problems that training would not give away"):
         api.prepare(TINY | {"family": "perm"}, tmp_path, settings, {})
+
+
+def test_a_budget_that_only_held_out_rows_could_fill_is_refused_with_the_cause(tmp_path):
+    family = files(tmp_path, whole=COLUMNS["split"], part=COLUMNS["none"])
+    with pytest.raises(
+        InputError, match=r"only 374 distinct .* since another file holds out \d+ of its prompts"
+    ):
+        api.prepare(TINY | {"family": family, "arms": {"a": {"subtasks": 380}}}, tmp_path, SMALL, {})

@@ -61,6 +61,47 @@ class Short(Recurrent):
         return super().forward(tokens) + torch.zeros(12, 1)[: tokens.shape[1]]
 
 
+class Masked(Recurrent):
+    def forward(self, tokens):
+        return super().forward(tokens).index_fill(-1, torch.tensor([0]), -1e9)
+
+
+class UnmaskedInTraining(Recurrent):
+    def forward(self, tokens):
+        return super().forward(tokens).roll(-self.training, 1)
+
+
+class Probabilities(Recurrent):
+    def forward(self, tokens):
+        return super().forward(tokens).softmax(-1)
+
+
+class Listed(Recurrent):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.layers = [nn.Linear(vocabulary, vocabulary)]
+
+    def forward(self, tokens):
+        return self.layers[0](super().forward(tokens))
+
+
+class Seeded(Recurrent):
+    def __init__(self, vocabulary):
+        torch.manual_seed(42)
+        super().__init__(vocabulary)
+
+
+class Padded(Recurrent):
+    """Sound: its vocabulary is rounded up, and its logits are normalised over the batch."""
+
+    def __init__(self, vocabulary):
+        super().__init__(64 * (vocabulary // 64 + 1))
+        self.vocabulary, self.norm = vocabulary, nn.BatchNorm1d(vocabulary)
+
+    def forward(self, tokens):
+        return self.norm(super().forward(tokens)[..., : self.vocabulary].mT).mT
+
+
 class Counting(torch.optim.Optimizer):
     """Its state has plain numbers and a list, in the groups too."""
 

@@ -50,6 +50,17 @@ def test_the_example_in_the_docs_ends_in_a_figure_of_both_models(tmp_path):
             "Recurrent is not causal: its logits depend on later",
         ),
         ({"model": own("Recurrent", batch_first=False)}, "Recurrent is not causal: it mixes the samples"),
+        ({"model": own("Masked", bidirectional=True)}, "Masked is not causal"),
+        ({"model": own("UnmaskedInTraining")}, r"is not causal in `train\(\)` mode"),
+        ({"model": own("Probabilities")}, "Leave out the softmax"),
+        ({"model": own("Listed")}, "weights outside its `state_dict`"),
+        ({"model": own("Seeded")}, "sets torch's seed"),
+        ({"model": {"class": torch.nn.ReLU()}}, "give the class itself"),
+        ({"arms.a.model": "lstm", "axes": {"model.positions": ["rope", "none"]}}, "does not change arm a"),
+        (
+            {"arms.a.train.optimizer": own("Counting", lr=1), "axes": {"train.learning_rate": [1, 2]}},
+            "mislabel",
+        ),
         ({"model": own("Gated")}, "Gated is not causal"),
         ({"model": own("Scaled")}, "Scaled is not causal: its logits depend on how many"),
         ({"model": own("Noisy")}, "Noisy gives other logits for the same tokens"),
@@ -98,8 +109,10 @@ def test_run_ids_follow_the_source_and_the_args_but_not_the_path(tmp_path, monke
     ids = set()
     for size in ("1", "22"):
         (tmp_path / "own_far_helper.py").write_text(f"SIZE = {size}")
-        ids.add(run_id(size, "from own_far_helper import SIZE"))
-    assert len(ids) == 2
+        ids.add(run_id(size, "def later():\n    from own_far_helper import SIZE"))
+        (tmp_path / "own_module.py").write_text(f"import own_far_helper\n{SOURCE}")
+        ids.add(spec_of(model={"class": "own_module:Recurrent"}).id)
+    assert len(ids) == 4
 
 
 def test_arms_and_axes_change_single_args_and_can_go_back_to_llama():
@@ -113,14 +126,26 @@ def test_arms_and_axes_change_single_args_and_can_go_back_to_llama():
     assert {(m.class_, m.width, m.qk_norm) for m in models[1::2]} == {(None, 48, True)}
 
 
-def test_a_stage_hands_on_its_weights_token_by_token(tmp_path):
+def test_an_arm_keeps_the_args_of_the_same_class_and_not_the_rate_of_another_optimizer():
+    top = {"model": own("Recurrent", hidden=2), "train": {"optimizer": own("Counting", lr=0.5)}}
+    arm = {"model": {"class": f"{MINE.parent}/../models/mine.py:Recurrent"}, "train": {"optimizer": "adamw"}}
+    plain, changed = spec_of(**top), spec_of(**top, arms={"a": arm})
+    assert (plain.train.learning_rate, changed.train.learning_rate) == (0.5, 0.003)
+    assert changed.model == plain.model
+
+
+@pytest.mark.parametrize("name", ["Recurrent", "Padded"])
+def test_a_stage_hands_on_its_weights_token_by_token(tmp_path, name):
     frozen = {"learning_rate": 1e-20, "muon_learning_rate": 1e-20}
     arm = {"task": "sse", "start_from": {"task": "hss", "budget": 32}, "train": frozen}
-    spec = spec_of(model=own("Recurrent"), arms={"tuned": arm})
+    spec = spec_of(model=own(name), arms={"tuned": arm})
+    spec.learning.implementation.check(spec, 20)
     first, second = (complab.load(train_here(run, tmp_path)[1].path) for run in (spec.start_from, spec))
     rows = [second.tokenizer.pieces.index(piece) for piece in first.tokenizer.pieces]
-    assert type(second.module).__name__ == "Recurrent" and rows != [*range(len(rows))]
-    assert_close(second.module(torch.tensor([rows]))[..., rows], first.module(torch.arange(len(rows))[None]))
+    assert type(second.module).__name__ == name and rows != [*range(len(rows))]
+    for layer in ("embedding", "head"):
+        ours, theirs = (run.module.get_parameter(f"{layer}.weight") for run in (second, first))
+        assert_close(ours[rows], theirs[: len(rows)])
 
 
 def test_eval_scores_it_and_says_when_its_source_has_changed(tmp_path):
@@ -136,7 +161,7 @@ def test_eval_scores_it_and_says_when_its_source_has_changed(tmp_path):
 
 
 def test_torchs_adamw_as_a_class_follows_the_schedule_and_matches_the_built_in_one(tmp_path):
-    theirs = {"class": "torch.optim:AdamW", "args": {"lr": 0.01, "betas": [0.9, 0.95], "weight_decay": 0}}
+    theirs = {"class": "torch.optim:AdamW", "args": {"lr": 0.01, "betas": [0.9, 0.95]}}
     both = [{"train.optimizer": "adamw", "train.learning_rate": 0.01}, {"train.optimizer": theirs}]
     folders = [train_here(spec_of(one | {"train.weight_decay": 0.5}), tmp_path)[1] for one in both]
     assert_close(*(load_tensors(folder.weights)[0] for folder in folders), atol=2e-5, rtol=0)
@@ -155,10 +180,19 @@ CELLS = [
     """
 import complab
 import numpy as np
-DIGITS, tokens = {*"0123456789"}, np.zeros(3)
+import re
+from dataclasses import dataclass
+
+@dataclass
+class Rules:
+    step: int
+    digit: re.Pattern
+
+DIGITS, tokens = {*"0123456789"}, object()
+RULES = {"flip": Rules(np.int64(-1), re.compile("[0-9]")), "join": (str, np.arange(2.0), float("inf"))}
 
 def flipped(body):
-    return body[::-1]
+    return "".join(RULES["flip"].digit.findall(body))[:: RULES["flip"].step]
 
 class Base(complab.Task):
     length: complab.Span = (4, 5)
@@ -204,4 +238,13 @@ def test_a_variable_that_workers_cannot_be_given_is_named(tmp_path):
             return table[tokens]
 
     with pytest.raises(InputError, match="your code uses `table`"):
+        complab.run(TINY | {"model": Local}, tmp_path)
+
+
+def test_a_class_that_no_longer_matches_its_source_is_refused(tmp_path):
+    class Local(torch.nn.Module):
+        hidden = 8
+
+    Local.hidden = 64
+    with pytest.raises(InputError, match="`hidden` of `Local` is not what its source gives"):
         complab.run(TINY | {"model": Local}, tmp_path)

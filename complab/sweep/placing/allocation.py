@@ -67,7 +67,7 @@ class Allocation:
 
     def placement(self, spec: RunSpec, cost: Cost) -> Placement:
         if not spec.learning.has_network:
-            return Placement(micro_batch=1)  # it has none to shrink
+            return Placement(micro_batch=1)  # so that a lack of memory is not retried with a smaller one
         return Placement(
             device=self.hardware.device,
             threads=self.resources.threads or min(self.threads, max(1, cost.width // _WIDTH_PER_THREAD)),

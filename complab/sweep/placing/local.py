@@ -54,7 +54,7 @@ class LocalExecutor:
         self._replies = queue.SimpleQueue[tuple[Process, Reply | None]]()
 
     def room(self) -> int:
-        """It takes more than it can start, so that a run that has to go alone holds up no others."""
+        """More than the free places, so that a run which waits for an idle worker blocks no others."""
         return len(self._workers) * self._allocation.resources.stack - len(self._waiting)
 
     def active(self) -> list[str]:

@@ -105,7 +105,7 @@ class Module(LightningModule):
 
 
 def should_compile(run: "Run") -> bool:
-    """It does not look at the rest of the sweep, so that the same flags round a run the same way."""
+    """Compiling changes the rounding, so the choice rests on this run and the flags, not on other runs."""
     spec, placement = run.spec, run.job.placement
     if placement.compile != "auto":
         return placement.compile == "on"
