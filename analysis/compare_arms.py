@@ -1,8 +1,8 @@
-"""Print each arm's N* over that of every other, in samples and in supervised tokens, as CSV.
+"""Print each arm's N* over that of every other, in samples and tokens, and its accuracy gain, as CSV.
 
 python analysis/compare_arms.py sweeps/hss
 
-A row without a `value` is a bound: the ratio is over `low`, or at most `high`.
+A ratio without a `value` is a bound: the ratio is over `low`, or at most `high`.
 """
 
 import argparse
@@ -25,9 +25,10 @@ def main(arguments: list[str] | None = None) -> None:
     rows.writerow(["family", "task", "setting", "arm", "baseline", "unit", "value", "low", "high"])
     for pair in analysis.comparisons:
         setting = " ".join(f"{name}={value}" for name, value in pair.axes.items())
-        for unit, ratio in (("samples", pair.ratio), ("tokens", pair.token_ratio)):
-            if ratio:
-                ends = ["" if end is None else f"{end:.3g}" for end in (ratio.value, ratio.low, ratio.high)]
+        units = {"samples": pair.ratio, "tokens": pair.token_ratio, "accuracy_gain": pair.accuracy_gain}
+        for unit, found in units.items():
+            if found:
+                ends = ["" if end is None else f"{end:.3g}" for end in (found.value, found.low, found.high)]
                 rows.writerow([pair.family, pair.task, setting, pair.arm, pair.baseline, unit, *ends])
 
 

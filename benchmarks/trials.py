@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from benchmarks.true_curves import Learner, Scenario
+from benchmarks.true_curves import TARGET, Learner, Scenario
 from complab.stats.analysis import analyze_table
+from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Analysis, Estimate, Requirement
-from complab.stats.search import Outcome, Stop, next_budget, verdict_is_settled
+from complab.stats.runs import FinishedRun
+from complab.stats.search import Stop, next_budget
+from complab.stats.verdicts import is_settled
 from complab.tables.columns import COLUMNS, COMPOSED, SUBTASK
 
 BUDGETS = tuple(500 * 2**doublings for doublings in range(8))
@@ -20,7 +23,7 @@ WHOLE = "whole"
 
 Truth = dict[str, float]
 """N* by task, for one family."""
-Runs = dict[str, list[Outcome]]
+Runs = dict[str, list[FinishedRun]]
 
 
 @dataclass
@@ -41,7 +44,12 @@ def draw_need(rng: np.random.Generator, outside: bool = False) -> float:
 
 
 def draw_family(scenario: Scenario, rng: np.random.Generator) -> Truth:
-    """One to three sub-tasks, and a composed task near enough to them that the verdict is hard."""
+    """One to three sub-tasks, and a composed task near enough to them that the verdict is hard.
+
+    Without an N* there is no true verdict, so such a curve stands alone.
+    """
+    if scenario.never:
+        return {"part": draw_need(rng)}
     parts = {f"part{index}": draw_need(rng, scenario.outside) for index in range(rng.integers(1, 4))}
     near = max(parts.values()) * 2 ** rng.uniform(-2, 2.5)
     return parts | {WHOLE: draw_need(rng, outside=True) if scenario.outside else near}
@@ -52,8 +60,12 @@ def true_hypothesis(truth: Truth) -> str:
     return "H1" if whole <= 10 else "H2" if whole < max(parts) else "H3" if whole < sum(parts) else "H4"
 
 
-def run_grid(learner: Learner, need: float, seeds: int, rng: np.random.Generator) -> list[Outcome]:
-    return [(budget, learner(math.log2(budget / need), rng)) for budget in BUDGETS for _ in range(seeds)]
+def run_grid(learner: Learner, need: float, seeds: int, rng: np.random.Generator) -> list[FinishedRun]:
+    return [
+        FinishedRun(budget, seed, learner(math.log2(budget / need), rng))
+        for budget in BUDGETS
+        for seed in range(seeds)
+    ]
 
 
 def run_search(
@@ -66,10 +78,10 @@ def run_search(
         known = {
             task: done[: len(done) - WINDOW + 1] if task in active else done for task, done in runs.items()
         }
-        if WHOLE in truth and verdict_is_settled(known[WHOLE], [known[t] for t in truth if t != WHOLE]):
+        if WHOLE in truth and _is_settled(known):
             break
         for task in list(active):
-            pending = [budget for budget, _ in runs[task][len(known[task]) :]]
+            pending = [run.budget for run in runs[task][len(known[task]) :]]
             budget = next_budget(
                 known[task],
                 pending,
@@ -83,17 +95,32 @@ def run_search(
             if isinstance(budget, Stop):
                 active.remove(task)
             else:
-                runs[task].append((budget, learner(math.log2(budget / truth[task]), rng)))
+                runs[task].append(
+                    FinishedRun(budget, len(runs[task]), learner(math.log2(budget / truth[task]), rng))
+                )
     return runs
+
+
+def _is_settled(known: Runs) -> bool:
+    curves = {task: CurveRuns("", task, "", "alone", {}, tuple(runs)) for task, runs in known.items()}
+    return is_settled(curves.pop(WHOLE), list(curves.values()), curves, TARGET, constant=10)
 
 
 def score(truths: list[Truth], studies: list[Runs]) -> Score:
     """Analyses all the families as one table."""
     rows = [
-        (str(family), task, COMPOSED if task == WHOLE else SUBTASK, "alone", budget, seed, accuracy)
+        (
+            str(family),
+            task,
+            COMPOSED if task == WHOLE else SUBTASK,
+            "alone",
+            run.budget,
+            run.seed,
+            run.accuracy,
+        )
         for family, runs in enumerate(studies)
         for task, outcomes in runs.items()
-        for seed, (budget, accuracy) in enumerate(outcomes)
+        for run in outcomes
     ]
     analysis = analyze_table(pd.DataFrame(rows, columns=list(COLUMNS)))
     result = Score()
@@ -119,8 +146,8 @@ def holds(estimate: Estimate | Requirement, truth: float) -> bool:
 def run_scaling(learner: Learner, needs: dict[int, float], seeds: int, rng: np.random.Generator) -> Analysis:
     """A grid at each axis value."""
     rows = [
-        ("family", WHOLE, COMPOSED, "alone", budget, seed, accuracy, value)
+        ("family", WHOLE, COMPOSED, "alone", run.budget, run.seed, run.accuracy, value)
         for value, need in needs.items()
-        for seed, (budget, accuracy) in enumerate(run_grid(learner, need, seeds, rng))
+        for run in run_grid(learner, need, seeds, rng)
     ]
     return analyze_table(pd.DataFrame(rows, columns=[*COLUMNS, "axis.size"]))

@@ -30,11 +30,12 @@ def test_redraw_writes_a_figure_of_the_chosen_width(results, tmp_path):
 
 def test_compare_arms_keeps_a_bound_a_bound(results, capsys):
     MAINS["compare_arms"]([results])
-    samples, tokens = csv.DictReader(capsys.readouterr().out.splitlines())
+    samples, tokens, gain = csv.DictReader(capsys.readouterr().out.splitlines())
     (pair,) = complab.analyze(results).comparisons
     assert (samples["arm"], samples["value"], samples["high"]) == ("slow, steady", "", "")
     assert float(samples["low"]) == pytest.approx(pair.ratio.low, rel=0.01)
     assert tokens == samples | {"unit": "tokens"}
+    assert float(gain["high"]) == pytest.approx(pair.accuracy_gain.high, rel=0.01)
 
 
 def test_scaling_finds_the_exponent(results, capsys):

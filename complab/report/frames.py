@@ -19,6 +19,7 @@ def _requirements(analysis: Analysis) -> Columns:
         **_fields(parts, str, "family", "task", "role", "arm"),
         **_axes(analysis, parts),
         **_estimates("samples", (part.estimate for part in parts)),
+        **_estimates("total_samples", (part.total for part in parts)),
         **_estimates("tokens", (part.tokens for part in parts)),
         **_fields(parts, float, "tokens_per_sample"),
         **_fields(parts, int, "runs", "missing"),
@@ -41,6 +42,7 @@ def _verdicts(analysis: Analysis) -> Columns:
             for name in HYPOTHESES
         },
         **_estimates("ratio_to_sum", (verdict.ratio_to_sum for verdict in verdicts)),
+        **_estimates("total_samples", (verdict.composed.total for verdict in verdicts)),
         **_warnings(verdicts),
     }
 
@@ -53,6 +55,30 @@ def _comparisons(analysis: Analysis) -> Columns:
         **_estimates("ratio", (pair.ratio for pair in pairs)),
         **_estimates("token_ratio", (pair.token_ratio for pair in pairs)),
         **_fields(pairs, float, "probability_fewer"),
+        **_estimates("accuracy_gain", (pair.accuracy_gain for pair in pairs)),
+        **_fields(pairs, int, "pairs"),
+    }
+
+
+def _gains(analysis: Analysis) -> Columns:
+    pairs = [pair for pair in analysis.comparisons for _ in pair.gains]
+    gains = [gain for pair in analysis.comparisons for gain in pair.gains]
+    return {
+        **_fields(pairs, str, "family", "task", "arm", "baseline"),
+        **_axes(analysis, pairs),
+        **_fields(gains, int, "budget", "pairs"),
+        **_estimates("accuracy_gain", (gain.accuracy_gain for gain in gains)),
+    }
+
+
+def _steps(analysis: Analysis) -> Columns:
+    parts = [part for part in analysis.requirements for _ in part.by_steps]
+    rows = [row for part in analysis.requirements for row in part.by_steps.items()]
+    return {
+        **_fields(parts, str, "family", "task", "arm"),
+        **_axes(analysis, parts),
+        "steps": pd.Series([steps for steps, _ in rows], dtype=int),
+        **_estimates("samples", (need for _, need in rows)),
     }
 
 
@@ -73,6 +99,8 @@ FRAMES: dict[str, Callable[[Analysis], Columns]] = {
     "requirements": _requirements,
     "verdicts": _verdicts,
     "comparisons": _comparisons,
+    "gains": _gains,
+    "steps": _steps,
     "scaling": _scalings,
 }
 """By the name of the report's table. Whole columns are built, so that a frame without rows still has them."""

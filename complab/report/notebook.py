@@ -24,7 +24,7 @@ class NotebookAnalysis(Analysis):
     """Read together with the table, so that figures agree with it even if a folder changes later."""
 
     def to_frame(self, name: str = "requirements") -> pd.DataFrame:
-        """`requirements`, `verdicts`, `comparisons` or `scaling`, with one number in each cell.
+        """`requirements`, `verdicts`, `comparisons`, `gains`, `steps` or `scaling`, with a number a cell.
 
         An estimate X is in the columns X, X_low and X_high. A bound is only in X_over or X_at_most.
         """

@@ -21,8 +21,9 @@ SUMMARY_LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30, "cell": 120, "
 _FIGURES = {
     "sample-efficiency": (
         "Sample efficiency",
-        "Each point is one run. A curve follows the median run, and its band is the spread of runs. Above "
-        "the curves is each arm's N* with its 95% interval, or an arrow from its bound.",
+        "Each point is one run. A curve follows the median run and crosses the target at N*. Its band is "
+        "the spread of runs. Above the curves is each arm's N* with its 95% interval, or an arrow from its "
+        "bound.",
     ),
     "requirements": (
         "Sample requirements",

@@ -3,16 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from complab.inputs.counts import format_count
 from complab.report import wording
 from complab.report.accuracies import STEP_COLUMNS, accuracy_rows
 from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Growth
 from complab.tables.columns import COMPOSED
 
-TABLE_NAMES = ("requirements", "accuracy", "verdicts", "comparisons", "scaling")
+TABLE_NAMES = ("requirements", "steps", "accuracy", "verdicts", "comparisons", "gains", "scaling")
 
 _SAME_LENGTH = 1.1
 """Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
 _TOKENS = " Tokens are the supervised tokens in one pass over that many samples of the task itself."
+_IN_ALL = " In all: N* plus the samples of other tasks, mixed in or in a first stage."
+_GAIN = "the arm's accuracy less the baseline's, as a mean over runs with the same budget and seed"
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
     differ = _arms_differ_in_tokens(analysis)
     tables = [
         _requirements(analysis, differ or not brief),
+        *([] if brief else [_steps(analysis)]),
         _accuracies(analysis, brief),
         _comparisons(analysis, differ),
+        *([] if brief else [_gains(analysis)]),
         _scalings(analysis),
         _verdicts(analysis),
     ]
@@ -55,14 +60,16 @@ def _arms_differ_in_tokens(analysis: Analysis) -> bool:
 
 def _requirements(analysis: Analysis, with_tokens: bool) -> Table:
     with_tokens = with_tokens and any(part.tokens for part in analysis.requirements)
+    in_all = any(map(wording.uses_others, analysis.requirements))
     has_subtasks = any(part.role != COMPOSED for part in analysis.requirements)
     return _table(
         "requirements",
         "Sample requirements",
         f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}."
+        + (_IN_ALL if in_all else "")
         + (_TOKENS if with_tokens else ""),
         ("Family", "Task", "Role", "Arm", "Setting"),
-        ("N*", "95% interval", "N* in tokens", "Runs"),
+        ("N*", "95% interval", "In all", "N* in tokens", "Runs"),
         (
             (
                 part.family,
@@ -72,10 +79,34 @@ def _requirements(analysis: Analysis, with_tokens: bool) -> Table:
                 wording.axes_text(part.axes),
                 wording.samples_text(part),
                 wording.interval_text(part),
+                wording.total_text(part) if in_all else "",
                 wording.tokens_text(part) if with_tokens else "",
                 f"{part.runs} of {part.runs + part.missing}" if part.missing else str(part.runs),
             )
             for part in sorted(analysis.requirements, key=lambda part: (part.family, part.role == COMPOSED))
+        ),
+    )
+
+
+def _steps(analysis: Analysis) -> Table:
+    return _table(
+        "steps",
+        "N* by training length",
+        "N* had every run been capped at that many steps, with a 95% interval. While it still falls from one "
+        "row to the next, longer training saves data.",
+        ("Family", "Task", "Arm", "Setting"),
+        ("Steps", "N*"),
+        (
+            (
+                part.family,
+                part.task,
+                part.arm,
+                wording.axes_text(part.axes),
+                f"{steps:,}",
+                wording.estimate_text(need, format_count),
+            )
+            for part in analysis.requirements
+            for steps, need in part.by_steps.items()
         ),
     )
 
@@ -100,6 +131,7 @@ def _accuracies(analysis: Analysis, brief: bool) -> Table:
 
 def _verdicts(analysis: Analysis) -> Table:
     claims = "; ".join(f"{name}, {wording.claim(name, analysis.constant)}" for name in HYPOTHESES)
+    in_all = any(wording.uses_others(verdict.composed) for verdict in analysis.verdicts)
     doubt = (
         f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt that "
         "the warnings name."
@@ -109,9 +141,10 @@ def _verdicts(analysis: Analysis) -> Table:
         "Verdicts",
         f"The probability that the composed task needs: {claims}. N*/sum is its N* over the sum of the "
         "sub-tasks' N*, with a 95% interval."
+        + (_IN_ALL if in_all else "")
         + ("" if all(verdict.conclusive for verdict in analysis.verdicts) else doubt),
         ("Family", "Arm", "Setting", "Verdict"),
-        (*HYPOTHESES, "N*/sum"),
+        (*HYPOTHESES, "N*/sum", "In all"),
         (
             (
                 verdict.family,
@@ -120,6 +153,7 @@ def _verdicts(analysis: Analysis) -> Table:
                 wording.verdict_text(verdict),
                 *(wording.probability_text(verdict.probabilities[name]) for name in HYPOTHESES),
                 wording.estimate_text(verdict.ratio_to_sum),
+                wording.total_text(verdict.composed) if in_all else "",
             )
             for verdict in analysis.verdicts
         ),
@@ -131,9 +165,10 @@ def _comparisons(analysis: Analysis, with_tokens: bool) -> Table:
         "comparisons",
         "Arms compared",
         "The arm's N* over the baseline's, with a 95% interval: below 1, the arm needs fewer samples."
-        + (" The last column counts supervised tokens in place of samples." if with_tokens else ""),
+        + (" The ratio in tokens counts supervised tokens in place of samples." if with_tokens else "")
+        + (f" Accuracy gain: {_GAIN}." if any(pair.gains for pair in analysis.comparisons) else ""),
         ("Family", "Task", "Setting", "Arm", "Baseline"),
-        ("Ratio of N*", "P(fewer)", "Ratio in tokens"),
+        ("Ratio of N*", "P(fewer)", "Ratio in tokens", "Accuracy gain"),
         (
             (
                 pair.family,
@@ -144,8 +179,33 @@ def _comparisons(analysis: Analysis, with_tokens: bool) -> Table:
                 wording.estimate_text(pair.ratio),
                 wording.probability_text(pair.probability_fewer),
                 wording.estimate_text(pair.token_ratio) if with_tokens and pair.token_ratio else "",
+                wording.gain_text(pair.accuracy_gain),
             )
             for pair in analysis.comparisons
+        ),
+    )
+
+
+def _gains(analysis: Analysis) -> Table:
+    return _table(
+        "gains",
+        "Accuracy gain by budget",
+        f"The gain is {_GAIN}. Its 95% interval takes two pairs that share no first stage.",
+        ("Family", "Task", "Setting", "Arm", "Baseline"),
+        ("Budget", "Pairs", "Accuracy gain"),
+        (
+            (
+                pair.family,
+                pair.task,
+                wording.axes_text(pair.axes),
+                pair.arm,
+                pair.baseline,
+                f"{gain.budget:,}",
+                str(gain.pairs),
+                wording.gain_text(gain.accuracy_gain),
+            )
+            for pair in analysis.comparisons
+            for gain in pair.gains
         ),
     )
 

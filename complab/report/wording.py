@@ -124,13 +124,26 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
         if leans(verdict)
         else "These runs cannot tell the hypotheses apart."
     )
-    return f"N* of {composed.task} is {samples_text(composed)}{_interval_aside(composed)}. {reading}"
+    in_all = f", or {total_text(composed)} with its samples of other tasks" if uses_others(composed) else ""
+    return f"N* of {composed.task} is {samples_text(composed)}{_interval_aside(composed)}{in_all}. {reading}"
 
 
 def samples_text(requirement: Requirement) -> str:
     if not requirement.runs:
         return "no runs"
     return value_text(requirement.estimate, format_count)
+
+
+def uses_others(requirement: Requirement) -> bool:
+    return requirement.total not in (None, requirement.estimate)
+
+
+def total_text(requirement: Requirement) -> str:
+    return value_text(requirement.total, format_count) if requirement.total else ""
+
+
+def gain_text(gain: Estimate | None) -> str:
+    return estimate_text(gain, lambda share: f"{share:+.3f}") if gain else ""
 
 
 def interval_text(requirement: Requirement) -> str:

@@ -1,4 +1,4 @@
-"""The accuracy-against-budget line: a rising fit with no assumed form. It is drawn, and decides nothing."""
+"""The accuracy-against-budget line: the model's median run near the target, and the runs' own further off."""
 
 import math
 from collections.abc import Sequence
@@ -6,16 +6,20 @@ from itertools import groupby
 
 import numpy as np
 
-from complab.stats.curves import FinishedRun
 from complab.stats.estimates import Floats, Line
+from complab.stats.outcomes import EDGES, accuracy_of, log_odds
+from complab.stats.posterior import Posterior
+from complab.stats.rises import NEVER_PASSES, median_scores
+from complab.stats.runs import FinishedRun
 
 POINTS = 80
 BAND = (0.1, 0.9)
-# Keeps the log-odds of accuracies 0 and 1 finite.
-_PAD = 0.01
+
+Knots = list[tuple[float, float]]
+"""(log2 of the budget, log-odds of the accuracy). Straight lines between them are power laws of the error."""
 
 
-def fit_accuracy(runs: Sequence[FinishedRun]) -> Line | None:
+def fit_accuracy(runs: Sequence[FinishedRun], posterior: Posterior, target: float) -> Line | None:
     """The median run, in a band from the 10% to the 90% run. None with fewer than two budgets."""
     groups = [
         (math.log2(budget), sorted(run.accuracy for run in same))
@@ -24,11 +28,34 @@ def fit_accuracy(runs: Sequence[FinishedRun]) -> Line | None:
     if len(groups) < 2:
         return None
     x = np.linspace(groups[0][0], groups[-1][0], POINTS)
-    low, middle, high = (_rising_quantile(groups, share, x) for share in (BAND[0], 0.5, BAND[1]))
-    return Line(np.exp2(x), middle, np.minimum(low, middle), np.maximum(high, middle))
+    low, middle, high = (_rising_quantile(groups, share) for share in (BAND[0], 0.5, BAND[1]))
+    if not posterior.censored:
+        t = posterior.quantile(0.5)
+        tested = [place for place, _ in groups]
+        x = np.union1d(x, [t, *tested])
+        scores = _near_the_target(posterior, t, x, tested)
+        near = [(place, score + log_odds(target)) for place, score in scores]
+        before = [knot for knot in middle if knot[0] < near[0][0] and knot[1] < near[0][1]]
+        after = [knot for knot in middle if knot[0] > near[-1][0] and knot[1] > near[-1][1]]
+        middle = before + near + after
+    below, y, above = (accuracy_of(np.interp(x, *np.transpose(knots))) for knots in (low, middle, high))
+    return Line(np.exp2(x), y, np.minimum(below, y), np.maximum(above, y))
 
 
-def _rising_quantile(groups: list[tuple[float, list[float]]], share: float, x: Floats) -> Floats:
+def _near_the_target(
+    posterior: Posterior, t: float, x: Floats, tested: list[float]
+) -> list[tuple[float, float]]:
+    """The model's median score between the budgets where it tells levels apart. Of a jump it has only t."""
+    if posterior.rises is None:
+        return [(t, 0)]
+    weights = posterior.rises * ~NEVER_PASSES
+    scores = median_scores(x - t) @ weights / weights.sum()
+    ends = [t, *x[np.isin(x, tested) & (EDGES[0] <= scores) & (scores <= EDGES[-1])]]
+    resolved = (min(ends) <= x) & (x <= max(ends))
+    return list(zip(x[resolved], scores[resolved], strict=True))
+
+
+def _rising_quantile(groups: list[tuple[float, list[float]]], share: float) -> Knots:
     """Isotonic regression: pools neighbouring budgets until the quantile never falls."""
     blocks: list[tuple[float, list[float]]] = []
     for place, values in groups:
@@ -37,10 +64,7 @@ def _rising_quantile(groups: list[tuple[float, list[float]]], share: float, x: F
             place = (earlier_place * len(earlier) + place * len(values)) / (len(earlier) + len(values))
             values = sorted(earlier + values)
         blocks.append((place, values))
-    levels = np.array([_quantile(values, share) for _, values in blocks])
-    # Straight in log-odds, so that between budgets the error falls like a power of the budget.
-    log_odds = np.interp(x, [place for place, _ in blocks], np.log((levels + _PAD) / (1 - levels + _PAD)))
-    return np.clip((1 + 2 * _PAD) / (1 + np.exp(-log_odds)) - _PAD, 0, 1)
+    return [(place, log_odds(_quantile(values, share))) for place, values in blocks]
 
 
 def _quantile(ordered: list[float], share: float) -> float:

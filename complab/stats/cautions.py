@@ -5,18 +5,26 @@ from collections.abc import Iterator
 
 from complab.inputs.counts import format_count
 from complab.stats.curves import CurveRuns
-from complab.stats.likelihood import Tally, reaches
+from complab.stats.outcomes import PassCounts, reaches
 from complab.stats.posterior import Posterior
+from complab.stats.runs import STOPPED_EARLY
 from complab.stats.tokens import is_uneven
-from complab.tables.columns import TRAIN_ACCURACY
+from complab.tables.columns import OTHER_SAMPLES
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
 _CLEAR_DROP = 0.4
+_ENOUGH_STAGES = 3
 
 
 def curve_warnings(curve: CurveRuns, posterior: Posterior | None, target: float) -> tuple[str, ...]:
-    found = [*_overlap(curve), *_missing_runs(curve), *_training(curve, target)]
+    found = [
+        *_overlap(curve),
+        *_missing_runs(curve),
+        *_cut_short(curve, target),
+        *_training(curve, target),
+        *_stages(curve),
+    ]
     if is_uneven(curve):
         found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
     if posterior:
@@ -37,21 +45,45 @@ def _missing_runs(curve: CurveRuns) -> Iterator[str]:
         yield f"{unexplained} of {planned} runs have no accuracy and count as missing. {bias}"
 
 
+def _cut_short(curve: CurveRuns, target: float) -> Iterator[str]:
+    reasons = Counter(reason for run in curve.runs if (reason := run.cut_short(target)))
+    if not reasons:
+        return
+    misses = sum(not run.passed(target) for run in curve.runs)
+    listed = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+    best = curve.posterior(target, "well").estimate()
+    need, bound = (
+        (best.value, "") if best.value else (best.high, "at most ") if best.high else (best.low, "over ")
+    )
+    advice = "Raise `train.stop_at`" if set(reasons) == {STOPPED_EARLY} else "Train for more steps"
+    yield (
+        f"{reasons.total()} of {misses} runs that missed the target were cut short ({listed}). Had they "
+        f"passed, N* would be {bound}{format_count(need or 1)}. {advice}."
+    )
+
+
+def _stages(curve: CurveRuns) -> Iterator[str]:
+    stages = Counter(run.first_stage for run in curve.runs if run.first_stage)
+    if 0 < len(stages) < _ENOUGH_STAGES and len(stages) < stages.total():
+        named = "one first stage" if len(stages) == 1 else "two first stages"
+        yield (
+            f"{stages.total()} runs start from {named}, so the interval is widened for how first stages may "
+            "differ. Add seeds to narrow it."
+        )
+    # Samples of other tasks that were not mixed in can only have come from a first stage.
+    unnamed = sum(
+        run.measures.get(OTHER_SAMPLES, 0) > 0 and not (run.first_stage or run.mixed or run.diverged)
+        for run in curve.runs
+    )
+    if unnamed > 1:
+        yield (
+            f"{unnamed} runs seem to start from a first stage, but no `first_stage` says which of them "
+            "share one. They count as independent, so the interval may be too narrow."
+        )
+
+
 def _training(curve: CurveRuns, target: float) -> Iterator[str]:
-    failed = [run for run in curve.runs if not run.passed(target)]
-    if improving := [run for run in failed if run.improving]:
-        yield (
-            f"{len(improving)} of {len(failed)} runs that missed the target were still improving at the "
-            f"step limit, at budgets up to {format_count(improving[-1].budget)}. N* may measure that "
-            "limit and not the data: train for more steps."
-        )
-    if unfit := [run for run in failed if not reaches(run.measures.get(TRAIN_ACCURACY, 1), target)]:
-        yield (
-            f"{len(unfit)} of {len(failed)} runs that missed the target did not reach it on their own "
-            f"training set either, at budgets up to {format_count(unfit[-1].budget)}. Steps or model size "
-            "were their limit, not data, so N* may be too high."
-        )
-    if diverged := sum(run.diverged for run in failed):
+    if diverged := sum(run.diverged for run in curve.runs):
         yield f"{diverged} of {len(curve.runs)} runs diverged. They count as failures."
     trained = Counter(task for run in curve.runs for task, _ in run.mixed)
     unlearned = Counter(task for run in curve.runs for task, score in run.mixed if not reaches(score, target))
@@ -69,7 +101,7 @@ def _overlap(curve: CurveRuns) -> Iterator[str]:
         )
 
 
-def _falls(counts: Tally) -> Iterator[str]:
+def _falls(counts: PassCounts) -> Iterator[str]:
     best_rate, best_budget, behind = 0.0, 0, 0
     for budget, passes, failures in counts:
         while counts[behind][0] * _CLEARLY_LARGER <= budget:
@@ -88,7 +120,7 @@ def _falls(counts: Tally) -> Iterator[str]:
             return
 
 
-def _levels_off(counts: Tally) -> Iterator[str]:
+def _levels_off(counts: PassCounts) -> Iterator[str]:
     """Looks at the top of the curve: the fewest budgets that span a factor of 4 and hold 6 runs."""
     passes = runs = 0
     for start in reversed(range(len(counts))):
@@ -113,6 +145,11 @@ def _thin_support(posterior: Posterior) -> Iterator[str]:
         budget, passes, failures = posterior.counts[0 if posterior.censored == "below" else -1]
         if passes + failures == 1:
             yield f"the bound rests on one run at {format_count(budget)}. Add seeds there."
+    elif posterior.censored and not posterior.beyond:
+        yield (
+            f"accuracy may level off under the target (probability {posterior.never:.2f}), so N* is only a "
+            f"bound. Test above {largest}."
+        )
     elif posterior.censored == "above":
         yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound."
     elif posterior.censored == "below":

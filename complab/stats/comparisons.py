@@ -5,6 +5,7 @@ from itertools import combinations
 
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Comparison
+from complab.stats.gains import paired_gains
 from complab.stats.ratios import chance_fewer, ratio
 from complab.stats.requirements import FittedCurve
 from complab.tables.columns import BASELINE_ARM
@@ -28,6 +29,7 @@ def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
         estimate = ratio(other.posterior, [base.posterior])
         informative = estimate.low is not None or estimate.high is not None
         rate, base_rate = other.requirement.tokens_per_sample, base.requirement.tokens_per_sample
+        accuracy_gain, gains = paired_gains(other.curve.runs, base.curve.runs)
         yield Comparison(
             family=specific.family,
             task=specific.task,
@@ -37,6 +39,8 @@ def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
             ratio=estimate,
             probability_fewer=chance_fewer(other.posterior, base.posterior) if informative else None,
             token_ratio=estimate.times(rate / base_rate) if rate and base_rate else None,
+            accuracy_gain=accuracy_gain,
+            gains=gains,
         )
 
 

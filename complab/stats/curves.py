@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,47 +10,17 @@ import pandas as pd
 
 from complab.errors import InputError
 from complab.stats.estimates import Axes
-from complab.stats.likelihood import Tally, reaches, tally
+from complab.stats.posterior import Posterior
+from complab.stats.runs import Ending, FinishedRun, finished_run, is_number, posterior_after
 from complab.tables.columns import (
     AXIS_PREFIX,
     COMPOSED,
-    IMPROVING,
     MEASURES,
     MISSING_STATUSES,
-    MIXED_PREFIX,
-    OVERLAP,
+    OTHER_SAMPLES,
     RUN_ID,
     STATUS,
 )
-
-
-@dataclass(frozen=True, order=True)
-class FinishedRun:
-    """A finished run."""
-
-    budget: int
-    seed: int
-    accuracy: float
-    diverged: bool
-    improving: bool
-    mixed: tuple[tuple[str, float], ...]
-    """Accuracy on each sub-task that was trained beside the curve's task."""
-    id: str
-    """Empty where the table gives none."""
-    measures: dict[str, float] = field(compare=False)
-    """Those of MEASURES that its row holds."""
-
-    def passed(self, target: float) -> bool:
-        return not self.diverged and reaches(self.accuracy, target)
-
-    @property
-    def overlap(self) -> float:
-        return self.measures.get(OVERLAP, 0)
-
-    def passed_unseen(self, target: float) -> bool:
-        """Whether it passed on the test problems it was not trained on, even if it got all others right."""
-        unseen = (self.accuracy - self.overlap) / (1 - self.overlap) if self.overlap < 1 else 0
-        return not self.diverged and reaches(unseen, target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,18 +33,13 @@ class CurveRuns:
     arm: str
     axes: Axes
     runs: tuple[FinishedRun, ...]
-    missing: tuple[str, ...]
+    missing: tuple[str, ...] = ()
     """The status of each run that has no accuracy; empty strings where the table gives none."""
-    running: tuple[int, ...]
+    running: tuple[int, ...] = ()
     """The budgets of those that are still training."""
 
-    def counts(self, target: float) -> Tally:
-        return tally((run.budget, run.passed(target)) for run in self.runs)
-
-    def worst_counts(self, target: float) -> Tally:
-        """The counts if every leaked test problem was memorised, and every run in progress fails."""
-        finished = [(run.budget, run.passed_unseen(target)) for run in self.runs]
-        return tally([*finished, *((budget, False) for budget in self.running)])
+    def posterior(self, target: float, ending: Ending = "as measured") -> Posterior:
+        return posterior_after(self.runs, target, ending, self.running)
 
     def holds_for(self, axes: Axes) -> bool:
         """An axis that this curve leaves empty matches every value."""
@@ -107,16 +72,12 @@ def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:
 
 
 def unreadable_measures(table: pd.DataFrame) -> list[str]:
-    """Columns among MEASURES that hold something other than numbers, such as `1,200` or `95%`."""
+    """Columns of numbers that hold something else, such as `1,200` or `95%`."""
     return [
         name
-        for name in MEASURES
-        if name in table and not all(_is_number(cell) or cell == "" for cell in table[name].dropna().tolist())
+        for name in (*MEASURES, OTHER_SAMPLES)
+        if name in table and not all(is_number(cell) or cell == "" for cell in table[name].dropna().tolist())
     ]
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _filled_cells(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -141,21 +102,10 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple
     unfinished: list[tuple[str, str, int]] = []
     for row in rows:
         status, run_id = row.get(STATUS, ""), str(row.get(RUN_ID, ""))
-        diverged = status == "diverged"
-        if status in MISSING_STATUSES or not (diverged or "accuracy" in row):
+        if status in MISSING_STATUSES or not (status == "diverged" or "accuracy" in row):
             unfinished.append((status, run_id, int(row["budget"])))
-            continue
-        mixed = sorted(
-            (name.removeprefix(MIXED_PREFIX), float(value))
-            for name, value in row.items()
-            if name.startswith(MIXED_PREFIX)
-        )
-        accuracy, improving = float(row.get("accuracy", 0)), bool(row.get(IMPROVING))
-        measures = {name: float(row[name]) for name in MEASURES if _is_number(row.get(name))}
-        budget, seed = int(row["budget"]), int(row.get("seed", 0))
-        finished.append(
-            FinishedRun(budget, seed, accuracy, diverged, improving, tuple(mixed), run_id, measures)
-        )
+        else:
+            finished.append(finished_run(row))
 
     seen: set[str] = set()
 

@@ -85,6 +85,14 @@ class Requirement(_ShortRepr):
     warnings: tuple[str, ...] = ()
     overlap: float = 0
     """The largest share of its test problems that one of the runs was trained on."""
+    total: Estimate | None = field(default=None, repr=False)
+    """N* plus the samples of other tasks that such a run trains on. None where the table does not tell."""
+    by_steps: dict[int, Estimate] = field(default_factory=dict, repr=False)
+    """N* had training been capped at so many steps. Empty unless runs chose their own length."""
+
+    @property
+    def total_samples(self) -> float | None:
+        return self.total.value if self.total else None
 
     @property
     def estimate(self) -> Estimate:
@@ -107,6 +115,10 @@ class Requirement(_ShortRepr):
             "low": _whole(self.low),
             "high": _whole(self.high),
             "censored": self.censored,
+            "total_samples": _whole(self.total_samples),
+            "total_low": _whole(self.total.low if self.total else None),
+            "total_high": _whole(self.total.high if self.total else None),
+            "by_steps": [{"steps": steps, **need.to_json()} for steps, need in self.by_steps.items()],
             "tokens_per_sample": _rounded(self.tokens_per_sample),
             "tokens": self.tokens.to_json() if self.tokens else None,
             "runs": self.runs,
@@ -138,7 +150,7 @@ class Verdict(_ShortRepr):
     hypothesis: str
     """The most probable of HYPOTHESES."""
     conclusive: bool
-    """It reaches CONCLUSIVE_FROM, and no leak, unfinished run or absent sub-task could undo it."""
+    """It reaches CONCLUSIVE_FROM, and no leak, absent sub-task, unfinished or cut run could undo it."""
     probabilities: dict[str, float]
     composed: Requirement = field(repr=False)
     subtasks: tuple[Requirement, ...]
@@ -157,10 +169,23 @@ class Verdict(_ShortRepr):
             "conclusive": self.conclusive,
             "probabilities": {name: round(share, 4) for name, share in self.probabilities.items()},
             "task": self.composed.task,
+            "total_samples": _whole(self.composed.total_samples),
             "subtasks": [{"task": part.task, "arm": part.arm} for part in self.subtasks],
             "ratio_to_sum": self.ratio_to_sum.to_json(),
             "warnings": list(self.warnings),
         }
+
+
+@dataclass(frozen=True, repr=False)
+class Gain(_ShortRepr):
+    """Two arms at one budget."""
+
+    budget: int
+    pairs: int
+    accuracy_gain: Estimate
+
+    def to_json(self) -> dict[str, Any]:
+        return {"budget": self.budget, "pairs": self.pairs, "accuracy_gain": self.accuracy_gain.to_json()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,6 +203,15 @@ class Comparison(_ShortRepr):
     """That `arm` needs fewer samples. None where `ratio` has no end."""
     token_ratio: Estimate | None
     """`ratio` in supervised tokens. None unless both arms have counts of them."""
+    accuracy_gain: Estimate | None
+    """The mean accuracy of `arm` less that of `baseline`, over runs with the same budget and seed. None
+    without such a pair. It has no interval unless two pairs are independent."""
+    gains: tuple[Gain, ...]
+    """The same at each budget."""
+
+    @property
+    def pairs(self) -> int:
+        return sum(gain.pairs for gain in self.gains)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -189,6 +223,9 @@ class Comparison(_ShortRepr):
             "ratio": self.ratio.to_json(),
             "token_ratio": self.token_ratio.to_json() if self.token_ratio else None,
             "probability_fewer": _rounded(self.probability_fewer),
+            "accuracy_gain": self.accuracy_gain.to_json() if self.accuracy_gain else None,
+            "pairs": self.pairs,
+            "gains": [gain.to_json() for gain in self.gains],
         }
 
 

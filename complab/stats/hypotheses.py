@@ -1,11 +1,13 @@
 """The probabilities of H1-H4, from the posteriors of a composed task and of its sub-tasks."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from complab.stats.estimates import HYPOTHESES, Floats
-from complab.stats.posterior import DRAWS, Posterior, Reading
+from complab.stats.pairing import QUANTILES, paired
+from complab.stats.posterior import Posterior, Reading
 
 EXTREME_WEIGHT = 0.15
 """Of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may keep, so
@@ -28,7 +30,7 @@ def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: flo
 def region_shares(composed: Posterior, parts: Sequence[Posterior], constant: float) -> Floats:
     """The share of the joint posterior in each hypothesis's region."""
     shares = _shares(composed, "likely", parts, "likely", constant)
-    if any(posterior.censored for posterior in (composed, *parts)):
+    if any(posterior.beyond for posterior in (composed, *parts)):
         lowest, highest = _extremes(composed, parts, constant)
         shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
     return shares
@@ -40,16 +42,20 @@ def most_probable(shares: dict[str, float]) -> str:
 
 def left_open(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[str, str] | None:
     """The lowest and highest hypothesis that the bounds allow, or None if they agree on one."""
-    if not any(posterior.censored for posterior in (composed, *parts)):
+    if not any(posterior.beyond for posterior in (composed, *parts)):
         return None
     lowest, highest = (HYPOTHESES[int(shares.argmax())] for shares in _extremes(composed, parts, constant))
     return None if lowest == highest else (lowest, highest)
 
 
-def part_draws(parts: Sequence[Posterior], reading: Reading) -> Floats:
-    """(part, draw), independent of each other and of stream 0, whatever the order of `parts`."""
-    ordered = sorted(parts, key=lambda part: part.counts)
-    return np.stack([part.draws(stream, reading) for stream, part in enumerate(ordered, start=1)])
+def summed(parts: Sequence[Posterior], reading: Reading) -> Floats:
+    """Quantiles of the sum of independent N*."""
+    return reduce(partial(paired, np.add), _in_order(parts, reading))
+
+
+def _in_order(parts: Sequence[Posterior], reading: Reading) -> list[Floats]:
+    """Their quantiles, sorted so that rounding does not depend on the order of `parts`."""
+    return sorted((part.quantiles(reading) for part in parts), key=np.ndarray.tobytes)
 
 
 def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
@@ -62,12 +68,12 @@ def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) 
 def _shares(
     composed: Posterior, reading: Reading, parts: Sequence[Posterior], parts_reading: Reading, constant: float
 ) -> Floats:
-    needs = np.sort(composed.draws(0, reading))
-    draws = part_draws(parts, parts_reading)
-    # Every draw of the composed task meets every draw of the parts, which leaves little sampling error.
-    in_h1 = int(np.searchsorted(needs, constant, side="right"))
-    up_to_h2, up_to_h3 = (
-        np.maximum(np.searchsorted(needs, np.sort(edge)), in_h1).mean()
-        for edge in (draws.max(axis=0), draws.sum(axis=0))
-    )
-    return np.diff([0, in_h1, up_to_h2, up_to_h3, DRAWS]) / DRAWS
+    needs = composed.quantiles(reading)
+
+    def chance_above(quantiles: Floats) -> Floats:
+        return 1 - np.searchsorted(quantiles, needs, side="right") / QUANTILES
+
+    in_h2 = 1 - np.prod([1 - chance_above(part) for part in _in_order(parts, parts_reading)], axis=0)
+    up_to_h3 = np.maximum(in_h2, chance_above(summed(parts, parts_reading))) if parts[1:] else in_h2
+    in_h1 = needs <= constant
+    return np.diff([0, *(np.maximum(in_h1, edge).mean() for edge in (0, in_h2, up_to_h3, 1))])

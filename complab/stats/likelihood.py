@@ -1,61 +1,39 @@
-"""The chance that a run reaches the target, and the priors over what that chance depends on.
-
-With x = log2(budget), t = log2(N*), a width s and a share q of runs that never learn:
-
-    P(pass | x) = (1 - q) * expit((x - t) / s - log(1 - 2q))
-
-which is one half at x = t for every s and q. A *shape* is one pair (s, q).
-"""
+"""The grid of t = log2(N*), its prior, and the likelihood of a curve's runs under one kind of curve."""
 
 import math
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from complab.stats.estimates import Floats
+from complab.stats.outcomes import LEVELS, Outcome, Tally
 
-Tally = tuple[tuple[int, int, int], ...]
-"""(budget, passes, failures), by budget: all that the model reads of a curve."""
+Singles = NDArray[np.float32]
 
 STEP = 1 / 16
 """Between grid values of t. Like every distance here, in doublings of the budget."""
 MARGIN = 8
 """The grid reaches this far beyond the budgets, where the prior has fallen to 1/256."""
 
-WIDTH_RANGE = (0.03, 2.0)
-WIDTH_TILT = 0.25
-"""The prior density of log s grows as s to this power. Flat in log s, a few runs that happen to line
-up pass for a steep curve, and intervals on shallow curves come out too narrow."""
-_WIDTHS = np.geomspace(*WIDTH_RANGE, 19)[1::2]
-_STUCK_EDGES = np.array([0, 0.01, 0.05, 0.12, 0.22, 0.35, 0.5])
-
-# The chance depends on x - t alone, so one table over that distance serves every curve.
-_TABLE_STEP = 1 / 128
-_TABLE_REACH = 24
-
-# A float32 accuracy of 0.95 is 0.94999999, and no test set is large enough to resolve that.
-_ROUNDING = 1e-7
-
-
-def reaches(accuracy: float, target: float) -> bool:
-    return accuracy >= target - _ROUNDING
-
-
-def tally(outcomes: Iterable[tuple[int, bool]]) -> Tally:
-    """Counts (budget, passed) pairs."""
-    counts: dict[int, list[int]] = {}
-    for budget, passed in outcomes:
-        counts.setdefault(int(budget), [0, 0])[0 if passed else 1] += 1
-    return tuple((budget, passes, failures) for budget, (passes, failures) in sorted(counts.items()))
+# A run's chances depend on log2(budget) - t alone, so one table over that distance serves every curve.
+_TABLE_STEP = 1 / 32
+_TABLE_REACH = 12
+DISTANCES = np.arange(-_TABLE_REACH, _TABLE_REACH + _TABLE_STEP / 2, _TABLE_STEP)
 
 
 def grid_around(smallest: float, largest: float) -> Floats:
     """Values of t for a curve with these budgets."""
-    first = math.floor((math.log2(smallest) - MARGIN) / STEP)
-    last = math.ceil((math.log2(largest) + MARGIN) / STEP)
-    return np.arange(first, last + 1, dtype=np.float64) * STEP
+    first, last = math.floor(math.log2(smallest) - MARGIN), math.ceil(math.log2(largest) + MARGIN)
+    return np.arange(first, last + STEP / 2, STEP)
+
+
+def thinned(grid: Floats) -> Floats:
+    """Every second value, and only every eighth from a doubling beyond the budgets, where little changes."""
+    index = np.arange(len(grid))
+    near = np.minimum(index, index[::-1]) * STEP >= MARGIN - 1
+    return grid[index % np.where(near, 2, 8) == 0]
 
 
 def location_prior(t: Floats, smallest: float, largest: float) -> Floats:
@@ -67,43 +45,35 @@ def location_prior(t: Floats, smallest: float, largest: float) -> Floats:
     return np.exp2(-np.abs(t - np.clip(t, math.log2(smallest), math.log2(largest))))
 
 
-def shape_likelihood(counts: Tally, grid: Floats) -> NDArray[np.float32]:
-    """(t, shape): the likelihood of `counts` times the prior of the shape, scaled to a peak of 1."""
-    log_prior, log_pass, log_fail = _tables()
-    total = np.tile(log_prior, (len(grid), 1))
-    for budget, passes, failures in counts:
-        rows = _table_rows(budget, grid)
-        if passes:
-            total += passes * log_pass.take(rows, axis=0)
-        if failures:
-            total += failures * log_fail.take(rows, axis=0)
-    # The floor keeps the result out of the subnormal range, where arithmetic is very slow.
-    return np.exp(np.maximum(total - total.max(), -50))
+def table_rows(distances: Floats) -> NDArray[np.intp]:
+    """The nearest of DISTANCES, by index."""
+    within = np.minimum(np.maximum(distances, -_TABLE_REACH), _TABLE_REACH)
+    return np.rint((within + _TABLE_REACH) / _TABLE_STEP).astype(np.intp)
 
 
-def pass_chance(budget: int, grid: Floats) -> NDArray[np.float32]:
-    """(t, shape): the chance that a run at `budget` reaches the target."""
-    return _pass_table().take(_table_rows(budget, grid), axis=0)
+class Shapes:
+    """A kind of curve: a list of shapes, each with its prior and the chances that it gives a run."""
 
+    def __init__(self, prior: Floats, chance: Callable[[Outcome], Floats]) -> None:
+        """`chance` is that of an outcome, by (distance, shape)."""
+        self.log_prior = np.log(prior / prior.sum()).astype(np.float32)
+        self.log_chance = cache(lambda outcome: np.log(chance(outcome)).astype(np.float32))
 
-def _table_rows(budget: int, grid: Floats) -> NDArray[np.intp]:
-    distance = np.minimum(np.maximum(math.log2(budget) - grid, -_TABLE_REACH), _TABLE_REACH)
-    return np.rint((distance + _TABLE_REACH) / _TABLE_STEP).astype(np.intp)
+    @cached_property
+    def level_chances(self) -> Singles:
+        """By (distance, shape, level)."""
+        return np.exp(
+            np.stack([self.log_chance(Outcome(level, level + 1)) for level in range(LEVELS)], axis=2)
+        )
 
-
-@cache
-def _tables() -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """The log prior by shape, and the log chances to pass and to fail by (x - t, shape)."""
-    stuck_prior = -np.diff((1 - _STUCK_EDGES) ** 10)  # Beta(1, 10)
-    prior = np.outer(_WIDTHS**WIDTH_TILT, stuck_prior).ravel()
-    middles = (_STUCK_EDGES[1:] + _STUCK_EDGES[:-1]) / 2
-    width, stuck = (values.ravel() for values in np.meshgrid(_WIDTHS, middles, indexing="ij"))
-    distance = np.arange(-_TABLE_REACH, _TABLE_REACH + _TABLE_STEP / 2, _TABLE_STEP)[:, None]
-    log_pass = np.log1p(-stuck) - np.logaddexp(0, np.log1p(-2 * stuck) - distance / width)
-    log_fail = np.log1p(-np.exp(log_pass))
-    return np.log(prior).astype(np.float32), log_pass.astype(np.float32), log_fail.astype(np.float32)
-
-
-@cache
-def _pass_table() -> NDArray[np.float32]:
-    return np.exp(np.maximum(_tables()[1], -15))
+    def likelihood(self, outcomes: Tally, grid: Floats) -> tuple[Singles, float]:
+        """By (t, shape), times the shape's prior and scaled to a peak of 1. Also the log of that peak."""
+        total = np.tile(self.log_prior, (len(grid), 1))
+        rows = table_rows(np.log2([float(budget) for budget, _, _ in outcomes])[:, None] - grid)
+        for its_rows, (_, outcome, runs) in zip(rows, outcomes, strict=True):
+            term = self.log_chance(outcome).take(its_rows, axis=0)
+            total += term if runs == 1 else np.multiply(term, runs, out=term)
+        peak = total.max()
+        total -= peak
+        # The floor keeps the result out of the subnormal range, where arithmetic is very slow.
+        return np.exp(np.maximum(total, -50, out=total), out=total), float(peak)

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from complab.stats.likelihood import reaches, tally
-from complab.stats.posterior import posterior_of
-from complab.stats.search import Outcome
+from complab.stats.runs import FinishedRun, posterior_after
 
 
-def needed_budget(outcomes: Sequence[Outcome], target: float) -> int | None:
+def needed_budget(runs: Sequence[FinishedRun], target: float) -> int | None:
     """N* to two digits, or its upper bound. None if no tested budget was enough."""
-    counts = tally(
-        (budget, reaches(accuracy, target)) for budget, accuracy in outcomes if accuracy is not None
-    )
-    estimate = posterior_of(counts).estimate() if counts else None
-    samples = estimate and (estimate.value or estimate.high)
-    return max(1, round(float(f"{samples:.2g}"))) if samples else None
+    if not runs or (posterior := posterior_after(runs, target)).beyond == "above":
+        return None
+    samples = posterior.estimate().high if posterior.beyond else 2 ** posterior.quantile(0.5)
+    return max(1, round(float(f"{samples:.2g}")))

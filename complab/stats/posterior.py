@@ -2,18 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from complab.stats.estimates import Censored, Estimate, Floats
-from complab.stats.likelihood import STEP, Tally, grid_around, location_prior, shape_likelihood
+from complab.stats.likelihood import STEP, location_prior
+from complab.stats.model import fit_model
+from complab.stats.outcomes import PassCounts, Tally, pass_counts
+from complab.stats.pairing import QUANTILES, SHARES
 
 TAIL = 0.025
 """The probability beyond each end of an interval."""
-DRAWS = 2048
+NEVER = 300
+"""Where t is put if there is no N*. Two such curves can still be ranked, at even odds."""
+STAGE_PRIOR = {0.25: 0.4, 0.5: 0.4, 1.0: 0.2}
+"""By the standard deviation of t between first stages, in doublings."""
 
 Reading = Literal["least", "likely", "most"]
 """How to read a bound: with N* as small as it allows, spread by the prior, or as large as it allows."""
@@ -23,13 +28,17 @@ Reading = Literal["least", "likely", "most"]
 class Posterior:
     """A density over t that is constant around each grid value."""
 
-    counts: Tally
+    counts: PassCounts
     grid: Floats
     likelihood: Floats
     """By grid value, averaged over shapes. Beyond the grid it stays at its end values."""
     edges: Floats
     cumulative: Floats
     """The probability below each of `edges`."""
+    never: float
+    """The probability that accuracy levels off under the target, so that there is no N*."""
+    rises: Floats | None
+    """The probability of each smooth shape. None where a jump explains the runs better."""
 
     @property
     def smallest(self) -> int:
@@ -48,13 +57,19 @@ class Posterior:
         """All runs passed, or none did."""
         return not any(row[1] for row in self.counts) or not any(row[2] for row in self.counts)
 
-    @property
-    def censored(self) -> Censored:
+    @cached_property
+    def beyond(self) -> Censored:
         """Set where the median lies outside the budgets tested: there it would only echo the prior."""
         if self.unanimous:
             return "below" if self.counts[0][1] else "above"
         median = 2 ** self.quantile(0.5)
-        return "above" if median > self.largest else "below" if median < self.smallest else None
+        below = median < self.smallest and self.never <= TAIL
+        return "above" if median > self.largest else "below" if below else None
+
+    @property
+    def censored(self) -> Censored:
+        """Set where N* is only a bound: it lies beyond the budgets, or its interval has no upper end."""
+        return self.beyond or ("above" if self.never > TAIL else None)
 
     def quantile(self, share: float) -> float:
         return float(np.interp(share, self.cumulative, self.edges))
@@ -76,30 +91,53 @@ class Posterior:
         # Rounded, so that an end which lies on a budget equals that budget.
         return max(1.0, float(f"{2 ** self.quantile(share):.12g}"))
 
-    def draws(self, stream: int, reading: Reading = "likely") -> Floats:
-        """Evenly spaced quantiles of N*, in an order that is independent between streams."""
-        samples = np.exp2(np.interp(_SHARES, self.cumulative, self.edges))
-        match self.censored, reading:
+    def quantiles(self, reading: Reading = "likely") -> Floats:
+        """Evenly spaced quantiles of N*."""
+        samples = np.exp2(np.interp(SHARES, self.cumulative, self.edges))
+        match self.beyond, reading:
             case "above", "least":
-                samples = np.minimum(samples, self.largest)
+                return np.minimum(samples, self.largest)
             case "above", "most":
-                samples = np.full(DRAWS, np.inf)
+                return np.full(QUANTILES, np.inf)
             case "below", "least":
-                samples = np.zeros(DRAWS)
+                return np.zeros(QUANTILES)
             case "below", "most":
-                samples = np.maximum(samples, self.smallest)
-        return samples[_order(stream)]
+                return np.maximum(samples, self.smallest)
+        return samples
 
 
 @lru_cache(maxsize=256)
-def posterior_of(counts: Tally) -> Posterior:
-    """The posterior after the runs in `counts`, of which there must be at least one."""
-    smallest, largest = counts[0][0], counts[-1][0]
-    grid = grid_around(smallest, largest)
-    likelihood = shape_likelihood(counts, grid).sum(axis=1).astype(np.float64)
-    cumulative = np.concatenate([[0.0], np.cumsum(likelihood * location_prior(grid, smallest, largest))])
-    edges = np.append(grid, grid[-1] + STEP) - STEP / 2
-    return _spanning_the_gap(Posterior(counts, grid, likelihood, edges, cumulative / cumulative[-1]))
+def posterior_of(outcomes: Tally, shared: float = 0) -> Posterior:
+    """The posterior after `outcomes`, of which there must be at least one.
+
+    `shared` is the chance that two runs picked at random are different runs from one first stage.
+    """
+    smallest, largest = outcomes[0][0], outcomes[-1][0]
+    fit = fit_model(outcomes, smallest, largest)
+    grid, (mass, never) = fit.jumps.grid, fit.marginal()
+    if shared:
+        blurred = [blur(mass, spread * math.sqrt(shared)) for spread in STAGE_PRIOR]
+        mass = np.average(blurred, axis=0, weights=list(STAGE_PRIOR.values()))
+    prior, above = location_prior(grid, smallest, largest), grid > math.log2(largest)
+    cumulative = np.cumsum(np.concatenate([[0], mass, [0, never]]))
+    posterior = Posterior(
+        counts=pass_counts(outcomes),
+        grid=grid,
+        # A scaling law has no place for an infinite N*, so there it counts as one above the budgets.
+        likelihood=mass / prior + above * never / prior[above].sum(),
+        edges=np.append(grid - STEP / 2, [grid[-1] + STEP / 2, NEVER, NEVER + 1]),
+        cumulative=cumulative / cumulative[-1],
+        never=never,
+        rises=fit.rises.mass.sum(axis=0).astype(np.float64) if fit.rises and fit.jump_weight < 0.5 else None,
+    )
+    return _spanning_the_gap(posterior) if posterior.rises is None else posterior
+
+
+def blur(values: Floats, deviation: float) -> Floats:
+    """Values on a grid of t, averaged over a normal error in t."""
+    reach = math.ceil(5 * deviation / STEP)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) * STEP / deviation) ** 2)
+    return np.convolve(np.pad(values, reach, mode="edge"), kernel / kernel.sum(), mode="valid")
 
 
 def _spanning_the_gap(posterior: Posterior) -> Posterior:
@@ -110,20 +148,13 @@ def _spanning_the_gap(posterior: Posterior) -> Posterior:
     """
     failing = [math.log2(budget) for budget, _, failures in posterior.counts if failures]
     passing = [math.log2(budget) for budget, passes, _ in posterior.counts if passes]
-    if not (failing and passing and failing[-1] < passing[0]):
+    if not (failing and passing and failing[-1] < passing[0]) or posterior.never >= 0.5:
         return posterior
     low, median, high = (posterior.quantile(share) for share in (TAIL, 0.5, 1 - TAIL))
     down, up = (
         max(1, (median - failing[-1]) / (median - low)),
         max(1, (passing[0] - median) / (high - median)),
     )
-    offsets = posterior.edges - median
-    return replace(posterior, edges=median + offsets * np.where(offsets < 0, down, up))
-
-
-_SHARES = (np.arange(DRAWS) + 0.5) / DRAWS
-
-
-@cache
-def _order(stream: int) -> NDArray[np.int64]:
-    return np.random.default_rng([DRAWS, stream]).permutation(DRAWS)
+    offsets = posterior.edges[:-2] - median
+    stretched = np.minimum(median + offsets * np.where(offsets < 0, down, up), NEVER)
+    return replace(posterior, edges=np.append(stretched, posterior.edges[-2:]))

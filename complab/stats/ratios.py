@@ -4,29 +4,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from complab.stats.estimates import Estimate, Floats
-from complab.stats.hypotheses import part_draws
-from complab.stats.posterior import DRAWS, TAIL, Posterior, Reading
+from complab.stats.estimates import Estimate
+from complab.stats.hypotheses import summed
+from complab.stats.pairing import QUANTILES, paired
+from complab.stats.posterior import NEVER, TAIL, Posterior, Reading
 
 NEGLIGIBLE = 1.1
 """A bound inside a sum still allows a point estimate if it moves the ratio by less than this factor."""
 
-_LOW, _MIDDLE, _HIGH = int(TAIL * DRAWS), DRAWS // 2, DRAWS - 1 - int(TAIL * DRAWS)
+_FAR = 2.0 ** (NEVER / 2)
+"""A ratio beyond this, either way, has a curve without an N* in it."""
 
 
 def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
     """N* of `top` over the summed N* of `bottom`. Each end holds wherever N* lies beyond a bound."""
-    likely = _sorted_ratios(top, "likely", bottom, "likely")
-    if not any(posterior.censored for posterior in (top, *bottom)):
-        return Estimate(float(likely[_MIDDLE]), float(likely[_LOW]), float(likely[_HIGH]))
-    least = _sorted_ratios(top, "least", bottom, "most")
-    most = _sorted_ratios(top, "most", bottom, "least")
-    low = float(least[_LOW]) if least[_LOW] > 0 else None
-    high = float(most[_HIGH]) if np.isfinite(most[_HIGH]) else None
-    if low is None or high is None:
-        return Estimate(None, low, high)
-    if most[_MIDDLE] < NEGLIGIBLE * least[_MIDDLE]:
-        return Estimate(float(likely[_MIDDLE]), low, high)
+    if any(posterior.beyond for posterior in (top, *bottom)):
+        low, least, _ = _quantiles(top, "least", bottom, "most")
+        _, most, high = _quantiles(top, "most", bottom, "least")
+        value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
+    else:
+        low, value, high = _quantiles(top, "likely", bottom, "likely")
+    has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
+    if not (has_low and has_high):
+        return Estimate(None, low if has_low else None, high if has_high else None)
+    if value is not None:
+        return Estimate(value, low, high)
     # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
     return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
 
@@ -34,7 +36,7 @@ def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
 def chance_fewer(first: Posterior, second: Posterior) -> float:
     """That `first` has the smaller N*. Where bounds leave room, the value nearest to even odds."""
     chances = [
-        np.searchsorted(np.sort(first.draws(0, mine)), np.sort(second.draws(0, theirs))).mean() / DRAWS
+        np.searchsorted(first.quantiles(mine), second.quantiles(theirs)).mean() / QUANTILES
         for mine, theirs in _OPPOSITE_READINGS
     ]
     return float(np.clip(0.5, min(chances), max(chances)))
@@ -43,8 +45,10 @@ def chance_fewer(first: Posterior, second: Posterior) -> float:
 _OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))
 
 
-def _sorted_ratios(
+def _quantiles(
     top: Posterior, reading: Reading, bottom: Sequence[Posterior], bottom_reading: Reading
-) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.sort(top.draws(0, reading) / part_draws(bottom, bottom_reading).sum(axis=0))
+) -> list[float]:
+    """The interval's low end, the median and the high end."""
+    return paired(
+        np.divide, top.quantiles(reading), summed(bottom, bottom_reading), (TAIL, 0.5, 1 - TAIL)
+    ).tolist()

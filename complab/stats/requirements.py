@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from complab.stats.accuracy_fit import fit_accuracy
 from complab.stats.cautions import curve_warnings
 from complab.stats.curves import CurveRuns
+from complab.stats.doublings import needs_by_steps
 from complab.stats.estimates import Estimate, Requirement
-from complab.stats.posterior import Posterior, posterior_of
+from complab.stats.posterior import Posterior
 from complab.stats.tokens import tokens_per_sample
+from complab.stats.totals import with_other_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ def fit_curves(
     """A requirement for every curve, and a fit for those that have a finished run."""
     requirements, fits = [], {}
     for curve in curves:
-        posterior = posterior_of(curve.counts(target)) if curve.runs else None
+        posterior = curve.posterior(target) if curve.runs else None
         requirements.append(_requirement(curve, posterior, target))
         if posterior:
             fits[curve] = FittedCurve(curve, posterior, requirements[-1])
@@ -48,8 +50,10 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         missing=len(curve.missing),
         budgets=tuple(run.budget for run in curve.runs),
         accuracies=tuple(run.accuracy for run in curve.runs),
-        curve=fit_accuracy(curve.runs),
+        curve=fit_accuracy(curve.runs, posterior, target) if posterior else None,
         tokens_per_sample=tokens_per_sample(curve),
         warnings=curve_warnings(curve, posterior, target),
         overlap=max((run.overlap for run in curve.runs), default=0),
+        total=with_other_samples(curve, estimate),
+        by_steps=needs_by_steps(curve, target),
     )

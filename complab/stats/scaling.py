@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from complab.stats.estimates import CONCLUSIVE_FROM, Estimate, Floats, Growth, Line, Scaling
-from complab.stats.likelihood import MARGIN, STEP, location_prior
-from complab.stats.posterior import TAIL, Posterior
+from complab.stats.likelihood import MARGIN, location_prior
+from complab.stats.posterior import TAIL, Posterior, blur
 from complab.stats.requirements import FittedCurve
 
 SCATTER_PRIOR = {0.05: 0.4, 0.15: 0.3, 0.4: 0.2, 1.0: 0.1}
@@ -98,7 +98,8 @@ def _independent(by_value: dict[float, FittedCurve]) -> list[float]:
 def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | None, Growth, list[str]]:
     """The power law (None unless all values are positive), the exponential, and warnings. `values` rise."""
     v = np.array(values, dtype=np.float64)
-    blurred = [[_blur(point, scatter) for point in points] for scatter in SCATTER_PRIOR]
+    # The log likelihood of the line's height at each point, given the scatter of t around the line.
+    blurred = [[np.log(blur(point.likelihood, scatter)) for point in points] for scatter in SCATTER_PRIOR]
     exponential = _fit_lines(v, points, blurred)
     power = _fit_lines(np.log(v), points, blurred) if v[0] > 0 else None
     measured = sum(not point.censored for point in points)
@@ -122,14 +123,6 @@ def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | Non
         _growth(exponential, v, points, 1 - power_chance, logarithmic=False),
         warnings,
     )
-
-
-def _blur(point: Posterior, scatter: float) -> Floats:
-    """The log likelihood of the line's height at a point, given the scatter of t around the line."""
-    reach = math.ceil(5 * scatter / STEP)
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) * STEP / scatter) ** 2)
-    padded = np.concatenate([[point.likelihood[0]] * reach, point.likelihood, [point.likelihood[-1]] * reach])
-    return np.log(np.convolve(padded, kernel / kernel.sum(), mode="valid"))
 
 
 def _fit_lines(u: Floats, points: list[Posterior], blurred: list[list[Floats]]) -> _Lines:

@@ -9,24 +9,11 @@ from typing import Literal
 import numpy as np
 
 from complab.stats.estimates import Floats
-from complab.stats.hypotheses import probabilities
-from complab.stats.likelihood import (
-    STEP,
-    Tally,
-    grid_around,
-    location_prior,
-    pass_chance,
-    reaches,
-    shape_likelihood,
-    tally,
-)
+from complab.stats.likelihood import STEP
+from complab.stats.model import fit_model
+from complab.stats.outcomes import FIRST_PASSING, PassCounts, Tally, pass_counts
 from complab.stats.posterior import TAIL, posterior_of
-
-Outcome = tuple[int, float | None]
-"""A run's budget and its test accuracy, which is None if the run crashed."""
-
-SETTLED_FROM = 0.95
-"""Stricter than a conclusive verdict: a search looks after every run, so it gets many chances to be lucky."""
+from complab.stats.runs import FinishedRun, outcomes_of
 
 _LATTICE = (100, 125, 160, 200, 250, 320, 400, 500, 640, 800)
 _BETWEEN = (110, 140, 180, 220, 280, 360, 450, 560, 720, 900)
@@ -56,7 +43,7 @@ class Stop:
 
 
 def next_budget(
-    known: Sequence[Outcome],
+    finished: Sequence[FinishedRun],
     pending: Sequence[int],
     low: int,
     high: int,
@@ -66,48 +53,33 @@ def next_budget(
     precision: float = 2.0,
     min_runs: int = 8,
     max_runs: int = 24,
+    crashed: Sequence[int] = (),
 ) -> int | Stop:
     """The budget of the next run, or why there is none.
 
-    `known` holds the runs whose outcome may be used and `pending` the budgets of those started since,
-    oldest first. N* is sought between `low` and `high`, and outside them once runs point there, but
+    `finished` holds the runs whose outcome may be used, `crashed` the budgets of those that have none, and
+    `pending` the budgets of those started since, oldest first.
+
+    N* is sought between `low` and `high`, and outside them once runs point there, but
     never outside `floor` to `ceiling`. The search ends when the 95% interval's high end is within
     `precision` times its low end after at least `min_runs` results, or after `max_runs` starts.
     """
     if not (1 <= floor <= ceiling and 1 <= low <= high and precision > 1):
         raise ValueError("A search needs 1 <= floor <= ceiling, 1 <= low <= high and precision > 1.")
     low, high = (min(max(end, floor), ceiling) for end in (low, high))
-    counts = _counts(known, target)
-    crashes = Counter(budget for budget, accuracy in known if accuracy is None)
-    finished = len(known) - crashes.total()
-    if counts and (stop := _answered(counts, floor, ceiling, precision if finished >= min_runs else 0)):
+    outcomes, crashes = outcomes_of(finished, target), Counter(crashed)
+    if outcomes and (
+        stop := _answered(outcomes, floor, ceiling, precision if len(finished) >= min_runs else 0)
+    ):
         return stop
-    if len(known) + len(pending) >= max_runs:
+    if len(finished) + len(crashed) + len(pending) >= max_runs:
         return Stop("max_runs")
+    allowed = _candidates(pass_counts(outcomes), low, high, floor, ceiling, precision)
     # A budget that crashed twice will crash again, as when its data does not fit in memory.
-    candidates = [b for b in _candidates(counts, low, high, floor, ceiling, precision) if crashes[b] < 2]
-    if not candidates or crashes.total() >= max(_CRASHES_TO_GIVE_UP, finished + 1):
+    candidates = [budget for budget in allowed if crashes[budget] < 2]
+    if not candidates or len(crashed) >= max(_CRASHES_TO_GIVE_UP, len(finished) + 1):
         return Stop("crashes")
-    return _most_telling(candidates, counts, pending, low, high)
-
-
-def verdict_is_settled(
-    composed: Sequence[Outcome],
-    subtasks: Sequence[Sequence[Outcome]],
-    target: float = 0.95,
-    constant: float = 10,
-    min_runs: int = 6,
-) -> bool:
-    """Whether a search may stop for its verdict. If so, the analysis of these runs is conclusive,
-    unless they were trained on test problems.
-
-    Every curve needs `min_runs` results first.
-    """
-    tallies = [_counts(outcomes, target) for outcomes in (composed, *subtasks)]
-    if not subtasks or any(sum(row[1] + row[2] for row in counts) < max(1, min_runs) for counts in tallies):
-        return False
-    whole, *parts = map(posterior_of, tallies)
-    return max(probabilities(whole, parts, constant).values()) >= SETTLED_FROM
+    return _most_telling(candidates, outcomes, pending[-_PENDING_FORESEEN:], low, high)
 
 
 def lattice(smallest: int, largest: int, fine: bool = False) -> list[int]:
@@ -117,13 +89,9 @@ def lattice(smallest: int, largest: int, fine: bool = False) -> list[int]:
     return sorted(budget for budget in budgets if smallest <= budget <= largest)
 
 
-def _counts(outcomes: Sequence[Outcome], target: float) -> Tally:
-    return tally((budget, reaches(accuracy, target)) for budget, accuracy in outcomes if accuracy is not None)
-
-
-def _answered(counts: Tally, floor: int, ceiling: int, precision: float) -> Stop | None:
-    posterior = posterior_of(counts)
-    estimate = posterior.estimate()
+def _answered(outcomes: Tally, floor: int, ceiling: int, precision: float) -> Stop | None:
+    posterior = posterior_of(outcomes)
+    counts, estimate = posterior.counts, posterior.estimate()
     if estimate.low and estimate.high and estimate.high <= precision * estimate.low:
         return Stop("precision")
     failures_at_ceiling = sum(failures for budget, _, failures in counts if budget >= ceiling)
@@ -135,7 +103,9 @@ def _answered(counts: Tally, floor: int, ceiling: int, precision: float) -> Stop
     return None
 
 
-def _candidates(counts: Tally, low: int, high: int, floor: int, ceiling: int, precision: float) -> list[int]:
+def _candidates(
+    counts: PassCounts, low: int, high: int, floor: int, ceiling: int, precision: float
+) -> list[int]:
     fine = precision < _FINE_BELOW
     inside = lattice(low, high, fine) or [low, high]
     smallest, largest = inside[0], inside[-1]
@@ -148,28 +118,26 @@ def _candidates(counts: Tally, low: int, high: int, floor: int, ceiling: int, pr
     return sorted({*inside, *lattice(smallest, largest, fine), *limits})
 
 
-def _most_telling(candidates: list[int], counts: Tally, pending: Sequence[int], low: int, high: int) -> int:
-    """The budget that leaves the least doubt about t, averaged over its outcome and those pending."""
-    span = [low, high, *(row[0] for row in counts)]
-    grid = grid_around(min(span), max(span))
-    joint = shape_likelihood(counts, grid) * location_prior(grid, min(span), max(span))[:, None]
-    held = joint.sum(axis=1) > 1e-5 * joint.sum() / len(grid)
-    grid, futures = grid[held], (joint[held] / joint.sum()).astype(np.float32)[:, None, :]
-    for budget in pending[-_PENDING_FORESEEN:]:
-        passed = futures * pass_chance(budget, grid)[:, None, :]
-        futures = np.concatenate([passed, futures - passed], axis=1)  # (t, future, shape)
-    chances = np.stack([pass_chance(budget, grid) for budget in candidates])  # (candidate, t, shape)
-    if_passed = (futures @ chances.transpose(1, 2, 0)).astype(np.float64)  # (t, future, candidate)
-    if_failed = np.maximum(futures.sum(axis=2, keepdims=True) - if_passed, 0)
-    doubt = sum(_weighted_log_spread(grid, mass).sum(axis=0) for mass in (if_passed, if_failed))
+def _most_telling(candidates: list[int], outcomes: Tally, pending: Sequence[int], low: int, high: int) -> int:
+    """The budget that leaves the least doubt about t, averaged over its level and the pending runs."""
+    # Once runs have both passed and failed, they know more than the range that the search was given.
+    is_open = len({outcome.passed for _, outcome, _ in outcomes}) < 2
+    span = [*(row[0] for row in outcomes), *((low, high) if is_open else ())]
+    weights, t, chances = fit_model(outcomes, min(span), max(span)).cases([*pending, *candidates])
+    futures = weights[:, None]  # (case, future)
+    for passing in chances[:, : len(pending), FIRST_PASSING:].sum(axis=2).T:
+        futures = np.concatenate([futures * passing[:, None], futures * (1 - passing[:, None])], axis=1)
+    doubt = _weighted_log_spread(t, futures, chances[:, len(pending) :]).sum(axis=(0, 2))
     # Near-ties go to the smaller budget, so that rounding on another machine picks the same one.
     return candidates[int(np.argmax(doubt <= np.min(doubt) + 1e-3))]
 
 
-def _weighted_log_spread(grid: Floats, mass: Floats) -> Floats:
-    """The chance of each case times the log standard deviation of t in it, from `mass` by (t, *cases)."""
-    centred = grid - grid.mean()
-    chance, first, second = (np.tensordot(centred**power, mass, axes=1) for power in range(3))
+def _weighted_log_spread(t: Floats, futures: Floats, chances: Floats) -> Floats:
+    """By (future, candidate, level): its chance times the log standard deviation of t once it is seen."""
+    centred = (t - t.mean())[:, None]
+    chance, first, second = (
+        np.tensordot(futures * centred**power, chances, axes=(0, 0)) for power in range(3)
+    )
     divisor = np.maximum(chance, 1e-12)
     variance = np.maximum(second / divisor - (first / divisor) ** 2, 0)
-    return chance * np.log(variance + STEP**2 / 12) / 2
+    return chance * np.log(variance + STEP**2) / 2

@@ -1,18 +1,21 @@
 """Pairs each composed curve of a family with its sub-task curves, and judges it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from complab.inputs.counts import format_count
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
 from complab.stats.hypotheses import left_open, most_probable, probabilities
-from complab.stats.posterior import Posterior, posterior_of
 from complab.stats.ratios import ratio
 from complab.stats.requirements import FittedCurve
+from complab.stats.runs import Ending
 from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES, builtin_roles
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)
+SETTLED_FROM = 0.95
+"""Stricter than a conclusive verdict: a search looks after every run, so it gets many chances to be lucky."""
+FEWEST_TO_SETTLE = 6
 
 
 def judge_family(
@@ -33,18 +36,39 @@ def judge_family(
             of_family = "" if family == whole.task else f" of family {family}"
             warnings.append(f"No verdict for {whole.label}{of_family}: {obstacle}.")
             continue
-        left_out = sorted(_subtask_names(curves) - {task.lower() for task in parts})
+        left_out = _left_out(family, [whole.task, *parts], (curve.task for curve in subtasks))
         part_fits = [fits[part] for part in parts.values() if part]
         verdicts.append(_judge(fits[whole], part_fits, left_out, target, constant))
     return verdicts, warnings
 
 
-def _subtask_names(curves: list[CurveRuns]) -> set[str]:
-    """Those that have rows in any arm, and for a built-in family also those that have none."""
-    tasks = {curve.task.lower() for curve in curves}
-    builtin = {task: role for task, (family, role) in builtin_roles().items() if family == curves[0].family}
-    named = {task for task, role in builtin.items() if role != COMPOSED} if tasks <= set(builtin) else set()
-    return named | {curve.task.lower() for curve in curves if curve.role != COMPOSED}
+def is_settled(
+    whole: CurveRuns, parts: Sequence[CurveRuns], subtasks: Iterable[str], target: float, constant: float
+) -> bool:
+    """Whether a search may stop for its verdict. If so, the analysis of these runs is conclusive.
+
+    `subtasks` names those that the family has in any arm.
+    """
+    if not parts or any(len(curve.runs) < FEWEST_TO_SETTLE for curve in (whole, *parts)):
+        return False
+    shares = probabilities(whole.posterior(target), [part.posterior(target) for part in parts], constant)
+    hypothesis = most_probable(shares)
+    left_out = _left_out(whole.family, [curve.task for curve in (whole, *parts)], subtasks)
+    return shares[hypothesis] >= SETTLED_FROM and not (
+        _needs_all_subtasks(hypothesis, left_out) or _undoing(whole, parts, hypothesis, target, constant)
+    )
+
+
+def _left_out(family: str, judged: Iterable[str], subtasks: Iterable[str]) -> list[str]:
+    """The sub-tasks that a verdict lacks: those of other arms, and for a built-in family those of no arm."""
+    present, named = ({task.lower() for task in tasks} for tasks in (judged, subtasks))
+    builtin = {task for task, (its_family, _) in builtin_roles().items() if its_family == family}
+    return sorted((builtin if present | named <= builtin else named) - present)
+
+
+def _needs_all_subtasks(hypothesis: str, left_out: list[str]) -> bool:
+    """Another sub-task can only raise the largest N* and the sum, which leaves H1 and H2 standing."""
+    return bool(left_out) and hypothesis in ("H3", "H4")
 
 
 def _stands_alone(whole: CurveRuns) -> bool:
@@ -90,13 +114,11 @@ def _judge(
     warnings = [*_bound_warnings(whole, parts, constant), *_target_warnings(whole, parts, target, constant)]
     conclusive = shares[hypothesis] >= CONCLUSIVE_FROM
     doubts = []
-    if conclusive and not _survives_the_worst(whole, parts, hypothesis, target, constant):
-        doubts.append(
-            f"{hypothesis} is not conclusive: it needs runs that pass only with test problems that they were "
-            "trained on, or it could change with runs that are still training."
-        )
-    # Another sub-task can only raise the largest N* and the sum, which leaves H1 and H2 standing.
-    if left_out and hypothesis in ("H3", "H4"):
+    if conclusive and (
+        reason := _undoing(whole.curve, [part.curve for part in parts], hypothesis, target, constant)
+    ):
+        doubts.append(f"{hypothesis} is not conclusive: {reason}.")
+    if _needs_all_subtasks(hypothesis, left_out):
         doubts.append(
             f"{hypothesis} is not conclusive: the sum lacks the sub-tasks {', '.join(left_out)}. Run them in "
             f"this arm or in '{BASELINE_ARM}'."
@@ -122,20 +144,27 @@ def _judge(
     )
 
 
-def _survives_the_worst(
-    whole: FittedCurve, parts: list[FittedCurve], hypothesis: str, target: float, constant: float
-) -> bool:
-    """Leaks and unfinished runs both make N* look smaller, on either side of the comparison."""
+def _undoing(
+    whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
+) -> str | None:
+    """Why the verdict fails if doubtful runs end well on one side of it and badly on the other."""
 
-    def worst(fit: FittedCurve) -> Posterior:
-        counts = fit.curve.worst_counts(target)
-        return fit.posterior if counts == fit.curve.counts(target) else posterior_of(counts)
+    def rival(*readings: tuple[Ending, Ending]) -> str | None:
+        for of_whole, of_parts in readings:
+            posteriors = [part.posterior(target, of_parts) for part in parts]
+            shares = probabilities(whole.posterior(target, of_whole), posteriors, constant)
+            if shares.pop(hypothesis) < CONCLUSIVE_FROM:
+                return most_probable(shares)
+        return None
 
-    readings = [
-        (worst(whole), [part.posterior for part in parts]),
-        (whole.posterior, [worst(part) for part in parts]),
-    ]
-    return all(probabilities(*reading, constant)[hypothesis] >= CONCLUSIVE_FROM for reading in readings)
+    if other := rival(("badly", "as measured"), ("as measured", "badly")):
+        return (
+            f"it could be {other} without the test problems that were trained on, or with the runs that are "
+            "still training"
+        )
+    if other := rival(("badly", "well"), ("well", "badly")):
+        return f"it could be {other} if the runs that were cut short went on to reach the target"
+    return None
 
 
 def _regions(parts: list[Requirement], constant: float) -> Regions:
@@ -146,7 +175,7 @@ def _regions(parts: list[Requirement], constant: float) -> Regions:
 
 def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: float) -> Iterator[str]:
     for part in parts:
-        if part.requirement.censored == "above":
+        if part.posterior.beyond == "above":
             yield (
                 f"Sub-task {part.curve.label} was not learned at any budget up to "
                 f"{format_count(part.posterior.largest)}. The hypotheses assume that each sub-task can be."
@@ -154,11 +183,10 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
     if span := left_open(whole.posterior, [part.posterior for part in parts], constant):
         advice = ", ".join(
             f"{fit.curve.task} above {format_count(fit.posterior.largest)}"
-            if fit.requirement.censored == "above"
+            if fit.posterior.beyond == "above"
             else f"{fit.curve.task} below {format_count(fit.posterior.smallest)}"
             for fit in (whole, *parts)
-            if fit.requirement.censored == "above"
-            or (fit.requirement.censored and fit.posterior.smallest > 1)
+            if fit.posterior.beyond == "above" or (fit.posterior.beyond and fit.posterior.smallest > 1)
         )
         yield (
             f"The bounds allow anything from {span[0]} to {span[1]}, so these probabilities lean on the "
@@ -174,15 +202,18 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
 def _target_warnings(
     whole: FittedCurve, parts: list[FittedCurve], target: float, constant: float
 ) -> Iterator[str]:
+    curves = [part.curve for part in parts]
     found = {}
     for level in sorted({*USUAL_TARGETS, target}):
-        composed, *others = (posterior_of(fit.curve.counts(level)) for fit in (whole, *parts))
-        shares = probabilities(composed, others, constant)
-        best = most_probable(shares)
-        found[level] = best, shares[best] >= CONCLUSIVE_FROM
-    if len({best for best, _ in found.values()}) > 1:
-        listed = ", ".join(
-            f"{best}{'' if conclusive else ' (inconclusive)'} at {level:g}"
-            for level, (best, conclusive) in found.items()
+        shares = probabilities(
+            whole.curve.posterior(level), [curve.posterior(level) for curve in curves], constant
         )
+        found[level] = most_probable(shares), max(shares.values())
+
+    def reading(level: float, best: str, share: float) -> str:
+        doubtful = share < CONCLUSIVE_FROM or _undoing(whole.curve, curves, best, level, constant)
+        return f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"
+
+    if len({best for best, _ in found.values()}) > 1:
+        listed = ", ".join(reading(level, *result) for level, result in found.items())
         yield f"The verdict changes with the target accuracy: {listed}."

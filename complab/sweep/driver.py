@@ -40,7 +40,7 @@ class Driver:
         self._first_digests = pin_samples(plan.study, folder)
         self.planner = Planner(plan.study)
         self.failures: dict[str, Failure] = {}
-        self._accuracies: dict[str, float | None] = {}
+        self._results: dict[str, Result | None] = {}
         self._unfinished: dict[str, _Job] = {}
         self._ready: deque[_Job] = deque()
         self._running: dict[str, _Job] = {}
@@ -73,7 +73,7 @@ class Driver:
     def _plan_ahead(self, first: bool = False) -> None:
         changed, was_open = first, len(self.planner.open)
         # Runs found finished let a search place its next ones at once.
-        while cells := self.planner.advance(self._accuracies):
+        while cells := self.planner.advance(self._results):
             changed = True
             for cell in cells:
                 self._want(cell.curve, cell.spec)
@@ -85,8 +85,8 @@ class Driver:
         if spec.id in self._unfinished or spec.id in self.failures:
             return
         if (result := self._stored(spec, folder, as_stage)) is not None:
-            if spec.id not in self._accuracies:
-                self._accuracies[spec.id] = result.accuracy
+            if spec.id not in self._results:
+                self._results[spec.id] = result
                 self.display.reused()
             return
         what = "first stage" if as_stage else f"budget {spec.budget:,}"
@@ -146,7 +146,7 @@ class Driver:
     def _settle(self, job: _Job, result: Result | None, failure: Failure) -> None:
         run_id = job.spec.id
         del self._unfinished[run_id]
-        self._accuracies[run_id] = result.accuracy if result else None
+        self._results[run_id] = result
         if not result:
             self.failures[run_id] = failure
             with contextlib.suppress(OSError):  # the disk may be full; the display still says it

@@ -46,7 +46,7 @@ def unfinished():
 
 def test_the_files_of_a_report(report):
     figures = ("sample-efficiency", "requirements", "learning-curves")
-    tables = ("requirements", "verdicts", "comparisons")
+    tables = ("requirements", "verdicts", "comparisons", "gains")
     assert files(report) == {
         *("report.html", "results.csv", "verdicts.json"),
         *(f"figures/{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")),

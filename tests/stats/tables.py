@@ -2,6 +2,9 @@
 
 import pandas as pd
 
+from complab.stats.outcomes import outcome_of, tally
+from complab.stats.posterior import posterior_of
+
 BUDGETS = tuple(100 * 2**doublings for doublings in range(10))
 
 
@@ -19,6 +22,11 @@ def rows(task, accuracies, role=None, arm="alone", family="f", **extra):
 def step(task, need, budgets=BUDGETS, seeds=5, **more):
     """Every run passes from `need` up, and none below."""
     return rows(task, {budget: [1.0 if budget >= need else 0.2] * seeds for budget in budgets}, **more)
+
+
+def posterior(accuracies):
+    """After the runs of {budget: [accuracies]}, for a target of 0.95."""
+    return posterior_of(tally((b, outcome_of(each, 0.95)) for b, some in accuracies.items() for each in some))
 
 
 def table(*curves):

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from complab.stats.analysis import analyze_table
-from complab.stats.likelihood import location_prior, tally
-from complab.stats.posterior import posterior_of
+from complab.stats.likelihood import location_prior
 from complab.stats.scaling import SCATTER_PRIOR, fit_laws
-from tests.stats.tables import step, table
+from tests.stats.tables import posterior, step, table
 
 BUDGETS = tuple(round(20 * 1.3**power) for power in range(36))
 VALUES = (1, 2, 4, 7, 10)
@@ -43,7 +42,7 @@ def test_the_true_law_is_recovered(law, slope, need):
 def test_slope_and_probability_match_plain_sampling():
     values, needs = np.array([1, 2, 4, 8]), [300, 700, 1500, 9000]
     budgets = [100 * 2**power for power in range(9)]
-    points = [posterior_of(tally([(b, b >= need) for b in budgets] * 2)) for need in needs]
+    points = [posterior({b: [float(b >= need)] * 2 for b in budgets}) for need in needs]
     rng, count = np.random.default_rng(0), 400_000
     ends = np.stack([rng.uniform(4, 13, count), rng.uniform(8, 17, count)])
     scatter = rng.choice(list(SCATTER_PRIOR), count, p=list(SCATTER_PRIOR.values()))

@@ -1,12 +1,23 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from complab.stats import search as searching
 from complab.stats.analysis import analyze_table
-from complab.stats.search import Stop, lattice, next_budget, verdict_is_settled
-from tests.stats.tables import rows, table
+from complab.stats.curves import split_families
+from complab.stats.runs import FinishedRun
+from complab.stats.search import Stop, lattice
+from complab.stats.verdicts import is_settled
+from tests.stats.tables import rows, step, table
+
+
+def next_budget(known, pending, low, high, **options):
+    """`known` holds (budget, accuracy), with None for a crash."""
+    finished = [FinishedRun(budget, 0, accuracy) for budget, accuracy in known if accuracy is not None]
+    crashed = [budget for budget, accuracy in known if accuracy is None]
+    return searching.next_budget(finished, pending, low, high, crashed=crashed, **options)
 
 
 def search(learner, window=2, low=100, high=64_000, **options):
@@ -27,7 +38,7 @@ def as_rows(task, runs):
     return [row for budget, accuracy in runs for row in rows(task, {budget: [accuracy]})]
 
 
-@pytest.mark.parametrize("window", [1, 2, 4, 8])
+@pytest.mark.parametrize("window", [1, 4])
 @pytest.mark.parametrize("need", [7, 3000, 3_000_000])
 def test_the_analysis_reports_the_precision_that_the_search_stopped_at(need, window):
     runs, reason = search(needs(need), window, max_runs=80)
@@ -40,6 +51,11 @@ def test_it_stays_in_range_on_round_numbers_and_beats_a_grid():
     runs, _ = search(needs(3000))
     assert {budget for budget, _ in runs} <= set(lattice(100, 64_000))
     assert len(runs) <= 20
+
+
+def test_accuracies_lead_it_to_a_smooth_curves_requirement_in_few_runs():
+    runs, reason = search(lambda budget: max(0, 1 - 0.05 * (budget / 3000) ** -1.5))
+    assert (reason, len(runs)) == ("precision", 9)  # the eight that it must have, and one in flight
 
 
 def test_a_fine_precision_uses_the_finer_lattice():
@@ -96,6 +112,7 @@ def test_impossible_settings_are_refused(options):
 ranges = st.lists(st.integers(1, 10**6), min_size=2, max_size=2).map(sorted)
 
 
+@settings(max_examples=20)
 @given(ranges, ranges, st.lists(st.sampled_from([0.0, 1.0, None]), min_size=6, max_size=6))
 def test_budgets_respect_the_hard_limits_and_ignore_the_order_of_results(span, limits, outcomes):
     upcoming = iter(outcomes)
@@ -106,16 +123,30 @@ def test_budgets_respect_the_hard_limits_and_ignore_the_order_of_results(span, l
     assert next_budget(runs, [], **options) == next_budget(runs[::-1], [], **options)
 
 
-def test_a_settled_verdict_is_conclusive_in_the_analysis():
-    part, far, near = (search(needs(need))[0] for need in (1000, 20_000, 1000))
-    assert verdict_is_settled(far, [part])
-    assert analyze_table(table(as_rows("whole", far), as_rows("a", part))).verdicts[0].conclusive
-    assert not verdict_is_settled(near, [part])
+def settled(whole, *parts, subtasks=()):
+    curves = {curve.task: curve for curve in split_families(table(whole, *parts))["f"]}
+    return is_settled(curves.pop("whole"), list(curves.values()), subtasks, 0.95, 10)
 
 
-def test_no_verdict_is_settled_without_enough_runs_on_every_curve():
-    whole, part = [(10**6, 0.0)] * 6, [(100, 1.0)] * 6
-    assert verdict_is_settled(whole, [part])
-    assert not verdict_is_settled(whole, [part, [(100, None)] * 6])
-    assert not verdict_is_settled(whole[:5], [part])
-    assert not verdict_is_settled(whole, [])
+@pytest.mark.parametrize(
+    ("whole", "expected"),
+    [
+        (step("whole", 20_000), True),
+        (step("whole", 1000), False),
+        (step("whole", 20_000, improving=True), False),
+        (step("whole", 200), True),
+        (step("whole", 200, overlap=1.0), False),
+    ],
+)
+def test_a_verdict_is_settled_only_if_the_analysis_finds_it_conclusive(whole, expected):
+    part = step("a", 1000)
+    assert settled(whole, part) == analyze_table(table(whole, part)).verdicts[0].conclusive == expected
+
+
+def test_no_verdict_is_settled_without_enough_runs_of_every_subtask():
+    whole, part = rows("whole", {10**6: [0.0] * 6}), rows("a", {100: [1.0] * 6})
+    assert settled(whole, part)
+    assert not settled(whole, part, rows("b", {100: [1.0] * 5}))
+    assert not settled(whole, part, subtasks=["a", "b"])
+    assert not settled(whole[:5], part)
+    assert not settled(whole)

@@ -26,7 +26,10 @@ def test_a_clean_sweep_has_none():
     [
         (step("whole", 5000, **{"mixed.a": 0.5}), "not learned (a in 50 of 50 runs)"),
         (step("whole", 5000, overlap=0.3), "50 of 50 runs were trained on some of their test problems"),
-        (step("whole", 5000, improving=True), "30 of 30 runs that missed the target were still improving"),
+        (
+            step("whole", 5000, improving=True),
+            "30 of 30 runs that missed the target were cut short (30 still improving)",
+        ),
         (rows("whole", {1000: FAIL, 2000: PASS, 4000: PASS, 8000: FAIL}), "success falls again"),
         (rows("whole", {1000: [0.3], 2000: [1.0], 4000: [1.0], 8000: [0.9]}), "success falls again"),
         (rows("whole", {1000: FAIL, 2000: HALF, 4000: HALF, 8000: HALF}), "levels off near one half"),
@@ -86,6 +89,52 @@ def test_a_verdict_is_conclusive_only_if_it_holds_on_unseen_problems(overlap, co
     assert ("were trained on" in headline(analysis)) == (overlap > 0)
 
 
+LIMIT = {"stopped": "limit", "train_accuracy": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "columns", "conclusive"),
+    [
+        (0.2, {}, True),
+        (0.2, LIMIT, True),
+        (0.79, LIMIT, True),
+        (0.8, LIMIT, False),
+        (0.2, {"stopped": "limit"}, False),
+        (0.2, {**LIMIT, "max_steps": 64_000}, False),
+        (0.2, {**LIMIT, "improving": True}, False),
+        (0.2, {"improving": True}, False),
+        (0.2, {"train_accuracy": 0.9}, False),
+        (0.9, {"stopped": "converged", "improving": True, "train_accuracy": 0.9, "max_steps": 64_000}, True),
+        (0.9, {"stopped": "success", "sweep_target": 0.95}, True),
+        (0.9, {"stopped": "success", "sweep_target": 0.8}, False),
+    ],
+)
+def test_a_verdict_is_conclusive_only_if_it_holds_however_cut_runs_would_end(accuracy, columns, conclusive):
+    def slow(task):
+        return rows(task, {100: [accuracy] * 6, 3200: [accuracy] * 6, 6400: PASS, 12_800: PASS}, **columns)
+
+    assert verdict_of(slow("whole"), step("a", 800)) == ("H4", conclusive)
+    assert verdict_of(step("whole", 800), slow("a")) == ("H2", conclusive)
+
+
+def test_cut_runs_that_could_not_change_a_verdict_leave_it_conclusive():
+    assert verdict_of(step("whole", 20_000), step("a", 800, improving=True)) == ("H4", True)
+
+
+def test_runs_from_one_first_stage_are_not_independent():
+    def found(stage, **columns):
+        staged = [row | {"first_stage": stage(row)} for row in step("a", 800, **columns)]
+        (part,) = analyze_table(table(staged)).requirements
+        return part.high / part.low, " ".join(part.warnings)
+
+    own, by_seed, one = found(str), found(lambda row: f"s{row['seed']}"), found(lambda row: "s")
+    assert own == found(lambda row: "")
+    assert own[0] < by_seed[0] < one[0] / 2
+    assert "50 runs start from one first stage" in one[1]
+    assert "no `first_stage` says" in found(lambda row: "", other_samples=500)[1]
+    assert not found(lambda row: "", other_samples=500, **{"mixed.b": 1.0})[1]
+
+
 def test_leaks_in_a_subtask_do_not_prove_h4():
     assert verdict_of(step("whole", 5000), step("a", 300, overlap=1.0)) == ("H4", False)
 
@@ -109,7 +158,7 @@ def test_ordinary_noise_is_not_called_a_fall_or_a_plateau(accuracies):
     assert not [text for text in warnings_of(rows("whole", accuracies)) if "success" in text]
 
 
-@pytest.mark.parametrize(("train_accuracy", "count"), [(0.94, 1), (0.95, 0), (np.nan, 0)])
+@pytest.mark.parametrize(("train_accuracy", "count"), [(0.98, 1), (0.99, 0), (np.nan, 0)])
 def test_failures_that_never_fitted_are_not_blamed_on_the_data(train_accuracy, count):
     found = warnings_of(step("whole", 5000, train_accuracy=train_accuracy))
     assert sum("30 of 30 runs" in text and "own training set" in text for text in found) == count

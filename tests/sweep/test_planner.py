@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from complab.storage.runs import Result
 from complab.sweep.planning.planner import Planner
 from tests.specs import study_of
 
@@ -11,14 +12,16 @@ NEEDS = {"sse": 700, "hss": 9000}
 SEARCH = {"low": 100, "high": 2000}
 
 
-def play(study, shuffle_seed=0, needs=NEEDS):
+def play(study, shuffle_seed=0, needs=NEEDS, **columns):
     """End the runs in flight in a random order. Returns the planner and the most runs in flight."""
-    planner, rng, accuracies, flying, most = Planner(study), random.Random(shuffle_seed), {}, [], 0
-    while flying := flying + planner.advance(accuracies):
+    planner, rng, results, flying, most = Planner(study), random.Random(shuffle_seed), {}, [], 0
+    while flying := flying + planner.advance(results):
         most = max(most, len(flying))
         spec = flying.pop(rng.randrange(len(flying))).spec
         luck = random.Random(spec.id).uniform(0.8, 1.25)
-        accuracies[spec.id] = 1.0 if spec.budget * luck > needs[spec.sources[0].task] else 0.2
+        accuracy = 1.0 if spec.budget * luck > needs[spec.sources[0].task] else 0.2
+        row = {"train_accuracy": 1.0, **columns}
+        results[spec.id] = Result(run_id=spec.id, accuracy=accuracy, stopped="limit", columns=row)
     assert not planner.open
     return planner, most
 
@@ -49,6 +52,12 @@ def test_stopping_at_the_verdict_takes_fewer_runs():
     )
     assert len(quick.cells) < 0.7 * len(precise.cells)
     assert set(quick.endings.values()) == {"the verdict is conclusive"}
+
+
+@pytest.mark.parametrize("columns", [{"overlap": 1.0}, {"max_steps": 64_000}])
+def test_a_search_does_not_stop_at_a_verdict_that_leaks_or_the_cap_could_undo(columns):
+    planner, _ = play(study_of({"search": {**SEARCH, "stop": "verdict", "max_runs": 14}}), **columns)
+    assert "the verdict is conclusive" not in planner.endings.values()
 
 
 def test_a_search_never_asks_for_more_than_the_task_has():

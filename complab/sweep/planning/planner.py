@@ -10,12 +10,17 @@ from dataclasses import dataclass
 from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
+from complab.stats.curves import CurveRuns
 from complab.stats.needed import needed_budget
-from complab.stats.search import Outcome, Stop, next_budget, verdict_is_settled
+from complab.stats.runs import FinishedRun, finished_run
+from complab.stats.search import Stop, next_budget
+from complab.stats.verdicts import is_settled
+from complab.storage.runs import Result
 from complab.sweep.folder import NOT_RUN
 from complab.sweep.planning.checks import ceiling
+from complab.tables.columns import COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET
 
-Accuracies = Mapping[str, float | None]
+Results = Mapping[str, Result | None]
 """By run id, for the runs that have ended. None for one that failed."""
 
 
@@ -45,7 +50,7 @@ class Planner:
     def cells(self) -> list[Cell]:
         return [Cell(curve, spec) for curve, specs in self.placed.items() for spec in specs]
 
-    def advance(self, accuracies: Accuracies) -> list[Cell]:
+    def advance(self, results: Results) -> list[Cell]:
         """The cells that can be placed now, a seed of every curve before the next seed."""
         new: list[Cell] = []
         while True:
@@ -53,7 +58,7 @@ class Planner:
             for curve in list(self.open):
                 known = len(self.placed[curve])
                 try:
-                    self._extend(curve, accuracies)
+                    self._extend(curve, results)
                     self.open.remove(curve)
                 except _NotYetError:
                     pass
@@ -68,11 +73,11 @@ class Planner:
         placed, search = len(self.placed[curve]), curve.search
         return (search.max_runs + max(placed, min(search.min_runs, search.max_runs))) // 2 - placed
 
-    def _extend(self, curve: Curve, accuracies: Accuracies) -> None:
+    def _extend(self, curve: Curve, results: Results) -> None:
         """Place runs until the curve wants no more."""
         needed = {}
         for need in curve.needs:
-            if (budget := needed_budget(self._outcomes(need, None, accuracies), self.study.target)) is None:
+            if (budget := needed_budget(self._finished(need, None, results), self.study.target)) is None:
                 self.endings[curve] = f"{NOT_RUN}: `needed` has no value, since {need.task} was never learned"
                 self.blocked.append(curve)
                 return
@@ -85,11 +90,11 @@ class Planner:
             return
         while True:
             known = max(0, len(placed) - search.parallel + 1)
-            if search.stop == "verdict" and self._settled(curve, known, accuracies):
+            if search.stop == "verdict" and self._settled(curve, known, results):
                 self.endings[curve] = "the verdict is conclusive"
                 return
             choice = next_budget(
-                self._outcomes(curve, known, accuracies),
+                self._finished(curve, known, results),
                 [spec.budget for spec in placed[known:]],
                 search.low,
                 search.high,
@@ -98,6 +103,7 @@ class Planner:
                 precision=search.precision,
                 min_runs=search.min_runs,
                 max_runs=search.max_runs,
+                crashed=[spec.budget for spec in placed[:known] if results[spec.id] is None],
             )
             if isinstance(choice, Stop):
                 self.endings[curve] = str(choice)
@@ -105,15 +111,27 @@ class Planner:
             seed = min(curve.seeds) + sum(spec.budget == choice for spec in placed)
             placed.append(curve.spec(choice, seed, curve.seeds[len(placed) % len(curve.seeds)], needed))
 
-    def _outcomes(self, curve: Curve, count: int | None, accuracies: Accuracies) -> list[Outcome]:
+    def _finished(self, curve: Curve, count: int | None, results: Results) -> list[FinishedRun]:
         """The first `count` runs, or all if the curve ends sooner. A fixed grid counts only as a whole."""
         specs = self.placed[curve][: count if curve.search else None]
         short = count is None or len(specs) < count or not curve.search
-        if (short and curve in self.open) or any(spec.id not in accuracies for spec in specs):
+        if (short and curve in self.open) or any(spec.id not in results for spec in specs):
             raise _NotYetError
-        return [(spec.budget, accuracies[spec.id]) for spec in specs]
+        return [self._as_analysed(spec, result) for spec in specs if (result := results[spec.id])]
 
-    def _settled(self, curve: Curve, count: int, accuracies: Accuracies) -> bool:
+    def _as_analysed(self, spec: RunSpec, result: Result) -> FinishedRun:
+        row = {
+            "budget": spec.budget,
+            "seed": spec.seed,
+            "accuracy": result.accuracy,
+            STOPPED: result.stopped,
+            SWEEP_TARGET: self.study.target,
+            FIRST_STAGE: spec.start_from and spec.start_from.id,
+            **result.columns,
+        }
+        return finished_run({name: cell for name, cell in row.items() if cell is not None})
+
+    def _settled(self, curve: Curve, count: int, results: Results) -> bool:
         assert curve.search is not None
         # An arm with `needed` budgets waits for its sub-tasks, so they cannot wait for it.
         judged = (
@@ -121,10 +139,16 @@ class Planner:
         )
         if not judged or count < curve.search.min_runs:
             return False
+
+        def so_far(curve: Curve) -> CurveRuns:
+            runs = tuple(self._finished(curve, count, results))
+            return CurveRuns(curve.family, curve.task, curve.role, curve.arm, {}, runs)
+
         return all(
-            verdict_is_settled(
-                self._outcomes(composed, count, accuracies),
-                [self._outcomes(subtask, count, accuracies) for subtask in composed.subtasks],
+            is_settled(
+                so_far(composed),
+                [so_far(subtask) for subtask in composed.subtasks],
+                [other.task for other in self.placed if other.role != COMPOSED],
                 self.study.target,
                 self.study.constant,
             )

@@ -1,0 +1,138 @@
+"""A finished run, whether it was cut short, and what a list of runs says of N*."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from complab.stats.outcomes import LEVELS, SOME_MISS, SOME_PASS, Outcome, Tally, outcome_of, reaches, tally
+from complab.stats.posterior import Posterior, posterior_of
+from complab.tables.columns import (
+    ACCURACY_AT_PREFIX,
+    FIRST_STAGE,
+    FITTED_FROM,
+    IMPROVING,
+    MAX_STEPS,
+    MEASURES,
+    MIXED_PREFIX,
+    OTHER_SAMPLES,
+    OVERLAP,
+    RUN_ID,
+    STATUS,
+    STOPPED,
+    SWEEP_TARGET,
+    TRAIN_ACCURACY,
+)
+
+Ending = Literal["as measured", "well", "badly"]
+"""How to read doubtful runs. Well: those that were cut short pass. Badly: those still training fail, and
+every test problem that was trained on was only memorised."""
+
+NEAR_MISS = 4
+"""Longer training has cut the error of a run that had fitted its training set by this factor."""
+STOPPED_EARLY = "stopped at a lower target"
+_USUAL_TARGET = 0.95
+_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET)
+
+
+@dataclass(frozen=True, order=True)
+class FinishedRun:
+    budget: int
+    seed: int
+    accuracy: float
+    diverged: bool = False
+    improving: bool = False
+    mixed: tuple[tuple[str, float], ...] = ()
+    """Accuracy on each sub-task that was trained beside the curve's task."""
+    id: str = ""
+    stopped: str = ""
+    first_stage: str = ""
+    """These three are empty where the table gives none."""
+    measures: dict[str, float] = field(default_factory=dict, compare=False)
+    """The other numbers of its row, by column."""
+    earlier: dict[int, float] = field(default_factory=dict, compare=False)
+    """By a cap on its steps, the accuracy that it would have had."""
+
+    def passed(self, target: float) -> bool:
+        return not self.diverged and reaches(self.accuracy, target)
+
+    @property
+    def overlap(self) -> float:
+        return self.measures.get(OVERLAP, 0)
+
+    def cut_short(self, target: float) -> str | None:
+        """Why this miss may be for lack of steps and not of data. None for a pass or a true miss."""
+        if self.passed(target) or self.diverged or self.stopped == "converged":
+            return None
+        if self.stopped == "success":
+            return None if reaches(self.measures.get(SWEEP_TARGET, _USUAL_TARGET), target) else STOPPED_EARLY
+        at_limit = self.stopped == "limit"
+        if at_limit and MAX_STEPS in self.measures:
+            return "at the cap on steps"
+        if not reaches(self.measures.get(TRAIN_ACCURACY, 1), FITTED_FROM):
+            return "had not fitted their own training set"
+        if self.improving:
+            return "still improving"
+        if at_limit and TRAIN_ACCURACY not in self.measures:
+            return "at the step limit"
+        if at_limit and reaches(self.accuracy, 1 - NEAR_MISS * (1 - target)):
+            return "close to it at the step limit"
+        return None
+
+    def outcome(self, target: float, ending: Ending = "as measured") -> Outcome:
+        if self.diverged:
+            return Outcome(0, 1)
+        if ending == "well" and self.cut_short(target):
+            return SOME_PASS
+        accuracy = self.accuracy
+        if ending == "badly":
+            accuracy = (accuracy - self.overlap) / (1 - self.overlap) if self.overlap < 1 else 0
+        outcome = outcome_of(accuracy, target)
+        # A run that stopped once it was good enough may have had further to go.
+        return outcome._replace(end=LEVELS) if outcome.passed and self.stopped == "success" else outcome
+
+
+def finished_run(row: Mapping[str, Any]) -> FinishedRun:
+    """From the filled cells of its row."""
+    numbers = {name: float(value) for name, value in row.items() if is_number(value)}
+
+    def named(prefix: str) -> list[tuple[str, float]]:
+        return sorted(
+            (name.removeprefix(prefix), numbers[name]) for name in numbers if name.startswith(prefix)
+        )
+
+    stopped = str(row.get(STOPPED, "")).strip().lower()
+    return FinishedRun(
+        budget=int(row["budget"]),
+        seed=int(row.get("seed", 0)),
+        accuracy=float(row.get("accuracy", 0)),
+        diverged="diverged" in (row.get(STATUS), stopped),
+        improving=bool(row.get(IMPROVING)),
+        mixed=tuple(named(MIXED_PREFIX)),
+        id=str(row.get(RUN_ID, "")),
+        stopped=stopped,
+        first_stage=str(row.get(FIRST_STAGE, "")),
+        measures={name: numbers[name] for name in _NUMBERS if name in numbers},
+        earlier={int(steps): value for steps, value in named(ACCURACY_AT_PREFIX) if steps.isdecimal()},
+    )
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def outcomes_of(
+    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
+) -> Tally:
+    """`running` holds the budgets of runs that are still training."""
+    unfinished = [(budget, SOME_MISS) for budget in running if ending == "badly"]
+    return tally([*((run.budget, run.outcome(target, ending)) for run in runs), *unfinished])
+
+
+def posterior_after(
+    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
+) -> Posterior:
+    stages = Counter(run.first_stage for run in runs if run.first_stage)
+    shared = sum(count * (count - 1) for count in stages.values()) / len(runs) ** 2
+    return posterior_of(outcomes_of(runs, target, ending, running), shared)
