@@ -45,6 +45,8 @@ def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
     if brief:
         # These columns are dropped so that the tables fit a terminal's width.
         spare = {"requirements": ["Role"] if differ else [], "accuracy": ["Runs", "Trace rate"]}
+        if differ and any(pair.gains for pair in analysis.comparisons):
+            spare["comparisons"] = ["P(fewer)"]
         family = ["Family"] if len({part.family for part in analysis.requirements}) == 1 else []
         tables = [_without(table, [*spare.get(table.name, []), *family]) for table in tables]
     return [table for table in tables if table.rows]
