@@ -70,8 +70,9 @@ class Shapes:
         """By (t, shape), times the shape's prior and scaled to a peak of 1. Also the log of that peak."""
         total = np.tile(self.log_prior, (len(grid), 1))
         rows = table_rows(np.log2([float(budget) for budget, _, _ in outcomes])[:, None] - grid)
+        term = np.empty_like(total)
         for its_rows, (_, outcome, runs) in zip(rows, outcomes, strict=True):
-            term = self.log_chance(outcome).take(its_rows, axis=0)
+            self.log_chance(outcome).take(its_rows, axis=0, out=term, mode="clip")
             total += term if runs == 1 else np.multiply(term, runs, out=term)
         peak = total.max()
         total -= peak

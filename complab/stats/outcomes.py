@@ -9,6 +9,7 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ def accuracy_of(odds: ArrayLike) -> Floats:
     return np.clip((1 + 2 * _PAD) / (1 + np.exp(-np.asarray(odds))) - _PAD, 0, 1)
 
 
+@lru_cache(maxsize=4096)
 def outcome_of(accuracy: float, target: float) -> Outcome:
     level = bisect_right(EDGES, log_odds(max(accuracy, 0)) - log_odds(target))
     level = max(level, FIRST_PASSING) if reaches(accuracy, target) else level
