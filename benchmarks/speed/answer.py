@@ -45,17 +45,17 @@ def answer(placement: Placement) -> Iterator[Row]:
 
     search = {"low": LOW, "high": HIGH, "precision": 2, "max_runs": GRID_RUNS, "parallel": 1}
     experiment = {"family": "hss", "measure_subtasks": False, "search": search}
-    settings, found = {**_COMMON, "train.steps": tuned.train.steps}, []
+    settings, found = {**_COMMON, "train.steps": tuned.train.limit}, []
     with tempfile.TemporaryDirectory() as scratch:
         flags: dict[str, Any] = {"quiet": True, "workers": 1, "device": placement.device}
         our_total = seconds(
             lambda: found.append(complab.run(experiment, scratch, settings=settings, **flags))
         )
     table, (requirement,) = found[0].table, found[0].requirements
-    share = float(table["steps"].astype(float).mean()) / tuned.train.steps
+    share = float(table["steps"].astype(float).mean()) / tuned.train.limit
     note = (
         f"speed {their_time / plain_time:.1f}x; "
-        f"recipe {plain_time / tuned_time:.1f}x ({plain.train.steps} against {tuned.train.steps} steps); "
+        f"recipe {plain_time / tuned_time:.1f}x ({plain.train.limit} against {tuned.train.limit} steps); "
         f"stopping {1 / share:.2f}x; search {GRID_RUNS / len(table):.1f}x "
         f"({len(table)} runs, interval {requirement.low or 0:.0f}-{requirement.high or 0:.0f})"
     )

@@ -20,7 +20,8 @@ from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
 from complab.training.devices import autocast, resolve_precision
-from complab.training.optimizers import ADAM_BETAS, rate_factor
+from complab.training.length import rate_factor
+from complab.training.optimizers import ADAM_BETAS
 
 _IGNORED = -100
 
@@ -87,7 +88,7 @@ def train_one(spec: RunSpec, device: str) -> float:
     baseline = Baseline(spec, Llama(spec.model, len(data.tokenizer), spec.seed), device)
     order = training_order([spec.budget], [1], spec.train.batch_size, spec.seed, spec.budget)
     best, kept = -1.0, {}
-    for number, samples in zip(range(spec.train.steps), order, strict=False):
+    for number, samples in zip(range(spec.train.limit), order, strict=False):
         baseline.step(data.train, number, samples)
         if (number + 1) % spec.train.eval_every == 0:
             accuracy = float(np.mean(baseline.exact_match(data.validation[0].corpus, 256)))

@@ -25,7 +25,7 @@ def _trained(family: str, settings: dict[str, Any], placement: Placement) -> tup
     spec = spec_of(family, 2000, {**_QUICK, **settings})
     # Compiled, as a run of the default length is.
     run = ready_run(spec, placement.model_copy(update={"compile": "on"}))
-    for step in run.next_steps(spec.train.steps):
+    for step in run.next_steps(spec.train.limit):
         take_step(run, step)
     return run, Baseline(spec, run.model, placement.device), run.data
 

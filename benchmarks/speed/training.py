@@ -56,7 +56,7 @@ def _throughput(
         products,
     )
     samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / product_time
-    achieved = estimate(spec).flops / spec.train.steps * per_round / our_time
+    achieved = estimate(spec).flops / spec.train.limit * per_round / our_time
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
     note += profile_of(lambda: take(ours, partial(take_step, run)))
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)

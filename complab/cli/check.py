@@ -20,7 +20,7 @@ def check(
     from complab.config.experiment import Layer
     from complab.config.layers import check_layer, merged_groups, merged_task
     from complab.data.capacity import check_supply, largest_budget
-    from complab.data.faults import all_faults, has_solver
+    from complab.data.faults import DRAWN_OTHERWISE, all_faults, drawn_otherwise, has_solver
     from complab.inputs.counts import format_count
     from complab.inputs.user_code import blamed_on
     from complab.tasks.custom import anchored, load_family
@@ -34,9 +34,13 @@ def check(
     check_layer(layer, kinds, "--set", "")
     tasks = [merged_task(kind, scale, [layer], family) for kind in kinds]
     data, faulty = merged_groups(scale, [], family)["data"], 0
+    with blamed_on(origin):
+        found = {task: all_faults(task) for task in tasks}
+        sound = [task for task in tasks if not found[task]]
+        found |= {task: [DRAWN_OTHERWISE] for task in drawn_otherwise(origin, sound, hash_seeds=(1, 2))}
     for task in tasks:
         with blamed_on(origin):
-            faults = all_faults(task, origin)
+            faults = found[task]
             try:
                 check_supply(task, "test", data.test_size)
                 check_supply(task, "validation", data.validation_size)

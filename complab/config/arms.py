@@ -142,7 +142,9 @@ class CurveBuilder:
     def _plain(self, name: str, task: str, arm: Layer, budget: int = UNKNOWN_BUDGET) -> RunSpec:
         """A transformer on `task` alone."""
         where = self.source if name == BASELINE_ARM else f"{self.source}, arm {name}"
-        groups = merged_groups(self.experiment.scale, self._layers(task, arm), where, self.folder)
+        groups = merged_groups(
+            self.experiment.scale, self._layers(task, arm), where, self.folder, self.experiment.target
+        )
         spec = RunSpec(
             family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
         )

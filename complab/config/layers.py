@@ -41,7 +41,9 @@ def _values(layer: Layer, group: str) -> dict[str, Any]:
     return values
 
 
-def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path = Path()) -> dict[str, Any]:
+def merged_groups(
+    scale: str, layers: Sequence[Layer], source: str, folder: Path = Path(), target: float | None = None
+) -> dict[str, Any]:
     """The validated `data`, `model` and `train`. Later layers win. Paths are relative to `folder`."""
     defaults = SCALE_DEFAULTS[scale]
     try:
@@ -54,7 +56,7 @@ def merged_groups(scale: str, layers: Sequence[Layer], source: str, folder: Path
         return {
             "data": validated(DataSettings, data, "", "data"),
             "model": validated(ModelSettings, kind.resolve(model, folder), "", "model"),
-            "train": _merged_train(defaults.get("train", {}) | kind.train, layers).resolved(folder),
+            "train": _merged_train(defaults.get("train", {}) | kind.train, layers).resolved(folder, target),
         }
     except InputError as error:
         raise InputError(f"{source}: {error}") from None

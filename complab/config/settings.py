@@ -12,11 +12,15 @@ from pydantic import BeforeValidator, Field, StrictBool
 from complab.config.model import ModelSettings
 from complab.config.own_class import pin_class, without_place
 from complab.errors import excerpt
+from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings
 
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
+AUTO = "auto"
+MAX_STEPS = 10**9
+Steps = Annotated[Count, Field(le=MAX_STEPS)]
 Format = Literal["direct", "scratchpad", "pencil"]
 
 
@@ -50,9 +54,23 @@ def _optimizer(value: object) -> object:
     return value
 
 
+def _steps(value: object) -> object:
+    if value == AUTO:
+        return value
+    if not 1 <= (steps := parse_count(value)) <= MAX_STEPS:
+        raise ValueError(f"give a number of steps from 1 to {MAX_STEPS:,}, or `{AUTO}`")
+    return steps
+
+
 class TrainSettings(Settings):
-    steps: Annotated[Count, Field(le=10**9)] = 100_000
-    """The step limit."""
+    steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = 100_000
+    """A fixed limit, or `auto` to train until the run passes or more steps would not help."""
+    min_steps: Steps = 1000
+    """With `auto`: the first rung. Each further one doubles it."""
+    max_steps: Steps = 64_000
+    """With `auto`: the cap."""
+    target: Annotated[Real, Field(gt=0, le=1)] | None = None
+    """With `auto`: the validation accuracy to pass. By default the experiment's `target`."""
     batch_size: Annotated[Count, Field(le=1_000_000)] = 384
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
@@ -79,12 +97,24 @@ class TrainSettings(Settings):
     """`auto` is bf16 mixed precision on a CUDA device that supports it, else fp32."""
 
     @property
+    def limit(self) -> int:
+        return self.max_steps if self.steps == "auto" else self.steps
+
+    @property
+    def rungs(self) -> list[int]:
+        """The steps at which the rate has decayed to zero, and the run may end."""
+        doublings = range(((self.limit - 1) // self.min_steps).bit_length() if self.steps == AUTO else 0)
+        return [*(self.min_steps * 2**n for n in doublings), self.limit]
+
+    @property
     def own_optimizer(self) -> OwnOptimizer | None:
         return self.optimizer if isinstance(self.optimizer, OwnOptimizer) else None
 
-    def resolved(self, folder: Path) -> "TrainSettings":
-        """With a class pinned, and without a rate that has no effect and so must not tell two runs apart."""
-        values = self.model_dump(exclude=None if self.optimizer == "muon" else {"muon_learning_rate"})
+    def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
+        """With a class pinned, and without keys that have no effect and so must not tell two runs apart."""
+        unused = set() if self.optimizer == "muon" else {"muon_learning_rate"}
+        unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target"}
+        values = self.model_copy(update={"target": self.target or target}).model_dump(exclude=unused)
         if own := self.own_optimizer:
             values["optimizer"]["class"] = pin_class(own.class_, folder, "train.optimizer.class")
         return TrainSettings(**values)

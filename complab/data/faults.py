@@ -21,6 +21,10 @@ from complab.tasks.custom import load_family
 _QUICK, _TRACED, _THOROUGH = 256, 512, 8192
 _TOKENIZERS = ("char", "key")
 _USE_RNG = "Take all randomness from `rng`, and keep no state between calls."
+DRAWN_OTHERWISE = (
+    "another process draws other samples from the same seed. Do not use `hash`, the time or the order of a "
+    "set; sort a set before drawing from it. If a library has changed, restart Python."
+)
 
 
 def _draw(task: Task, count: int) -> Chunk:
@@ -33,10 +37,9 @@ def quick_faults(task: Task) -> list[str]:
     return list(_faults(task, _QUICK))
 
 
-def all_faults(task: Task, origin: str) -> list[str]:
+def all_faults(task: Task) -> list[str]:
     # Bodies that cannot be tokenised would show up again as a fault of the traces.
-    faults = list(_faults(task, _THOROUGH)) or list(_trace_faults(task))
-    return faults or list(faults_elsewhere(origin, [task], hash_seeds=(1, 2)))
+    return list(_faults(task, _THOROUGH)) or list(_trace_faults(task))
 
 
 def _faults(task: Task, count: int) -> Iterator[str]:
@@ -116,10 +119,10 @@ def has_solver(task: Task) -> bool:
     return next(kind for kind in type(task).__mro__ if "solve" in vars(kind)) is not Task
 
 
-def faults_elsewhere(origin: str, tasks: Sequence[Task], hash_seeds: Sequence[int] = (1,)) -> Iterator[str]:
-    """Workers are fresh processes, which must draw the samples that this one does."""
+def drawn_otherwise(origin: str, tasks: Sequence[Task], hash_seeds: Sequence[int] = (1,)) -> Iterator[Task]:
+    """The tasks of which a fresh process, as a worker is, draws other samples than this one."""
     listed = json.dumps([(task.name, task.model_dump_json()) for task in tasks])
-    for hash_seed in hash_seeds:
+    for hash_seed in hash_seeds if tasks else ():
         environment = {**os.environ, **import_path(), "PYTHONHASHSEED": str(hash_seed)}
         command = [sys.executable, "-P", "-m", __name__, origin]
         child = subprocess.run(
@@ -127,12 +130,8 @@ def faults_elsewhere(origin: str, tasks: Sequence[Task], hash_seeds: Sequence[in
         )
         if child.returncode:
             raise InputError(f"{origin}: fails in a fresh process: {child.stderr.strip().splitlines()[-1]}")
-        if child.stdout.splitlines()[-1].split() != [task_digest(task) for task in tasks]:
-            yield (
-                "another process draws other samples from the same seed. Do not use `hash`, the time or the "
-                "order of a set; sort a set before drawing from it. If a library has changed, restart Python."
-            )
-            return
+        digests = child.stdout.splitlines()[-1].split()
+        yield from (task for task, digest in zip(tasks, digests, strict=True) if digest != task_digest(task))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Result(BaseModel):
     run_id: str
     accuracy: float
     """Exact match on the test problems."""
-    stopped: Literal["success", "limit", "diverged"]
+    stopped: Literal["success", "converged", "limit", "diverged"]
     columns: dict[str, bool | int | float | str | None] = {}
     """What the learner adds to the run's row in the results table."""
     mistakes: list[Mistake] = []

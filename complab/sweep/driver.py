@@ -159,7 +159,7 @@ class Driver:
         work_to_come = sum(runs * self.plan.largest[curve].cost.flops for curve, runs in to_come.items())
         self.display.update(
             running=[
-                (job.label, job.folder.read_progress() / job.spec.train.steps, job.work)
+                (job.label, job.folder.read_progress() / job.spec.train.limit, job.work)
                 for job in (self._running[run_id] for run_id in self.executor.active())
             ],
             runs_left=len(self._unfinished) + sum(to_come.values()),

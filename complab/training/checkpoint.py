@@ -26,6 +26,8 @@ class Progress:
     """Validation accuracy, then minus the validation loss to break ties."""
     fitted_step: int | None = None
     accuracy_at_fit: float | None = None
+    rung_accuracies: dict[str, float] = field(default_factory=dict)
+    """By step: the test accuracy that the run would have had, had it ended at a rung that it went on from."""
 
 
 class State:

@@ -27,6 +27,7 @@ from complab.models.weights import adopt, load_tensors, save_tensors
 from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Result
 from complab.tables.columns import FITTED_FROM
+from complab.training import length
 from complab.training.backends import Step, Stretch, TakeSteps, backend_for
 from complab.training.checkpoint import State
 from complab.training.devices import (
@@ -39,10 +40,8 @@ from complab.training.devices import (
 )
 from complab.training.evaluation import Score, score
 from complab.training.objective import Objective
-from complab.training.results import final_result
+from complab.training.results import accuracy_so_far, final_result
 
-_ENOUGH_TO_STOP = 100
-"""On fewer validation problems, a model short of the target is often right about all by luck."""
 _REPORT_SECONDS = 1.0
 _STEPS_BETWEEN_VOTES = 5
 
@@ -58,14 +57,14 @@ def advance(runs: Sequence["Run"]) -> None:
 
 def take_stretch(runs: Sequence["Run"], take_steps: TakeSteps, most: int) -> bool:
     """The body of the loop: up to `most` steps, then whatever is due. Returns whether all runs go on."""
-    count = min(most, *(run.steps_to_validation() for run in runs))
+    count = min(most, *(length.steps_to_validation(run.progress.step, run.spec.train) for run in runs))
     stretches = [run.next_steps(count) for run in runs]
     began = time.monotonic()
     losses = take_steps(stretches)
     seconds = (time.monotonic() - began) / len(runs)
     for run, stretch, loss in zip(runs, stretches, losses, strict=True):
         run.count_steps(stretch, seconds)
-        if run.validation_is_due():
+        if length.validation_is_due(run.progress.step, run.spec.train):
             run.validate(loss)
         run.save_or_end()
     return not any(run.ended for run in runs)
@@ -101,10 +100,6 @@ class Run:
                 precision=self.precision,
             )
 
-    def steps_to_validation(self) -> int:
-        settings, step = self.spec.train, self.progress.step
-        return min(settings.eval_every - step % settings.eval_every, settings.steps - step)
-
     def next_steps(self, count: int) -> Stretch:
         return tuple(islice(self._steps, count))
 
@@ -120,10 +115,6 @@ class Run:
         self.progress.step += len(stretch)
         self.progress.supervised_tokens += self.data.train.targets(samples, self.answer_only)
         self.progress.seconds += seconds
-
-    def validation_is_due(self) -> bool:
-        settings, step = self.spec.train, self.progress.step
-        return step % settings.eval_every == 0 or step == settings.steps
 
     def validate(self, batch_loss: torch.Tensor) -> None:
         """Add to the history, keep the weights if they are the best so far, and decide whether to stop."""
@@ -142,11 +133,10 @@ class Run:
             # Keep the best weights on the CPU to save GPU memory, except in a stack, where copying is slow.
             home = self.device if self.job.placement.stack > 1 else "cpu"
             self.state.best_weights = {n: t.to(home, copy=True) for n, t in self.model.state_dict().items()}
-        stop_at = settings.stop_at if len(goals[0].right) >= _ENOUGH_TO_STOP else None
-        if stop_at is not None and min(s.accuracy for s in goals) >= stop_at:
-            progress.stopped = "success"
-        elif progress.step == settings.steps:
-            progress.stopped = "limit"
+        progress.stopped = length.ending(self._validations(), settings, len(goals[0].right))
+        if progress.step in settings.rungs[:-1] and not progress.stopped:
+            # Only recorded, to show how N* moves with the steps: no choice ever depends on it.
+            progress.rung_accuracies[str(progress.step)] = accuracy_so_far(self)
         progress.seconds += time.monotonic() - began
 
     def save_or_end(self) -> None:
@@ -199,6 +189,16 @@ class Run:
         if self.job.leads:
             self.job.folder.write_history(progress.history)
             self.job.log(row)
+
+    def _validations(self) -> list[length.Validation]:
+        goals = [
+            f"accuracy/{source.task}"
+            for source in self.spec.sources[: None if self.spec.goal == "all" else 1]
+        ]
+        return [
+            length.Validation(row["step"], min(row[goal] for goal in goals), row["train_accuracy"])
+            for row in self.progress.history
+        ]
 
     def _told_to_stop(self) -> bool:
         if self.job.placement.processes == 1:

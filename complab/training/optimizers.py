@@ -1,4 +1,4 @@
-"""The optimisers, and the schedule of their rates.
+"""The optimisers.
 
 A built-in optimiser changes only the tensors that `step` is given, and takes its rates as numbers or as
 tensors. So `torch.vmap` can apply the same code to a stack of runs.
@@ -16,6 +16,7 @@ from complab.config.own_class import load_class, name_of, place_of
 from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
+from complab.training.length import rate_factor
 
 ADAM_BETAS = (0.9, 0.95)
 ADAM_EPSILON = 1e-8
@@ -24,13 +25,6 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 
 Named = dict[str, Tensor]
-
-
-def rate_factor(step: int, settings: TrainSettings) -> float:
-    """Warm-up, flat, linear decay: the share of the peak rate at `step`, counting from 0."""
-    warmup = (step + 1) / max(settings.warmup_steps, 1)
-    decay = (settings.steps - step) / max(settings.decay_share * settings.steps, 1)
-    return min(1.0, warmup, decay)
 
 
 class Rates(NamedTuple):

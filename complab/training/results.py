@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from complab.config.run import RunSpec
+from complab.config.settings import AUTO
+from complab.data.order import Samples
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
-from complab.tables.columns import IMPROVING, MIXED_PREFIX
+from complab.tables.columns import ACCURACY_AT_PREFIX, FIRST_STAGE, IMPROVING, MAX_STEPS, MIXED_PREFIX
 from complab.tasks.fixed import Arranged
 from complab.training import generation
 from complab.training.checkpoint import Progress
@@ -28,6 +30,9 @@ def final_result(run: "Run") -> Result:
         "supervised_tokens": progress.supervised_tokens,
         "other_samples": _other_samples(spec),
         "overlap": data.overlap,
+        **({FIRST_STAGE: spec.start_from.id} if spec.start_from else {}),
+        **({MAX_STEPS: spec.train.max_steps} if spec.train.steps == AUTO else {}),
+        **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.rung_accuracies.items()},
         "hardware": hardware_name(run.job.placement.device),
         "precision": run.precision,
         "compiled": model.compiled,
@@ -39,30 +44,11 @@ def final_result(run: "Run") -> Result:
     model.load_state_dict(run.state.best_weights)
     # Trained weights may open a path to later tokens that fresh ones did not.
     model.check_causal(data.test[0].corpus.longest_context - 1)
-    measured, *mixed = (run.score(problems) for problems in data.test)
     columns |= _training_columns(progress, spec)
-    columns |= {
-        MIXED_PREFIX + source.task: s.accuracy for source, s in zip(spec.sources[1:], mixed, strict=True)
-    }
-
+    for problems in data.test[1:]:
+        columns[MIXED_PREFIX + problems.task.name] = run.score(problems).accuracy
     problems, direct = data.test[0], spec.sources[0].format == "direct"
-    # One pass gives the verdict only where a right answer can be written in one way.
-    is_settled = direct and not spec.model.kind.own_tokenizer
-    samples = (
-        np.flatnonzero(~measured.right)[:MISTAKES_KEPT] if is_settled else np.arange(len(measured.right))
-    )
-    with autocast(run.device, run.precision):
-        # Decoding keeps no activations, so it has room for several times the rows of training.
-        outputs = generation.generate(
-            model,
-            data.tokenizer,
-            problems,
-            samples,
-            measured.right,
-            4 * run.job.placement.micro_batch,
-            tick=run.show_life,
-        )
-    right = measured.right.tolist() if is_settled else [output.right for output in outputs]
+    right, samples, outputs = _test(run)
     # Independent draws would complete small groups more often than large ones.
     if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
         columns |= problems.task.group_columns(problems.bodies, right)
@@ -75,6 +61,31 @@ def final_result(run: "Run") -> Result:
         mistakes=generation.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
         contexts=[] if direct else outputs[0].contexts,
     )
+
+
+def accuracy_so_far(run: "Run") -> float:
+    """The test accuracy that the run would report if it ended here. It then goes on from where it was."""
+    current = {name: tensor.to("cpu", copy=True) for name, tensor in run.model.state_dict().items()}
+    run.model.load_state_dict(run.state.best_weights)
+    right, _, _ = _test(run)
+    run.model.load_state_dict(current)
+    return sum(right) / len(right)
+
+
+def _test(run: "Run") -> tuple[list[bool], Samples, list[generation.Output]]:
+    """Which test problems the model gets right; and those that had to be decoded, with their outputs."""
+    problems = run.data.test[0]
+    exact = run.score(problems).right
+    # One pass gives the verdict only where a right answer can be written in one way.
+    is_settled = problems.format == "direct" and not run.spec.model.kind.own_tokenizer
+    samples = np.flatnonzero(~exact)[:MISTAKES_KEPT] if is_settled else np.arange(len(exact))
+    # Decoding keeps no activations, so it has room for several times the rows of training.
+    rows = 4 * run.job.placement.micro_batch
+    with autocast(run.device, run.precision):
+        outputs = generation.generate(
+            run.model, run.data.tokenizer, problems, samples, exact, rows, tick=run.show_life
+        )
+    return exact.tolist() if is_settled else [output.right for output in outputs], samples, outputs
 
 
 def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
@@ -107,7 +118,7 @@ def _training_columns(progress: Progress, spec: RunSpec) -> dict[str, Any]:
 def _still_improving(progress: Progress, spec: RunSpec) -> bool:
     """Whether the last tenth of the steps beat all earlier ones by more than two standard errors."""
     scores = [(row["step"], row[f"accuracy/{spec.sources[0].task}"]) for row in progress.history]
-    before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.steps), default=0.0)
+    before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.limit), default=0.0)
     best = max(accuracy for _, accuracy in scores)
     middle = (best + before) / 2
     noise = math.sqrt(2 * middle * (1 - middle) / spec.data.validation_size)

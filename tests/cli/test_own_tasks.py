@@ -30,7 +30,18 @@ def test_the_example_in_the_docs_runs_outside_the_checkout(tmp_path):
     saved(tmp_path)
     (tmp_path / "sorting.yaml").write_text(EXPERIMENT)
     assert spawn("check", "sorting.py", cwd=tmp_path).stdout.count(": ok") == 3
-    quick = ["--set", "train.steps=3", "--set", "budgets=[50]", "--set", "seeds=1", "--workers", 1]
+    quick = [
+        "--set",
+        "train.steps=3",
+        "--set",
+        "budgets=[50]",
+        "--set",
+        "seeds=1",
+        "--workers",
+        1,
+        "--stack",
+        4,
+    ]
     called = spawn("run", "sorting.yaml", *quick, cwd=tmp_path)
     assert called.returncode == 0, called.stderr
     table = pd.read_csv(tmp_path / "sweeps" / "sorting" / "results.csv")

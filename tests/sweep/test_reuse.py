@@ -57,7 +57,7 @@ def test_a_notebook_that_has_imported_the_helpers_trains_again_after_each_edit(f
     __import__("reuse_near"), __import__("reuse_far")
 
     def run_id():
-        table = complab.run({**TINY, "family": family}, tmp_path / "out", quiet=True, compile="off").table
+        table = complab.run({**TINY, "family": family}, tmp_path / "out", quiet=True, stack=2).table
         assert table.status.item() == "done"
         return table.run_id.item()
 

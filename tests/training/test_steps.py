@@ -11,7 +11,8 @@ from torch.testing import assert_close
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
 from complab.training.backends.single import compile_blocks
-from complab.training.optimizers import Muon, Rates, rate_factor
+from complab.training.length import rate_factor
+from complab.training.optimizers import Muon, Rates
 from tests.specs import spec_of, start_run
 
 SAMPLES = np.arange(0, 100, 7)

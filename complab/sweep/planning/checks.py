@@ -8,7 +8,7 @@ from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
-from complab.data.faults import faults_elsewhere, quick_faults
+from complab.data.faults import DRAWN_OTHERWISE, drawn_otherwise, quick_faults
 from complab.data.labels import Labeller
 from complab.data.run_data import build_data, tokenizer_for
 from complab.data.seen import Seen, hash_can_leak, held_out
@@ -56,7 +56,7 @@ def check_study(study: Study) -> dict[Curve, Checked]:
             unbounded = spec.sources[0].format != "direct" or spec.model.kind.own_tokenizer
             if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
                 _check_lengths(
-                    curve, needed, checked[curve].cost.tokens / spec.train.steps / spec.train.batch_size
+                    curve, needed, checked[curve].cost.tokens / spec.train.limit / spec.train.batch_size
                 )
             # A search seldom comes near its ceiling.
             likely = curve.spec(curve.search.high, 0, 0, needed) if curve.search else spec
@@ -71,8 +71,8 @@ def _check_in_fresh_process(study: Study) -> None:
     origin = study.curves[0].template.family
     if isinstance(origin, str) and origin.lower() not in FAMILIES:
         tasks = [task for curve in study.curves for stage in curve.template.stages for task in stage.tasks()]
-        for fault in faults_elsewhere(origin, list(dict.fromkeys(tasks))):
-            raise InputError(f"{study.source}: family {origin}: {fault}")
+        for task in drawn_otherwise(origin, list(dict.fromkeys(tasks))):
+            raise InputError(f"{study.source}: task {task.name}: {DRAWN_OTHERWISE}")
 
 
 def _check_lengths(curve: Curve, needed: dict[str, int], length: float) -> None:

@@ -107,7 +107,7 @@ def estimate(spec: RunSpec) -> Cost:
 
     vocabulary, length = len(tokenizer_for(spec)), float(np.average(means, weights=spec.weights))
     size = spec.model.kind.size(spec.model, vocabulary, min(length, max(longests)))
-    tokens = spec.train.steps * spec.train.batch_size * length
+    tokens = spec.train.limit * spec.train.batch_size * length
     return Cost(
         longest=max(longests),
         host_bytes=PROCESS_BYTES + int(data_bytes) + size.parameters * _HOST_BYTES_PER_PARAMETER,

@@ -109,7 +109,7 @@ def should_compile(run: "Run") -> bool:
     spec, placement = run.spec, run.job.placement
     if placement.compile != "auto":
         return placement.compile == "on"
-    tokens = spec.train.steps * spec.train.batch_size * run.data.train.lengths.mean()
+    tokens = spec.train.limit * spec.train.batch_size * run.data.train.lengths.mean()
     return tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(
         placement.device, float("inf")
     )

@@ -1,0 +1,86 @@
+"""`steps: auto`."""
+
+import threading
+
+import pytest
+
+from benchmarks.length import replays
+from complab.config.settings import TrainSettings
+from complab.training.length import Validation, ending, rate_factor
+from tests.specs import attempt, spec_of, train_here, train_stacked
+
+AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
+
+
+def test_the_rate_decays_towards_each_rung_and_warms_up_again():
+    settings = TrainSettings(steps="auto", min_steps=4, max_steps=12, warmup_steps=2, decay_share=0.25)
+    assert settings.rungs == [4, 8, 12]
+    factors = [0.5, 1, 1, 1, 0.5, 1, 1, 0.5, 0.5, 1, 2 / 3, 1 / 3]
+    assert [rate_factor(step, settings) for step in range(12)] == factors
+
+
+def ends(accuracies, fitted=True):
+    """How, and at which rung, a run with these validation accuracies at its rungs ends."""
+    settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95)
+    history = [
+        Validation(*pair, 1.0 if fitted else 0.9) for pair in zip(settings.rungs, accuracies, strict=True)
+    ]
+    return next((why, n) for n in range(1, len(history) + 1) if (why := ending(history[:n], settings, 500)))
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "fitted", "expected"),
+    [
+        ([0.5, 0.96, 0.98, 0.99], True, ("success", 3)),
+        ([0.02, 0.02, 0.02, 0.02], True, ("converged", 2)),
+        ([0.87, 0.87, 0.87, 0.87, 0.87, 0.99], False, ("success", 6)),
+        ([0.02, 0.02, 0.02, 0.02], False, ("limit", 4)),
+        ([0.87] * 7, True, ("converged", 3)),
+        ([0.5, 0.7, 0.8, 0.9], True, ("limit", 4)),
+    ],
+)
+def test_only_a_fitted_run_that_cannot_reach_the_target_has_converged(accuracies, fitted, expected):
+    assert ends(accuracies, fitted) == expected
+
+
+def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends_early():
+    runs = list(replays(0.95))
+    assert {run.ending for run in runs if run.best_accuracy >= 0.97} == {"success"}
+    assert {(run.ending, run.step <= run.last_step / 4) for run in runs if run.best_accuracy < 0.7} == {
+        ("converged", True)
+    }
+
+
+def test_each_rung_records_the_accuracy_of_a_run_capped_there(tmp_path):
+    easy = {
+        "sizes.digits": [2, 3],
+        "train": {"steps": "auto", "min_steps": 20, "max_steps": 70, "warmup_steps": 2},
+    }
+    whole = train_here(spec_of(easy), tmp_path)[0]
+    assert (whole.stopped, whole.columns["steps"], whole.columns["max_steps"]) == ("limit", 70, 70)
+    fixed, capped = (
+        train_here(spec_of(easy | cap), tmp_path)[0] for cap in ({"train.steps": 20}, {"train.max_steps": 40})
+    )
+    assert (whole.columns["accuracy_at.20"], whole.columns["accuracy_at.40"]) == (
+        fixed.accuracy,
+        capped.accuracy,
+    )
+    assert fixed.accuracy != capped.accuracy and "accuracy_at.70" not in whole.columns
+
+
+def test_it_resumes_bit_for_bit_from_every_stretch_and_stacks(tmp_path):
+    spec, stop = spec_of(AUTO), threading.Event()
+    stop.set()
+    while (result := attempt(spec, tmp_path / "broken", stop))[0] is None:
+        pass
+    (resumed, broken), (undisturbed, whole) = result, train_here(spec, tmp_path / "whole")
+    assert broken.weights.read_bytes() == whole.weights.read_bytes()
+    assert resumed.columns | {"seconds": 0} == undisturbed.columns | {"seconds": 0}
+    assert [row["step"] for row in whole.read_history()] == [3, 5, 6, 9, 10, 12, 15, 17]
+    stacked, _ = train_stacked([spec, spec_of(seed=1)], tmp_path / "stack")
+    assert stacked.read_history() == [pytest.approx(row, rel=2e-4) for row in whole.read_history()]
+
+
+def test_its_keys_and_the_target_enter_only_the_ids_of_automatic_runs():
+    assert spec_of({"train.max_steps": 9, "target": 0.9}).id == spec_of().id
+    assert len({spec_of(AUTO | change).id for change in ({}, {"train.max_steps": 9}, {"target": 0.9})}) == 3
