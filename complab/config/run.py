@@ -106,6 +106,10 @@ class RunSpec(Settings):
         return hashlib.sha256(digests.encode()).hexdigest()[:12]
 
     @property
+    def goal_tasks(self) -> list[str]:
+        return [source.task for source in (self.sources if self.goal == "all" else self.sources[:1])]
+
+    @property
     def weights(self) -> list[float]:
         """Each source's share of a batch, up to a factor."""
         return [source.weight * (source.budget if self.mixing == "samples" else 1) for source in self.sources]

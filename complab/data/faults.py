@@ -116,7 +116,7 @@ def _as_fault(task: Task, error: InputError, member: str) -> str:
 
 
 def has_solver(task: Task) -> bool:
-    return next(kind for kind in type(task).__mro__ if "solve" in vars(kind)) is not Task
+    return task.class_defining("solve") is not Task
 
 
 def drawn_otherwise(origin: str, tasks: Sequence[Task], hash_seeds: Sequence[int] = (1,)) -> Iterator[Task]:

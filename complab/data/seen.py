@@ -64,7 +64,7 @@ class Seen:
 def hash_can_leak(spec: RunSpec) -> bool:
     """Whether the split's hash alone could leave this run a held-out problem that it has seen."""
     tasks = [pair for stage in spec.stages for pair in zip(stage.tasks(), stage.sources, strict=True)]
-    rules = {next(kind for kind in type(task).__mro__ if "problem" in vars(kind)) for task, _ in tasks}
+    rules = {task.class_defining("problem") for task, _ in tasks}
     return spec.data.split == "disjoint" and (
         len(rules) > 1
         or any(stage.data.relabel for stage in spec.stages)

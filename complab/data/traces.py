@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from complab.data.tokenizer import Tokenizer
-from complab.tasks.steps import CALL, RETURN, SEP, reduce
-
-Reduction = tuple[int, int, int]
-"""The tokens CALL, SEP and RETURN."""
+from complab.tasks.steps import CALL, RETURN, SEP, Reduction, reduce
 
 
 def reduction_of(tokenizer: Tokenizer) -> Reduction:

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from complab.config.model import ModelSettings
 from complab.errors import InputError
-from complab.models.decoding import Reduction, generate_uncached
+from complab.models.decoding import generate_uncached
 from complab.models.layout import Batched
+from complab.tasks.steps import Reduction
 
 Streams = dict[int, Tensor]
 """The residual stream (tokens, width) after so many layers."""

@@ -10,14 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from complab.models.layout import CONVOLUTION_WIDTH, Groups
-from complab.tasks.steps import reduce
+from complab.tasks.steps import Reduction, reduce
 
 if TYPE_CHECKING:
     from complab.models.base import Model
     from complab.models.llama import Llama
 
-Reduction = tuple[int, int, int]
-"""The tokens CALL, SEP and RETURN."""
 
 _CLEARED_AHEAD = 7
 

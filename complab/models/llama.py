@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from complab.config.model import ModelSettings
 from complab.models.base import Model, Streams
-from complab.models.decoding import Reduction, generate_cached
+from complab.models.decoding import generate_cached
 from complab.models.layout import CONVOLUTION_WIDTH, Groups, Layout
 from complab.models.matmul import ROUND_TOKENS, linear
+from complab.tasks.steps import Reduction
 
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 10_000.0

@@ -13,9 +13,9 @@ from complab.config.model import ModelSettings
 from complab.config.pretrained import find_checkpoint
 from complab.inputs.hugging_face import load_model
 from complab.models.base import Model, Streams
-from complab.models.decoding import Reduction
 from complab.models.layout import Batched
 from complab.models.matmul import linear
+from complab.tasks.steps import Reduction
 
 
 class _Linear(nn.Linear):

@@ -101,7 +101,12 @@ class Task(Settings):
 
     @classmethod
     def has_steps(cls) -> bool:
-        return next(kind for kind in cls.__mro__ if "steps" in vars(kind)) is not Task
+        return cls.class_defining("steps") is not Task
+
+    @classmethod
+    def class_defining(cls, member: str) -> type:
+        """The class, this one or a base, whose `member` is in force."""
+        return next(kind for kind in cls.__mro__ if member in vars(kind))
 
     def step_pieces(self) -> list[str]:
         """The matches of `piece_pattern` that steps can hold beyond `pieces`."""

@@ -28,6 +28,8 @@ class Restate:
 
 Step = str | Call | Restate
 Token = TypeVar("Token")
+Reduction = tuple[int, int, int]
+"""The tokens CALL, SEP and RETURN."""
 
 
 def trace_parts(steps: Sequence[Step], answer: str) -> list[str]:

@@ -64,17 +64,17 @@ def ending(history: Sequence[Validation], settings: TrainSettings, problems: int
                 settings.target * (1 - settings.target) / problems
             ):
                 return "success"
-            fitted = [
-                max(v.train_accuracy for v in history if v.step <= rung) >= FITTED_FROM for rung in rungs
-            ]
-            if _has_converged([_logit(b, problems) for b in best], fitted, _logit(settings.target, problems)):
+            fitted = any(v.train_accuracy >= FITTED_FROM for v in history)
+            if fitted and _stays_under(
+                [_logit(b, problems) for b in best], _logit(settings.target, problems)
+            ):
                 return "converged"
     return "limit" if last.step == settings.rungs[-1] else None
 
 
-def _has_converged(logits: list[float], fitted: list[bool], target: float) -> bool:
-    """Whether a run that has fitted its training set stays under the target, even on a hopeful forecast."""
-    if len(logits) < 2 or not fitted[-1]:
+def _stays_under(logits: list[float], target: float) -> bool:
+    """Whether a run with these logits at its rungs stays under the target, even on a hopeful forecast."""
+    if len(logits) < 2:
         return False
     gains = [after - before for before, after in itertools.pairwise(logits)]
     flat = next((n for n, gain in enumerate(reversed(gains)) if gain >= _SOME_GAIN), len(gains))

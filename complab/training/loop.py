@@ -125,7 +125,7 @@ class Run:
         if not all(map(math.isfinite, [train_loss, *(s.loss for s in scores.values())])):
             progress.stopped = "diverged"
             return
-        goals = list(scores.values())[: None if self.spec.goal == "all" else 1]
+        goals = [scores[task] for task in self.spec.goal_tasks]
         self._record(train_loss, scores)
         standing = [fmean(s.accuracy for s in goals), -fmean(s.loss for s in goals)]
         if standing > progress.best_score:
@@ -191,10 +191,7 @@ class Run:
             self.job.log(row)
 
     def _validations(self) -> list[length.Validation]:
-        goals = [
-            f"accuracy/{source.task}"
-            for source in self.spec.sources[: None if self.spec.goal == "all" else 1]
-        ]
+        goals = [f"accuracy/{task}" for task in self.spec.goal_tasks]
         return [
             length.Validation(row["step"], min(row[goal] for goal in goals), row["train_accuracy"])
             for row in self.progress.history

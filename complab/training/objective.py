@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from complab.data.batches import IGNORED, Batch, collate, count_labels
 from complab.data.corpus import Corpus
+from complab.data.forests import Forest
 from complab.data.order import Samples
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import Model
@@ -58,6 +59,12 @@ class Objective(nn.Module):
         return self(tokens, layout, every)
 
 
+def trees_of(positions: Tensor, forest: Forest) -> Trees:
+    return Trees(
+        positions, *(on_device(v, positions.device) for v in (forest.parents, forest.keys, forest.visible))
+    )
+
+
 def lay_out(model: Model, batch: Batch, total: int = 1) -> tuple[Tensor, Batched, Targets]:
     """A batch as tensors on the model's device, padded to the lengths that its kernels like."""
     device = model.device
@@ -67,10 +74,8 @@ def lay_out(model: Model, batch: Batch, total: int = 1) -> tuple[Tensor, Batched
 
     tokens, positions = padded(batch.tokens), padded(batch.positions)
     layout: Batched
-    if forest := batch.forest:
-        layout = Trees(
-            positions, *(on_device(v, device) for v in (forest.parents, forest.keys, forest.visible))
-        )
+    if batch.forest:
+        layout = trees_of(positions, batch.forest)
     else:
         spare = len(tokens) - len(batch.tokens)
         layout = Groups(positions, (*batch.groups, (spare, 1)) if spare else batch.groups)

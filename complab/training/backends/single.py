@@ -22,11 +22,12 @@ from complab.config.placement import Placement
 from complab.data.batches import by_length
 from complab.data.forests import forest_of
 from complab.data.splits import stream
-from complab.models.layout import Batched, Groups, Trees
+from complab.models.layout import Batched, Groups
 from complab.models.seeding import seed_globals
 from complab.storage.jobs import own_rank
 from complab.training.backends import Step, Stretch, TakeStretch
 from complab.training.devices import autocast, on_device, our_share
+from complab.training.objective import trees_of
 from complab.training.optimizers import Rates
 
 if TYPE_CHECKING:
@@ -126,8 +127,7 @@ def compile_blocks(run: "Run") -> None:
     positions = np.arange(1472) % length
     layout: Batched = Groups(on_device(positions, run.device), _groups(len(positions), length))
     if run.data.train.depths is not None:
-        forest = forest_of(positions)
-        layout = Trees(layout.positions, *(on_device(v, run.device) for v in vars(forest).values()))
+        layout = trees_of(layout.positions, forest_of(positions))
     keep = torch.arange(0, len(positions), 3, device=run.device)[:448].clone()
     try:
         with autocast(run.device, run.precision):
