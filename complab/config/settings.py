@@ -25,8 +25,8 @@ Format = Literal["direct", "scratchpad", "pencil"]
 
 
 class DataSettings(Settings):
-    tokenizer: Literal["char", "key"] = "char"
-    """`char`: a token per character. `key`: a key or tag is one token, and needless spaces are dropped."""
+    tokenizer: Literal["char", "key", "word"] = "char"
+    """What one token is: a character; a key or tag, without needless spaces; or a word between spaces."""
     split: Literal["disjoint", "iid"] = "disjoint"
     """`disjoint`: distinct problems, none in two splits. `iid`: independent draws, as in the paper."""
     validation_size: Annotated[Count, Field(le=1_000_000)] = 1000

@@ -40,6 +40,7 @@ def task_digest(task: Task, traced: bool = False, heads: tuple[str, ...] = ()) -
     bodies, answers = task.draw(stream(0, 0, "digest"), count)
     produced: list[Any] = [bodies, answers, [task.problem(body) for body in bodies], task.prompt(body)]
     produced += [task.chunk, task.piece_pattern, sorted(task.pieces()), task.interchangeable()]
+    produced += sorted(task.word_list())
     produced += [[task.aux_heads[head].reads, *task.labels(head, body)] for head in heads for body in bodies]
     traces = ""
     for body, answer in zip(bodies[: _WORKED * traced], answers, strict=False):

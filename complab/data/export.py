@@ -29,18 +29,16 @@ def save_tokenizer(tokenizer: Tokenizer, out: Path, tasks: Sequence[Task], conte
 
 def _description(tokenizer: Tokenizer, tasks: Sequence[Task]) -> dict[str, Any]:
     pattern = _ANY_CHARACTER
-    if tokenizer.kind == "key":
-        measured = tasks[0]
+    if tokenizer.kind != "char":
+        own = tokenizer.pattern(tasks[0])
         # A task that cuts its text another way would be misread, so its tag is left to fail as unknown.
-        alike = [task for task in tasks if task.piece_pattern == measured.piece_pattern]
+        alike = [task for task in tasks if tokenizer.pattern(task) == own]
         frames = [
             *(marker for marker in MARKERS if marker in tokenizer.pieces),
             ANSWER_CUE,
             *(tokenizer.opening(task)[0] for task in alike),
         ]
-        pattern = "|".join(
-            [*map(re.escape, frames), measured.piece_pattern.replace("(?s:.)", _ANY_CHARACTER)]
-        )
+        pattern = "|".join([*map(re.escape, frames), own.replace("(?s:.)", _ANY_CHARACTER)])
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return {
         "version": "1.0",
@@ -53,7 +51,8 @@ def _description(tokenizer: Tokenizer, tasks: Sequence[Task]) -> dict[str, Any]:
             "behavior": "Removed",
             "invert": True,
         },
-        "decoder": {"type": "Fuse"},
+        # Without a decoder, tokens are joined with spaces.
+        "decoder": None if tokenizer.kind == "word" else {"type": "Fuse"},
         # No unknown token is in the vocabulary, so text outside it is an error and never misread.
         "model": {
             "type": "WordLevel",

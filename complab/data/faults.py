@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+import numpy as np
+
 from complab.data.corpus import Problems
 from complab.data.digests import task_digest
 from complab.data.run_data import check_reductions
@@ -17,9 +19,10 @@ from complab.errors import InputError, excerpt
 from complab.inputs.user_code import import_path
 from complab.tasks.base import Task
 from complab.tasks.custom import load_family
+from complab.tasks.fixed import Fixed
 
 _QUICK, _TRACED, _THOROUGH = 256, 512, 8192
-_TOKENIZERS = ("char", "key")
+_JUDGED = 64
 _USE_RNG = "Take all randomness from `rng`, and keep no state between calls."
 DRAWN_OTHERWISE = (
     "another process draws other samples from the same seed. Do not use `hash`, the time or the order of a "
@@ -46,30 +49,72 @@ def _faults(task: Task, count: int) -> Iterator[str]:
     bodies, answers = _draw(task, count)
     if (bodies, answers) != _draw(task, count):
         yield f"the same seed gives different samples. {_USE_RNG}"
+    if task.has_own_scoring() and (fault := _scoring_fault(task, bodies, answers)):
+        yield fault
+        return
     first_answer: dict[str, str] = {}
     for body, answer in zip(bodies, answers, strict=True):
-        if first_answer.setdefault(body, answer) != answer:
+        if not task.is_right(body, first_answer.setdefault(body, answer), answer):
             yield (
                 f"{excerpt(body)} gets both the answers {excerpt(first_answer[body])} and {excerpt(answer)}. "
-                "The body must decide the answer."
+                "The body must decide the answer, or `is_right` accept both."
             )
             break
     if has_solver(task):
         for body, answer in first_answer.items():
-            if (solved := task.solve(body)) != answer:
+            if not task.is_right(body, answer, solved := task.solve(body)):
                 yield f"{excerpt(body)} is labelled {excerpt(answer)}, but `solve` gives {excerpt(solved)}."
                 break
     for text in (*bodies, *answers):
         if dropped := re.sub(task.piece_pattern, "", text).strip():
             yield f"`piece_pattern` drops {excerpt(dropped)} from {excerpt(text)}. It may drop only spaces."
             break
-    for kind in _TOKENIZERS:
+    for kind in _tokenizers(task):
         try:
             Tokenizer.for_tasks(kind, [task]).encode(task, bodies, answers)
         except InputError as error:
-            yield _as_fault(task, error, "pieces")
+            yield _as_fault(task, error, "word_list" if kind == "word" else "pieces")
             break
     yield from _renaming_faults(task, first_answer)
+
+
+def _tokenizers(task: Task) -> list[str]:
+    """A file's list of words is complete, and need not suit a tokenizer that it is not used with."""
+    return ["char", "key", *(["word"] if not isinstance(task, Fixed) and task.word_list() else [])]
+
+
+def _scoring_fault(task: Task, bodies: list[str], answers: list[str]) -> str | None:
+    """Try `is_right` on the labels, and on such nonsense as an untrained model writes."""
+    rng, verdicts = stream(0, 0, "nonsense"), set()
+    for number, (body, answer) in enumerate(zip(bodies, answers, strict=True)):
+        shuffled = "".join(rng.permutation([*answer]))
+        nonsense = ["", answers[number - 1], task.prompt(body), shuffled, shuffled[::2]]
+        for written in (answer, *(nonsense if number < _JUDGED else ())):
+            try:
+                verdict = task.is_right(body, answer, written)
+            except Exception as error:
+                return (
+                    f"`is_right` raises {excerpt(error)} when the model writes {excerpt(written)}. "
+                    "Return False for what it cannot read."
+                )
+            if not isinstance(verdict, bool | np.bool_):
+                return f"`is_right` gives {excerpt(verdict)}. Return True or False, as in `score == 1`."
+            if written == answer and not verdict:
+                return f"`is_right` rejects {excerpt(answer)}, the label of {excerpt(body)}. Correct either."
+            verdicts.add(bool(verdict))
+    return None if False in verdicts else "`is_right` accepts even an empty answer. Have it judge `written`."
+
+
+def check_spacing(tasks: Sequence[Task]) -> None:
+    """The `word` tokenizer reads two spacings of a body alike, so one could be trained on and one tested."""
+    first: dict[str, str] = {}
+    for task in tasks:
+        for body in task.rows if isinstance(task, Fixed) else _draw(task, _QUICK)[0]:
+            if (other := first.setdefault(" ".join(body.split()), body)) != body:
+                raise InputError(
+                    f"data.tokenizer: `word` cannot tell {excerpt(body)} of task {task.name} from "
+                    f"{excerpt(other)}. Space them alike, or use `key`."
+                )
 
 
 def _renaming_faults(task: Task, answers: dict[str, str]) -> Iterator[str]:
@@ -84,7 +129,7 @@ def _renaming_faults(task: Task, answers: dict[str, str]) -> Iterator[str]:
             zip(listed, (str(name) for group in groups for name in rng.permutation(group)), strict=True)
         )
         new_body, new_answer = (_renamed(task, text, names) for text in (body, answer))
-        if task.solve(new_body) != new_answer:
+        if not task.is_right(new_body, task.solve(new_body), new_answer):
             yield (
                 f"renaming {excerpt(body)} to {excerpt(new_body)} does not just rename its answer. "
                 "Take those pieces out of `interchangeable`."
@@ -101,12 +146,13 @@ def _trace_faults(task: Task) -> Iterator[str]:
     if not task.has_steps():
         return
     chunk = _draw(task, _TRACED)
-    try:
-        for kind in _TOKENIZERS:
+    for kind in _tokenizers(task):
+        try:
             tokenizer = Tokenizer.for_tasks(kind, [task], [task])
             check_reductions(task, Problems.of(task, "pencil", tokenizer, [chunk]).corpus, tokenizer)
-    except InputError as error:
-        yield _as_fault(task, error, "step_pieces")
+        except InputError as error:
+            yield _as_fault(task, error, "word_list" if kind == "word" else "step_pieces")
+            return
 
 
 def _as_fault(task: Task, error: InputError, member: str) -> str:

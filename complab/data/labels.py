@@ -25,7 +25,7 @@ class Labeller:
 
     def __init__(self, tokenizer: Tokenizer, task: Task, heads: Iterable[str]) -> None:
         self._task = task
-        self._pattern = re.compile(r"(?s:.)" if tokenizer.kind == "char" else task.piece_pattern)
+        self._pattern = re.compile(tokenizer.pattern(task))
         self._before_body = len(tokenizer.opening(task))
         self.classes: dict[str, dict[str, int]] = {head: {"": UNSEEN} for head in heads}
         self.growing = True

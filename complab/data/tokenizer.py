@@ -1,4 +1,4 @@
-"""The `char` and `key` tokenizers."""
+"""The `char`, `key` and `word` tokenizers."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.fixed import Fixed
 from complab.tasks.steps import ANSWER, MARKERS
 
 PAD, END = 0, 1
 SPECIALS = ("<pad>", "<end>")
+_PATTERNS = {"char": r"(?s:.)", "word": r"\S+"}
 
 Tokens = NDArray[np.int32]
 Lengths = NDArray[np.int64]
@@ -34,16 +36,30 @@ class Tokenizer:
 
     @classmethod
     def for_tasks(cls, kind: str, tasks: Sequence[Task], with_steps: Sequence[Task] = ()) -> "Tokenizer":
-        pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE, *task.pieces())}
-        pieces.update(piece for task in with_steps for piece in task.step_pieces())
-        # Steps are joined with spaces, which some tasks keep as tokens.
-        pieces.update(space for task in with_steps for space in re.findall(task.piece_pattern, " "))
-        # A marker is one token with either tokenizer.
-        markers = MARKERS if with_steps else ()
-        return cls(kind, [*SPECIALS, *markers, *sorted(set("".join(pieces)) if kind == "char" else pieces)])
+        # A marker is one token with every tokenizer.
+        reserved = (*SPECIALS, *(MARKERS if with_steps else ()))
+        pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE)}
+        if kind == "word":
+            pieces.update(word for task in tasks for word in _words(task, reserved))
+        else:
+            pieces.update(piece for task in tasks for piece in task.pieces())
+            pieces.update(piece for task in with_steps for piece in task.step_pieces())
+            # Steps are joined with spaces, which some tasks keep as tokens.
+            pieces.update(space for task in with_steps for space in re.findall(task.piece_pattern, " "))
+        return cls(kind, [*reserved, *sorted(set("".join(pieces)) if kind == "char" else pieces)])
 
     def __len__(self) -> int:
         return len(self.pieces)
+
+    def pattern(self, task: Task) -> str:
+        """The regular expression that matches one token of a body, an answer or a step."""
+        return _PATTERNS.get(self.kind, task.piece_pattern)
+
+    def longest(self, task: Task) -> tuple[str, str] | None:
+        """A body and an answer with at least as many tokens as any of the task's, if one is known."""
+        if self.kind == "word" and isinstance(task, Fixed):
+            return task.longest_by(lambda text: len(text.split()))
+        return task.longest()
 
     def opening(self, task: Task) -> list[str]:
         """The pieces that come before a body."""
@@ -62,7 +78,7 @@ class Tokenizer:
             answer_lengths = [len(answer) for answer in answers]
             tokens = self._look_up_characters("".join(map(str, rows)))
         else:
-            find = re.compile(task.piece_pattern).findall
+            find = re.compile(self.pattern(task)).findall
             cut = [find(answer) for answer in answers]
             rows = [
                 [opening, *find(body), ANSWER_CUE, *answer, SPECIALS[END]]
@@ -79,7 +95,7 @@ class Tokenizer:
 
     def encode_text(self, task: Task, text: str) -> list[int]:
         """An answer or a step."""
-        pieces = list(text) if self.kind == "char" else re.findall(task.piece_pattern, text)
+        pieces = re.findall(self.pattern(task), text)
         try:
             return [self._numbers[piece] for piece in pieces]
         except KeyError:
@@ -117,7 +133,7 @@ class Tokenizer:
         piece = next(piece for piece in pieces if piece not in self._numbers)
         return InputError(
             f"task {task.name}: {excerpt(piece)} is not in the model's vocabulary. "
-            "Keep to the keys and characters that it was built for."
+            "Keep to the words, keys and characters that it was built for."
         )
 
     def _look_up_characters(self, text: str) -> Tokens:
@@ -126,8 +142,22 @@ class Tokenizer:
         return self._by_code.take(np.frombuffer(text.encode("utf-32-le"), "<u4"), mode="clip")
 
     def decode_answer(self, task: Task, tokens: Sequence[int]) -> str:
-        text = "".join(self.pieces[token] for token in tokens)
-        return text if self.kind == "char" else task.respace(text)
+        text = (" " if self.kind == "word" else "").join(self.pieces[token] for token in tokens)
+        return task.respace(text) if self.kind == "key" else text
+
+
+def _words(task: Task, reserved: Sequence[str]) -> list[str]:
+    if not (words := task.word_list()):
+        raise InputError(
+            f"data.tokenizer: task {task.name} does not list its words. "
+            "Use `key`, or give a task of your own a `word_list`."
+        )
+    if taken := set(reserved).intersection(words):
+        raise InputError(
+            f"data.tokenizer: task {task.name} has the word {min(taken)}, which is a token of complab's own. "
+            "Rename the word, or use `key`."
+        )
+    return words
 
 
 def _opening(task: Task) -> str:

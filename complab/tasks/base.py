@@ -69,6 +69,14 @@ class Task(Settings):
         """The answer, by plain rules that share nothing with `draw`. ValueError if `body` is malformed."""
         raise NotImplementedError
 
+    def is_right(self, body: str, answer: str, written: str) -> bool:
+        """Whether `written` solves `body`. Override it where `answer` is only one of several solutions."""
+        return written == answer
+
+    @classmethod
+    def has_own_scoring(cls) -> bool:
+        return cls.class_defining("is_right") is not Task
+
     @classmethod
     def problem(cls, body: str) -> str:
         """What decides a body's split. Bodies whose answers give each other away must agree on it."""
@@ -89,6 +97,10 @@ class Task(Settings):
     def pieces(self) -> list[str]:
         """Every match of `piece_pattern` that a body or an answer can hold."""
         return list(string.printable)
+
+    def word_list(self) -> list[str]:
+        """For the `word` tokenizer: every word that a body, an answer or a step can hold."""
+        return []
 
     def interchangeable(self) -> list[list[str]]:
         """Groups of `pieces`. Any renaming within each turns a right sample into another, steps included."""

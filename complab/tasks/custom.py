@@ -86,9 +86,10 @@ def _from_file(path: str) -> Loaded:
             f"{path}: defines {len(families)} families. Define one, as "
             '`family = complab.Family("name", composed=A, subtasks=[B, C])`.'
         )
-    return Loaded(
-        checked_family(next(iter(families.values())), path), source_digest(list(file.sources.values()))
-    )
+    family = checked_family(next(iter(families.values())), path)
+    # An edit to an imported scorer changes no sample, so only its source can show it.
+    scorers = file.helpers if any(task.has_own_scoring() for task in family.tasks.values()) else []
+    return Loaded(family, source_digest([*file.sources.values(), *scorers]))
 
 
 @cache

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -47,11 +47,20 @@ class Fixed(Task):
         return len(self.rows)
 
     def longest(self) -> tuple[str, str]:
-        body = max(self.rows, key=lambda body: len(body) + len(self.rows[body].answer))
+        return self.longest_by(len)
+
+    def longest_by(self, length: Callable[[str], int]) -> tuple[str, str]:
+        body = max(self.rows, key=lambda body: length(body) + length(self.rows[body].answer))
         return body, self.rows[body].answer
 
     def pieces(self) -> list[str]:
         return self.characters
+
+    @classmethod
+    @cache
+    def word_list(cls) -> list[str]:
+        texts = (text for body, row in cls.rows.items() for text in (body, row.answer, *row.steps))
+        return sorted({word for text in texts for word in text.split()})
 
     @classmethod
     def has_steps(cls) -> bool:

@@ -76,7 +76,7 @@ def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
         solved = answer
     except ValueError as error:
         raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None
-    if solved != answer:
+    if not task.is_right(body, solved, answer):
         raise InputError(f"the answer is {excerpt(solved)}, not {excerpt(answer)}. Correct it.")
     trained.tokenizer.encode(task, [body], [answer])
 

@@ -22,7 +22,9 @@ from complab.training.objective import lay_out
 
 @dataclass(frozen=True)
 class Score:
+    exact: NDArray[np.bool_]
     right: NDArray[np.bool_]
+    """Those that are exact, and any more that the task's own scoring accepts."""
     loss: float
     """Mean over answer tokens."""
     aux_accuracy: dict[str, float]
@@ -54,4 +56,5 @@ def score(model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | 
                 sums[row] += np.count_nonzero((guesses == labels) & (labels != UNSEEN)), len(labels)
     errors, sums = summed_over_ranks(errors, device), summed_over_ranks(sums, device)
     loss, *aux = (total / count if count else None for total, count in sums.tolist())
-    return Score(errors == 0, loss or 0.0, {n: a for n, a in zip(names, aux, strict=True) if a is not None})
+    exact = errors == 0
+    return Score(exact, exact, loss or 0.0, {n: a for n, a in zip(names, aux, strict=True) if a is not None})

@@ -8,6 +8,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -39,6 +40,7 @@ from complab.training.devices import (
     summed_over_ranks,
 )
 from complab.training.evaluation import Score, score
+from complab.training.generation import judged
 from complab.training.objective import Objective
 from complab.training.results import accuracy_so_far, final_result
 
@@ -164,7 +166,11 @@ class Run:
 
     def score(self, problems: Problems) -> Score:
         with autocast(self.device, self.precision):
-            return score(self.model, problems, self.job.placement.micro_batch, self.objective.heads)
+            found = score(self.model, problems, self.job.placement.micro_batch, self.objective.heads)
+            if not problems.task.has_own_scoring():
+                return found
+            right = judged(self.model, self.data.tokenizer, problems, found.exact, self.show_life)
+            return replace(found, right=right)
 
     def show_life(self) -> None:
         """The sweep ends a run as hung if its progress file goes unwritten for long."""

@@ -75,17 +75,17 @@ def accuracy_so_far(run: "Run") -> float:
 def _test(run: "Run") -> tuple[list[bool], Samples, list[generation.Output]]:
     """Which test problems the model gets right; and those that had to be decoded, with their outputs."""
     problems = run.data.test[0]
-    exact = run.score(problems).right
-    # One pass gives the verdict only where a right answer can be written in one way.
+    score = run.score(problems)
+    # A wrong trace can end in the right answer, and other subwords can spell it. Only decoding shows that.
     is_settled = problems.format == "direct" and not run.spec.model.kind.own_tokenizer
-    samples = np.flatnonzero(~exact)[:MISTAKES_KEPT] if is_settled else np.arange(len(exact))
+    samples = np.flatnonzero(~score.right)[:MISTAKES_KEPT] if is_settled else np.arange(len(score.right))
     # Decoding keeps no activations, so it has room for several times the rows of training.
     rows = 4 * run.job.placement.micro_batch
     with autocast(run.device, run.precision):
         outputs = generation.generate(
-            run.model, run.data.tokenizer, problems, samples, exact, rows, tick=run.show_life
+            run.model, run.data.tokenizer, problems, samples, score.exact, rows, tick=run.show_life
         )
-    return exact.tolist() if is_settled else [output.right for output in outputs], samples, outputs
+    return score.right.tolist() if is_settled else [output.right for output in outputs], samples, outputs
 
 
 def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:

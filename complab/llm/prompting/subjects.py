@@ -101,6 +101,11 @@ def find_subjects(
     taken = {size for kind in kinds.values() for size in kind.model_fields}
     subjects = []
     for name, kind in kinds.items():
+        if kind.has_own_scoring():
+            raise InputError(
+                f"task {name}: replies are compared with one answer, so its `is_right` would be ignored. "
+                "Choose a task without it."
+            )
         # A size that no task has stays in, so that it is refused.
         own = {size: value for size, value in sizes.items() if size in kind.model_fields or size not in taken}
         defaults = PEN_SIZES if kind is Pen and scale == "paper" else {}

@@ -8,7 +8,7 @@ from complab.config.curves import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
-from complab.data.faults import DRAWN_OTHERWISE, drawn_otherwise, quick_faults
+from complab.data.faults import DRAWN_OTHERWISE, check_spacing, drawn_otherwise, quick_faults
 from complab.data.labels import Labeller
 from complab.data.run_data import build_data, tokenizer_for
 from complab.data.seen import Seen, hash_can_leak, held_out
@@ -108,6 +108,8 @@ def _check_run(spec: RunSpec) -> Cost:
     if spec.data.relabel:
         _check_relabelling(spec)
     cost = estimate(spec)
+    if spec.data.tokenizer == "word":
+        check_spacing([task for stage in spec.stages for task in stage.tasks()])
     spec.learning.implementation.check(spec, cost.longest)
     if spec.model.aux_heads:
         tokenizer, chunk = tokenizer_for(spec), tasks[0].draw(stream(0, 0, "labels"), 16)

@@ -58,7 +58,7 @@ def sample_lengths(
     tokenizer = Tokenizer.for_tasks(kind, [task], [] if direct else [task])
     tokenizer = PretrainedTokenizer(pretrained) if pretrained else tokenizer
     # The cheap measures come first, so that sizes far too large are refused at once.
-    longest = task.longest() if direct else None
+    longest = tokenizer.longest(task) if direct else None
     bound = int(tokenizer.encode(task, longest[:1], longest[1:])[1][0]) if longest else 0
     check_context(bound, context)
     check_context(int(tokenizer.encode(task, *task.draw(stream(0, 0, "lengths"), 1))[1][0]), context)
