@@ -19,9 +19,9 @@ from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
+from complab.models.operators import ADAM_BETAS
 from complab.training.devices import autocast, resolve_precision
 from complab.training.length import rate_factor
-from complab.training.optimizers import ADAM_BETAS
 
 _IGNORED = -100
 

@@ -17,7 +17,7 @@ from complab.config.run import RunSpec
 from complab.config.study import expand
 from complab.storage.jobs import Job
 from complab.storage.runs import RunFolder
-from complab.training.backends.single import compile_blocks, should_compile
+from complab.training.fast_paths import choose_fast_path
 from complab.training.loop import Run
 
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -59,8 +59,7 @@ def started(spec: RunSpec, placement: Placement) -> Run:
 def ready_run(spec: RunSpec, placement: Placement) -> Run:
     """A run as the single back end leaves it before its first step."""
     run = started(spec, placement)
-    if should_compile(run):
-        compile_blocks(run)
+    choose_fast_path(run)
     return run
 
 

@@ -13,7 +13,7 @@ from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of, started
 from complab.config.placement import Placement
 from complab.data.corpus import Corpus
-from complab.models.matmul import linear
+from complab.models.operators import linear, using_kernels
 from complab.sweep.planning.cost import estimate
 from complab.training.backends import Step
 from complab.training.backends.single import take_step
@@ -41,7 +41,10 @@ def _throughput(
     square = torch.randn(1024, 1024, device=placement.device)
 
     def products() -> None:
-        with autocast(square.device, resolve_precision("auto", placement.device)):
+        with (
+            autocast(square.device, resolve_precision("auto", placement.device)),
+            using_kernels(square.is_cpu),
+        ):
             for _ in range(10):
                 linear(square, square)
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,14 +20,16 @@ from complab.models.decoding import generate_uncached
 from complab.models.layout import Batched
 from complab.tasks.steps import Reduction
 
+FastPath = Literal["kernels", "torch.compile"]
 Streams = dict[int, Tensor]
 """The residual stream (tokens, width) after so many layers."""
 
 
 class Model(nn.Module):
-    round_tokens = 1
-    """Batches are padded to a multiple of this many tokens."""
-    compiled = False
+    fast_paths: tuple[FastPath, ...] = ()
+    """Those that it has."""
+    fast_path: FastPath | None = None
+    """The one that it takes. With none it is plain torch."""
     uses_every_parameter = True
 
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
@@ -83,9 +86,6 @@ class Model(nn.Module):
     def scoring_rows(self, length: int, micro_batch: int) -> int:
         """How many samples of `length` tokens to score in one pass."""
         return micro_batch
-
-    def compile_blocks(self, on: bool) -> None:
-        """Train with `torch.compile` from here on, or stop doing so, if the model has a way to."""
 
     def check_causal(self, length: int) -> None:
         """Raise an InputError if logits depend on later tokens. A built-in model's never do."""

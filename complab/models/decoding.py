@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from complab.models.layout import CONVOLUTION_WIDTH, Groups
+from complab.models.layout import Groups
+from complab.models.operators import mix
 from complab.tasks.steps import Reduction, reduce
 
 if TYPE_CHECKING:
@@ -60,9 +61,9 @@ class _Prefill(Groups):
         self._store(("value", layer), value)
         return super().attend(layer, query, key, value)
 
-    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
+    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
         self._store(("hidden", slot), hidden[:, None])
-        return super().earlier(slot, hidden)
+        return super().convolve(slot, hidden, taps)
 
 
 class _Step:
@@ -101,12 +102,10 @@ class _Step:
             query
         )
 
-    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
+    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
         state = self._append(("hidden", slot), hidden[:, None])[:, 0]
-        return [
-            state[self.rows, (self.positions - back).clamp(min=0)] * (self.positions >= back)[:, None]
-            for back in range(1, CONVOLUTION_WIDTH)
-        ]
+        earlier = [state[self.rows, (self.positions - back).clamp(min=0)] for back in range(1, len(taps))]
+        return mix([hidden, *earlier], taps, self.positions)
 
 
 @dataclass

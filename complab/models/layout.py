@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-CONVOLUTION_WIDTH = 4
+from complab.models import operators
 
 
 class Layout(Protocol):
@@ -20,8 +20,8 @@ class Layout(Protocol):
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Causal attention within each sample. All four are (tokens, heads, head size)."""
 
-    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
-        """`hidden` as it was 1, 2 and 3 tokens earlier in each sample, and zero before its start."""
+    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
+        """The model's convolution number `slot`, within each sample."""
 
 
 class Batched(Layout, Protocol):
@@ -45,36 +45,19 @@ class Groups:
         return torch.arange(len(self.positions), device=keep.device).view(shape), keep
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        sizes = [rows * length for rows, length in self.groups]
-        results = []
-        for shape, *parts in zip(self.groups, *(t.split(sizes) for t in (query, key, value)), strict=True):
-            if shape[1] == 1:
-                results.append(parts[2])  # a lone token sees only itself
-                continue
-            q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
-            results.append(
-                F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(0, 1)
-            )
-        return torch.cat(results) if len(results) > 1 else results[0]
+        return operators.attend(query, key, value, self.positions, self.groups)
 
-    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
-        padded = F.pad(hidden, (0, 0, CONVOLUTION_WIDTH - 1, 0))
-        return [
-            padded[CONVOLUTION_WIDTH - 1 - back : -back] * (self.positions >= back)[:, None]
-            for back in range(1, CONVOLUTION_WIDTH)
-        ]
+    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
+        return operators.convolve(hidden, taps, self.positions)
 
 
 class Trees:
     """Tokens that each see only their ancestors. `keys` and `visible` say who those are, block by block."""
 
     def __init__(self, positions: Tensor, parents: Tensor, keys: Tensor, visible: Tensor) -> None:
-        self.positions, self.keys = positions, keys
+        self.positions, self.parents, self.keys = positions, parents, keys
         # Attention would turn a boolean mask into this in every layer.
         self.bias = torch.where(visible, 0.0, -torch.inf)[:, None]
-        self.ancestors = [parents]
-        while len(self.ancestors) < CONVOLUTION_WIDTH - 1:
-            self.ancestors.append(parents[self.ancestors[-1]])
 
     def as_rows(self, keep: Tensor) -> tuple[Tensor, Tensor]:
         """A row for each context just before a reduction: the path from a root to a leaf."""
@@ -86,9 +69,7 @@ class Trees:
         )
         columns = [leaves]
         for depth in range(int(depths[leaves].max()), 0, -1):
-            columns.append(
-                torch.where(depths[columns[-1]] == depth, self.ancestors[0][columns[-1]], columns[-1])
-            )
+            columns.append(torch.where(depths[columns[-1]] == depth, self.parents[columns[-1]], columns[-1]))
         return torch.stack(columns[::-1], dim=1), row_of_kept * len(columns) + depths[keep]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -99,8 +80,5 @@ class Trees:
         )
         return F.scaled_dot_product_attention(q, k, v, self.bias.to(q.dtype)).transpose(1, 2).flatten(0, 1)
 
-    def earlier(self, slot: int, hidden: Tensor) -> list[Tensor]:
-        return [
-            hidden.index_select(0, ancestors) * (self.positions >= back)[:, None]
-            for back, ancestors in enumerate(self.ancestors, 1)
-        ]
+    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
+        return operators.convolve(hidden, taps, self.positions, self.parents)

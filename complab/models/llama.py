@@ -10,48 +10,34 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from complab.config.model import ModelSettings
 from complab.models.base import Model, Streams
 from complab.models.decoding import generate_cached
-from complab.models.layout import CONVOLUTION_WIDTH, Groups, Layout
-from complab.models.matmul import ROUND_TOKENS, linear
+from complab.models.layout import Groups, Layout
+from complab.models.operators import NORM_EPSILON, linear, rms_norm, split_heads, swiglu, using_kernels
 from complab.tasks.steps import Reduction
 
-NORM_EPSILON = 1e-6
+CONVOLUTION_WIDTH = 4
 ROTARY_BASE = 10_000.0
 INITIAL_SCALE = 0.02
 
 
 def rotary_angles(positions: Tensor, head_size: int) -> tuple[Tensor, Tensor]:
-    """Cosines, and sines with the sign that `rotate` needs. Each is (tokens, 1, head size)."""
+    """Cosines, and sines with the sign that rotating needs. Each is (tokens, 1, head size)."""
     exponents = torch.arange(0, head_size, 2, device=positions.device, dtype=torch.float32) / head_size
     angles = positions[:, None, None].float() * (1.0 / ROTARY_BASE**exponents)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
 
 
-def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    # Hugging Face pairs the two halves of a head, where Meta pairs neighbours.
-    first, second = heads.chunk(2, dim=-1)
-    # Arithmetic on half a small head would be too short for vector instructions.
-    return torch.addcmul(heads * cos, torch.cat([second, first], dim=-1), sin)
-
-
 class Convolution(nn.Module):
-    """A residual causal depthwise convolution: the "Canon layer" of Allen-Zhu (2025)."""
-
     def __init__(self, width: int) -> None:
         super().__init__()
         self.taps = nn.Parameter(torch.empty(CONVOLUTION_WIDTH, width))
 
-    def forward(self, hidden: Tensor, earlier: list[Tensor]) -> Tensor:
-        now, *before = self.taps.unbind()
-        mixed = hidden * (1 + now)
-        for tap, state in zip(before, earlier, strict=True):
-            mixed = torch.addcmul(mixed, state, tap)
-        return mixed
+    def forward(self, hidden: Tensor, layout: Layout, slot: int) -> Tensor:
+        return layout.convolve(slot, hidden, self.taps)
 
 
 class Block(nn.Module):
@@ -65,7 +51,7 @@ class Block(nn.Module):
         self.gate_up = nn.Linear(width, 2 * settings.feed_forward, bias=False)
         self.down = nn.Linear(settings.feed_forward, width, bias=False)
         self.query_norm, self.key_norm = (
-            nn.RMSNorm(width // self.heads, NORM_EPSILON) if settings.qk_norm else nn.Identity() for _ in "qk"
+            nn.RMSNorm(width // self.heads, NORM_EPSILON) if settings.qk_norm else None for _ in "qk"
         )
         self.convolutions = nn.ModuleList([Convolution(width) for _ in range(2 * settings.convolution)])
 
@@ -75,15 +61,11 @@ class Block(nn.Module):
         self, hidden: Tensor, cos: Tensor, sin: Tensor, layout: Layout, layer: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """(tokens, width) to queries, keys and values, each (tokens, heads, head size)."""
-        normed = self.attention_norm(hidden)
+        normed = rms_norm(hidden, self.attention_norm.weight)
         if self.convolutions:
-            normed = self.convolutions[0](normed, layout.earlier(2 * layer, normed))
-        query, key, value = (
-            linear(normed, self.query_key_value.weight).unflatten(-1, (3, self.heads, -1)).unbind(1)
-        )
-        query = rotate(self.query_norm(query.float()), cos, sin).to(value.dtype)
-        key = rotate(self.key_norm(key.float()), cos, sin).to(value.dtype)
-        return query, key, value
+            normed = self.convolutions[0](normed, layout, 2 * layer)
+        query_norm, key_norm = (norm.weight if norm else None for norm in (self.query_norm, self.key_norm))
+        return split_heads(linear(normed, self.query_key_value.weight), query_norm, key_norm, cos, sin)
 
     def after_attention(
         self, hidden: Tensor, attended: Tensor, layout: Layout, layer: int, keep: Tensor | None
@@ -91,14 +73,13 @@ class Block(nn.Module):
         """The block's output (tokens, width), or only the rows in `keep`."""
         if keep is not None and not self.convolutions:
             hidden, attended, keep = hidden.index_select(0, keep), attended.index_select(0, keep), None
-        hidden = hidden + linear(attended.flatten(1), self.attention_out.weight)
-        normed = self.mlp_norm(hidden)
+        hidden = linear(attended.flatten(1), self.attention_out.weight, residual=hidden)
+        normed = rms_norm(hidden, self.mlp_norm.weight)
         if self.convolutions:
-            normed = self.convolutions[1](normed, layout.earlier(2 * layer + 1, normed))
+            normed = self.convolutions[1](normed, layout, 2 * layer + 1)
         if keep is not None:
             hidden, normed = hidden.index_select(0, keep), normed.index_select(0, keep)
-        gate, up = linear(normed, self.gate_up.weight).chunk(2, dim=-1)
-        return hidden + linear(F.silu(gate) * up, self.down.weight)
+        return linear(swiglu(linear(normed, self.gate_up.weight)), self.down.weight, residual=hidden)
 
 
 _PROJECTIONS = {"query_key_value": 3, "attention_out": 1, "gate_up": 2, "down": 1}
@@ -114,7 +95,7 @@ def _compiled_halves() -> tuple[Any, Any]:
 
 
 class Llama(Model):
-    round_tokens = ROUND_TOKENS
+    fast_paths = ("kernels", "torch.compile")
 
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         super().__init__(settings, vocabulary)
@@ -157,8 +138,12 @@ class Llama(Model):
         self, tokens: Tensor, layout: Layout, keep: Tensor | None = None, streams: Streams | None = None
     ) -> Tensor:
         """The last MLP and the head run only on the places in `keep`, or on all without it."""
-        settings = self.settings
-        before, after = _compiled_halves() if self.compiled and torch.is_grad_enabled() else _EAGER
+        with using_kernels(self.fast_path == "kernels"):
+            return self._logits(tokens, layout, keep, streams)
+
+    def _logits(self, tokens: Tensor, layout: Layout, keep: Tensor | None, streams: Streams | None) -> Tensor:
+        settings, compiled = self.settings, self.fast_path == "torch.compile" and torch.is_grad_enabled()
+        before, after = _compiled_halves() if compiled else _EAGER
         hidden = self.embedding(tokens)
         if settings.positions == "learned":
             hidden = hidden + self.positions(layout.positions)
@@ -173,7 +158,7 @@ class Llama(Model):
             hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
             if streams is not None and wanted:
                 streams[layer + 1] = hidden
-        return self.head(self.norm(hidden if narrows or keep is None else hidden[keep]))
+        return self.head(rms_norm(hidden if narrows or keep is None else hidden[keep], self.norm.weight))
 
     def generate(
         self,
@@ -192,6 +177,8 @@ class Llama(Model):
         }
 
     def group_cost(self) -> float:
+        if self.fast_path == "kernels":
+            return 2**9 / self.settings.width
         return (2**12 if self.device.type == "cpu" else 2**19) / self.settings.width
 
     def scoring_rows(self, length: int, micro_batch: int) -> int:
@@ -202,9 +189,6 @@ class Llama(Model):
             if self.device.type == "cpu"
             else max(micro_batch, 2**22 // per_row)
         )
-
-    def compile_blocks(self, on: bool) -> None:
-        self.compiled = on
 
     def save_for_transformers(self, out: Path, end: int) -> None:
         from complab.models.export import save_llama  # which imports this module

@@ -14,7 +14,7 @@ from complab.config.pretrained import find_checkpoint
 from complab.inputs.hugging_face import load_model
 from complab.models.base import Model, Streams
 from complab.models.layout import Batched
-from complab.models.matmul import linear
+from complab.models.operators import linear, using_kernels
 from complab.tasks.steps import Reduction
 
 
@@ -25,6 +25,8 @@ class _Linear(nn.Linear):
 
 
 class Pretrained(Model):
+    fast_paths = ("kernels",)
+
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         from transformers import GenerationConfig
 
@@ -43,7 +45,8 @@ class Pretrained(Model):
         return self
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.inner(tokens, use_cache=False).logits
+        with using_kernels(self.fast_path == "kernels"):
+            return self.inner(tokens, use_cache=False).logits
 
     def logits(self, tokens: Tensor, layout: Batched, keep: Tensor, streams: Streams | None = None) -> Tensor:
         rows, places = layout.as_rows(keep)

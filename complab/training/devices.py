@@ -37,6 +37,10 @@ def hardware_name(device: str) -> str:
     return torch.cuda.get_device_name() if device == "cuda" else device
 
 
+def processor_name() -> str | None:
+    return torch.cpu.get_capabilities().get("cpu_name") if hasattr(torch.cpu, "get_capabilities") else None
+
+
 def resolve_precision(setting: str, device: str, model: nn.Module | None = None) -> str:
     if setting != "auto":
         return setting

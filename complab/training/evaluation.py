@@ -8,7 +8,6 @@ accuracy of the whole trace.
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from complab.data.batches import by_length, collate
@@ -43,10 +42,8 @@ def score(model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | 
         for samples in by_length(corpus, our_share(np.arange(len(corpus))), rows):
             batch = collate(corpus, samples, True, model.group_cost())
             (tokens, layout, targets), streams = lay_out(model, batch), heads.empty_streams() if heads else {}
-            # Only the pass with gradients is compiled. On a CPU it still beats the eager one without.
-            with torch.set_grad_enabled(device.type == "cpu" and model.compiled):
-                logits = model.logits(tokens, layout, targets.places, streams).detach()
-            wrong = (logits.argmax(dim=-1) != targets.labels).cpu().numpy()[: len(batch.targets)]
+            logits = model.logits(tokens, layout, targets.places, streams)
+            wrong = (logits.argmax(dim=-1) != targets.labels).cpu().numpy()
             errors[samples[batch.owners[wrong]]] = 1
             sums[0] += targets.loss(logits).item(), len(batch.targets)
             for row, name in enumerate(names, 1):

@@ -23,7 +23,6 @@ from complab.data.run_data import RunData, build_data
 from complab.data.splits import stream
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
-from complab.models.matmul import cpu_facts
 from complab.models.weights import adopt, load_tensors, save_tensors
 from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Result
@@ -35,6 +34,7 @@ from complab.training.devices import (
     autocast,
     claim_device,
     hardware_name,
+    processor_name,
     resolve_precision,
     share_buffers,
     summed_over_ranks,
@@ -98,7 +98,7 @@ class Run:
             job.folder.write_provenance(
                 placement=job.placement.model_dump(),
                 hardware=hardware_name(job.placement.device),
-                processor=cpu_facts().get("cpu_name"),
+                processor=processor_name(),
                 precision=self.precision,
             )
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -66,17 +65,10 @@ def trees_of(positions: Tensor, forest: Forest) -> Trees:
 
 
 def lay_out(model: Model, batch: Batch, total: int = 1) -> tuple[Tensor, Batched, Targets]:
-    """A batch as tensors on the model's device, padded to the lengths that its kernels like."""
+    """A batch as tensors on the model's device."""
     device = model.device
-
-    def padded(values: np.ndarray, fill: int = 0) -> Tensor:
-        return on_device(np.concatenate([values, np.full(-len(values) % model.round_tokens, fill)]), device)
-
-    tokens, positions = padded(batch.tokens), padded(batch.positions)
-    layout: Batched
-    if batch.forest:
-        layout = trees_of(positions, batch.forest)
-    else:
-        spare = len(tokens) - len(batch.tokens)
-        layout = Groups(positions, (*batch.groups, (spare, 1)) if spare else batch.groups)
-    return tokens, layout, Targets(padded(batch.scored), padded(batch.targets, IGNORED), total)
+    tokens, positions, scored, targets = (
+        on_device(values, device) for values in (batch.tokens, batch.positions, batch.scored, batch.targets)
+    )
+    layout = trees_of(positions, batch.forest) if batch.forest else Groups(positions, batch.groups)
+    return tokens, layout, Targets(scored, targets, total)

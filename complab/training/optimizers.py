@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from complab.config.own_class import load_class, name_of, place_of
 from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
+from complab.models.operators import ADAM_BETAS, adamw_update, batched_matmul
 from complab.training.length import rate_factor
 
-ADAM_BETAS = (0.9, 0.95)
-ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
@@ -53,7 +53,7 @@ class Optimizer(ABC):
 
     def step(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> Tensor:
         """Clip `gradients`, which may lack unused weights, and update in place. Returns their norm."""
-        norm = torch.stack([gradient.norm() for gradient in gradients.values()]).norm()
+        norm = vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients.values()]))
         scale = (rates.clip / (norm + 1e-6)).clamp(max=1)
         for gradient in gradients.values():
             gradient.mul_(scale)
@@ -90,12 +90,16 @@ class AdamW(Optimizer):
         rate, debias = rates.learning_rate / (1 - first**rates.number), 1 - second**rates.number
         kept = 1 - rates.learning_rate * rates.weight_decay
         for name in self._slots.keys() & gradients.keys():
-            gradient, slot = gradients[name], self._slots[name]
-            mean = state[f"{slot}.exp_avg"].mul_(first).add_(gradient, alpha=1 - first)
-            square = state[f"{slot}.exp_avg_sq"].mul_(second).add_(gradient * gradient, alpha=1 - second)
-            if name in self.matrices:
-                weights[name].mul_(kept)
-            weights[name].sub_((mean * rate).div_((square / debias).sqrt_().add_(ADAM_EPSILON)))
+            mean, square = (state[f"{self._slots[name]}.{moment}"] for moment in ("exp_avg", "exp_avg_sq"))
+            adamw_update(
+                weights[name],
+                gradients[name],
+                mean,
+                square,
+                rate,
+                debias,
+                kept if name in self.matrices else 1,
+            )
 
 
 class Muon(Optimizer):
@@ -141,10 +145,10 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
     # bf16 is enough and is fast on a GPU, but most CPUs only emulate it.
     work = matrices.bfloat16() if matrices.is_cuda else matrices
-    work = work / work.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    work = work.contiguous() / vector_norm(work, dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = work @ work.mT
-        work = torch.baddbmm(work, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), work, beta=a)
+        gram = batched_matmul(work, work.mT)
+        work = batched_matmul(batched_matmul(gram, gram, gram, alpha=c, beta=b), work, work, beta=a)
     return work.to(matrices.dtype)
 
 

@@ -35,7 +35,7 @@ def final_result(run: "Run") -> Result:
         **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.rung_accuracies.items()},
         "hardware": hardware_name(run.job.placement.device),
         "precision": run.precision,
-        "compiled": model.compiled,
+        "compiled": model.fast_path is not None,
         "seconds": round(progress.seconds, 1),
     }
     if progress.stopped == "diverged":

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from complab.config.model import ModelSettings
 from complab.config.presets import MODELS
 from complab.inputs.counts import parse_count
-from complab.models import matmul
 from complab.models.export import llama_config, llama_weights
 from complab.models.layout import Groups
 from complab.models.llama import Convolution, Llama
@@ -59,7 +58,7 @@ def test_convolution_matches_conv1d():
     torch.nn.init.normal_(layer.taps)
     flat = hidden.flatten(0, 1)
     plain = hidden + F.conv1d(F.pad(hidden.mT, (3, 0)), layer.taps.T.flip(1)[:, None], groups=4).mT
-    assert_close(layer(flat, Groups.rectangle(2, 9, CPU).earlier(0, flat)), plain.flatten(0, 1))
+    assert_close(layer(flat, Groups.rectangle(2, 9, CPU), 0), plain.flatten(0, 1))
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -101,17 +100,6 @@ def test_decoding_reads_nothing_that_the_cache_has_not_written():
     finally:
         torch.use_deterministic_algorithms(False)
     assert len({len(output) for output in expected}) > 1 and max(map(len, expected)) > 8
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize("shape", [(512, 64, 192), (512, 192, 64), (5, 6, 7)])
-def test_onednn_linear_matches_torch(shape):
-    tokens, inputs, outputs = shape
-    values = torch.randn(tokens, inputs, requires_grad=True), torch.randn(outputs, inputs, requires_grad=True)
-    outer = torch.randn(tokens, outputs)
-    ours, plain = matmul.OneDnnLinear.apply(*values), F.linear(*values)
-    assert_close(ours, plain, atol=1e-4, rtol=1e-4)
-    assert_close(*(torch.autograd.grad(out, values, outer) for out in (ours, plain)), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", OPTIONS)

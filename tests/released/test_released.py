@@ -26,15 +26,19 @@ def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
     assert spec.id == GOLDEN[name]["run_id"]
     folders = [
         train_here(spec, tmp_path)[1],
+        train_here(spec, tmp_path / "kernels", compile="on")[1],
         *(train_stacked([spec], tmp_path / "s") if spec.stack_key else ()),
     ]
     for folder in folders:
         np.testing.assert_allclose(losses_of(folder, spec), GOLDEN[name]["losses"], rtol=ROUNDING)
 
 
-@pytest.mark.parametrize(("constant", "value"), [("ADAM_BETAS", (0.9, 0.96)), ("MUON_MOMENTUM", 0.94)])
+@pytest.mark.parametrize(
+    ("constant", "value"),
+    [("training.optimizers.MUON_MOMENTUM", 0.94), ("models.operators.ADAM_BETAS", (0.9, 0.96))],
+)
 def test_those_losses_show_a_small_change_of_an_optimizer(constant, value, tmp_path, monkeypatch):
-    monkeypatch.setattr(f"complab.training.optimizers.{constant}", value)
+    monkeypatch.setattr(f"complab.{constant}", value)
     golden = GOLDEN["muon direct" if "MUON" in constant else "adamw scratchpad"]
     spec = spec_of(golden["settings"])
     assert not np.allclose(

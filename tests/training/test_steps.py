@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
-from complab.training.backends.single import compile_blocks
+from complab.models import kernels
+from complab.training.fast_paths import take_fast_path
 from complab.training.length import rate_factor
 from complab.training.optimizers import Muon, Rates
 from tests.specs import spec_of, start_run
@@ -64,20 +65,30 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
     assert_close(losses[1, "grads"][1], losses[None, "grads"][1])
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-def test_compiled_blocks_match_eager_ones_and_keep_their_names(run_of):
-    run = run_of({"model.layers": 1})
+@pytest.mark.skipif(not shutil.which("c++"), reason="compiling needs a C++ compiler")
+@pytest.mark.parametrize(
+    ("path", "settings"),
+    [
+        ("torch.compile", {"model.layers": 1}),
+        ("kernels", {"model.aux_heads": True}),
+        ("kernels", {"model.qk_norm": False, "model.convolution": False, "model.share_layers": True}),
+        ("kernels", {"arms.mixed.format": "pencil"}),
+    ],
+)
+def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
+    run = run_of(settings)
     names, plain = list(run.model.state_dict()), loss_of(run)
-    compile_blocks(run)
-    assert run.model.compiled and list(run.model.state_dict()) == names
+    take_fast_path(run, path)
+    assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
 
 
-def test_training_stays_eager_where_there_is_no_compiler(run_of, capsys):
-    run = run_of({"model.width": 12})
-    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
-        compile_blocks(run)
-    assert not run.model.compiled and "without torch.compile" in capsys.readouterr().err
+def test_training_stays_plain_where_there_is_no_compiler(run_of, capsys, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    kernels.library.cache_clear()
+    take_fast_path(run := run_of({}), "kernels")
+    assert run.model.fast_path is None and "no-such-compiler" in capsys.readouterr().err
+    assert loss_of(run).isfinite()
 
 
 def test_muon_follows_torchs_muon_for_each_stacked_projection():

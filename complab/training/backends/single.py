@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import signal
-import sys
 import threading
 import warnings
 from collections.abc import Sequence
@@ -20,14 +19,12 @@ from torch import Tensor
 
 from complab.config.placement import Placement
 from complab.data.batches import by_length
-from complab.data.forests import forest_of
 from complab.data.splits import stream
-from complab.models.layout import Batched, Groups
 from complab.models.seeding import seed_globals
 from complab.storage.jobs import own_rank
 from complab.training.backends import Step, Stretch, TakeStretch
-from complab.training.devices import autocast, on_device, our_share
-from complab.training.objective import trees_of
+from complab.training.devices import autocast, our_share
+from complab.training.fast_paths import choose_fast_path
 from complab.training.optimizers import Rates
 
 if TYPE_CHECKING:
@@ -36,15 +33,12 @@ if TYPE_CHECKING:
 _MOST_STEPS = 10
 _STRETCH_WORK = 2e9
 """Parameters x tokens in a stretch: under half a second on a CPU, so that a run still stops promptly."""
-_WORTH_COMPILING = {"cpu": 2.5e8, "cuda": 2.5e10}
-"""Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
 
 
 def train(runs: Sequence["Run"], take_stretch: TakeStretch) -> None:
     """Train the one run until it ends."""
     (run,) = runs
-    if should_compile(run):
-        compile_blocks(run)
+    choose_fast_path(run)
     _trainer(run).fit(Module(run, take_stretch), itertools.count())
     run.objective.to(run.device)  # Lightning moves it back to the CPU
 
@@ -103,44 +97,6 @@ class Module(LightningModule):
 
     def _take_steps(self, stretches: Sequence[Stretch]) -> list[Tensor]:
         return [take_step(self._run, step, self) for step in stretches[0]][-1:]
-
-
-def should_compile(run: "Run") -> bool:
-    """Compiling changes the rounding, so the choice rests on this run and the flags, not on other runs."""
-    spec, placement = run.spec, run.job.placement
-    if placement.compile != "auto":
-        return placement.compile == "on"
-    tokens = spec.train.limit * spec.train.batch_size * run.data.train.lengths.mean()
-    return tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(
-        placement.device, float("inf")
-    )
-
-
-def compile_blocks(run: "Run") -> None:
-    """The model stays eager where it cannot be compiled, as without a C++ compiler."""
-    model = run.model
-    model.compile_blocks(True)
-    if not model.compiled:
-        return
-    # The compiler's choices follow the first shapes that it sees, so every start shows it the same ones.
-    length = min(46, run.spec.model.context)
-    positions = np.arange(1472) % length
-    layout: Batched = Groups(on_device(positions, run.device), _groups(len(positions), length))
-    if run.data.train.depths is not None:
-        layout = trees_of(layout.positions, forest_of(positions))
-    keep = torch.arange(0, len(positions), 3, device=run.device)[:448].clone()
-    try:
-        with autocast(run.device, run.precision):
-            logits = model.logits(torch.zeros_like(layout.positions), layout, keep)
-        torch.autograd.grad(logits.sum(), list(model.parameters()))
-    except Exception as error:
-        print(f"warning: training without torch.compile, which failed: {error}", file=sys.stderr)
-        model.compile_blocks(False)
-
-
-def _groups(tokens: int, length: int) -> tuple[tuple[int, int], ...]:
-    rows, rest = divmod(tokens, length)
-    return ((rows, length), (1, rest)) if rest else ((rows, length),)
 
 
 class _StartedByExecutor(LightningEnvironment):

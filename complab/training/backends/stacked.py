@@ -15,7 +15,6 @@ from torch import Tensor
 
 from complab.data.batches import IGNORED, rectangles
 from complab.models.layout import Groups
-from complab.models.matmul import without_onednn
 from complab.training.backends import Stretch, TakeStretch
 from complab.training.devices import autocast, on_device
 from complab.training.objective import Objective, Targets
@@ -44,7 +43,7 @@ def take_steps(runs: Sequence["Run"], stretches: Sequence[Stretch]) -> Sequence[
     schedule = on_device(np.array(rates, np.float32), first.device).permute(1, 2, 0)  # (steps, rates, runs)
     for weight in weights.values():
         weight.requires_grad_()
-    with without_onednn(), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")  # a CPU attends run by run
         for batch, step_rates in zip(batches, schedule, strict=True):
             with autocast(first.device, first.precision):

@@ -1,0 +1,173 @@
+"""Compiling `kernels.cpp` for this processor, and its kernels as differentiable functions.
+
+They take fp32 tensors on a CPU and check no shapes, so only `operators.py` calls them.
+"""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+_SOURCE = Path(__file__).with_suffix(".cpp")
+_FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fPIC"]
+# Apple's compiler has no OpenMP threads.
+_FLAGS += ["-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"]
+
+
+@cache
+def library(processor: str = "native") -> ctypes.CDLL:
+    """Compiled once for each source, compiler and set of instructions: a cluster's nodes may share a home."""
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), *_FLAGS, f"-march={processor}"]
+    macros = _output_of([*command, "-dM", "-E", "-x", "c++", os.devnull])
+    key = hashlib.sha256(repr([command, sorted(macros.splitlines()), _SOURCE.read_bytes()]).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "complab"
+    path = folder / f"kernels-{key.hexdigest()[:16]}.so"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _output_of([*command, "-shared", str(_SOURCE), "-o", str(built := Path(scratch, path.name))])
+            built.replace(path)
+    return ctypes.CDLL(str(path))
+
+
+def _output_of(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise OSError(done.stderr[-500:])
+    return done.stdout
+
+
+_C_TYPES = {int: ctypes.c_int64, float: ctypes.c_float}
+
+
+def call(name: str, *arguments: Any) -> None:
+    """The first call fixes the kernel's signature: each argument is an int, a float, or a tensor or None."""
+    kernel = getattr(library(), name)
+    if not kernel.argtypes:
+        kernel.argtypes = [_C_TYPES.get(type(value), ctypes.c_void_p) for value in arguments]
+    kernel(*[value if value is None or type(value) in _C_TYPES else value.data_ptr() for value in arguments])
+
+
+def matmul(
+    left: Tensor, right: Tensor, addend: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0
+) -> Tensor:
+    """`alpha * left @ right + beta * addend`, for two matrices or two batches of them, with no gradient."""
+    *batch, rows, depth = left.shape
+    out = left.new_empty((*batch, rows, columns := right.shape[-1]))
+    sizes = batch[0] if batch else 1, rows, columns, depth
+    factors = left, *(0, *left.stride())[-3:], right, *(0, *right.stride())[-3:]
+    call("matmul", *sizes, *factors, addend, alpha, beta, out)
+    return out
+
+
+class Linear(Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, residual: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return matmul(inputs, weight.T, residual)
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = context.saved_tensors
+        return matmul(outer, weight), matmul(outer.T, inputs), outer if context.needs_input_grad[2] else None
+
+
+class RmsNorm(Function):
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        scales, out = hidden.new_empty(hidden.shape[0]), torch.empty_like(hidden)
+        call("rms_norm", *hidden.shape, epsilon, hidden, weight, scales, out)
+        context.save_for_backward(hidden, weight, scales)
+        return out
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        saved = context.saved_tensors
+        gradients = torch.empty_like(saved[0]), torch.empty_like(saved[1])
+        call("rms_norm_backward", *outer.shape, *saved, outer.contiguous(), *gradients)
+        return *gradients, None
+
+
+class Convolve(Function):
+    @staticmethod
+    def forward(
+        context: Any, positions: Tensor, parents: Tensor | None, hidden: Tensor, taps: Tensor
+    ) -> Tensor:
+        out = torch.empty_like(hidden)
+        call("convolve", *hidden.shape, taps.shape[0], positions, parents, hidden, taps, out)
+        context.save_for_backward(positions, parents, hidden, taps)
+        return out
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        *_, hidden, taps = saved = context.saved_tensors
+        gradients = torch.empty_like(hidden), torch.empty_like(taps)
+        call("convolve_backward", *hidden.shape, taps.shape[0], *saved, outer.contiguous(), *gradients)
+        return None, None, *gradients
+
+
+class SplitHeads(Function):
+    @staticmethod
+    def forward(
+        context: Any, epsilon: float, projected: Tensor, *norms_and_angles: Tensor
+    ) -> tuple[Tensor, ...]:
+        tokens, size = projected.shape[0], norms_and_angles[-1].shape[-1]
+        shape = tokens, projected.shape[1] // (3 * size), size
+        scales, outs = projected.new_empty(tokens, 2, shape[1]), [projected.new_empty(shape) for _ in "qkv"]
+        call("split_heads", *shape, epsilon, projected, *norms_and_angles, scales, *outs)
+        context.save_for_backward(projected, *norms_and_angles, scales)
+        return tuple(outs)
+
+    @staticmethod
+    def backward(context: Any, *outers: Tensor) -> tuple[Tensor | None, ...]:
+        projected, query_norm, *_ = saved = context.saved_tensors
+        shape, dense = outers[0].shape, [outer.contiguous() for outer in outers]
+        of_projected, of_norms = torch.empty_like(projected), projected.new_empty(2, shape[-1])
+        call("split_heads_backward", *shape, *saved, *dense, of_projected, of_norms)
+        return None, of_projected, *((None, None) if query_norm is None else of_norms.unbind()), None, None
+
+
+class Attend(Function):
+    @staticmethod
+    def forward(context: Any, positions: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        call("attend", *query.shape, positions, query, key, value, out := torch.empty_like(query))
+        context.save_for_backward(positions, query, key, value)
+        return out
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        outer = outer.contiguous()
+        gradients = torch.empty_like(outer), torch.zeros_like(outer), torch.zeros_like(outer)
+        call("attend_backward", *outer.shape, *context.saved_tensors, outer, *gradients)
+        return None, *gradients
+
+
+class SwiGlu(Function):
+    @staticmethod
+    def forward(context: Any, gate_up: Tensor) -> Tensor:
+        out = gate_up.new_empty(gate_up.shape[0], gate_up.shape[1] // 2)
+        call("swiglu", *out.shape, gate_up, out)
+        context.save_for_backward(gate_up)
+        return out
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> Tensor:
+        (gate_up,) = context.saved_tensors
+        call(
+            "swiglu_backward",
+            *outer.shape,
+            gate_up,
+            outer.contiguous(),
+            gradient := torch.empty_like(gate_up),
+        )
+        return gradient

@@ -1,0 +1,128 @@
+"""The operators that a transformer and its optimisers are made of.
+
+Each is written in plain torch, which runs on any device, in any precision and under `torch.vmap`. Within
+`using_kernels`, which is for fp32 on a CPU, it calls its twin in `kernels.cpp`.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from complab.models import kernels
+
+NORM_EPSILON = 1e-6
+ADAM_BETAS = (0.9, 0.95)
+ADAM_EPSILON = 1e-8
+
+_native = False
+
+
+@contextlib.contextmanager
+def using_kernels(on: bool) -> Iterator[None]:
+    global _native
+    before, _native = _native, on
+    try:
+        yield
+    finally:
+        _native = before
+
+
+def linear(inputs: Tensor, weight: Tensor, residual: Tensor | None = None) -> Tensor:
+    """(tokens, inputs) to (tokens, outputs), plus any `residual`."""
+    if _native:
+        return kernels.Linear.apply(inputs, weight, None if residual is None else residual.contiguous())
+    return F.linear(inputs, weight) if residual is None else residual + F.linear(inputs, weight)
+
+
+def batched_matmul(
+    left: Tensor, right: Tensor, addend: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0
+) -> Tensor:
+    """`alpha * left @ right + beta * addend`, for the optimiser. `alpha` and `beta` need an `addend`."""
+    if _native:
+        return kernels.matmul(left, right, None if addend is None else addend.contiguous(), alpha, beta)
+    return left @ right if addend is None else torch.baddbmm(addend, left, right, alpha=alpha, beta=beta)
+
+
+def rms_norm(hidden: Tensor, weight: Tensor) -> Tensor:
+    if _native:
+        return kernels.RmsNorm.apply(hidden.contiguous(), weight, NORM_EPSILON)
+    return F.rms_norm(hidden, weight.shape, weight, NORM_EPSILON)
+
+
+def swiglu(gate_up: Tensor) -> Tensor:
+    if _native:
+        return kernels.SwiGlu.apply(gate_up.contiguous())
+    gate, up = gate_up.chunk(2, dim=-1)
+    return F.silu(gate) * up
+
+
+def split_heads(
+    projected: Tensor, query_norm: Tensor | None, key_norm: Tensor | None, cos: Tensor, sin: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """(tokens, 3 x width) to queries, keys and values, each (tokens, heads, head size).
+
+    Queries and keys are normalised if there are weights for it, and rotated.
+    """
+    if _native:
+        return kernels.SplitHeads.apply(NORM_EPSILON, projected.contiguous(), query_norm, key_norm, cos, sin)
+
+    def prepared(heads: Tensor, norm: Tensor | None) -> Tensor:
+        heads = heads.float() if norm is None else rms_norm(heads.float(), norm)
+        # Hugging Face pairs the two halves of a head, where Meta pairs neighbours.
+        first, second = heads.chunk(2, dim=-1)
+        return torch.addcmul(heads * cos, torch.cat([second, first], dim=-1), sin).to(projected.dtype)
+
+    query, key, value = projected.unflatten(-1, (3, -1, cos.shape[-1])).unbind(1)
+    return prepared(query, query_norm), prepared(key, key_norm), value
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, positions: Tensor, groups: Sequence[tuple[int, int]]
+) -> Tensor:
+    """Causal attention within samples that lie one after another, in `groups` of (samples, length)."""
+    if _native:
+        return kernels.Attend.apply(positions, query.contiguous(), key.contiguous(), value.contiguous())
+    sizes, results = [rows * length for rows, length in groups], []
+    for shape, *parts in zip(groups, *(t.split(sizes) for t in (query, key, value)), strict=True):
+        q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
+        results.append(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(0, 1))
+    return torch.cat(results) if len(results) > 1 else results[0]
+
+
+def convolve(hidden: Tensor, taps: Tensor, positions: Tensor, parents: Tensor | None = None) -> Tensor:
+    """A residual causal depthwise convolution: the "Canon layer" of Allen-Zhu (2025).
+
+    `parents` has the token before each one, if that is not the previous one in the row.
+    """
+    if _native:
+        return kernels.Convolve.apply(positions, parents, hidden.contiguous(), taps)
+    shifted = [hidden]
+    for _ in range(1, len(taps)):
+        shifted.append(shifted[-1].roll(1, 0) if parents is None else shifted[-1].index_select(0, parents))
+    return mix(shifted, taps, positions)
+
+
+def mix(shifted: Sequence[Tensor], taps: Tensor, positions: Tensor) -> Tensor:
+    """The convolution, from the hidden states 0, 1, 2... tokens earlier. Only the sample's own count."""
+    mixed = shifted[0] * (1 + taps[0])
+    for back in range(1, len(taps)):
+        mixed = torch.addcmul(mixed, shifted[back] * (positions >= back)[:, None], taps[back])
+    return mixed
+
+
+def adamw_update(
+    weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: Any, debias: Any, kept: Any
+) -> None:
+    """In place. `rate` and `debias` correct the two moments' bias, and `kept` is what weight decay leaves."""
+    first, second = ADAM_BETAS
+    if _native and weight.is_contiguous():
+        numbers = map(float, (1 - first, 1 - second, ADAM_EPSILON, rate, debias, kept))
+        kernels.call("adamw_update", weight.numel(), weight, gradient.contiguous(), mean, square, *numbers)
+        return
+    mean.mul_(first).add_(gradient, alpha=1 - first)
+    square.mul_(second).add_(gradient * gradient, alpha=1 - second)
+    weight.mul_(kept).sub_((mean * rate).div_((square / debias).sqrt_().add_(ADAM_EPSILON)))

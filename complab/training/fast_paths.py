@@ -1,0 +1,59 @@
+"""What `--compile` does: our kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from complab.data.forests import forest_of
+from complab.models import kernels
+from complab.models.base import FastPath
+from complab.models.layout import Batched, Groups
+from complab.training.devices import autocast, on_device
+from complab.training.objective import trees_of
+
+if TYPE_CHECKING:
+    from complab.training.loop import Run
+
+_WORTH_COMPILING = {"cpu": 2.5e8, "cuda": 2.5e10}
+"""Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
+
+
+def choose_fast_path(run: "Run") -> None:
+    """A fast path changes the rounding, so the choice rests on this run and the flags, not on other runs."""
+    spec, placement = run.spec, run.job.placement
+    tokens = spec.train.limit * spec.train.batch_size * run.data.train.lengths.mean()
+    is_long = tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(placement.device, np.inf)
+    if placement.compile == "off":
+        return
+    if (placement.device, run.precision) == ("cpu", "fp32"):
+        take_fast_path(run, "kernels")
+    elif placement.compile == "on" or is_long:
+        take_fast_path(run, "torch.compile")
+
+
+def take_fast_path(run: "Run", path: FastPath) -> None:
+    """The model stays plain if it has no such path, or if compiling fails, as without a C++ compiler."""
+    if path not in run.model.fast_paths:
+        return
+    run.model.fast_path = path
+    try:
+        kernels.library() if path == "kernels" else _compile(run)
+    except Exception as error:
+        print(f"warning: training in plain torch, since compiling failed: {error}", file=sys.stderr)
+        run.model.fast_path = None
+
+
+def _compile(run: "Run") -> None:
+    """The compiler's choices follow the first shapes that it sees, so every start shows it the same ones."""
+    length = min(46, run.spec.model.context)
+    positions = np.arange(1472) % length
+    rows, rest = divmod(len(positions), length)
+    layout: Batched = Groups(on_device(positions, run.device), ((rows, length), (1, rest))[: 1 + bool(rest)])
+    if run.data.train.depths is not None:
+        layout = trees_of(layout.positions, forest_of(positions))
+    keep = torch.arange(0, len(positions), 3, device=run.device)[:448].clone()
+    with autocast(run.device, run.precision):
+        logits = run.model.logits(torch.zeros_like(layout.positions), layout, keep)
+    torch.autograd.grad(logits.sum(), list(run.model.parameters()))
