@@ -73,6 +73,7 @@ def learn(spec: RunSpec, folder: RunFolder) -> Result:
         columns={
             "evaluations": found.evaluations,
             "restarts": found.restarts,
+            "other_samples": 0,
             "overlap": sum(body in trained for body, _ in test) / len(test),
             "seconds": round(seconds, 1),
         },

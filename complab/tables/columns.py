@@ -28,6 +28,9 @@ STOPPED = "stopped"
 MAX_STEPS = "max_steps"
 """The cap on the steps of a run that chose its own length. Empty for a fixed number of steps."""
 
+TRAIN_TARGET = "train_target"
+"""The validation accuracy by which such a run decided when to stop. By default the sweep's target."""
+
 ACCURACY_AT_PREFIX = "accuracy_at."
 """`accuracy_at.4000` holds the accuracy that a run which chose its own length would have had with a cap of
 4,000 steps. The steps double from column to column. Empty after the run's end, where `accuracy` holds."""

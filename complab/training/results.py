@@ -9,7 +9,14 @@ from complab.config.run import RunSpec
 from complab.config.settings import AUTO
 from complab.data.order import Samples
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
-from complab.tables.columns import ACCURACY_AT_PREFIX, FIRST_STAGE, IMPROVING, MAX_STEPS, MIXED_PREFIX
+from complab.tables.columns import (
+    ACCURACY_AT_PREFIX,
+    FIRST_STAGE,
+    IMPROVING,
+    MAX_STEPS,
+    MIXED_PREFIX,
+    TRAIN_TARGET,
+)
 from complab.tasks.fixed import Arranged
 from complab.training import generation
 from complab.training.checkpoint import Progress
@@ -31,7 +38,11 @@ def final_result(run: "Run") -> Result:
         "other_samples": _other_samples(spec),
         "overlap": data.overlap,
         **({FIRST_STAGE: spec.start_from.id} if spec.start_from else {}),
-        **({MAX_STEPS: spec.train.max_steps} if spec.train.steps == AUTO else {}),
+        **(
+            {MAX_STEPS: spec.train.max_steps, TRAIN_TARGET: spec.train.target}
+            if spec.train.steps == AUTO
+            else {}
+        ),
         **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.rung_accuracies.items()},
         "hardware": hardware_name(run.job.placement.device),
         "precision": run.precision,
