@@ -7,14 +7,27 @@ from complab.errors import InputError, excerpt, suggest
 from complab.inputs.counts import DOTTED_THOUSANDS
 from complab.inputs.fields import validated
 from complab.tables.columns import COMPOSED, SUBTASK
-from complab.tasks import addition, hss, mul, pen, perm, polynomial, programs, puzzle, qbf, sat, turing
+from complab.tasks import (
+    addition,
+    hss,
+    lookup,
+    mul,
+    pen,
+    perm,
+    polynomial,
+    programs,
+    puzzle,
+    qbf,
+    sat,
+    turing,
+)
 from complab.tasks.base import ANSWER_CUE, SCALES, Task
 
 COMPOSITIONS = (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)
-"""The families that have sub-tasks: the 14 tasks of Thomm et al. 2024."""
+"""The 14 tasks of Thomm et al. 2024."""
 _SINGLES = tuple(module.FAMILY for module in (addition, polynomial, programs, sat, qbf, puzzle, turing))
 
-FAMILIES = {family.name: family for family in (*COMPOSITIONS, *_SINGLES)}
+FAMILIES = {family.name: family for family in (*COMPOSITIONS, lookup.FAMILY, *_SINGLES)}
 TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}
 
 MAX_PROMPT_CHARS = 100_000
