@@ -42,6 +42,10 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
             print(f"  {state} {run_id} ({labels.get(run_id, 'a first stage')}) {status.note}".rstrip())
         if len(listed) > _LISTED:
             print(f"  and {len(listed) - _LISTED:,} more {state}")
+    unscored = sweep.unscored(manifest, statuses)
+    for run_id, names in list(unscored.items())[:_LISTED]:
+        cause = sweep.run(run_id).read_failure() or ""
+        print(f"  not scored on {', '.join(names)}: {run_id} ({labels[run_id]}) {cause}".rstrip())
     # A detached sweep had nobody to show these to.
     notices = [(run_id, notice) for run_id in statuses for notice in sweep.run(run_id).read_notices()]
     for run_id, notice in notices[:_LISTED]:
@@ -58,7 +62,9 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
         print(f"Slurm jobs: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
     if unwanted := jobs.keys() - statuses.keys():
         print(f"{len(unwanted):,} of them are of an earlier experiment; `complab cancel` ends all jobs.")
-    unattended = any(not known.result and run_id not in jobs for run_id, known in statuses.items())
+    unattended = any(
+        (not known.result or run_id in unscored) and run_id not in jobs for run_id, known in statuses.items()
+    )
     if (unattended or manifest.open_curves) and not holder(folder):
         print("No sweep is running here. Repeat the `complab run` command to carry on.")
     elif not (unattended or jobs or holder(folder)) and (sweep.path / "slurm").is_dir():

@@ -6,18 +6,26 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from complab.climber.machines import CLIMBABLE
-from complab.climber.search import climb
+import numpy as np
+
+from complab.climber import search
+from complab.climber.machines import CLIMBABLE, machine_for
+from complab.climber.program import Program
+from complab.config.named_tests import Portion
 from complab.config.run import RunSpec
+from complab.data.named_tests import Judge
 from complab.data.seen import draw_for
-from complab.data.splits import stream
-from complab.errors import InputError
+from complab.data.splits import Chunk, stream
+from complab.errors import DamagedError, InputError
 from complab.storage.files import write_atomically
 from complab.storage.jobs import Job
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
+from complab.storage.tensors import load_arrays, save_arrays
 from complab.tables.columns import Mistake
 from complab.tasks.hashing import Split
 from complab.tasks.registry import TASKS
+
+_TABLE = "program.safetensors"
 
 
 def check(spec: RunSpec, longest: int) -> None:
@@ -48,24 +56,47 @@ def advance(climbs: Sequence[Climb]) -> None:
             each.result, each.ended = learn(each.job.spec, each.job.folder), True
 
 
+def judge(job: Job) -> Judge:
+    spec, folder = job.spec, job.folder
+    try:
+        table = load_arrays(folder.path / _TABLE)[0]["table"]
+        program = Program(machine_for(spec.sources[0].task), tuple(table.tolist()))
+    except DamagedError:
+        # program.txt lacks the entries that training never read. The seed leads to the same table again.
+        with _ticking(folder):
+            program = _climbed(spec, _draw(spec, "train", spec.budget)).program
+
+    def right(portion: Portion, chunk: Chunk) -> list[bool]:
+        with _ticking(folder):
+            return [program.answer(body) == answer for body, answer in zip(*chunk, strict=True)]
+
+    return right
+
+
+def _draw(spec: RunSpec, split: Split, count: int) -> list[tuple[str, str]]:
+    chunks = draw_for(spec, spec.tasks()[0], split, count)
+    return [sample for chunk in chunks for sample in zip(*chunk, strict=True)]
+
+
+def _climbed(spec: RunSpec, train: list[tuple[str, str]]) -> search.Climb:
+    task, (bodies, answers) = spec.sources[0].task, zip(*train, strict=True)
+    seed = int(stream(spec.seed, spec.budget, task, "climb").integers(2**31))
+    return search.climb(task, bodies, answers, seed, spec.climber)
+
+
 def learn(spec: RunSpec, folder: RunFolder) -> Result:
     (task,) = spec.tasks()
-
-    def draw(split: Split, count: int) -> list[tuple[str, str]]:
-        return [sample for chunk in draw_for(spec, task, split, count) for sample in zip(*chunk, strict=True)]
-
     folder.write_provenance(hardware="cpu")
-    train, test = draw("train", spec.budget), draw("test", spec.data.test_size)
-    bodies, answers = zip(*train, strict=True)
-    seed = int(stream(spec.seed, spec.budget, task.name, "climb").integers(2**31))
+    train, test = _draw(spec, "train", spec.budget), _draw(spec, "test", spec.data.test_size)
     started = time.monotonic()
-    found = climb(task.name, bodies, answers, seed, spec.climber)
+    found = _climbed(spec, train)
     seconds = time.monotonic() - started
     write_atomically(folder.path / "program.txt", found.program.describe() + "\n")
+    save_arrays(folder.path / _TABLE, {"table": np.array(found.program.table)}, {})
 
     written = [(body, answer, found.program.answer(body)) for body, answer in test]
     mistakes = [Mistake(task.prompt(body), answer, got) for body, answer, got in written if got != answer]
-    trained = set(bodies)
+    trained = {body for body, _ in train}
     return Result(
         run_id=spec.id,
         accuracy=(len(test) - len(mistakes)) / len(test),

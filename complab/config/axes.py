@@ -48,7 +48,9 @@ def check_axes(experiment: Experiment, source: str) -> None:
     layers |= {f"tasks.{name}": layer for name, layer in experiment.tasks.items()}
     for path, values in experiment.axes.items():
         group = path.partition(".")[0]
-        if _NOT_AXES & {group, path.rpartition(".")[2]}:
+        # Of a test set, only the combinations change the runs.
+        is_only_scored = group == "tests" and not path.endswith(".combinations")
+        if is_only_scored or _NOT_AXES & {group, path.rpartition(".")[2]}:
             raise InputError(
                 f"{source}: axes.{path}: cannot be an axis. Sweep a size or a setting of the runs."
             )

@@ -187,6 +187,43 @@ class Arm(Sweep):
     """Whose sub-task runs judge the arm. By default its own if it changes what they would see."""
 
 
+def _test_name(name: str) -> str:
+    if "." in name:
+        raise ValueError("a dot would blur the columns of results.csv. Use `-` in the name")
+    return name
+
+
+def _combinations(value: object) -> float | tuple[tuple[str, ...], ...]:
+    if isinstance(value, float) and 0 < value < 1:
+        return value
+    items: list[Any] = value if isinstance(value, list) else [None]
+    listed = [item.split() if isinstance(item, str) else item for item in items]
+    if not all(isinstance(parts, list) and len(parts) > 1 for parts in listed):
+        raise ValueError(
+            f"{excerpt(value)} is neither a share between 0 and 1, such as 0.2, nor a list of "
+            "combinations of two or more parts, such as [[a, b], [c, a]]"
+        )
+    return _no_repeats(tuple(tuple(map(str, parts)) for parts in listed))
+
+
+class Test(Settings):
+    sizes: Group = {}
+    """Other problem sizes. Each value is also scored by itself."""
+    combinations: Annotated[float | tuple[tuple[str, ...], ...], PlainValidator(_combinations)] | None = None
+    """Combinations to hold out of all training: a share of them, or a list."""
+    file: Annotated[str, Field(min_length=1)] | None = None
+    """A file of the composed task's prompts and answers."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(map(bool, (self.sizes, self.combinations, self.file))) != 1:
+            raise ValueError("give one of `sizes`, `combinations` and `file`")
+        return self
+
+
+TestName = Annotated[Name, AfterValidator(_test_name)]
+
+
 def _origin(value: object) -> object:
     if isinstance(value, str):
         return value
@@ -231,6 +268,8 @@ class Experiment(Sweep):
     """Settings for single tasks, by name."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
     """The ways of training to compare, by name."""
+    tests: Annotated[dict[TestName, Annotated[Test, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
+    """Further test sets, by name. Each run is scored on them once, after training."""
     axes: Annotated[
         dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_list)]], BeforeValidator(_group)
     ] = {}

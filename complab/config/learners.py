@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from complab.config.run import RunSpec
+    from complab.data.named_tests import Judge
     from complab.storage.jobs import Job
     from complab.storage.runs import Result
 
@@ -32,6 +33,9 @@ class Implementation(Protocol):
 
     def advance(self, attempts: "Sequence[Attempt]") -> None:
         """Take them further, side by side. It may return before any has ended."""
+
+    def judge(self, job: "Job") -> "Judge":
+        """What a finished run has learned, read from its folder."""
 
 
 @dataclass(frozen=True)

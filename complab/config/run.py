@@ -9,11 +9,13 @@ from typing import Any, Literal
 from complab.config.climber import ClimberSettings
 from complab.config.learners import LEARNERS, Learner
 from complab.config.model import ModelSettings
+from complab.config.named_tests import NamedTest, Portion
 from complab.config.own_class import pin_class
 from complab.config.settings import DataSettings, Format, TrainSettings
 from complab.errors import InputError
 from complab.inputs.fields import Settings
 from complab.tasks.base import Task
+from complab.tasks.combinations import Combination, HeldOut
 from complab.tasks.custom import Loaded, Origin, load_family
 
 
@@ -65,10 +67,14 @@ class RunSpec(Settings):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     climber: ClimberSettings = ClimberSettings()
+    held_out: tuple[Combination, ...] = ()
+    """The combinations that none of its training, validation and usual test problems has."""
+    tests: tuple[NamedTest, ...] = ()
+    """What it is scored on once it has finished. They change nothing else, so the id leaves them out."""
 
     @cached_property
     def id(self) -> str:
-        ignored: dict[str, Any] = {"family": True, "start_from": True}
+        ignored: dict[str, Any] = {"family": True, "start_from": True, "tests": True}
         ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         values |= {
@@ -104,6 +110,18 @@ class RunSpec(Settings):
         """Of what all of its tasks gave when it was planned."""
         digests = " ".join(source.digest for stage in self.stages for source in stage.sources)
         return hashlib.sha256(digests.encode()).hexdigest()[:12]
+
+    @property
+    def portions(self) -> dict[str, Portion]:
+        """Those of all its named test sets, by key."""
+        return {portion.key: portion for test in self.tests for portion in test.portions}
+
+    @property
+    def withheld(self) -> HeldOut | None:
+        """What tells the problems that have a `held_out` combination."""
+        if not self.held_out:
+            return None
+        return HeldOut(frozenset(self.held_out), load_family(self.family).family.composed)
 
     @property
     def goal_tasks(self) -> list[str]:

@@ -8,9 +8,11 @@ from complab.config.axes import check_axes, label, without_copies
 from complab.config.curves import Curve
 from complab.config.document import Document
 from complab.config.experiment import Experiment
+from complab.config.testing import TestPlanner
 from complab.errors import InputError
 from complab.inputs.fields import validated
 from complab.inputs.user_code import forget_files
+from complab.tasks.combinations import census
 from complab.tasks.custom import anchored
 
 MAX_RUNS = 100_000
@@ -26,11 +28,24 @@ class Study:
     constant: int
     curves: list[Curve]
 
+    def notes(self) -> list[str]:
+        """What a user should know before it runs."""
+        facts = (
+            fact for curve in self.curves for test in curve.template.tests for fact in test.facts.items()
+        )
+        return [
+            f"Test set {column.partition('.')[2]} holds out {text}. That changes the training data, so runs "
+            "with other combinations held out, or none, are not reused."
+            for column, text in dict.fromkeys(facts)
+            if column.startswith("held_out.")
+        ]
+
 
 def expand(document: Document) -> Study:
     experiment = validated(Experiment, document.values, document.source)
     origin = anchored(experiment.family, document.folder)
     forget_files()
+    census.cache_clear()  # a notebook may have reloaded a task since the last sweep
     check_axes(experiment, document.source)
     curves: list[Curve] = []
     for values in itertools.product(*experiment.axes.values()):
@@ -42,7 +57,10 @@ def expand(document: Document) -> Study:
         at_point = (
             validated(Experiment, document.with_settings(point).values, source) if point else experiment
         )
-        for curve in CurveBuilder(at_point, origin, source, document.folder).curves():
+        built = CurveBuilder(at_point, origin, source, document.folder).curves()
+        tests = TestPlanner(at_point, origin, source, document.folder)
+        for curve in built:
+            tests.add_to(curve)
             curve.axes = dict(labels)
             curves.append(curve)
     for path in experiment.axes:

@@ -11,17 +11,24 @@ from complab.config.run import RunSpec
 from complab.config.settings import Format
 from complab.data.relabelling import nameless
 from complab.data.splits import Chunk, draw_split, stream
+from complab.inputs.fields import is_span
 from complab.tasks.base import Task
+from complab.tasks.combinations import HeldOut
 from complab.tasks.hashing import Split, fingerprints
 
 
 def draw_for(
-    spec: RunSpec, task: Task, split: Split, count: int, seen: "Seen | None" = None
+    spec: RunSpec,
+    task: Task,
+    split: Split,
+    count: int,
+    seen: "Seen | None" = None,
+    only: HeldOut | None = None,
 ) -> Iterator[Chunk]:
     """Any learner with the same task, seed and budget gets the same problems, except those it has `seen`."""
     disjoint = spec.data.split == "disjoint"
     unless = seen.contains if seen and disjoint else None
-    return draw_split(task, split, count, spec.seed, spec.budget, disjoint, unless)
+    return draw_split(task, split, count, spec.seed, spec.budget, disjoint, unless, spec.withheld, only)
 
 
 class Seen:
@@ -31,13 +38,15 @@ class Seen:
     a body differently, where training renames its samples, or where an answer holds shorter problems.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, at_any_size: bool = False) -> None:
+        self._at_any_size = at_any_size
+        """A task may leave out of `spelled_out` what is too short for it to draw. Other test sets need it."""
         self._marks: dict[Task | None, list[NDArray[np.uint64]]] = defaultdict(list)
         """Fingerprints of the bodies under None, and of their nameless forms under a relabelled task."""
 
     @classmethod
-    def by(cls, spec: RunSpec | None) -> "Seen":
-        seen = cls()
+    def by(cls, spec: RunSpec | None, at_any_size: bool = False) -> "Seen":
+        seen = cls(at_any_size)
         for stage in spec.stages if spec else ():
             for _ in seen.draw_training(stage):
                 pass
@@ -46,8 +55,9 @@ class Seen:
     def draw_training(self, stage: RunSpec) -> Iterator[tuple[Task, Format, Chunk]]:
         """One stage's training samples, which count as seen from here on."""
         for task, source in zip(stage.tasks(), stage.sources, strict=True):
+            speller = _from_size_one(task) if self._at_any_size else task
             for chunk in draw_for(stage, task, "train", source.budget):
-                bodies = chunk[0] + task.spelled_out(chunk[0], source.format != "direct")
+                bodies = chunk[0] + speller.spelled_out(chunk[0], source.format != "direct")
                 self._marks[None].append(fingerprints(bodies))
                 if stage.data.relabel:
                     self._marks[task].append(fingerprints(nameless(task, bodies)))
@@ -61,23 +71,29 @@ class Seen:
         return found
 
 
-def hash_can_leak(spec: RunSpec) -> bool:
+def _from_size_one(task: Task) -> Task:
+    spans = {size: (1, value[1]) for size, value in task if value and is_span(type(task), size)}
+    return task.model_copy(update=spans)
+
+
+def hash_can_leak(spec: RunSpec, at_any_size: bool = False) -> bool:
     """Whether the split's hash alone could leave this run a held-out problem that it has seen."""
     tasks = [pair for stage in spec.stages for pair in zip(stage.tasks(), stage.sources, strict=True)]
     rules = {task.class_defining("problem") for task, _ in tasks}
     return spec.data.split == "disjoint" and (
         len(rules) > 1
         or any(stage.data.relabel for stage in spec.stages)
-        or any(_spells_out(task, source.format != "direct") for task, source in tasks)
+        or any(_spells_out(task, source.format != "direct", at_any_size) for task, source in tasks)
     )
 
 
 @cache
-def _spells_out(task: Task, traced: bool) -> bool:
-    return bool(task.spelled_out(task.draw(stream(0, 0, "spelled out"), 1)[0], traced))
+def _spells_out(task: Task, traced: bool, at_any_size: bool) -> bool:
+    speller = _from_size_one(task) if at_any_size else task
+    return bool(speller.spelled_out(task.draw(stream(0, 0, "spelled out"), 1)[0], traced))
 
 
-def held_out(spec: RunSpec, seen: Seen | None) -> list[str]:
+def scored_bodies(spec: RunSpec, seen: Seen | None) -> list[str]:
     """The bodies of all of a run's validation and test problems."""
     sizes: dict[Split, int] = {"validation": spec.data.validation_size, "test": spec.data.test_size}
     return [

@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 
 from complab.errors import InputError
 from complab.tasks.base import Task
+from complab.tasks.combinations import HeldOut
 from complab.tasks.fixed import Arranged, splits_of
 from complab.tasks.hashing import SHARES, SPLITS, Split, fingerprints, split_numbers
 
 Chunk = tuple[list[str], list[str]]
 Filter = Callable[[list[str]], NDArray[np.bool_]]
 """Marks the bodies that must be passed over."""
+
+
+class TooFewError(InputError):
+    """A task has run out of problems."""
 
 
 def stream(seed: int, budget: int, *labels: str | int) -> np.random.Generator:
@@ -44,24 +49,35 @@ def draw_split(
     budget: int,
     disjoint: bool = True,
     unless: Filter | None = None,
+    without: HeldOut | None = None,
+    only: HeldOut | None = None,
 ) -> Iterator[Chunk]:
-    """`count` problems in chunks: distinct and from `split`'s share if `disjoint`, else as they come."""
+    """`count` problems in chunks: distinct and from `split`'s share if `disjoint`, else as they come.
+
+    They are `without` some combinations, or have `only` those.
+    """
     if isinstance(task, Arranged):
         yield from _deal(task, split, count, stream(seed, budget, task.name, split), disjoint, unless)
         return
     seen: set[int] = set()
     found, fruitless, skipped = 0, 0, False
+    # No split trains on a held-out combination, so all can supply them, unless other bodies give them away.
+    by_hash = disjoint and not (only and task.class_defining("problem") is Task)
     for number in itertools.count():
         if found == count:
             return
         bodies, answers = task.draw(stream(seed, budget, task.name, split, number), task.chunk)
         kept = list(range(task.chunk))
+        if by_hash:
+            kept = np.flatnonzero(split_numbers(map(task.problem, bodies)) == SPLITS.index(split)).tolist()
+        if held := only or without:
+            has_one = held.marks(task, [bodies[place] for place in kept])
+            kept = list(itertools.compress(kept, has_one if only else ~has_one))
+        if unless:
+            passed_over = unless([bodies[place] for place in kept])
+            kept, skipped = list(itertools.compress(kept, ~passed_over)), skipped or any(passed_over)
         if disjoint:
-            ours = np.flatnonzero(split_numbers(map(task.problem, bodies)) == SPLITS.index(split)).tolist()
-            if unless:
-                passed_over = unless([bodies[place] for place in ours])
-                ours, skipped = list(itertools.compress(ours, ~passed_over)), skipped or any(passed_over)
-            kept = []
+            ours, kept = kept, []
             for place, mark in zip(ours, fingerprints([bodies[i] for i in ours]).tolist(), strict=True):
                 if mark not in seen:
                     seen.add(mark)
@@ -71,7 +87,7 @@ def draw_split(
         fruitless = 0 if kept else fruitless + task.chunk
         # The last problems of a share turn up about once in `found / share` draws.
         if fruitless > 50_000 + 5 * found / SHARES[split]:
-            raise too_few(task, split, count, found, skipped)
+            raise too_few(task, split, count, found, skipped, without)
         if kept:
             yield [bodies[place] for place in kept], [answers[place] for place in kept]
 
@@ -93,7 +109,9 @@ def _deal(
         yield part, [task.rows[body].answer for body in part]
 
 
-def too_few(task: Task, split: Split, count: int, available: int, unseen: bool = False) -> InputError:
+def too_few(
+    task: Task, split: Split, count: int, available: int, unseen: bool = False, without: HeldOut | None = None
+) -> InputError:
     setting = "the budget" if split == "train" else f"`data.{split}_size`"
     more = "raise `sizes`" if type(task).model_fields else "give it more problems"
     supply = (
@@ -105,6 +123,8 @@ def too_few(task: Task, split: Split, count: int, available: int, unseen: bool =
         supply += f", since another file holds out {task.lost_rows:,} of its prompts"
     if unseen:
         supply = f"{available:,} {split} problems that training would not give away, as by renaming them"
-    return InputError(
+    if without and without.share_of(task):
+        supply += " that have no held-out combination"
+    return TooFewError(
         f"task {task.name} has only {supply}, but {count:,} are asked for. Lower {setting} or {more}."
     )

@@ -24,7 +24,7 @@ class Settings(BaseModel):
     )
 
 
-def _parse_span(value: object) -> tuple[int, int]:
+def parse_span(value: object) -> tuple[int, int]:
     if isinstance(value, str):
         value = re.split(r"(?<=\d)\s*-\s*(?=\d)", value)
     ends = list(value) if isinstance(value, list | tuple) else [value]
@@ -44,7 +44,7 @@ def _parse_real(value: object) -> object:
     return value
 
 
-Span = Annotated[tuple[int, int], BeforeValidator(_parse_span)]
+Span = Annotated[tuple[int, int], BeforeValidator(parse_span)]
 """An inclusive range of sizes. One number stands for a range of one."""
 Natural = Annotated[int, BeforeValidator(parse_count), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1)]
@@ -56,6 +56,11 @@ Model = TypeVar("Model", bound=BaseModel)
 def keys_of(model: type[BaseModel]) -> list[str]:
     """As users write them: Python allows no field called `class`."""
     return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def is_span(model: type[BaseModel], name: str) -> bool:
+    field = model.model_fields[name]
+    return Span in get_args(field.annotation) or get_args(Span)[1] in field.metadata
 
 
 def check_fields(model: type[BaseModel], values: object, source: str, prefix: str) -> None:

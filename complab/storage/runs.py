@@ -1,4 +1,7 @@
-"""A run's folder: what is stored in it, and how to read it back. `result.json` is written last."""
+"""A run's folder: what is stored in it, and how to read it back.
+
+`result.json` is written last. Only `tests.json` follows, since test sets can be added to a finished run.
+"""
 
 import contextlib
 import importlib.metadata
@@ -8,8 +11,9 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from complab.config.named_tests import Portion, Tally
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
 from complab.storage.files import check_version, write_atomically, write_json
@@ -18,6 +22,7 @@ from complab.tables.columns import Mistake
 FORMAT_VERSION = 1
 MISTAKES_KEPT = 5
 _PACKAGES = ("complab", "torch", "pytorch-lightning", "numpy")
+_TALLIES = TypeAdapter(dict[str, Tally])
 
 
 class Result(BaseModel):
@@ -62,6 +67,7 @@ class RunFolder:
         self.notices = path / "notices.txt"
         self.failure = path / "failure.json"
         self.result = path / "result.json"
+        self.tallies = path / "tests.json"
 
     def sibling(self, run_id: str) -> "RunFolder":
         return RunFolder(self.path.parent / run_id)
@@ -100,6 +106,32 @@ class RunFolder:
         write_json(self.result, result.model_dump(mode="json"))
         self.tidy()
 
+    def read_tallies(self) -> dict[str, Tally]:
+        """By portion, for every named test set that it was ever scored on. Damaged ones are scored again."""
+        try:
+            return _TALLIES.validate_python(self._load(self.tallies)["portions"])
+        except (FileNotFoundError, DamagedError, ValidationError, KeyError):
+            return {}
+
+    def write_tallies(self, tallies: dict[str, Tally]) -> None:
+        write_json(
+            self.tallies, {"format_version": FORMAT_VERSION, "portions": _TALLIES.dump_python(tallies)}
+        )
+
+    def unscored(self, spec: RunSpec, result: Result) -> list[Portion]:
+        """What the finished run has yet to be scored on. One that diverged has no weights, and scores 0."""
+        if not spec.tests or result.stopped == "diverged":
+            return []
+        tallies = self.read_tallies()
+        return [portion for key, portion in spec.portions.items() if key not in tallies]
+
+    def is_complete(self) -> bool:
+        """Whether a worker has nothing left to do here."""
+        with contextlib.suppress(DamagedError, InputError):
+            if result := self.read_result():
+                return not self.unscored(self.read_spec(), result)
+        return self.result.exists()
+
     def tidy(self) -> None:
         """Remove what a finished run has no use for."""
         self.remove_drafts()
@@ -108,7 +140,7 @@ class RunFolder:
 
     def remove_drafts(self) -> None:
         """Those of a killed process. A checkpoint's can be gigabytes."""
-        for file in (self.checkpoint, self.weights, self.metrics, self.progress, self.result):
+        for file in (self.checkpoint, self.weights, self.metrics, self.progress, self.result, self.tallies):
             for draft in self.path.glob(f".{file.name}.*.draft"):
                 draft.unlink(missing_ok=True)
 

@@ -32,6 +32,8 @@ class _Job:
     placement: Placement
     label: str
     work: float
+    only_scores: bool = False
+    """Whether the run has finished, and lacks only named test sets."""
 
 
 class Driver:
@@ -82,17 +84,25 @@ class Driver:
 
     def _want(self, curve: Curve, spec: RunSpec, as_stage: bool = False) -> None:
         folder = self.folder.run(spec.id)
+        if spec.id in self._unfinished and not as_stage:
+            self._unfinished[spec.id].spec = spec  # as a first stage it had no test sets
         if spec.id in self._unfinished or spec.id in self.failures:
             return
-        if (result := self._stored(spec, folder, as_stage)) is not None:
-            if spec.id not in self._results:
-                self._results[spec.id] = result
-                self.display.reused()
+        result = self._stored(spec, folder, as_stage)
+        if result and spec.id not in self._results:
+            self._results[spec.id] = result
+            self.display.reused()
+        if result and not folder.unscored(spec, result):
             return
         what = "first stage" if as_stage else f"budget {spec.budget:,}"
         label = f"{curve.label}, {what}, seed {spec.seed}"
         job = _Job(spec, folder, self.plan.placement(curve, spec), label, self.plan.cost(curve, spec).flops)
         self._unfinished[spec.id] = job
+        if result:
+            one_process = job.placement.model_copy(update={"processes": 1, "nodes": 1})
+            job.placement, job.work, job.only_scores = one_process, 0, True
+            self._ready.append(job)
+            return
         if spec.start_from:
             self._want(curve, spec.start_from, as_stage=True)
         if spec.start_from and spec.start_from.id in self._unfinished and not self.executor.queues:
@@ -100,11 +110,14 @@ class Driver:
         else:
             self._ready.append(job)
 
-    def _stored(self, spec: RunSpec, folder: RunFolder, with_weights: bool) -> Result | None:
+    def _stored(self, spec: RunSpec, folder: RunFolder, as_stage: bool) -> Result | None:
         try:
             result = folder.read_result()
             if result and was_tested_on_seen(folder, spec):
                 raise DamagedError(f"{folder.result} rests on problems that training gave away")
+            with_weights = as_stage or (
+                result and spec.learning.has_network and folder.unscored(spec, result)
+            )
             if result and with_weights and result.stopped != "diverged" and result.run_id not in self._sound:
                 load_arrays(folder.weights)
                 self._sound.add(result.run_id)
@@ -117,7 +130,7 @@ class Driver:
         return result
 
     def _start(self, job: _Job) -> None:
-        stage = job.spec.start_from
+        stage = None if job.only_scores else job.spec.start_from
         after = stage.id if stage and stage.id in self._unfinished else None
         if not self.executor.holds(job.spec.id):
             if earlier := job.folder.read_failure():
@@ -127,7 +140,7 @@ class Driver:
             except OSError as error:
                 self._settle(job, None, diagnose(error))
                 return
-            if not after and (failure := blocked(job.spec, job.folder)):
+            if stage and not after and (failure := blocked(job.spec, job.folder)):
                 self._settle(job, None, failure)
                 return
         self._running[job.spec.id] = job
@@ -141,18 +154,28 @@ class Driver:
         for notice in job.folder.read_notices():
             self.display.note(f"{job.label}: {notice}", "yellow")
         failure = ended.failure or job.folder.read_failure()
+        if result and job.folder.unscored(job.spec, result) and job.folder.is_complete():
+            self._ready.append(job)  # it was started before it had these test sets
+            return
         self._settle(job, result, failure or Failure(kind="crashed", message="it left no result"))
 
     def _settle(self, job: _Job, result: Result | None, failure: Failure) -> None:
         run_id = job.spec.id
         del self._unfinished[run_id]
-        self._results[run_id] = result
+        if not job.only_scores:
+            self._results[run_id] = result
+        if result and job.folder.unscored(job.spec, result):
+            message = f"it is trained, but not scored on its named test sets: {failure.message}"
+            failure, result = failure.model_copy(update={"message": message}), None
         if not result:
             self.failures[run_id] = failure
             with contextlib.suppress(OSError):  # the disk may be full; the display still says it
                 job.folder.write_failure(failure)
         self._ready.extendleft(self._after.pop(run_id, []))
-        self.display.ended(job.label, result or failure, job.work)
+        if result and job.only_scores:
+            self.display.note(f"{job.label}: scored on {', '.join(test.name for test in job.spec.tests)}")
+        else:
+            self.display.ended(job.label, result or failure, job.work)
 
     def _show(self) -> None:
         to_come = {curve: self.planner.runs_to_come(curve) for curve in self.planner.open}
@@ -162,7 +185,7 @@ class Driver:
                 (job.label, job.folder.read_progress() / job.spec.train.limit, job.work)
                 for job in (self._running[run_id] for run_id in self.executor.active())
             ],
-            runs_left=len(self._unfinished) + sum(to_come.values()),
+            runs_left=sum(not job.only_scores for job in self._unfinished.values()) + sum(to_come.values()),
             work_left=sum(job.work for job in self._unfinished.values()) + work_to_come,
         )
 
@@ -190,4 +213,5 @@ class Driver:
             open_curves=[curve.label for curve in self.planner.open],
             endings={curve.label: ending for curve, ending in self.planner.endings.items()},
             first_digests=self._first_digests,
+            tests={f"r{c.template.id}": c.template.tests for c in study.curves if c.template.tests},
         )

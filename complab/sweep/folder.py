@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
+from complab.config.named_tests import NamedTest, columns_of
 from complab.errors import DamagedError, InputError
 from complab.storage.claims import holder
 from complab.storage.files import check_version, write_atomically
@@ -68,6 +69,8 @@ class Manifest(BaseModel):
     """Why each search ended, or why a curve has no runs."""
     first_digests: dict[str, str] = {}
     """Of the samples that each task gave when this folder first used it; see `planning.reuse`."""
+    tests: dict[str, tuple[NamedTest, ...]] = {}
+    """The named test sets, by recipe."""
 
     def warnings(self) -> list[str]:
         """What the rows alone cannot show."""
@@ -136,6 +139,15 @@ class SweepFolder:
         run_ids = dict.fromkeys([*(cell.run_id for cell in manifest.cells), *manifest.stages])
         return {run_id: run_status(self.run(run_id)) for run_id in run_ids}
 
+    def unscored(self, manifest: Manifest, statuses: dict[str, RunStatus]) -> dict[str, list[str]]:
+        """By finished run, the named test sets that it has yet to be scored on."""
+        found = {}
+        for cell in manifest.cells:
+            if (tests := manifest.tests.get(cell.recipe)) and statuses[cell.run_id].state == "done":
+                scored = self.run(cell.run_id).read_tallies()
+                found[cell.run_id] = [t.name for t in tests if any(p.key not in scored for p in t.portions)]
+        return {run_id: names for run_id, names in found.items() if names}
+
     def table(self, manifest: Manifest) -> pd.DataFrame:
         statuses, rows = self.statuses(manifest), []
         for cell in manifest.cells:
@@ -151,6 +163,8 @@ class SweepFolder:
             row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
+                if tests := manifest.tests.get(cell.recipe):
+                    row |= columns_of(tests, self.run(cell.run_id).read_tallies(), status.state == "diverged")
             rows.append(row)
         # As objects, so that a column of whole numbers with gaps is not turned into floats.
         return pd.DataFrame(rows, dtype=object)

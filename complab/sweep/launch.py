@@ -51,6 +51,8 @@ def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
     """Train what is missing."""
     with Display(console) as display, contextlib.closing(_executor(plan, folder, display)) as executor:
         display.note(f"{plan.study.name}: {plan.allocation.summary}, in {folder.path}")
+        for note in plan.study.notes():
+            display.note(note)
         driver = Driver(plan, folder, executor, display)
         in_flight, planner = driver.run(), driver.planner
         for curve, ending in planner.endings.items():

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from complab.config.learners import Attempt
+from complab.config.named_tests import columns_of
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.data.digests import check_unchanged
+from complab.data.named_tests import tallies_of
 from complab.errors import DamagedError, InputError
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.jobs import Job, own_rank
@@ -44,7 +46,7 @@ class Stack:
         """`answer` is called once for each run, when its folder holds all that it will."""
         self._stop, self._answer = stop, answer
         self._joining: list[_Member] = []
-        self._started: dict[_Member, tuple[RunSpec, Attempt]] = {}
+        self._started: dict[_Member, tuple[Job, Attempt]] = {}
 
     @property
     def busy(self) -> bool:
@@ -61,24 +63,25 @@ class Stack:
         if not self._started:
             self._stop.wait(_CLAIM_RETRY_SECONDS if self._joining else 0)
             return
-        specs, attempts = zip(*self._started.values(), strict=True)
+        jobs, attempts = zip(*self._started.values(), strict=True)
         try:
-            specs[0].learning.implementation.advance(attempts)
+            jobs[0].spec.learning.implementation.advance(attempts)
         except Exception as error:
             if len(attempts) > 1 and diagnose(error).kind == "out of memory":
                 error = MemoryError(f"{len(attempts)} stacked runs did not fit. Lower `--stack`.")
             for member in list(self._started):
                 self._leave(member, error)
-        for member, (_, attempt) in list(self._started.items()):
+        for member, (job, attempt) in list(self._started.items()):
             if attempt.ended:
-                self._finish(member, attempt)
+                self._finish(member, job, attempt.finish)
 
     def _join(self, member: _Member) -> bool:
         """False while another process holds the folder, such as a worker of a killed sweep, still saving."""
         try:
             if member.leads:
                 member.claim.enter_context(claim(member.folder.path))
-            if not (spec := _to_train(member.folder, member.leads)):
+            stored = _stored(member.folder)
+            if not (spec := _to_do(member.folder, stored, member.leads)):
                 self._leave(member)
                 return True
             job = Job(spec, member.folder, member.placement, self._stop)
@@ -89,21 +92,22 @@ class Stack:
                     RunLogger(spec, member.folder, member.placement.tracking)
                 )
                 job = replace(job, log=member.logger.log_metrics)
-            self._started[member] = spec, spec.learning.implementation.start(job)
+            if stored:
+                for row in member.folder.read_history():
+                    job.log(row)
+                self._finish(member, job, lambda: stored)
+            else:
+                self._started[member] = job, spec.learning.implementation.start(job)
         except ClaimedError:
             return False
         except Exception as error:
             self._leave(member, error)
         return True
 
-    def _finish(self, member: _Member, attempt: Attempt) -> None:
+    def _finish(self, member: _Member, job: Job, finish: Callable[[], Result | None]) -> None:
         try:
-            result = attempt.finish()
-            if result and member.logger:
-                member.logger.log_result(result)
-            member.tracking.close()  # before the result, which marks the whole folder as complete
-            if result and member.leads:
-                member.folder.finish(result)
+            if (result := finish()) and member.leads:
+                _conclude(member, job, result)
         except Exception as error:
             self._leave(member, error)
         else:
@@ -117,6 +121,28 @@ class Stack:
                 _record_failure(member.folder, error, self._stop)
         member.claim.close()
         self._answer(member.folder, diagnose(error) if error else None)
+
+
+def _conclude(member: _Member, job: Job, result: Result) -> None:
+    """Score a finished run on the named test sets that it lacks, and store everything."""
+    spec, folder = job.spec, job.folder
+    tallies, unscored = folder.read_tallies(), folder.unscored(spec, result)
+    if unscored:
+        # Longer inputs may not fit in memory, and that must not lose the training.
+        if not _stored(folder):
+            folder.finish(result)
+        if member.logger:
+            member.logger.log_result(result)
+        tallies |= tallies_of(spec, unscored, spec.learning.implementation.judge(job))
+    if member.logger:
+        named = columns_of(spec.tests, tallies, result.stopped == "diverged")
+        member.logger.log_result(result.model_copy(update={"columns": result.columns | named}))
+    member.tracking.close()  # before the last file, which marks the whole folder as complete
+    if unscored:
+        folder.write_tallies(tallies)
+        folder.tidy()
+    else:
+        folder.finish(result)
 
 
 def _record_failure(folder: RunFolder, error: Exception, stop: threading.Event) -> None:
@@ -138,19 +164,25 @@ def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
     return Failure(kind="blocked", message=f"its first stage, {spec.start_from.id}, left no weights")
 
 
+def _stored(folder: RunFolder) -> Result | None:
+    with contextlib.suppress(DamagedError):
+        return folder.read_result()
+    return None
+
+
 def _diverged(folder: RunFolder) -> bool:
-    with contextlib.suppress(DamagedError):
-        result = folder.read_result()
-        return result is not None and result.stopped == "diverged"
-    return False
+    result = _stored(folder)
+    return result is not None and result.stopped == "diverged"
 
 
-def _to_train(folder: RunFolder, leads: bool) -> RunSpec | None:
-    """The run's spec, or None once its result or its failure has been settled without training."""
-    with contextlib.suppress(DamagedError):
-        if folder.read_result():
-            return None
+def _to_do(folder: RunFolder, stored: Result | None, leads: bool) -> RunSpec | None:
+    """The run's spec, or None once its result or its failure has been settled with no further work."""
+    if stored and (not leads or folder.is_complete()):
+        return None
     spec = folder.read_spec()
+    if stored:
+        check_unchanged(spec)
+        return spec
     if failure := blocked(spec, folder):
         folder.write_failure(failure)
         return None
@@ -167,6 +199,7 @@ def _to_train(folder: RunFolder, leads: bool) -> RunSpec | None:
 
 def _clear_wreckage(folder: RunFolder) -> None:
     folder.remove_drafts()
+    folder.tallies.unlink(missing_ok=True)  # they are of the weights that this training replaces
     try:
         if folder.checkpoint.exists():
             load_arrays(folder.checkpoint)

@@ -3,7 +3,7 @@
 import random
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -81,6 +81,15 @@ class Task(Settings):
     def problem(cls, body: str) -> str:
         """What decides a body's split. Bodies whose answers give each other away must agree on it."""
         return body
+
+    @classmethod
+    def combination(cls, body: str) -> tuple[str, ...]:
+        """The names of the parts that a problem combines, in order, so that some can be held out."""
+        raise NotImplementedError
+
+    def test_sets(self) -> Mapping[str, Sequence[tuple[str, str]]]:
+        """The named test sets that come with the task, each as its bodies and their answers."""
+        return {}
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
         """Bodies of other `problem`s whose answers can be read in these ones' answers, or in their steps."""

@@ -61,10 +61,10 @@ class RunLogger:
             self._folder.notify("W&B did not answer in time, so its copy of this run may be incomplete.")
 
     def _own_id(self) -> str:
-        """A resume keeps the id. A fresh start takes a new one, since a deleted run's is refused."""
+        """Only a fresh start takes a new id, since a deleted run's is refused."""
         record = self._folder.path / "wandb.json"
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            if self._folder.checkpoint.exists():
+            if self._folder.checkpoint.exists() or self._folder.result.exists():
                 return str(json.loads(record.read_bytes())["id"])
         fresh = f"{self._spec.id}-{uuid.uuid4().hex[:6]}"
         write_json(record, {"format_version": FORMAT_VERSION, "id": fresh})
@@ -108,7 +108,8 @@ class RunLogger:
 
 def flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
     values = spec.model_dump(
-        mode="json", exclude={"family", "sources", "start_from", *unused_by(spec.learning)}
+        mode="json",
+        exclude={"family", "sources", "start_from", "held_out", "tests", *unused_by(spec.learning)},
     )
     values |= {
         "experiment": tracking.experiment,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from complab.storage.runs import RunFolder
 from complab.tracking.summary import VERDICTS, send_summary, unsent_summaries
 from complab.tracking.upload import NO_ANSWER, is_sent, upload
 
@@ -15,7 +16,7 @@ class Backlog:
         sweep = sweep.resolve()
         trained = _unsent_files(sweep, "runs/*/wandb")
         # An unfinished run is written again from its first step when it resumes.
-        self.files = [file for file in trained if (file.parents[2] / "result.json").exists()]
+        self.files = [file for file in trained if RunFolder(file.parents[2]).is_complete()]
         self.unfinished = len(trained) - len(self.files)
         # Version 0.1 kept its summaries as offline runs. Any other run there is the user's own.
         self.files += [

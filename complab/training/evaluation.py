@@ -33,13 +33,17 @@ class Score:
         return float(self.right.mean())
 
 
-def score(model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | None = None) -> Score:
+def score(
+    model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | None = None, alone: bool = False
+) -> Score:
+    """The ranks of a run share the work, unless one does it `alone`."""
     corpus, device = problems.corpus, model.device
     rows = model.scoring_rows(int(corpus.lengths.max()), micro_batch)
     names = list(corpus.labels) if heads else []
     errors, sums = np.zeros(len(corpus)), np.zeros((1 + len(names), 2))  # rows of (total, count)
+    every = np.arange(len(corpus))
     with model.evaluating():
-        for samples in by_length(corpus, our_share(np.arange(len(corpus))), rows):
+        for samples in by_length(corpus, every if alone else our_share(every), rows):
             batch = collate(corpus, samples, True, model.group_cost())
             (tokens, layout, targets), streams = lay_out(model, batch), heads.empty_streams() if heads else {}
             logits = model.logits(tokens, layout, targets.places, streams)
@@ -51,7 +55,8 @@ def score(model: Model, problems: Problems, micro_batch: int, heads: AuxHeads | 
                 places, labels = batch.labels[name]
                 guesses = heads(name, streams, on_device(places, device)).argmax(dim=-1).cpu().numpy()
                 sums[row] += np.count_nonzero((guesses == labels) & (labels != UNSEEN)), len(labels)
-    errors, sums = summed_over_ranks(errors, device), summed_over_ranks(sums, device)
+    if not alone:
+        errors, sums = summed_over_ranks(errors, device), summed_over_ranks(sums, device)
     loss, *aux = (total / count if count else None for total, count in sums.tolist())
     exact = errors == 0
     return Score(exact, exact, loss or 0.0, {n: a for n, a in zip(names, aux, strict=True) if a is not None})

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from complab.config.run import RunSpec
+from complab.data.named_tests import Judge
 from complab.data.run_data import tokenizer_for
 from complab.storage.jobs import Job
 
@@ -30,3 +31,9 @@ def advance(runs: Sequence["Run"]) -> None:
     from complab.training import loop
 
     loop.advance(runs)
+
+
+def judge(job: Job) -> Judge:
+    from complab.training.results import stored_judge
+
+    return stored_judge(job)

@@ -1,13 +1,23 @@
 """A finished run's one look at the test data, and its row."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from complab.config.named_tests import Portion
 from complab.config.run import RunSpec
 from complab.config.settings import AUTO
+from complab.data.corpus import Problems
+from complab.data.named_tests import Judge
 from complab.data.order import Samples
+from complab.data.run_data import check_context, tokenizer_for
+from complab.data.splits import Chunk
+from complab.data.tokenizer import Tokenizer
+from complab.models.base import Model, make_model
+from complab.models.weights import load_tensors
+from complab.storage.jobs import Job
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
@@ -20,10 +30,14 @@ from complab.tables.columns import (
 from complab.tasks.fixed import Arranged
 from complab.training import generation
 from complab.training.checkpoint import Progress
-from complab.training.devices import autocast, hardware_name
+from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
+from complab.training.evaluation import score
 
 if TYPE_CHECKING:
     from complab.training.loop import Run
+
+Verdicts = tuple[list[bool], Samples, list[generation.Output]]
+"""Which problems a model gets right; and those that had to be decoded, with their outputs."""
 
 
 def final_result(run: "Run") -> Result:
@@ -83,20 +97,55 @@ def accuracy_so_far(run: "Run") -> float:
     return sum(right) / len(right)
 
 
-def _test(run: "Run") -> tuple[list[bool], Samples, list[generation.Output]]:
-    """Which test problems the model gets right; and those that had to be decoded, with their outputs."""
+def _test(run: "Run") -> Verdicts:
     problems = run.data.test[0]
-    score = run.score(problems)
-    # A wrong trace can end in the right answer, and other subwords can spell it. Only decoding shows that.
-    is_settled = problems.format == "direct" and not run.spec.model.kind.own_tokenizer
-    samples = np.flatnonzero(~score.right)[:MISTAKES_KEPT] if is_settled else np.arange(len(score.right))
-    # Decoding keeps no activations, so it has room for several times the rows of training.
-    rows = 4 * run.job.placement.micro_batch
+    exact = run.score(problems).exact
     with autocast(run.device, run.precision):
-        outputs = generation.generate(
-            run.model, run.data.tokenizer, problems, samples, score.exact, rows, tick=run.show_life
-        )
-    return score.right.tolist() if is_settled else [output.right for output in outputs], samples, outputs
+        return _verdicts(run.job, run.model, run.data.tokenizer, problems, exact, run.show_life)
+
+
+def stored_judge(job: Job) -> Judge:
+    """The weights that a finished run chose. The first rank scores them by itself."""
+    spec, placement = job.spec, job.placement
+    device = claim_device(placement.model_copy(update={"processes": 1}))
+    weights, notes = load_tensors(job.folder.weights)
+    tokenizer = tokenizer_for(spec, notes["pieces"])
+    model = make_model(spec.model, len(tokenizer))
+    model.load_state_dict(weights)
+    model.to(device)
+
+    def show_life() -> None:
+        job.folder.write_progress(spec.train.limit)
+
+    def judge(portion: Portion, chunk: Chunk) -> list[bool]:
+        show_life()
+        problems = Problems.of(portion.resized(spec.tasks()[0]), spec.sources[0].format, tokenizer, [chunk])
+        check_context(problems.corpus.longest_context, spec.model.context)
+        model.check_causal(problems.corpus.longest_context - 1)
+        with autocast(device, resolve_precision(spec.train.precision, placement.device, model)):
+            exact = score(model, problems, placement.micro_batch, alone=True).exact
+            return _verdicts(job, model, tokenizer, problems, exact, show_life)[0]
+
+    return judge
+
+
+def _verdicts(
+    job: Job,
+    model: Model,
+    tokenizer: Tokenizer,
+    problems: Problems,
+    exact: np.ndarray,
+    tick: Callable[[], None],
+) -> Verdicts:
+    """`exact` marks the problems that the model writes as the reference does."""
+    # A wrong trace, other subwords or another solution can still be right. Only decoding shows that.
+    one_way = not (job.spec.model.kind.own_tokenizer or problems.task.has_own_scoring())
+    is_settled = problems.format == "direct" and one_way
+    samples = np.flatnonzero(~exact)[:MISTAKES_KEPT] if is_settled else np.arange(len(exact))
+    # Decoding keeps no activations, so it has room for several times the rows of training.
+    rows = 4 * job.placement.micro_batch
+    outputs = generation.generate(model, tokenizer, problems, samples, exact, rows, tick=tick)
+    return exact.tolist() if is_settled else [output.right for output in outputs], samples, outputs
 
 
 def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:

@@ -40,5 +40,7 @@ def test_two_ranks_match_one_process_even_after_losing_one(tmp_path, tmp_path_fa
 
 def test_fewer_problems_than_ranks_do_not_hang(tmp_path):
     settings = {"data": {"validation_size": 1, "test_size": 1}, "train": {"steps": 2, "batch_size": 2}}
+    settings["tests"] = {"longer": {"sizes": {"digits": 6}}}  # which the first rank scores alone
     assert train(ONE_RUN | settings, tmp_path, devices_per_run=2, hang_minutes=2)[0].failures == 0
+    assert [tally.problems for tally in runs(tmp_path)[0].read_tallies().values()] == [1]
     assert runs(tmp_path)[0].read_result().accuracy in (0, 1)

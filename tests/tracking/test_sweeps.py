@@ -17,6 +17,7 @@ from tests.tracking.records import KEY, offline_runs, sealed
 
 LONG = "mixed " + "very " * 15
 EXPERIMENT = ONE_RUN | {"target": 0.9, "arms": {"alone": {}, f"{LONG}well": {"subtasks": 64}}}
+EXPERIMENT["tests"] = {"longer": {"sizes": {"digits": 6}}}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,8 @@ def test_each_run_is_one_wandb_run_with_its_config_curves_and_summary(logged):
         curves = [row | {"step": row["trainer/global_step"]} for row in mirror.history]
         assert [{key: row[key] for key in run.read_history()[0]} for row in curves] == run.read_history()
         assert mirror.summary["accuracy"] == run.read_result().accuracy and not run.read_notices()
+        (tally,) = run.read_tallies().values()
+        assert mirror.summary["accuracy.longer.digits=6"] == tally.right / 101
     assert len(ids) == len(runs(out)) == 3
     assert offline_runs(resumed.path)[0].about.run_id == first_id
 

@@ -11,11 +11,12 @@ from complab.data.capacity import check_supply, largest_budget
 from complab.data.faults import DRAWN_OTHERWISE, check_spacing, drawn_otherwise, quick_faults
 from complab.data.labels import Labeller
 from complab.data.run_data import build_data, tokenizer_for
-from complab.data.seen import Seen, hash_can_leak, held_out
+from complab.data.seen import Seen, hash_can_leak, scored_bodies
 from complab.data.splits import stream
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.sweep.planning.cost import Cost, estimate
+from complab.sweep.planning.named_tests import check_tests
 from complab.tasks.registry import FAMILIES, TASKS
 
 _WIDENING = 16
@@ -40,7 +41,9 @@ def ceiling(curve: Curve) -> int:
     widened = _WIDENING * curve.search.high
     if curve.template.data.split == "iid":
         return widened
-    return max(curve.search.high, min(widened, largest_budget(curve.template.tasks()[0])))
+    return max(
+        curve.search.high, min(widened, largest_budget(curve.template.tasks()[0], curve.template.withheld))
+    )
 
 
 def check_study(study: Study) -> dict[Curve, Checked]:
@@ -62,7 +65,8 @@ def check_study(study: Study) -> dict[Curve, Checked]:
             likely = curve.spec(curve.search.high, 0, 0, needed) if curve.search else spec
             drawn = sum(source.budget for stage in likely.stages for source in stage.sources)
             if drawn <= _SAMPLES_TRIED and hash_can_leak(likely):
-                held_out(likely, Seen.by(likely))
+                scored_bodies(likely, Seen.by(likely))
+            check_tests(likely, try_training=drawn <= _SAMPLES_TRIED)
     _check_in_fresh_process(study)
     return checked
 
@@ -118,10 +122,10 @@ def _check_run(spec: RunSpec) -> Cost:
         )
     if spec.data.split == "disjoint":
         for task, source in zip(tasks, spec.sources, strict=True):
-            check_supply(task, "train", source.budget)
-            check_supply(task, "test", spec.data.test_size)
+            check_supply(task, "train", source.budget, spec.withheld)
+            check_supply(task, "test", spec.data.test_size, spec.withheld)
             if spec.learning.has_network:
-                check_supply(task, "validation", spec.data.validation_size)
+                check_supply(task, "validation", spec.data.validation_size, spec.withheld)
     return cost
 
 

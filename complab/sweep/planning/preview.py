@@ -52,6 +52,7 @@ def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
     lines = [
         "",
         *dict.fromkeys(copies[:_ROWS]),
+        *plan.study.notes()[:_ROWS],
         f"{'Up to ' if unplaced else ''}{len(costs) + unplaced:,} distinct runs, first stages included; "
         f"{finished:,} found finished in {folder.path}.",
         f"At their step limits: {format_count(tokens)} tokens and {flops:.2g} FLOPs in all. "

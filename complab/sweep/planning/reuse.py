@@ -10,10 +10,12 @@ import json
 from collections import defaultdict
 from functools import cache
 
+from complab.config.named_tests import NamedTest
 from complab.config.run import RunSpec, Source
 from complab.config.study import Study
 from complab.data.digests import digests_of, task_digest
-from complab.data.seen import Seen, draw_for, hash_can_leak, held_out
+from complab.data.named_tests import portion_digest
+from complab.data.seen import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.errors import InputError
 from complab.storage.runs import RunFolder
 from complab.sweep.folder import SweepFolder, run_status
@@ -37,18 +39,25 @@ def pin_samples(study: Study, folder: SweepFolder) -> dict[str, str]:
             if key not in first:
                 first[key] = stored().first_digest(key, source, task) or digest
             sources.append(source.model_copy(update={"digest": digest, "revised": digest != first[key]}))
-        return spec.changed(sources=tuple(sources), start_from=spec.start_from and pinned(spec.start_from))
+        tests = tuple(_pinned_test(spec, test) for test in spec.tests)
+        stage = spec.start_from and pinned(spec.start_from)
+        return spec.changed(sources=tuple(sources), start_from=stage, tests=tests)
 
     for curve in study.curves:
         curve.template = pinned(curve.template)
     return first
 
 
+def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
+    portions = (p.model_copy(update={"digest": portion_digest(spec, p)}) for p in test.portions)
+    return test.model_copy(update={"portions": tuple(portions)})
+
+
 def was_tested_on_seen(folder: RunFolder, spec: RunSpec) -> bool:
     """Whether a stored run held out problems that it had seen, as one stored without digests may have."""
     with contextlib.suppress(InputError):  # a result that has lost its config.json still counts
         if hash_can_leak(spec) and not folder.read_spec().sources[0].digest:
-            return bool(Seen.by(spec).contains(held_out(spec, None)).any())
+            return bool(Seen.by(spec).contains(scored_bodies(spec, None)).any())
     return False
 
 

@@ -151,7 +151,7 @@ class SlurmExecutor:
 
     def _outcome_is_in(self, run_id: str, job: Job) -> bool:
         folder = self._sweep.run(run_id)
-        if folder.result.exists() or folder.failure.exists() or job.state not in ("COMPLETED", "gone"):
+        if folder.is_complete() or folder.failure.exists() or job.state not in ("COMPLETED", "gone"):
             return True
         return time.monotonic() - self._left_at.setdefault(run_id, time.monotonic()) > _VISIBLE_SECONDS
 

@@ -40,7 +40,7 @@ def main(record: Path) -> int:
         failure = _supervise(folder, entry.placement, array.resources, node, stop)
     except Exception as error:
         failure = diagnose(error)
-    if folder.result.exists():
+    if folder.is_complete():
         return 0
     if stop.is_set():
         if node:

@@ -1,0 +1,81 @@
+"""Named test sets as a run knows them. They never enter its id."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from complab.inputs.fields import Settings
+from complab.tasks.base import Task
+from complab.tasks.combinations import Combination
+from complab.tasks.registry import sized
+
+
+class Tally(Settings):
+    """Of one run on one portion."""
+
+    problems: int
+    right: int
+    seen: int
+    """How many of the problems the run was trained on."""
+
+
+class Portion(Settings):
+    """Problems of the measured task that are scored together. A set by `sizes` has one for each size."""
+
+    sizes: dict[str, Any] = {}
+    """Those that replace the task's own."""
+    combinations: tuple[Combination, ...] = ()
+    """If there are any, each problem has one of them."""
+    count: int = 0
+    """How many problems to draw. None are drawn for a `file`, or for a set that the task has `supplied`."""
+    file: str = ""
+    supplied: str = ""
+    digest: str = ""
+    """Of the problems that the task or the file gave when the run was planned."""
+
+    @property
+    def key(self) -> str:
+        """What its score is stored under. It follows the problems, and not their name or place."""
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"file", "supplied"})
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+    def resized(self, task: Task) -> Task:
+        return sized(type(task), "paper", task.model_dump() | self.sizes) if self.sizes else task
+
+
+class NamedTest(Settings):
+    name: str
+    portions: tuple[Portion, ...]
+    facts: dict[str, str] = {}
+    """The columns that need no scoring: `trained.SIZE` and `held_out.NAME`."""
+
+
+def size_label(value: object) -> str:
+    """A range as `4-5`, and a range of one as its number."""
+    return "-".join(map(str, dict.fromkeys(value))) if isinstance(value, list | tuple) else str(value)
+
+
+def columns_of(tests: Sequence[NamedTest], tallies: Mapping[str, Tally], diverged: bool) -> dict[str, Any]:
+    """What the sets add to a finished run's row. A set that is not wholly scored gets no accuracy."""
+    columns: dict[str, Any] = {}
+    for test in tests:
+        columns |= test.facts
+        found = [tally for portion in test.portions if (tally := tallies.get(portion.key))]
+        scored = len(found) == len(test.portions)
+        within = defaultdict(list)
+        for number, portion in enumerate(test.portions):
+            within[f"accuracy.{test.name}"].append(number)
+            for size, value in portion.sizes.items():
+                within[f"accuracy.{test.name}.{size}={size_label(value)}"].append(number)
+        for column, numbers in within.items():
+            # Each size counts equally, as it does when a task draws from a range.
+            known = scored and all(found[n].problems for n in numbers)
+            mean = fmean(found[n].right / found[n].problems for n in numbers) if known else None
+            columns[column] = 0.0 if diverged else mean
+        if scored:
+            problems = columns[f"problems.{test.name}"] = sum(tally.problems for tally in found)
+            columns[f"overlap.{test.name}"] = sum(tally.seen for tally in found) / max(1, problems)
+    return columns

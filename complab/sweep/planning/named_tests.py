@@ -1,0 +1,70 @@
+"""Refusing, before any training, a named test set that could not be scored."""
+
+from pathlib import Path
+
+from complab.config.named_tests import Portion, size_label
+from complab.config.run import RunSpec
+from complab.data.corpus import Problems
+from complab.data.named_tests import problems_of
+from complab.data.run_data import check_context, tokenizer_for
+from complab.data.seen import Seen, hash_can_leak
+from complab.data.tokenizer import Tokenizer
+from complab.errors import InputError, excerpt
+from complab.sweep.planning.cost import sample_lengths
+from complab.tasks.problem_files import read_problems
+
+
+def check_tests(spec: RunSpec, try_training: bool) -> None:
+    """With `try_training` its training problems are drawn, to see whether they leave any to test on."""
+    is_listed = any(not portion.count for portion in spec.portions.values())
+    may_leak = bool(spec.tests) and (is_listed or hash_can_leak(spec, at_any_size=True))
+    seen = Seen.by(spec, at_any_size=True) if try_training and may_leak else None
+    for test in spec.tests:
+        for portion in test.portions:
+            try:
+                _check_portion(spec, portion, seen)
+            except InputError as error:
+                sizes = ", ".join(f"{size}={size_label(value)}" for size, value in portion.sizes.items())
+                raise InputError(f"tests.{test.name}{sizes and ' at '}{sizes}: {error}") from None
+
+
+def _check_portion(spec: RunSpec, portion: Portion, seen: Seen | None) -> None:
+    if portion.count and spec.learning.has_network:
+        _estimated(spec, portion)
+    one = portion.model_copy(update={"count": min(portion.count, 1)})
+    if not problems_of(spec, one, seen)[0]:
+        raise InputError(
+            f"it has no problem that a budget of {spec.budget:,} leaves to test on. Change or remove it."
+        )
+    if spec.learning.has_network:
+        spec.learning.implementation.check(spec, _longest(spec, portion))
+
+
+def _longest(spec: RunSpec, portion: Portion) -> int:
+    """The tokens in its longest context. Raises an InputError unless the model can read all of it."""
+    task, tokenizer = portion.resized(spec.tasks()[0]), tokenizer_for(spec)
+    form, context = spec.sources[0].format, spec.model.context
+    # An estimate is no bound. Where it nears the context, try real problems.
+    if portion.count and 2 * (longest := _estimated(spec, portion)) <= context:
+        return longest
+    if portion.file:
+        for line, body, answer in read_problems(Path(portion.file), task):
+            try:
+                tokenizer.encode(task, [body], [answer])
+            except InputError as error:
+                raise InputError(f"{portion.file}, line {line}: {error}") from None
+    longest = Problems.of(task, form, tokenizer, [problems_of(spec, portion, None)]).corpus.longest_context
+    check_context(longest, context)
+    return longest
+
+
+def _estimated(spec: RunSpec, portion: Portion) -> int:
+    """The same without drawing it, so that sizes far too large are refused at once."""
+    task, kind, form = portion.resized(spec.tasks()[0]), spec.data.tokenizer, spec.sources[0].format
+    needed = Tokenizer.for_tasks(kind, [task], [task] * (form != "direct")).pieces
+    if not spec.model.kind.own_tokenizer and (unknown := set(needed) - set(tokenizer_for(spec).pieces)):
+        raise InputError(
+            f"its problems can hold {excerpt(min(unknown))}, which is not among the trained model's tokens. "
+            "Set the size that adds tokens for training too, under `sizes`."
+        )
+    return sample_lengths(task, kind, spec.model.pretrained, form, spec.model.context)[2]
