@@ -16,12 +16,12 @@ SHAPE = ("architecture", "width", "layers", "heads", "feed_forward")
 """The keys that a preset sets."""
 
 SCALE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "paper": {},
+    "paper": {"train": {"steps": "auto", "min_steps": 12_500, "max_steps": 200_000}},
     "laptop": {
         "data": {"tokenizer": "key", "validation_size": 500, "test_size": 1000},
         "model": {**MODELS["130k"], "qk_norm": True, "convolution": True, "init": "fan-in"},
         "train": {
-            "steps": 3000,
+            "steps": "auto",
             "batch_size": 32,
             "loss": "answer",
             "optimizer": "muon",

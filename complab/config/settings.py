@@ -1,7 +1,7 @@
 """The `data` and `train` groups of an experiment.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
-therefore never change. They are the `paper` scale; other scales are in `presets`.
+therefore never change. What users get by default is in `presets`, which overrides them for each scale.
 """
 
 from pathlib import Path
@@ -71,6 +71,8 @@ class TrainSettings(Settings):
     """With `auto`: the cap."""
     target: Annotated[Real, Field(gt=0, le=1)] | None = None
     """With `auto`: the validation accuracy to pass. By default the experiment's `target`."""
+    patience: Annotated[Natural, Field(le=30)] = 0
+    """With `auto`: the doublings that a run goes on for although it seems to have converged."""
     batch_size: Annotated[Count, Field(le=1_000_000)] = 384
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
@@ -113,7 +115,7 @@ class TrainSettings(Settings):
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
         """With a class pinned, and without keys that have no effect and so must not tell two runs apart."""
         unused = set() if self.optimizer == "muon" else {"muon_learning_rate"}
-        unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target"}
+        unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target", "patience"}
         values = self.model_copy(update={"target": self.target or target}).model_dump(exclude=unused)
         if own := self.own_optimizer:
             values["optimizer"]["class"] = pin_class(own.class_, folder, "train.optimizer.class")

@@ -22,8 +22,8 @@ class RunData:
 
     tokenizer: Tokenizer
     train: Corpus
-    train_probe: Problems
-    """The first training problems of the measured task, to see when they are fitted."""
+    train_probes: list[Problems]
+    """The first training problems, to see when they are fitted."""
     validation: list[Problems]
     test: list[Problems]
     overlap: float
@@ -53,14 +53,14 @@ def build_data(spec: RunSpec) -> RunData:
 
     train = tokenize(tokenizer, seen.draw_training(spec), labeller, trees=spec.sources[0].format == "pencil")
     labeller.growing = False
-    probe = to_score(0, "train", min(spec.budget, PROBE_SIZE))
+    probes = [to_score(n, "train", min(source.budget, PROBE_SIZE)) for n, source in enumerate(spec.sources)]
     validation = [to_score(n, "validation", spec.data.validation_size, labeller) for n in range(len(sources))]
     test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
     corpora = (train, *(problems.corpus for problems in (*validation, *test)))
     check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
     classes = {head: len(known) for head, known in labeller.classes.items()}
     return RunData(
-        tokenizer, train, probe, validation, test, float(seen.contains(test[0].bodies).mean()), classes
+        tokenizer, train, probes, validation, test, float(seen.contains(test[0].bodies).mean()), classes
     )
 
 

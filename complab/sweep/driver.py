@@ -11,6 +11,7 @@ from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
 from complab.sweep.folder import ListedCell, Manifest, SweepFolder
+from complab.sweep.lengths import Lengths
 from complab.sweep.life_cycle import blocked, diagnose
 from complab.sweep.placing.executor import Ended, Executor
 from complab.sweep.planning.plan import Plan
@@ -31,7 +32,9 @@ class _Job:
     folder: RunFolder
     placement: Placement
     label: str
-    work: float
+    kind: tuple[Curve, bool]
+    """Its curve, and whether it is a first stage. Runs of a kind are expected to be equally long."""
+    step_flops: float
     only_scores: bool = False
     """Whether the run has finished, and lacks only named test sets."""
 
@@ -48,6 +51,7 @@ class Driver:
         self._running: dict[str, _Job] = {}
         self._after: dict[str, list[_Job]] = defaultdict(list)
         """The jobs that wait for each first stage."""
+        self._lengths = Lengths()
         self._sound: set[str] = set()
         """First stages whose weights have been checked."""
 
@@ -91,16 +95,18 @@ class Driver:
         result = self._stored(spec, folder, as_stage)
         if result and spec.id not in self._results:
             self._results[spec.id] = result
+            self._lengths.add((curve, as_stage), _steps_of(result, spec))
             self.display.reused()
         if result and not folder.unscored(spec, result):
             return
         what = "first stage" if as_stage else f"budget {spec.budget:,}"
         label = f"{curve.label}, {what}, seed {spec.seed}"
-        job = _Job(spec, folder, self.plan.placement(curve, spec), label, self.plan.cost(curve, spec).flops)
+        step_flops = self.plan.cost(curve, spec).flops / spec.train.limit
+        job = _Job(spec, folder, self.plan.placement(curve, spec), label, (curve, as_stage), step_flops)
         self._unfinished[spec.id] = job
         if result:
             one_process = job.placement.model_copy(update={"processes": 1, "nodes": 1})
-            job.placement, job.work, job.only_scores = one_process, 0, True
+            job.placement, job.step_flops, job.only_scores = one_process, 0, True
             self._ready.append(job)
             return
         if spec.start_from:
@@ -175,19 +181,28 @@ class Driver:
         if result and job.only_scores:
             self.display.note(f"{job.label}: scored on {', '.join(test.name for test in job.spec.tests)}")
         else:
-            self.display.ended(job.label, result or failure, job.work)
+            steps = _steps_of(result, job.spec) if result else job.folder.read_progress()
+            if result:
+                self._lengths.add(job.kind, steps)
+            self.display.ended(job.label, result or failure, steps * job.step_flops)
 
     def _show(self) -> None:
-        to_come = {curve: self.planner.runs_to_come(curve) for curve in self.planner.open}
-        work_to_come = sum(runs * self.plan.largest[curve].cost.flops for curve, runs in to_come.items())
-        self.display.update(
-            running=[
-                (job.label, job.folder.read_progress() / job.spec.train.limit, job.work)
-                for job in (self._running[run_id] for run_id in self.executor.active())
-            ],
-            runs_left=sum(not job.only_scores for job in self._unfinished.values()) + sum(to_come.values()),
-            work_left=sum(job.work for job in self._unfinished.values()) + work_to_come,
-        )
+        steps = {run_id: self._running[run_id].folder.read_progress() for run_id in self.executor.active()}
+        running, work_left, unstarted = [], 0.0, dict[tuple[Curve, bool], float]()
+        for run_id, job in self._unfinished.items():
+            if run_id in steps:
+                expected = self._lengths.expected(job.kind, job.spec, steps[run_id])
+                running.append((job.label, steps[run_id] / expected, expected * job.step_flops))
+            elif (expected := unstarted.get(job.kind, 0)) == 0:
+                expected = unstarted[job.kind] = self._lengths.expected(job.kind, job.spec)
+            work_left += expected * job.step_flops
+        runs_left = sum(not job.only_scores for job in self._unfinished.values())
+        for curve in self.planner.open:
+            runs, largest = self.planner.runs_to_come(curve), self.plan.largest[curve]
+            runs_left += runs
+            share = self._lengths.expected((curve, False), largest.spec) / largest.spec.train.limit
+            work_left += runs * share * largest.cost.flops
+        self.display.update(running, runs_left, work_left)
 
     def _manifest(self) -> Manifest:
         study, cells = self.plan.study, self.planner.cells
@@ -215,3 +230,8 @@ class Driver:
             first_digests=self._first_digests,
             tests={f"r{c.template.id}": c.template.tests for c in study.curves if c.template.tests},
         )
+
+
+def _steps_of(result: Result, spec: RunSpec) -> int:
+    """The climber takes none, and counts as a whole run."""
+    return int(result.columns.get("steps") or spec.train.limit)

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from complab.storage.runs import Failure, Result
+from complab.tables.columns import MAX_STEPS
 
 _BARS = 12
 _QUIET_SECONDS = 120
@@ -57,6 +58,8 @@ class Display:
             self.note(f"[{self._summary()}] {label}: {outcome}", "red")
         else:
             said = "diverged" if outcome.stopped == "diverged" else f"accuracy {outcome.accuracy:.3f}"
+            if MAX_STEPS in outcome.columns and outcome.stopped != "diverged":
+                said += f" ({outcome.stopped} at step {outcome.columns['steps']:,})"
             self.note(f"[{self._summary()}] {label}: {said}")
 
     def update(self, running: list[tuple[str, float, float]], runs_left: int, work_left: float) -> None:

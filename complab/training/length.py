@@ -18,6 +18,8 @@ Ending = Literal["success", "converged", "limit"]
 
 _ENOUGH_TO_STOP = 100
 """On fewer validation problems, a model short of the target is often right about all by luck."""
+_PERFECT_RUNGS = 3
+"""With so few problems, a run ends once it has been right about all of them at this many rungs in a row."""
 _DOUBLINGS_AHEAD = 2
 _LATE_GAIN = 4.0
 """In logits: room for late generalisation. It halves with each doubling that gains under `_SOME_GAIN`."""
@@ -48,37 +50,50 @@ class Validation:
     accuracy: float
     """The lowest among the tasks that the run has to learn."""
     train_accuracy: float
+    learning_others: bool = False
+    """Some mixed-in task is neither learned nor fitted, so what it has to teach may be still to come."""
 
 
 def ending(history: Sequence[Validation], settings: TrainSettings, problems: int) -> Ending | None:
     """Why the run ends at its latest validation, of `problems` problems, if it does."""
-    last = history[-1]
-    if settings.stop_at is not None and problems >= _ENOUGH_TO_STOP:
-        if last.accuracy >= settings.stop_at:
+    last, target = history[-1], settings.target
+    if settings.stop_at is not None:
+        if problems >= _ENOUGH_TO_STOP and last.accuracy >= settings.stop_at:
             return "success"
-        if settings.target is not None and last.step in settings.rungs:
-            rungs = [rung for rung in settings.rungs if rung <= last.step]
-            best = [max(v.accuracy for v in history if v.step <= rung) for rung in rungs]
-            # Two standard errors clear of the target, so that the test set seldom says otherwise.
-            if last.accuracy >= settings.target + 2 * math.sqrt(
-                settings.target * (1 - settings.target) / problems
-            ):
+        if target is not None and last.step in settings.rungs:
+            at_rungs = [v for v in history if v.step in settings.rungs]
+            if _has_passed(at_rungs, target, problems):
                 return "success"
-            fitted = any(v.train_accuracy >= FITTED_FROM for v in history)
-            if fitted and _stays_under(
-                [_logit(b, problems) for b in best], _logit(settings.target, problems)
+            if all(
+                _has_converged(history, at_rungs[: max(0, len(at_rungs) - back)], target, problems)
+                for back in range(settings.patience + 1)
             ):
                 return "converged"
     return "limit" if last.step == settings.rungs[-1] else None
 
 
-def _stays_under(logits: list[float], target: float) -> bool:
-    """Whether a run with these logits at its rungs stays under the target, even on a hopeful forecast."""
-    if len(logits) < 2:
+def _has_passed(at_rungs: Sequence[Validation], target: float, problems: int) -> bool:
+    if problems < _ENOUGH_TO_STOP:
+        return [v.accuracy for v in at_rungs[-_PERFECT_RUNGS:]] == [1] * _PERFECT_RUNGS
+    # Two standard errors clear of the target, so that the test set seldom says otherwise.
+    return at_rungs[-1].accuracy >= target + 2 * math.sqrt(target * (1 - target) / problems)
+
+
+def _has_converged(
+    history: Sequence[Validation], at_rungs: Sequence[Validation], target: float, problems: int
+) -> bool:
+    """Whether, at the last of these rungs, even a hopeful forecast stays under the target."""
+    if len(at_rungs) < 2 or at_rungs[-1].learning_others:
         return False
+    if not any(v.train_accuracy >= FITTED_FROM for v in history if v.step <= at_rungs[-1].step):
+        return False
+    best = [max(v.accuracy for v in history if v.step <= rung.step) for rung in at_rungs]
+    logits = [_logit(accuracy, problems) for accuracy in best]
     gains = [after - before for before, after in itertools.pairwise(logits)]
     flat = next((n for n, gain in enumerate(reversed(gains)) if gain >= _SOME_GAIN), len(gains))
-    return logits[-1] + _DOUBLINGS_AHEAD * gains[-1] + _LATE_GAIN / 2**flat < target
+    standard_error = math.sqrt(1 / (best[-1] * problems + 0.5) + 1 / ((1 - best[-1]) * problems + 0.5))
+    forecast = logits[-1] + standard_error + _DOUBLINGS_AHEAD * gains[-1] + _LATE_GAIN / 2**flat
+    return forecast < _logit(target, problems)
 
 
 def _logit(accuracy: float, problems: int) -> float:

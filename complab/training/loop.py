@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from complab.config.settings import AUTO
 from complab.data.corpus import Corpus, Problems
 from complab.data.order import Samples, training_order
 from complab.data.relabelling import Relabeller
@@ -181,7 +182,9 @@ class Run:
     def _record(self, train_loss: float, scores: dict[str, Score]) -> None:
         progress = self.progress
         row: dict[str, Any] = {"step": progress.step, "train_loss": train_loss}
-        row["train_accuracy"] = self.score(self.data.train_probe).accuracy
+        row["train_accuracy"] = self.score(self.data.train_probes[0]).accuracy
+        if self.spec.train.steps == AUTO and progress.step in self.spec.train.rungs:
+            row |= {f"train_accuracy/{p.task.name}": self.score(p).accuracy for p in self.data.train_probes[1:]}
         row |= {f"accuracy/{task}": s.accuracy for task, s in scores.items()}
         row |= {f"loss/{task}": s.loss for task, s in scores.items()}
         row |= {f"aux/{head}": share for head, share in next(iter(scores.values())).aux_accuracy.items()}
@@ -197,9 +200,17 @@ class Run:
             self.job.log(row)
 
     def _validations(self) -> list[length.Validation]:
-        goals = [f"accuracy/{task}" for task in self.spec.goal_tasks]
+        def is_learning(row: dict[str, Any], task: str) -> bool:
+            fitted = row.get(f"train_accuracy/{task}", 1) >= FITTED_FROM
+            return not fitted and row[f"accuracy/{task}"] < (self.spec.train.target or 1)
+
         return [
-            length.Validation(row["step"], min(row[goal] for goal in goals), row["train_accuracy"])
+            length.Validation(
+                row["step"],
+                min(row[f"accuracy/{task}"] for task in self.spec.goal_tasks),
+                row["train_accuracy"],
+                any(is_learning(row, source.task) for source in self.spec.sources[1:]),
+            )
             for row in self.progress.history
         ]
 

@@ -3,7 +3,7 @@
 #   complab eval RUN --vary digits=8,9,10
 family: addition
 sizes: {digits: [1, 8]}
-train: {steps: 1200, batch_size: 16}
+train: {batch_size: 16, max_steps: 8k}    # a low cap, since direct runs may never fit their samples
 data: {validation_size: 200, test_size: 500}
 budgets: [250, 4k]
 seeds: 1

@@ -1,15 +1,14 @@
-# MUL at laptop scale. Its step limits and target follow from analysis/experiments/mul-pilot.yaml, where direct
-# training on plentiful data only just reaches 0.95.
+# MUL at laptop scale. The target is lower, since direct training on plentiful data only just reaches 0.95.
 family: mul
 scale: laptop
 target: 0.9
 model: {layers: 4, heads: 4}
 data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
-train: {steps: 5000, batch_size: 256, decay_share: 0.5, eval_every: 500}
+train: {batch_size: 256, decay_share: 0.5}
 search: {low: 8k, high: 64k, limit: 64k, max_runs: 8}
 tasks:
-  dmul: {train: {steps: 2500, batch_size: 64}, search: {low: 400, high: 6400, limit: 6400, max_runs: 8}}
-  add: {train: {steps: 2500, batch_size: 64}, search: {low: 1k, high: 32k, limit: 128k, max_runs: 8}}
+  dmul: {train: {batch_size: 64}, search: {low: 400, high: 6400, limit: 6400, max_runs: 8}}
+  add: {train: {batch_size: 64}, search: {low: 1k, high: 32k, limit: 128k, max_runs: 8}}
 arms:
   alone: {}
   # A larger batch, so that MUL keeps its 256 samples a step.
@@ -20,14 +19,12 @@ arms:
   aux-heads: {model: {aux_heads: true}}
   scratchpad:
     format: scratchpad
-    train: {steps: 2500, batch_size: 64}
+    train: {batch_size: 64}
     search: {low: 500, high: 16k, limit: 64k, max_runs: 8}
   climber: {learner: climber, budgets: [1, 3, 10], seeds: 8}
-  # The best of analysis/experiments/mul-recipes.yaml, on fresh seeds.
   scratchpad-after-subtasks:
     format: scratchpad
     subtasks: {dmul: 6k, add: 32k}
     order: subtasks-first
-    train: {steps: 2500, batch_size: 64}
-    seeds: [100]
+    train: {batch_size: 64}
     search: {low: 256, high: 4k, max_runs: 10}

@@ -1,7 +1,7 @@
 # Quantified Boolean formulas: direct, chain of thought, and PENCIL (Yang et al. 2025).
 # PENCIL's context is shorter than most full traces, which reach about 200 tokens.
 family: qbf
-train: {steps: 1200, batch_size: 16}
+train: {batch_size: 16, max_steps: 8k}    # a low cap, since direct runs may never fit their samples
 data: {validation_size: 200, test_size: 500}
 budgets: [250, 4k]
 seeds: 1

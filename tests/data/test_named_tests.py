@@ -123,7 +123,7 @@ def test_shorter_problems_are_none_that_a_first_stage_spelled_out():
 def test_a_files_trained_problems_are_left_out_or_reported(split, problems, overlap, tmp_path):
     file, settings = tmp_path / "mine.jsonl", {"data.split": split}
     plain = spec_of(settings)
-    task, trained = plain.tasks()[0], build_data(plain).train_probe.bodies[:3]
+    task, trained = plain.tasks()[0], build_data(plain).train_probes[0].bodies[:3]
     rows = [{"prompt": task.prompt(body), "answer": task.solve(body)} for body in [*trained, "9 1 1 9 1 1 9"]]
     file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     spec = spec_of(settings, tests={"mine": {"file": str(file)}})

@@ -15,7 +15,7 @@ def facts_in(samples):
 
 def test_a_small_budget_of_single_lookups_shows_every_fact_and_they_decide_every_chain():
     spec = spec_of(family="lookup", arms={"one": {"task": "single-lookup"}}, budget=128)
-    trained = build_data(spec).train_probe
+    trained = build_data(spec).train_probes[0]
     facts = facts_in(zip(trained.bodies, trained.answers, strict=True))
     assert len(facts) == 64 == len({(table, value) for (table, _), value in facts.items()})
     for body, answer in draw(Lookup(depth=(2, 5), length=(1, 6)), 200):

@@ -159,8 +159,8 @@ def test_a_trace_over_the_context_is_refused_where_its_reduction_fits():
 def test_the_control_fine_tunes_on_the_problems_of_its_scratchpad_stage(tmp_path):
     spec = spec_of(arms={"control": {"start_from": {"task": "hss", "format": "scratchpad"}}})
     first, second = build_data(spec.start_from), build_data(spec)
-    assert first.train_probe.bodies == second.train_probe.bodies
-    assert (first.train_probe.format, second.train_probe.format) == ("scratchpad", "direct")
+    assert first.train_probes[0].bodies == second.train_probes[0].bodies
+    assert (first.train_probes[0].format, second.train_probes[0].format) == ("scratchpad", "direct")
     assert spec.start_from.id == spec_of(arms={"a": {"format": "scratchpad"}}).id
     tokens = [train_here(run, tmp_path)[0].columns["budget_tokens"] for run in (spec.start_from, spec)]
     assert tokens[1] == tokens[0] + second.train.written_lengths.sum()

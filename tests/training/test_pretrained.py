@@ -66,7 +66,7 @@ def test_the_loss_is_that_of_transformers_on_the_plain_text(folders, tmp_path, k
     spec = spec_of(arms=arms(folders[kind], format=form))
     data = build_data(spec)
     objective = start_run(spec, tmp_path).objective.train()
-    (model, tokenizer), probe = theirs(folders[kind]), data.train_probe
+    (model, tokenizer), probe = theirs(folders[kind]), data.train_probes[0]
     total = count = 0
     for body, answer in zip(probe.bodies[:9], probe.answers[:9], strict=True):
         target = answer if form == "direct" else " ".join(trace_parts(probe.task.steps(body), answer))

@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from complab.config.curves import Curve
+from complab.config.settings import AUTO
 from complab.inputs.counts import format_count
 from complab.sweep.folder import SweepFolder, run_status
 from complab.sweep.placing.allocation import gigabytes
@@ -49,6 +50,7 @@ def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
         for curve in planner.placed
         if (first := first_with.setdefault((curve.template.id, str(curve.axes)), curve)) is not curve
     ]
+    automatic = any(curve.template.train.steps == AUTO for curve in planner.placed)
     lines = [
         "",
         *dict.fromkeys(copies[:_ROWS]),
@@ -56,7 +58,8 @@ def print_plan(plan: Plan, folder: SweepFolder, console: Console) -> None:
         f"{'Up to ' if unplaced else ''}{len(costs) + unplaced:,} distinct runs, first stages included; "
         f"{finished:,} found finished in {folder.path}.",
         f"At their step limits: {format_count(tokens)} tokens and {flops:.2g} FLOPs in all. "
-        "The table's tokens and memory are per run.",
+        + "Runs that choose their own length mostly end far sooner. " * automatic
+        + "The table's tokens and memory are per run.",
         f"{plan.allocation.summary}. Nothing was trained or written.",
     ]
     console.print(Text("\n".join(lines)), soft_wrap=True)
