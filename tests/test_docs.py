@@ -15,7 +15,7 @@ from complab.config.document import bundled, parse_setting
 from complab.config.layers import merged_groups
 from complab.config.model import AuxHead
 from complab.inputs.fields import keys_of
-from complab.tasks.custom import FamilyFiles
+from complab.tasks.family_files import FamilyFiles
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -86,7 +86,7 @@ class Baseline:
 def train_one(spec: RunSpec, device: str) -> float:
     data = build_data(spec)
     baseline = Baseline(spec, Llama(spec.model, len(data.tokenizer), spec.seed), device)
-    order = training_order([spec.budget], [1], spec.train.batch_size, spec.seed, spec.budget)
+    order = training_order(spec)
     best, kept = -1.0, {}
     for number, samples in zip(range(spec.train.limit), order, strict=False):
         baseline.step(data.train, number, samples)

@@ -5,7 +5,17 @@ from pathlib import Path
 
 from complab.config.climber import ClimberSettings
 from complab.config.curves import UNKNOWN_BUDGET, Curve
-from complab.config.experiment import ALL_SUBTASKS, EACH, NEEDED, Arm, Experiment, Layer, Share, Sweep
+from complab.config.experiment import (
+    ALL_ROWS,
+    ALL_SUBTASKS,
+    EACH,
+    NEEDED,
+    Arm,
+    Experiment,
+    Layer,
+    Share,
+    Sweep,
+)
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
 from complab.config.learners import LEARNERS, unused_by
 from complab.config.run import RunSpec, Source
@@ -14,6 +24,7 @@ from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
 from complab.tables.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
+from complab.tasks.fixed import Fixed, is_all_training
 
 DEFAULT_SEEDS = (0, 1, 2)
 
@@ -135,6 +146,16 @@ class CurveBuilder:
     def _layers(self, task: str, *more: Layer) -> list[Layer]:
         return [self.experiment, self.experiment.tasks.get(task, Sweep()), *more]
 
+    def _budget(self, task: str, given: int | str | None) -> int:
+        if given != ALL_ROWS:
+            return given if isinstance(given, int) else UNKNOWN_BUDGET
+        if not issubclass(kind := self.family.tasks[task], Fixed):
+            raise InputError(
+                f"{self.source}: the budget `{ALL_ROWS}` is for data files, and task {task} is generated. "
+                "Give a number."
+            )
+        return max(1, kind.supply["train"])
+
     def _source(self, task: str, arm: Layer, where: str, budget: int, weight: float = 1.0) -> Source:
         sized = merged_task(self.family.tasks[task], self.experiment.scale, self._layers(task, arm), where)
         return Source.of(self.loaded, sized, budget, weight)
@@ -142,8 +163,16 @@ class CurveBuilder:
     def _plain(self, name: str, task: str, arm: Layer, budget: int = UNKNOWN_BUDGET) -> RunSpec:
         """A transformer on `task` alone."""
         where = self.source if name == BASELINE_ARM else f"{self.source}, arm {name}"
+        # A benchmark is tested on all of its test split, unless the experiment sets a size.
+        kind = self.family.tasks[task]
+        tested = kind.supply["test"] if issubclass(kind, Fixed) and kind.is_benchmark else 0
+        whole = Layer(data={"test_size": tested} if tested else {})
         groups = merged_groups(
-            self.experiment.scale, self._layers(task, arm), where, self.folder, self.experiment.target
+            self.experiment.scale,
+            [whole, *self._layers(task, arm)],
+            where,
+            self.folder,
+            self.experiment.target,
         )
         spec = RunSpec(
             family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
@@ -176,17 +205,11 @@ class CurveBuilder:
                     "Remove it, so that both stages train on the same problems."
                 )
             layer = Layer(sizes=arm.sizes, model=arm.model, data=arm.data | stage.data, train=stage.train)
-            before = self._plain(name, first, layer, stage.budget or UNKNOWN_BUDGET)
+            before = self._plain(name, first, layer, self._budget(first, stage.budget))
             spec = spec.changed(start_from=self._in_format(before, stage.format, f"arms.{name}.start_from"))
         spec = self._in_format(spec, arm.format, f"arms.{name}")
         mixed = tuple(
-            self._source(
-                sub,
-                arm,
-                self.source,
-                UNKNOWN_BUDGET if share.budget == NEEDED else int(share.budget),
-                share.weight,
-            )
+            self._source(sub, arm, self.source, self._budget(sub, share.budget), share.weight)
             for sub, share in self._shares(name, arm).items()
         )
         if not mixed:
@@ -246,6 +269,11 @@ class CurveBuilder:
         return [spec.id for spec in own] != [curve.template.id for curve in alone]
 
     def _curve(self, name: str, task: str, template: RunSpec, arm: Arm) -> Curve:
+        if is_all_training(template.tasks()[0]):
+            raise InputError(
+                f"{self.source}: task {task} has only training rows, so it can be mixed in but not measured. "
+                "Set `measure_subtasks: false`, or give it test rows."
+            )
         layers = [arm, self.experiment.tasks.get(task, Sweep()), self.experiment]
         sweep = next((layer for layer in layers if layer.budgets or layer.search), None)
         if sweep is None:
@@ -255,6 +283,5 @@ class CurveBuilder:
             )
         seeds = next((layer.seeds for layer in layers if layer.seeds), DEFAULT_SEEDS)
         role = COMPOSED if task == self.family.composed.name else SUBTASK
-        return Curve(
-            self.family.name, role, name, template, tuple(sorted(sweep.budgets or ())), sweep.search, seeds
-        )
+        budgets = sorted({self._budget(task, budget) for budget in sweep.budgets or ()})
+        return Curve(self.family.name, role, name, template, tuple(budgets), sweep.search, seeds)

@@ -9,13 +9,14 @@ from complab.errors import excerpt
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
 from complab.tables.columns import BASELINE_ARM
-from complab.tasks.custom import FamilyFiles
+from complab.tasks.family_files import FamilyFiles
 
 FORMAT_VERSION = 1
 MAX_BUDGET = 10**9
 MAX_SEEDS = 10_000
 NEEDED = "needed"
 EACH = "each"
+ALL_ROWS = "all"
 
 
 def _as_list(value: object) -> object:
@@ -64,12 +65,15 @@ Group = Annotated[dict[str, Any], BeforeValidator(_group)]
 Seed = Annotated[Natural, Field(lt=2**31)]
 
 
-def _share_budget(value: object) -> int | str:
-    if value == NEEDED:
-        return NEEDED
+def _budget(value: object, words: tuple[str, ...] = (ALL_ROWS,)) -> int | str:
+    if value in words:
+        return str(value)
     if not 1 <= (budget := parse_count(value)) <= MAX_BUDGET:
-        raise ValueError(f"give a budget from 1 to {MAX_BUDGET:,}, or `{NEEDED}`")
+        raise ValueError(f"give a budget from 1 to {MAX_BUDGET:,}, or `{'` or `'.join(words)}`")
     return budget
+
+
+BudgetOrAll = Annotated[int | str, PlainValidator(lambda value: _budget(value))]
 
 
 class Search(Settings):
@@ -102,8 +106,8 @@ class Search(Settings):
 
 
 class Share(Settings):
-    budget: Annotated[int | str, PlainValidator(_share_budget)]
-    """Distinct problems of the sub-task, or `needed` for its measured N*."""
+    budget: Annotated[int | str, PlainValidator(lambda value: _budget(value, (NEEDED, ALL_ROWS)))]
+    """Distinct problems of the sub-task, `all` of its file's, or `needed` for its measured N*."""
     weight: Positive = 1.0
     """Its share of each batch, against 1 for the composed task."""
 
@@ -135,10 +139,10 @@ class Layer(Settings):
 
 
 class Sweep(Layer):
-    budgets: Annotated[tuple[Budget, ...], BeforeValidator(_as_list), AfterValidator(_no_repeats)] | None = (
-        None
-    )
-    """Numbers of distinct training problems, such as `[500, 2k, 1e4]`."""
+    budgets: (
+        Annotated[tuple[BudgetOrAll, ...], BeforeValidator(_as_list), AfterValidator(_no_repeats)] | None
+    ) = None
+    """Numbers of distinct training problems, such as `[500, 2k, 1e4]`. `all` is every row of a file."""
     search: Search | None = None
     """Let the lab choose the budgets, in place of `budgets`."""
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), AfterValidator(_no_repeats)] | None = None
@@ -154,7 +158,7 @@ class Sweep(Layer):
 class Stage(Settings):
     task: Name
     """The task of the run to start from."""
-    budget: Budget | None = None
+    budget: BudgetOrAll | None = None
     """That run's budget. By default each run's own, which on the same task means the same problems."""
     format: Format = "direct"
     """That run's format."""

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from complab.data.splits import draw_split, groups_in, stream, too_few
+from complab.data.splits import draw_split, stream, too_few
 from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
-from complab.tasks.fixed import Arranged
+from complab.tasks.fixed import Arranged, Fixed
 from complab.tasks.hashing import SHARES, Split
 
 _PROBE = 8192
@@ -30,16 +30,18 @@ def _space_without(task: Task, without: HeldOut | None) -> int:
 def largest_budget(task: Task, without: HeldOut | None = None) -> int:
     """A budget that the train split can certainly fill, and near the largest for a small task."""
     if isinstance(task, Arranged):
-        return max(1, sum(map(len, groups_in(task, "train"))))
+        return max(1, task.supply["train"])
     return max(1, min(_space_without(task, without), 10**12) * 3 // 4)
 
 
 @cache
 def check_supply(task: Task, split: Split, count: int, without: HeldOut | None = None) -> None:
     """Raise an InputError unless `split` holds `count` distinct problems."""
+    if isinstance(task, Fixed):
+        count = task.capped(split, count)
     if isinstance(task, Arranged):
-        if count > (available := sum(map(len, groups_in(task, split)))):
-            raise too_few(task, split, count, available)
+        if count > task.supply[split] and (split == "train" or not task.only_trains):
+            raise too_few(task, split, count, task.supply[split])
         return
     expected = int(_space_without(task, without) * SHARES[split])
     if count <= expected // 2:

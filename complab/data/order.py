@@ -1,12 +1,13 @@
 """Which samples each step trains on."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from complab.data.splits import stream
+from complab.config.run import RunSpec
+from complab.data.splits import repeats_among, stream
 
 Samples = NDArray[np.int64]
 
@@ -18,27 +19,32 @@ _BLOCK = 4096
 class _Passes:
     """An endless stream of one task's samples: pass after pass, each in a new order."""
 
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
-        self._size, self._rng = size, rng
+    def __init__(self, samples: Samples, rng: np.random.Generator) -> None:
+        self._samples, self._rng = samples, rng
         self._ahead: Samples = np.empty(0, np.int64)
 
     def take(self, count: int) -> Samples:
         while len(self._ahead) < count:
             # Many passes at a time, or a budget of 8 would pay for several shuffles in each step.
-            passes = np.tile(np.arange(self._size), (max(1, _BLOCK // self._size), 1))
+            passes = np.tile(self._samples, (max(1, _BLOCK // len(self._samples)), 1))
             self._ahead = np.concatenate([self._ahead, self._rng.permuted(passes, axis=1).ravel()])
         taken, self._ahead = self._ahead[:count], self._ahead[count:]
         return taken
 
 
-def training_order(
-    sizes: Sequence[int], weights: Sequence[float], batch_size: int, seed: int, budget: int
-) -> Iterator[Samples]:
-    """Each step's samples, numbered through tasks of `sizes` samples laid end to end.
+def training_order(spec: RunSpec) -> Iterator[Samples]:
+    """Each step's samples, numbered through the run's sources laid end to end.
 
-    The stream depends on nothing but the arguments, so a run resumes by skipping the steps it has done.
+    The stream depends on nothing but `spec`, so a run resumes by skipping the steps it has done.
     """
-    passes = [_Passes(size, stream(seed, budget, "order", task)) for task, size in enumerate(sizes)]
+    sizes, batch_size = [source.budget for source in spec.sources], spec.train.batch_size
+    passes, weights = [], spec.weights
+    for number, (task, size) in enumerate(zip(spec.tasks(), sizes, strict=True)):
+        # Independent draws already hold a repeated row more often.
+        repeats = repeats_among(task, size, spec.seed, spec.budget) if spec.data.split == "disjoint" else []
+        samples = np.append(np.arange(size), np.array(repeats, np.int64))
+        passes.append(_Passes(samples, stream(spec.seed, spec.budget, "order", number)))
+        weights[number] *= len(samples) / size if spec.mixing == "samples" else 1
     firsts = np.cumsum(sizes) - sizes
     edges = np.cumsum(weights)[:-1] / sum(weights)
     for step in itertools.count():

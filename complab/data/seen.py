@@ -14,6 +14,7 @@ from complab.data.splits import Chunk, draw_split, stream
 from complab.inputs.fields import is_span
 from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
+from complab.tasks.fixed import is_all_training
 from complab.tasks.hashing import Split, fingerprints
 
 
@@ -99,6 +100,7 @@ def scored_bodies(spec: RunSpec, seen: Seen | None) -> list[str]:
     return [
         body
         for task in spec.tasks()
+        if not is_all_training(task)
         for split, size in sizes.items()
         for bodies, _ in draw_for(spec, task, split, size, seen)
         for body in bodies

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from complab.errors import InputError
 from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
-from complab.tasks.fixed import Arranged, splits_of
+from complab.tasks.fixed import Arranged, Fixed, splits_of
 from complab.tasks.hashing import SHARES, SPLITS, Split, fingerprints, split_numbers
 
 Chunk = tuple[list[str], list[str]]
@@ -56,6 +56,8 @@ def draw_split(
 
     They are `without` some combinations, or have `only` those.
     """
+    if isinstance(task, Fixed):
+        count = task.capped(split, count)
     if isinstance(task, Arranged):
         yield from _deal(task, split, count, stream(seed, budget, task.name, split), disjoint, unless)
         return
@@ -96,10 +98,15 @@ def _deal(
     task: Arranged, split: Split, count: int, rng: np.random.Generator, distinct: bool, unless: Filter | None
 ) -> Iterator[Chunk]:
     """Whole groups in a random order, cut at `count`. Even independent draws keep to the split."""
-    groups = groups_in(task, split)
-    bodies = [body for number in rng.permutation(len(groups)) for body in groups[number]]
-    if unless:
-        bodies = list(itertools.compress(bodies, ~unless(bodies)))
+    if task.only_trains and split != "train":
+        # It has nothing else to draw its learning curve from.
+        bodies = list(dict.fromkeys(_shuffled_lines(task, "train", rng)))
+    else:
+        bodies = _shuffled_lines(task, split, rng)
+        bodies = list(dict.fromkeys(bodies)) if split == "train" and distinct else bodies
+        bodies = list(itertools.compress(bodies, ~unless(bodies))) if unless else bodies
+    if task.is_capped and split != "train" and bodies:
+        count, distinct = min(count, len(bodies)), True
     if count > len(bodies) and (distinct or not bodies):
         raise too_few(task, split, count, len(bodies))
     if not distinct:
@@ -107,6 +114,31 @@ def _deal(
     for start in range(0, count, task.chunk):
         part = bodies[start : min(count, start + task.chunk)]
         yield part, [task.rows[body].answer for body in part]
+
+
+def _shuffled_lines(task: Arranged, split: Split, rng: np.random.Generator) -> list[str]:
+    """A body stands here as often as in a benchmark's file."""
+    groups = groups_in(task, split)
+    groups = groups + [[body] for group in groups for body in group for _ in range(task.rows[body].repeats)]
+    return [body for number in rng.permutation(len(groups)) for body in groups[number]]
+
+
+def repeats_among(task: Task, count: int, seed: int, budget: int) -> list[int]:
+    """The number of one of `count` distinct training problems, for each further line that it has.
+
+    Only the lines before the next problem count, so that a row keeps its share at every budget.
+    """
+    if not isinstance(task, Arranged):
+        return []
+    numbers, repeats = dict[str, int](), []
+    for body in _shuffled_lines(task, "train", stream(seed, budget, task.name, "train")):
+        if body in numbers:
+            repeats.append(numbers[body])
+        elif len(numbers) == count:
+            break
+        else:
+            numbers[body] = len(numbers)
+    return repeats
 
 
 def too_few(
@@ -119,8 +151,9 @@ def too_few(
         if isinstance(task, Arranged)
         else f"about {available:,} distinct problems in its {split} split ({SHARES[split]:.0%} of all)"
     )
-    if isinstance(task, Arranged) and task.lost_rows and split == "train":
-        supply += f", since another file holds out {task.lost_rows:,} of its prompts"
+    if isinstance(task, Arranged) and split == "train":
+        supply += f", since {' and '.join(task.shortfall)}" if task.shortfall else ""
+        setting += ", as `all` does,"
     if unseen:
         supply = f"{available:,} {split} problems that training would not give away, as by renaming them"
     if without and without.share_of(task):

@@ -24,7 +24,7 @@ MAX_VALUES_IN_RECORD = 500_000
 MAX_KEY_LENGTH = 1000
 
 _DELIMITERS = ",\t;|"
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_CHARACTERS = 2**20
 # splitlines() would also break at form feeds and the like, and so miscount the lines.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -54,11 +54,19 @@ class Sheet:
 
 def read_records(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
     """The records of a file that has at least one. The content decides the format, not the name."""
+    return records_in(read_table_text(path), path, required, optional)
+
+
+def read_table_text(path: Path) -> str:
     text = read_text(path, MAX_MEGABYTES)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty. Expected a header and rows.")
     if text.count("\n") > MAX_LINES:
         raise InputError(f"{path}: more than the limit of {MAX_LINES:,} lines. Split the file.")
+    return text
+
+
+def records_in(text: str, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
     reader = _read_json if _JSON_START.match(text) else _read_csv
     sheet = reader(text, str(path), required, optional)
     if not sheet.records:
@@ -91,7 +99,7 @@ def match_header(
     if absent := [repr(name) for name in required if name not in positions]:
         raise InputError(
             f"{source}: no column {' or '.join(absent)} among {list_headers(list(positions))}. "
-            "Add what is missing, or correct the header."
+            "Add what is missing, correct the header, or add a header if there is none."
         )
     return positions
 
@@ -167,9 +175,9 @@ def _find_header(
     required_keys = {header_key(name) for name in required}
     wanted_keys = required_keys | {header_key(name) for name in optional}
     best, best_score = (0, delimiters[0]), (0, 0)
-    for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+    for start, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for delimiter in sorted(delimiters, key=line.count, reverse=True):
-            some = lines[start : start + _HEADER_WITHIN_LINES]
+            some = lines[start : start + HEADER_WITHIN_LINES]
             try:
                 cells = next(csv.reader(some, delimiter=delimiter, skipinitialspace=True))
             except csv.Error:

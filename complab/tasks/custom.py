@@ -5,33 +5,15 @@ import inspect
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self
-
-from pydantic import model_validator
 
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.fields import Settings
 from complab.inputs.user_code import blamed_on, load_file, source_digest
 from complab.tasks.base import Family, Task
-from complab.tasks.fixed import tasks_from_files
+from complab.tasks.family_files import FamilyFiles, absolute_path
+from complab.tasks.from_files import tasks_from_files
 from complab.tasks.registry import FAMILIES
 
 ENTRY_POINT_GROUP = "complab.families"
-
-
-class FamilyFiles(Settings):
-    name: str
-    """The family's name in tables and plots."""
-    composed: dict[str, str]
-    """The composed task's name and its JSON Lines or CSV file."""
-    subtasks: dict[str, str] = {}
-    """Each sub-task's name and file."""
-
-    @model_validator(mode="after")
-    def _one_composed(self) -> Self:
-        if len(self.composed) != 1:
-            raise ValueError("a family has one composed task. Write `composed: {NAME: FILE}`")
-        return self
 
 
 Origin = str | FamilyFiles
@@ -50,26 +32,14 @@ class Loaded:
 
 def anchored(origin: Origin, folder: Path) -> Origin:
     """`origin` with its paths made absolute, taking them as relative to `folder`."""
-
-    def absolute(path: str) -> str:
-        return str((folder / Path(path).expanduser()).resolve())
-
-    if isinstance(origin, str):
-        return absolute(origin) if origin.lower().endswith(".py") else origin
-    composed, subtasks = (
-        {n: absolute(p) for n, p in fs.items()} for fs in (origin.composed, origin.subtasks)
-    )
-    return FamilyFiles(name=origin.name, composed=composed, subtasks=subtasks)
+    if isinstance(origin, FamilyFiles):
+        return origin.anchored(folder)
+    return str(absolute_path(origin, folder)) if origin.lower().endswith(".py") else origin
 
 
 def load_family(origin: Origin) -> Loaded:
     if isinstance(origin, FamilyFiles):
-        if twice := origin.composed.keys() & origin.subtasks.keys():
-            raise InputError(
-                f"family {origin.name}: two tasks are called {min(twice)}. Give each its own name."
-            )
-        files = origin.composed | origin.subtasks
-        composed, *subtasks = tasks_from_files({name: Path(path) for name, path in files.items()})
+        composed, *subtasks = tasks_from_files(origin)
         return Loaded(checked_family(Family(origin.name, composed, subtasks), f"family {origin.name}"))
     if origin.lower().endswith(".py"):
         return _from_file(origin)

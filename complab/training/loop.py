@@ -88,9 +88,7 @@ class Run:
             self.state.load(job.folder.checkpoint)
         self.progress, self.ended = self.state.progress, False
         self._check_ranks_agree()
-        sizes = [source.budget for source in spec.sources]
-        order = training_order(sizes, spec.weights, spec.train.batch_size, spec.seed, spec.budget)
-        self._steps = islice(enumerate(order), self.progress.step, None)
+        self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
         self._reported = self._saved = time.monotonic()
         for row in self.progress.history:

@@ -27,7 +27,7 @@ from complab.tables.columns import (
     MIXED_PREFIX,
     TRAIN_TARGET,
 )
-from complab.tasks.fixed import Arranged
+from complab.tasks.fixed import Arranged, is_all_training
 from complab.training import generation
 from complab.training.checkpoint import Progress
 from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
@@ -69,9 +69,10 @@ def final_result(run: "Run") -> Result:
     model.load_state_dict(run.state.best_weights)
     # Trained weights may open a path to later tokens that fresh ones did not.
     model.check_causal(data.test[0].corpus.longest_context - 1)
-    columns |= _training_columns(progress, spec)
+    columns |= _training_columns(progress, spec, len(data.validation[0].bodies))
     for problems in data.test[1:]:
-        columns[MIXED_PREFIX + problems.task.name] = run.score(problems).accuracy
+        if not is_all_training(problems.task):
+            columns[MIXED_PREFIX + problems.task.name] = run.score(problems).accuracy
     problems, direct = data.test[0], spec.sources[0].format == "direct"
     right, samples, outputs = _test(run)
     # Independent draws would complete small groups more often than large ones.
@@ -162,24 +163,24 @@ def _other_samples(spec: RunSpec) -> int:
     return sum(s.budget for stage in spec.stages for s in stage.sources if s.task != spec.sources[0].task)
 
 
-def _training_columns(progress: Progress, spec: RunSpec) -> dict[str, Any]:
+def _training_columns(progress: Progress, spec: RunSpec, validation_size: int) -> dict[str, Any]:
     best = next(row for row in progress.history if row["step"] == progress.best_step)
     return {
         "best_step": progress.best_step,
         "validation_accuracy": best[f"accuracy/{spec.sources[0].task}"],
         "train_accuracy": max(row["train_accuracy"] for row in progress.history),
-        IMPROVING: _still_improving(progress, spec),
+        IMPROVING: _still_improving(progress, spec, validation_size),
         "fitted_step": progress.fitted_step,
         "accuracy_at_fit": progress.accuracy_at_fit,
         **{name.replace("/", "."): value for name, value in best.items() if name.startswith("aux/")},
     }
 
 
-def _still_improving(progress: Progress, spec: RunSpec) -> bool:
+def _still_improving(progress: Progress, spec: RunSpec, validation_size: int) -> bool:
     """Whether the last tenth of the steps beat all earlier ones by more than two standard errors."""
     scores = [(row["step"], row[f"accuracy/{spec.sources[0].task}"]) for row in progress.history]
     before = max((accuracy for step, accuracy in scores if step <= 0.9 * spec.train.limit), default=0.0)
     best = max(accuracy for _, accuracy in scores)
     middle = (best + before) / 2
-    noise = math.sqrt(2 * middle * (1 - middle) / spec.data.validation_size)
+    noise = math.sqrt(2 * middle * (1 - middle) / validation_size)
     return progress.stopped == "limit" and best - before > 2 * noise

@@ -9,6 +9,7 @@ from complab.data.order import training_order
 from complab.data.tokenizer import END, Tokenizer
 from complab.errors import InputError
 from complab.tasks.registry import TASKS, sized
+from tests.specs import spec_of
 
 
 def corpus_of(task, kind, count=30):
@@ -68,8 +69,10 @@ def test_a_batch_holds_each_target_once_after_its_own_context(samples, answer_on
 
 @pytest.mark.parametrize("weights", [[1, 1, 1], [5, 100, 7], [2, 1, 0.5]])
 def test_order_gives_each_task_its_share_and_each_sample_equal_turns(weights):
-    sizes = [5, 100, 7]
-    order = training_order(sizes, weights, 10, seed=0, budget=5)
+    subtasks = {"dmul": {"budget": 100, "weight": weights[1] / weights[0]}}
+    subtasks["add"] = {"budget": 7, "weight": weights[2] / weights[0]}
+    spec = spec_of({"train.batch_size": 10}, budget=5, family="mul", arms={"mixed": {"subtasks": subtasks}})
+    order = training_order(spec)
     counts = np.bincount(np.concatenate([next(order) for _ in range(500)]), minlength=112)
     for turns, weight in zip(np.split(counts, [5, 105]), weights, strict=True):
         assert turns.sum() == pytest.approx(5000 * weight / sum(weights), abs=5)

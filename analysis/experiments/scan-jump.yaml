@@ -1,0 +1,15 @@
+# How many composed `jump` commands does a model need, given the rest of SCAN and `jump` by itself?
+# They come from the published test file, whose hash keeps them apart from those that are validated and tested.
+family:
+  name: scan-jump
+  tag: scan
+  composed: {jump: ../../data/scan/tasks_test_addprim_jump.txt}
+  subtasks:
+    parts: {train: ../../data/scan/tasks_train_addprim_jump.txt}
+measure_subtasks: false
+data: {tokenizer: word}
+budgets: [8, 16, 32, 64, 128]
+seeds: 5
+arms:
+  # The composed commands are a tenth of each batch.
+  given-parts: {subtasks: {parts: {budget: all, weight: 9}}}

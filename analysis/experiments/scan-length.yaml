@@ -1,0 +1,9 @@
+# SCAN's length split. The published test file is the named set `longer`, so that the usual test set, which
+# comes out of the training file, shows whether the short commands were learned.
+family:
+  name: scan-length
+  composed:
+    scan: {train: ../../data/scan/tasks_train_length.txt, longer: ../../data/scan/tasks_test_length.txt}
+data: {tokenizer: word}
+budgets: [all]
+seeds: 5
