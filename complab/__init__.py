@@ -7,9 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from complab.api import analyze, figure, run
+    from complab.api import analyze, explain, figure, run
     from complab.errors import InputError
     from complab.inputs.fields import Span
+    from complab.report.explanations import Explanation
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Analysis",
     "Call",
+    "Explanation",
     "Family",
     "Head",
     "InputError",
@@ -25,6 +27,7 @@ __all__ = [
     "Span",
     "Task",
     "analyze",
+    "explain",
     "figure",
     "load",
     "run",
@@ -33,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Analysis": "stats.estimates",
     "Call": "tasks.steps",
+    "Explanation": "report.explanations",
     "Family": "tasks.base",
     "Head": "tasks.base",
     "InputError": "errors",
@@ -40,6 +44,7 @@ _HOMES = {
     "Span": "inputs.fields",
     "Task": "tasks.base",
     "analyze": "api",
+    "explain": "api",
     "figure": "api",
     "load": "trained.loading",
     "run": "api",

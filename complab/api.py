@@ -16,6 +16,7 @@ from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
 from complab.inputs.user_code import import_path
 from complab.inputs.yaml_text import plain
+from complab.report.explanations import EXPLANATION_FILES, Explanation
 from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from complab.report.figures.style import Sheet
+    from complab.trained.loading import Trained
 
 PathLike = str | os.PathLike[str]
 TableSource = PathLike | pd.DataFrame
@@ -207,6 +209,43 @@ def figure(
     if not drawn.axes:
         raise InputError(f"there is nothing to draw: the {name} figure needs {figures.NEEDS[name]}.")
     return drawn
+
+
+def explain(
+    run: PathLike,
+    out: PathLike | None = None,
+    *,
+    sizes: Mapping[str, Any] | None = None,
+    count: int | None = None,
+    probes: bool = True,
+) -> Explanation:
+    """Where a finished run's model goes wrong, on `count` test problems with `sizes` changed.
+
+    With `out` it also writes the figure and JSON.
+    """
+    from complab.trained.loading import load  # torch is slow to import
+
+    if not (count is None or (isinstance(count, int) and count > 0)):
+        raise InputError(f"`count` is a number of problems, at least 1, not {excerpt(count)}.")
+    if not isinstance(sizes, Mapping | None):
+        raise InputError(f'`sizes` is a dict, such as {{"hops": 3}}, not {excerpt(sizes)}.')
+    return explain_trained(load(run), None if out is None else Path(out), sizes or {}, count, probes)
+
+
+def explain_trained(
+    trained: "Trained", out: Path | None, sizes: Mapping[str, Any], count: int | None, probes: bool
+) -> Explanation:
+    from complab.trained.explaining import findings_of
+
+    if out is not None:
+        check_free(out / name for name in EXPLANATION_FILES)
+        make_folder(out)
+    explanation = Explanation(
+        **dict(findings_of(trained, sizes, count or trained.spec.data.test_size, probes))
+    )
+    if out is not None:
+        explanation.write(out)
+    return explanation
 
 
 def _by_column(keyword: str, given: Any) -> Mapping[str, Any]:

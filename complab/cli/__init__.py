@@ -26,6 +26,7 @@ for command in (
     climb.climb,
     prompt.prompt,
     trace.trace,
+    trained.explain,
     trained.export,
 ):
     app.command()(command)

@@ -1,4 +1,4 @@
-"""`complab eval` and `export`."""
+"""`complab eval`, `explain` and `export`."""
 
 import json
 import sys
@@ -40,6 +40,9 @@ def evaluate(
         typer.Option(min=1, help="A token budget: an output that needs more is unfinished, and wrong."),
     ] = None,
     context: Annotated[int | None, typer.Option(min=2, help="Allow a longer context than the run's.")] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every output here, as JSON Lines.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Test a trained model on other sizes, or on a file."""
@@ -47,16 +50,23 @@ def evaluate(
         raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
     from complab.cli.options import count_of, sizes_of
     from complab.trained import evaluation
+    from complab.trained.predictions import check_path, record_of, write_predictions
 
     fixed = sizes_of(sizes)
     varied = sizes_of([f"{text.replace('=', '=[', 1)}]" if "=" in text else text for text in vary or []])
     trained = _load(run, context)
     chosen = evaluation.task_of(trained, task)
+    if predictions:
+        check_path(predictions)
     if file:
-        rows = [evaluation.on_file(trained, chosen, file, max_tokens)]
+        tested = [evaluation.on_file(trained, chosen, file, max_tokens)]
     else:
         total = count_of(count, "-n") if count else trained.spec.data.test_size
-        rows = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
+        tested = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
+    if predictions:
+        records = (record_of(chosen, each, row.get("sizes", {})) for row, made in tested for each in made)
+        write_predictions(predictions, records)
+    rows = [row for row, _ in tested]
     summary = {"largest_solved": evaluation.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
     if as_json:
         named = {"format_version": 1, "run_id": trained.run_id, "task": chosen.name}
@@ -65,6 +75,33 @@ def evaluate(
     _print_rows([row.pop("sizes", {}) | row for row in rows])
     for largest in summary.values():
         print(f"Largest {next(iter(varied))} solved at {SOLVED_FROM:.0%}: {largest or 'none'}")
+
+
+def explain(
+    run: Run,
+    sizes: Sizes = None,
+    count: Annotated[
+        str | None,
+        typer.Option("-n", "--count", metavar="N", help="Problems; the run's test size by default."),
+    ] = None,
+    no_probes: Annotated[
+        bool, typer.Option("--no-probes", help="Leave out the probes, the slow part.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="For the figure and JSON. By default `RUN/explanation`, for the report."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say where a trained model goes wrong, on which problems, and what its layers hold."""
+    from complab import api
+    from complab.cli.options import count_of, sizes_of
+    from complab.report.explanations import FOLDER
+
+    changed, total, out = sizes_of(sizes), count_of(count, "-n") if count else None, out or run / FOLDER
+    explanation = api.explain_trained(_load(run), out, changed, total, not no_probes)
+    print(json.dumps(explanation.to_json(), indent=2) if as_json else explanation)
+    print(f"Figure and JSON: {out}", file=sys.stderr)
 
 
 def _load(run: Path, context: int | None = None) -> "Trained":

@@ -166,6 +166,10 @@ class RunSpec(Settings):
         # model_copy would carry the cached id over.
         return RunSpec(**{**{name: getattr(self, name) for name in RunSpec.model_fields}, **changes})
 
+    def format_of(self, task: Task) -> Format:
+        """In the last stage that trains on `task`."""
+        return next(own.format for stage in self.stages for own in stage.sources if own.task == task.name)
+
     def with_format(self, form: Format) -> "RunSpec":
         return self.changed(sources=(self.sources[0].model_copy(update={"format": form}), *self.sources[1:]))
 

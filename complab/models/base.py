@@ -5,6 +5,8 @@ overrides them.
 """
 
 import contextlib
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,6 +59,29 @@ class Model(nn.Module):
         """
         rows, places = layout.as_rows(keep)
         return self(tokens[rows]).flatten(0, 1).index_select(0, places)
+
+    def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
+        """States (batch, time, width) to probe, by name: what each of the module's children returns.
+
+        A list of layers is opened up, and a child that is called again gets a name for each call.
+        """
+        states: dict[str, Tensor] = {}
+        # One more row keeps the batch from being taken for the time, in a model that puts time first.
+        rows = torch.cat([tokens, tokens[:1]]) if tokens.shape[0] == tokens.shape[1] else tokens
+
+        def keep(name: str, module: nn.Module, inputs: object, output: object) -> None:
+            state = output[0] if isinstance(output, tuple) else output
+            if isinstance(state, Tensor) and state.ndim == 3:
+                state = state if state.shape[:2] == rows.shape else state.transpose(0, 1)
+                names = (f"{name} ({call})" if call > 1 else name for call in itertools.count(1))
+                if state.shape[:2] == rows.shape:
+                    states[next(own for own in names if own not in states)] = state[: len(tokens)].clone()
+
+        with contextlib.ExitStack() as hooks:
+            for name, child in _layers_of(self.module):
+                hooks.enter_context(child.register_forward_hook(functools.partial(keep, name)))
+            self(rows)
+        return states
 
     def generate(
         self,
@@ -117,6 +142,14 @@ class Model(nn.Module):
                 yield
         finally:
             self.train(was_training)
+
+
+def _layers_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    for name, child in module.named_children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict | nn.Sequential | nn.TransformerEncoder):
+            yield from _layers_of(child, f"{prefix}{name}.")
+        else:
+            yield prefix + name, child
 
 
 def make_model(settings: ModelSettings, vocabulary: int, seed: int = 0) -> Model:

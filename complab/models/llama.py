@@ -160,6 +160,13 @@ class Llama(Model):
                 streams[layer + 1] = hidden
         return self.head(rms_norm(hidden if narrows or keep is None else hidden[keep], self.norm.weight))
 
+    def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
+        """The residual stream after each number of layers."""
+        flat = tokens.flatten()
+        streams = dict.fromkeys(range(self.settings.layers + 1), self.embedding(flat))
+        self.logits(flat, Groups.rectangle(len(tokens), tokens.shape[1], tokens.device), flat[:0], streams)
+        return {str(layer): stream.unflatten(0, tokens.shape) for layer, stream in streams.items()}
+
     def generate(
         self,
         prompts: Sequence[Sequence[int]],

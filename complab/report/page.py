@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from complab.report import wording
 from complab.report.cautions import warnings_by_place
+from complab.report.explanations import explained_runs
 from complab.report.mistakes import choose_mistakes
 from complab.report.runs import runs_by_curve
 from complab.report.tables import Table, build_tables
@@ -106,6 +107,7 @@ def render_page(
         figures=figures,
         tables={table.name: table for table in tables},
         mistakes=choose_mistakes(runs_by_curve(analysis.table, sweeps)),
+        explained=explained_runs(runs_by_curve(analysis.table, sweeps)),
         sweeps=sweeps,
         versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
         limits=LIMITS,

@@ -66,6 +66,7 @@ class RunFolder:
         self.progress = path / "progress.json"
         self.notices = path / "notices.txt"
         self.failure = path / "failure.json"
+        self.findings = path / "findings.json"
         self.result = path / "result.json"
         self.tallies = path / "tests.json"
 

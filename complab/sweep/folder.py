@@ -174,7 +174,7 @@ class SweepFolder:
         for run_id, status in self.statuses(manifest).items():
             folder = self.run(run_id)
             examples = (status.result.mistakes, status.result.contexts) if status.result else ([], [])
-            runs[run_id] = RunDetail(_history(folder), *examples)
+            runs[run_id] = RunDetail(_history(folder), *examples, folder=folder.path)
             provenance = folder.read_provenance()
             facts = provenance.get("versions", {}) | {
                 key: provenance.get(key) for key in ("hardware", "precision")

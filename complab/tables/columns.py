@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -112,6 +113,8 @@ class RunDetail:
     mistakes: list[Mistake]
     contexts: list[int] = field(default_factory=list)
     """For a format with steps: the context's length at each token written for one test problem."""
+    folder: Path | None = None
+    """For what is read only of the few runs that a report shows."""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,10 @@ class LongAddition(Task):
         # 12+34 gives away 34+12.
         return "+".join(sorted(body.split("+")))
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"digits": max(map(len, body.split("+"))), "carries": "".join(_columns(body)[0]).count("C1")}
+
     def space(self) -> int:
         return (10 ** self.digits[1] - _smallest(self.digits[0])) ** 2
 

@@ -144,6 +144,31 @@ class Task(Settings):
         return {}
 
     @classmethod
+    def parts(cls, answer: str) -> dict[str, str]:
+        """Any answer, even a malformed one, cut into named parts such as hops, to place a first error."""
+        raise NotImplementedError
+
+    @classmethod
+    def step_parts(cls, number: int, step: str) -> dict[str, str]:
+        """The same for the step of a trace with this number, from 1. Empty leaves it whole."""
+        return {}
+
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        """A problem's sizes, and any other properties that accuracy is broken down by."""
+        return {}
+
+    @classmethod
+    def mistake_kind(cls, body: str, written: str) -> str:
+        """What a wrong answer does, as in `skips a hop`. Empty leaves it to the general kinds."""
+        return ""
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        """By sub-task, the bodies that solving this one involves. If undefined, each gets `body` itself."""
+        raise NotImplementedError
+
+    @classmethod
     def prompt(cls, body: str) -> str:
         return f"{cls.tag}: {body}{ANSWER_CUE}"
 

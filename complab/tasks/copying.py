@@ -42,6 +42,10 @@ class Copy(Task):
             raise ValueError("expected lowercase words with single spaces between them")
         return " ".join(reversed(body.split())) if cls.reverses else body
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"words": len(body.split(" "))}
+
     def space(self) -> int:
         # Sixty-four letters are beyond any budget already.
         counts = range(self.words[0], min(self.words[1], self.words[0] + 64) + 1)

@@ -56,6 +56,10 @@ class Formulas(Task):
         """Repeated clauses make a formula easier to satisfy, so twins must have equally many."""
         return _distinct_clauses(formulas) == _distinct_clauses(twins)
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"variables": max(map(int, re.findall(r"[-+AE](\d+)", body))), "right answer": cls.solve(body)}
+
     def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
         sizes = text.draw_sizes(rng, self.variables, count).tolist()
         supply = {size: self._draw_size(rng, size, sizes.count(size)) for size in sorted(set(sizes))}

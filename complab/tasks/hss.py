@@ -41,6 +41,10 @@ class _Sums(Task):
         ends = range(2 * self.digits[0] - 1, 7, 2) if traced or self.name == "sse" else ()
         return [body[:end] for body in bodies for end in ends]
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"digits": len(body.split(" "))}
+
     def space(self) -> int:
         return sum(10 ** min(length, 64) for length in range(self.digits[0], self.digits[1] + 1))
 
@@ -81,6 +85,10 @@ class SubsequenceExecution(_Sums):
     def solve(cls, body: str) -> str:
         return "".join(f"{'y' if taken else 'n'}{best}" for taken, best in execute(body))
 
+    @classmethod
+    def parts(cls, answer: str) -> dict[str, str]:
+        return text.numbered("digit", re.findall("[yn][^yn]*|[^yn]+", answer))
+
     def pieces(self) -> list[str]:
         return list("0123456789yn")
 
@@ -106,6 +114,29 @@ class HighestSubsequenceSum(_Sums):
 
     def step_pieces(self) -> list[str]:
         return ["y", "n"]
+
+    @classmethod
+    def step_parts(cls, number: int, step: str) -> dict[str, str]:
+        return SubsequenceExecution.parts(step) if number == 1 else {}
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        return {SubsequenceExecution.name: [body]}
+
+    @classmethod
+    def mistake_kind(cls, body: str, written: str) -> str:
+        if not re.fullmatch("0|[1-9][0-9]{0,8}", written):
+            return ""
+        before_last = last = {0}
+        for digit in map(int, body.split(" ")):
+            before_last, last = last, last | {total + digit for total in before_last}
+        if int(written) > max(last):
+            return "gives too high a sum"
+        return (
+            "gives the sum of a worse choice"
+            if int(written) in last
+            else "gives a low sum that no choice has"
+        )
 
     @classmethod
     def labels(cls, head: str, body: str) -> list[str]:

@@ -81,6 +81,11 @@ class _Arithmetic(Task):
         # 12*34 gives away 34*12.
         return " ".join(sorted(body.split(cls.operator)))
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        first, second = body.split(cls.operator)
+        return {"digits of the first operand": len(first), "digits of the second operand": len(second)}
+
     def space(self) -> int:
         operands = (
             10**most - (0 if self.leading_zeros else 10 ** (least - 1)) for least, most in self._spans
@@ -148,6 +153,19 @@ class Multiplication(_Arithmetic):
                 total = str(shifted + int(product))
                 steps.append(f"{shifted}+{product}={total};")
         return [Call(steps, total)]
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        """Those that `steps` works out."""
+        first, second = cls.operands(body)
+        digits = str(first)
+        return {
+            DigitMultiplication.name: [f"{digit}*{second}" for digit in digits],
+            Addition.name: [
+                f"{10 * int(digits[:place]) * second}+{int(digits[place]) * second}"
+                for place in range(1, len(digits))
+            ],
+        }
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
         """The second operand times each digit of the first, and times each start of it."""

@@ -109,6 +109,17 @@ class _Pointers(Task):
         words = body.split(" ")
         return " ".join(words[place + side] for place in follow_chain(body) for side in cls.sides)
 
+    @classmethod
+    def parts(cls, answer: str) -> dict[str, str]:
+        words, size = answer.split(), len(cls.sides)
+        return text.numbered("hop", (" ".join(words[n : n + size]) for n in range(0, len(words), size)), 0)
+
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        chain = follow_chain(body)
+        backward = sum(after < before for before, after in pairwise(chain))
+        return {"pairs": len(body.split(" ")) // 2, "hops": len(chain) - 1, "backward hops": backward}
+
     def space(self) -> int:
         return math.perm(self.keys, 3 * (self.pairs[0] - self.hops[0])) * DIGITS ** (self.pairs[0] - 1)
 
@@ -178,6 +189,52 @@ class PointerExecutionNeighbour(_Pointers):
         return [Call([PointerExecutionVerbose.solve(body)], cls.solve(body))]
 
     @classmethod
+    def step_parts(cls, number: int, step: str) -> dict[str, str]:
+        return (PointerExecutionVerbose if number == 1 else cls).parts(step)
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        return {PointerExecution.name: [body], PointerExecutionVerbose.name: [body]}
+
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        """A word that stands after the word that points to it can be linked up as the prompt is read.
+
+        That is no cue at a hop where it holds for the left words of both twins, or of neither.
+        """
+        words = body.split(" ")
+        is_linked = {
+            place: any(word[-2:] == words[place][:2] for word in words[:place:2])
+            for place in range(2, len(words), 2)
+        }
+        uncued = sum(
+            any(
+                is_linked[other] == is_linked[hop] and _are_twins(words[other + 1], words[hop + 1])
+                for other in is_linked
+            )
+            for hop in follow_chain(body)[2:]  # the first hop needs none, as its pointer opens the prompt
+        )
+        return super().features(body) | {"hops without an order cue": uncued}
+
+    @classmethod
+    def mistake_kind(cls, body: str, written: str) -> str:
+        """By the first wrong word."""
+        words, right = body.split(" "), cls.solve(body).split(" ")
+        for hop, (wanted, got) in enumerate(zip(right, written.split(), strict=False)):
+            if got == wanted:
+                continue
+            kinds = {
+                "writes a word that is not in the prompt": got not in words,
+                "writes the right word's twin (same keys, other digit)": _are_twins(got, wanted),
+                "writes a left word, not a neighbour": got in words[::2],
+                "skips a hop": got in right[hop:],
+                "repeats an earlier hop": got in right,
+                "follows the decoy chain of neighbours": hop > 0 and got[:2] == right[hop - 1][-2:],
+            }
+            return next((kind for kind, holds in kinds.items() if holds), "writes another neighbour")
+        return ""
+
+    @classmethod
     def labels(cls, head: str, body: str) -> str:
         """`word`: the answer word being written. `left`: its left neighbour, which has the same shape."""
         return cls.solve(body) if head == "word" else PointerExecution.solve(body)
@@ -195,6 +252,10 @@ class PointerExecutionNeighbour(_Pointers):
         steps = [following.get(before) == after for before, after in pairwise(output)]
         ends = bool(output) and following.get(output[-1], "no neighbour") is None
         return {"match": (sum(steps), len(steps)), "termination": (ends, 1)}
+
+
+def _are_twins(first: str, second: str) -> bool:
+    return first != second and (first[:2], first[3:]) == (second[:2], second[3:])
 
 
 FAMILY = Family(

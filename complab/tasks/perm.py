@@ -87,6 +87,18 @@ class _Cycles(Task):
         start = body[-4:]
         return body.replace(start, "--" + start[2:])
 
+    @classmethod
+    def parts(cls, answer: str) -> dict[str, str]:
+        """A reversed answer opens with its last hop, so its words are counted as they are written."""
+        return (
+            text.numbered("word", answer.split()) if cls.reverses else text.numbered("hop", answer.split(), 0)
+        )
+
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        words, path = follow_matches(body)
+        return {"words": len(words) - 1, "hops": len(path) - 1, "backward hops": backward_hops(path)[-1]}
+
     def space(self) -> int:
         lengths = range(self.words[0], self.words[1] + 1)
         return sum(math.perm(self.keys, self._keys_needed(n)) * math.factorial(n) * n for n in lengths)
@@ -159,6 +171,29 @@ class ReversedMulticount(_Cycles):
     def steps(cls, body: str) -> list[Step]:
         """The plain walk, then PEM's counted walk in its place. What is left to do is to reverse it."""
         return [Call([Cycle.solve(body)], Multicount.solve(body))]
+
+    @classmethod
+    def step_parts(cls, number: int, step: str) -> dict[str, str]:
+        return Cycle.parts(step)
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        """The forward tasks are trained on cycles, so they get the chain closed into one."""
+        words, path = follow_matches(body)
+        start = words[path[0]]
+        cycle = body.replace(start, words[path[-1]][2:] + start[2:])
+        return {Cycle.name: [cycle], Multicount.name: [cycle], Reversed.name: [body]}
+
+    @classmethod
+    def mistake_kind(cls, body: str, written: str) -> str:
+        right, got = Reversed.solve(body).split(" "), [word.partition(".")[0] for word in written.split()]
+        kinds = {
+            "has the right words, but a wrong multicount": got == right,
+            "does not reverse the words": got == right[::-1],
+            "opens with a word from before the chain's end": bool(got) and got[0] in right[1:],
+            "opens with a word that is not on the chain": bool(got) and got[0] not in right,
+        }
+        return next((kind for kind, holds in kinds.items() if holds), "")
 
     @classmethod
     def labels(cls, head: str, body: str) -> list[str]:

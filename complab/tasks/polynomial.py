@@ -65,6 +65,10 @@ class Polynomial(Task):
             total += value
         return [Call(lines, str(total))]
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"degree": _read(body)[1][0][1]}
+
     def space(self) -> int | None:
         numbers = np.arange(-self.magnitude, self.magnitude + 1)
         if len(numbers) ** (self.degree[1] + 2) > _COUNTABLE:

@@ -128,6 +128,10 @@ class Program(Task):
         # One input often gives away the others.
         return body.rpartition(" output = ")[0]
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"lines": body.count(" L") - 1, "loops": body.count("while")}
+
     def space(self) -> int:
         # A lower bound: the longest programs of `+=` and `-=` alone, each bare or under an `if` of its own.
         updates, tests = 2 * OPERANDS, 10 * len(TESTS)

@@ -76,6 +76,10 @@ class EinsteinPuzzle(Task):
         facts = (min((a, b, OFFSETS[relation]), (b, a, -OFFSETS[relation])) for a, relation, b in clues)
         return repr((words[0], sorted(facts)))
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"houses": int(body.split(" ")[0]), "clues": body.count("#")}
+
     def space(self) -> int:
         # A lower bound. Each solution of three houses has 1,812 sets of four clues, in any order and
         # direction, which makes over ten million. Each further house adds four clues or more.

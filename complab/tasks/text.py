@@ -6,6 +6,7 @@ share one grid and the holes close up only at the end.
 
 import math
 import string
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,6 +21,10 @@ Ints = NDArray[np.integer[Any]]
 ALL_KEYS = 26 * 26
 KeyCount = Annotated[Count, Field(le=ALL_KEYS)]
 KEY_PIECE = r"[a-z]{2}|\S"
+
+
+def numbered(unit: str, parts: Iterable[str], first: int = 1) -> dict[str, str]:
+    return {f"{unit} {number}": part for number, part in enumerate(parts, first)}
 
 
 def draw_sizes(rng: np.random.Generator, span: tuple[int, int], count: int) -> Ints:

@@ -81,6 +81,10 @@ class TuringMachine(Task):
         """A step is the head's cell and the action. A summary is the tape, the head's cell and the state."""
         return [_simulate(body)]
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"cells": body.count("@")}
+
     def space(self) -> int:
         return sum(len(LETTERS) ** cells for cells in range(self.cells[0], self.cells[1] + 1))
 

@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
-from scipy.stats import binomtest
 
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
 from complab.data.run_data import check_context
 from complab.data.seen import Seen, draw_for
 from complab.data.splits import Chunk
+from complab.diagnosis.findings import Rate
+from complab.diagnosis.predictions import Prediction
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Span, validated
 from complab.tasks.base import Task
 from complab.tasks.sample_files import read_samples
 from complab.trained.loading import Trained
-from complab.training.generation import generate, trace_columns
+from complab.training.generation import Output, generate, trace_columns
+from complab.training.predictions import predictions_of
 
 _BATCH = 64
 Row = dict[str, Any]
+Tested = tuple[Row, list[Prediction]]
 
 
 def task_of(trained: Trained, name: str | None) -> Task:
@@ -33,6 +36,20 @@ def task_of(trained: Trained, name: str | None) -> Task:
     return tasks[name or trained.spec.sources[0].task]
 
 
+def seen_by(trained: Trained) -> Seen | None:
+    """None for an edited task, which no longer draws the problems that the run was trained on."""
+    return None if trained.edited else Seen.by(trained.spec)
+
+
+def test_problems(
+    trained: Trained, task: Task, sizes: Mapping[str, Any], count: int, seen: Seen | None
+) -> Problems:
+    resized = validated(type(task), {**task.model_dump(), **sizes}, f"task {task.name}", "sizes")
+    if trained.spec.data.split == "disjoint":
+        check_supply(resized, "test", count)
+    return problems_of(trained, resized, draw_for(trained.spec, resized, "test", count, seen))
+
+
 def on_sizes(
     trained: Trained,
     task: Task,
@@ -40,21 +57,16 @@ def on_sizes(
     varied: Mapping[str, Sequence[Any]],
     count: int,
     max_tokens: int | None,
-) -> list[Row]:
+) -> list[Tested]:
     """A row for each combination of `varied`, on problems of the test split."""
-    sets, seen = [], None if trained.edited else Seen.by(trained.spec)
-    for values in itertools.product(*varied.values()):
-        point = dict(zip(varied, values, strict=True))
-        resized = validated(type(task), {**task.model_dump(), **fixed, **point}, f"task {task.name}", "sizes")
-        if trained.spec.data.split == "disjoint":
-            check_supply(resized, "test", count)
-        sets.append(
-            (point, _problems(trained, resized, draw_for(trained.spec, resized, "test", count, seen)))
-        )
-    return [{"sizes": point, **_scores(trained, problems, max_tokens)} for point, problems in sets]
+    points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    seen = seen_by(trained)
+    sets = [test_problems(trained, task, {**fixed, **point}, count, seen) for point in points]
+    scored = [_scores(trained, problems, max_tokens) for problems in sets]
+    return [({"sizes": point, **row}, made) for point, (row, made) in zip(points, scored, strict=True)]
 
 
-def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Row:
+def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Tested:
     bodies, answers = [], []
     for sample in read_samples(path):
         try:
@@ -63,10 +75,9 @@ def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) ->
             _check(trained, task, bodies[-1], sample.answer)
         except InputError as error:
             raise InputError(f"{path}, line {sample.line}: {error}") from None
-    # An edited task no longer draws the problems that the run was trained on.
-    overlap = None if trained.edited else float(Seen.by(trained.spec).contains(bodies).mean())
-    row = _scores(trained, _problems(trained, task, [(bodies, answers)]), max_tokens)
-    return {**row, "overlap": overlap}
+    seen = seen_by(trained)
+    row, predictions = _scores(trained, problems_of(trained, task, [(bodies, answers)]), max_tokens)
+    return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions
 
 
 def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
@@ -81,27 +92,31 @@ def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
     trained.tokenizer.encode(task, [body], [answer])
 
 
-def _problems(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
-    problems = Problems.of(task, trained.format_of(task), trained.tokenizer, chunks)
+def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
+    problems = Problems.of(task, trained.spec.format_of(task), trained.tokenizer, chunks)
     check_context(problems.corpus.longest_context, trained.model.settings.context)
     return problems
 
 
-def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Row:
+def outputs_for(trained: Trained, problems: Problems, max_tokens: int | None = None) -> list[Output]:
+    samples = np.arange(len(problems.bodies))
+    return generate(trained.model, trained.tokenizer, problems, samples, None, _BATCH, max_tokens)
+
+
+def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tested:
     """By real decoding, since partial credit needs the model's own words."""
-    count = len(problems.bodies)
-    outputs = generate(trained.model, trained.tokenizer, problems, np.arange(count), None, _BATCH, max_tokens)
-    right = sum(output.right for output in outputs)
+    outputs = outputs_for(trained, problems, max_tokens)
     credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for body, output in zip(problems.bodies, outputs, strict=True):
         for name, share in problems.task.partial_credit(body, output.answer).items():
             credit[name].append(share)
-    low, high = binomtest(right, count).proportion_ci(method="wilson")
-    row: Row = {"samples": count, "accuracy": right / count, "low": float(low), "high": float(high)}
+    right = Rate.counted(sum(output.right for output in outputs), len(outputs))
+    row: Row = {"samples": right.of, "accuracy": right.value, "low": right.low, "high": right.high}
     for name, shares in credit.items():
         earned, possible = map(sum, zip(*shares, strict=True))
         row[f"{name}_accuracy"] = earned / possible if possible else None
-    return row if problems.format == "direct" else row | trace_columns(problems, outputs)
+    row |= {} if problems.format == "direct" else trace_columns(problems, outputs)
+    return row, predictions_of(trained.tokenizer, problems, outputs)
 
 
 def largest_solved(rows: list[Row], target: float) -> Any:

@@ -10,7 +10,6 @@ import numpy as np
 from torch import nn
 
 from complab.config.run import RunSpec
-from complab.config.settings import Format
 from complab.data.corpus import Problems, tokenize
 from complab.data.digests import digests_of
 from complab.data.run_data import check_context, tokenizer_for
@@ -52,7 +51,10 @@ class Trained:
             raise InputError(f"`predict` takes a list of strings, not {excerpt(texts or prompts)}.")
         parsed, answers = [self.parse(prompt) for prompt in texts], dict[tuple[Task, str], str]()
         for task in {task for task, _ in parsed}:
-            bodies, form = list({body: None for own, body in parsed if own == task}), self.format_of(task)
+            bodies, form = (
+                list({body: None for own, body in parsed if own == task}),
+                self.spec.format_of(task),
+            )
             corpus = tokenize(self.tokenizer, [(task, "direct", (bodies, [""] * len(bodies)))])
             check_context(int(corpus.prompt_lengths.max()) + 1, self.model.settings.context)
             # With no reference to measure, allow for an output that grows with the square of its prompt.
@@ -81,9 +83,6 @@ class Trained:
                 return own, prompt.removeprefix(opening).removesuffix(cue)
         fix = "Choose its task with `--task`." if task else "Keep to the tasks that the run was trained on."
         raise InputError(f"this is no `{tasks[0].tag}` prompt. {fix}")
-
-    def format_of(self, task: Task) -> Format:
-        return next(source.format for source in self.spec.sources if source.task == task.name)
 
 
 def load_trained(path: Path, context: int | None = None) -> Trained:

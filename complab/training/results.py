@@ -32,6 +32,7 @@ from complab.training import generation
 from complab.training.checkpoint import Progress
 from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
 from complab.training.evaluation import score
+from complab.training.predictions import record_mistakes
 
 if TYPE_CHECKING:
     from complab.training.loop import Run
@@ -75,6 +76,7 @@ def final_result(run: "Run") -> Result:
             columns[MIXED_PREFIX + problems.task.name] = run.score(problems).accuracy
     problems, direct = data.test[0], spec.sources[0].format == "direct"
     right, samples, outputs = _test(run)
+    record_mistakes(run, right, outputs)
     # Independent draws would complete small groups more often than large ones.
     if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
         columns |= problems.task.group_columns(problems.bodies, right)

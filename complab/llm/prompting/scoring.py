@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 from complab.llm.prompting.ablations import plain_spelling, respell
 from complab.llm.prompting.forms import Form
-from complab.llm.prompting.intervals import Share, pooled_share, share
 from complab.llm.prompting.reading import before_other_questions, read_answer
 from complab.llm.prompting.strategies import STRATEGIES
 from complab.llm.prompting.subjects import NATURAL_WORDS, NO_TWINS
 from complab.llm.prompting.transcripts import Cell, Chat
+from complab.shares import Share, pooled_share, share
 from complab.tasks.pen import PointerExecutionNeighbour as Pen
 from complab.tasks.perm import ReversedMulticount as Perm
 

@@ -6,9 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from complab.llm.prompting.intervals import Share
 from complab.llm.prompting.scoring import METRICS, OUTCOMES, Outcome, Score, mismatches
 from complab.report.tables import Table
+from complab.shares import Share
 from complab.tables.formulas import guard
 
 FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from complab.llm.chat import Message
-from complab.llm.prompting.intervals import pooled_share, share
 from complab.llm.prompting.scoring import score_cell
 from complab.llm.prompting.subjects import find_subjects
 from complab.llm.prompting.transcripts import Cell, Chat
+from complab.shares import pooled_share, share
 from complab.tasks.registry import TASKS
 
 PEN = "do rl ax4pf gq6sn pf0at rl3ea gd6rs gq7sn do0fs ea0gq fs0gd rl5ea ep2ax ea7gq tp2ep ya0ki"

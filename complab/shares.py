@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy import stats
+from scipy import special
 
-_Z = float(stats.norm.ppf(0.975))
+_Z = float(special.ndtri(0.975))
 
 
 class Share(NamedTuple):
@@ -36,7 +36,7 @@ def pooled_share(answers: Sequence[tuple[int, int]]) -> Share | None:
         # Answers that all agree say nothing about how their steps depend on each other.
         return _wilson(value, count)
     variance = squares / total**2 * count / (count - 1)
-    trials = min(value * (1 - value) / variance, total) * (_Z / float(stats.t.ppf(0.975, count - 1))) ** 2
+    trials = min(value * (1 - value) / variance, total) * (_Z / float(special.stdtrit(count - 1, 0.975))) ** 2
     return _wilson(value, trials)
 
 

@@ -1,0 +1,117 @@
+"""A run's findings for a reader: what `complab.explain` returns and writes, and the report's section."""
+
+import base64
+import contextlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from complab.diagnosis.findings import FORMAT_VERSION, Findings
+from complab.diagnosis.sentences import sentences_of
+from complab.errors import InputError
+from complab.inputs.counts import format_count
+from complab.report.runs import DetailedRun
+from complab.storage.files import check_version
+from complab.storage.outputs import replace_outputs
+from complab.storage.runs import RunFolder
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from complab.report.figures.style import PaperFigure, Sheet
+
+FOLDER = "explanation"
+"""In a run's folder."""
+EXPLANATION_FILES = tuple(f"explanation.{suffix}" for suffix in ("json", "pdf", "svg", "png"))
+MOST_SHOWN = 8
+
+
+class Explanation(Findings):
+    """Where one model goes wrong. Its fields are those of `explanation.json`."""
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """From an `explanation.json`."""
+        try:
+            values = json.loads(Path(path).read_bytes())
+            check_version(values, Path(path), FORMAT_VERSION)
+            return cls.model_validate(values)
+        except InputError:
+            raise
+        except (OSError, ValueError):
+            raise InputError(
+                f"{path}: not an explanation. Give the JSON file of `complab explain`."
+            ) from None
+
+    @property
+    def sentences(self) -> list[str]:
+        return sentences_of(self)
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences)
+
+    __repr__ = __str__
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json") | {"sentences": self.sentences}
+
+    def figure(self, style: "Sheet | Sequence[Sheet] | None" = None) -> "PaperFigure":
+        """A matplotlib Figure. `style` is as for `complab.figure`."""
+        from complab.report.figures.explanation import explanation  # seaborn is slow to import
+        from complab.report.figures.style import read_style
+
+        return explanation(self, read_style(style))
+
+    def write(self, out: Path) -> None:
+        from complab.report.rendering import render_figure
+
+        contents = render_figure(self.figure()) | {
+            "json": f"{json.dumps(self.to_json(), indent=1)}\n".encode()
+        }
+        replace_outputs(out, {name: contents[name.rpartition(".")[2]] for name in EXPLANATION_FILES})
+
+
+@dataclass(frozen=True)
+class Shown:
+    title: str
+    about: str
+    sentences: list[str]
+    source: str
+    inches: float
+
+
+@dataclass(frozen=True)
+class Section:
+    shown: list[Shown]
+    left_out: int
+
+
+def explained_runs(curves: dict[str, list[DetailedRun]]) -> Section:
+    chosen = [(title, *found) for title, runs in curves.items() if (found := _choose(runs))]
+    return Section([_shown(*each) for each in chosen[:MOST_SHOWN]], len(chosen[MOST_SHOWN:]))
+
+
+def _choose(runs: list[DetailedRun]) -> tuple[DetailedRun, Explanation] | None:
+    """A run that the user has explained; or else the most accurate that errs, by what it stored itself."""
+    finished = sorted((run for run in runs if run.accuracy >= 0), key=lambda run: -run.accuracy)
+    folders = [(run, run.detail.folder) for run in finished if run.detail.folder]
+    candidates = [(run, folder, folder / FOLDER / EXPLANATION_FILES[0]) for run, folder in folders]
+    candidates += [(run, folder, RunFolder(folder).findings) for run, folder in folders if run.accuracy < 1]
+    for run, folder, path in candidates:
+        with contextlib.suppress(InputError):
+            if (found := Explanation.read(path)).run_id == folder.name:
+                return run, found
+    return None
+
+
+def _shown(title: str, run: DetailedRun, explanation: Explanation) -> Shown:
+    from complab.report.rendering import render_figure  # which imports this module
+
+    figure = explanation.figure()
+    svg = base64.b64encode(render_figure(figure, ["svg"])["svg"]).decode()
+    about = f"budget {format_count(run.budget)}, seed {run.seed}, run {explanation.run_id}"
+    return Shown(
+        title, about, explanation.sentences, f"data:image/svg+xml;base64,{svg}", figure.get_figwidth()
+    )
