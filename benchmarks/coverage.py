@@ -39,6 +39,8 @@ DESIGNS = (
     *(f"{seeds} seed{'s' * (seeds > 1)}" for seeds in SEEDS),
     "search",
     f"search of {SHORT_SEARCH} runs",
+    f"{SEEDS[-1]} seeds, stopping early",
+    f"search of {SHORT_SEARCH}, stopping early",
 )
 LEAST_COVERAGE, MOST_WRONG = 0.90, 0.05
 
@@ -51,22 +53,22 @@ def scored(scenario: Scenario, truths: list[Truth], studies: list[Runs]) -> Scor
     return score([dict.fromkeys(truth, math.inf) for truth in truths] if scenario.never else truths, studies)
 
 
-def grid_score(scenario: Scenario, seeds: int, families: int) -> Score:
-    rng = stream(scenario, seeds)
+def grid_score(scenario: Scenario, seeds: int, families: int, auto: bool = False) -> Score:
+    rng = stream(scenario, seeds + 20 * auto)
     truths = [draw_family(scenario, rng) for _ in range(families)]
     studies = [
-        {task: run_grid(scenario.learner, need, seeds, rng) for task, need in truth.items()}
+        {task: run_grid(scenario.learner, need, seeds, rng, auto) for task, need in truth.items()}
         for truth in truths
     ]
     return scored(scenario, truths, studies)
 
 
-def search_score(scenario: Scenario, families: int, short: bool = False) -> Score:
+def search_score(scenario: Scenario, families: int, short: bool = False, auto: bool = False) -> Score:
     """Search with every stopping rule: a factor of 2, a settled verdict, or the most runs on a curve."""
-    rng, max_runs = (stream(scenario, 12), SHORT_SEARCH) if short else (stream(scenario, 10), 24)
+    rng, max_runs = stream(scenario, (12 if short else 10) + 20 * auto), SHORT_SEARCH if short else 24
     truths = [draw_family(scenario, rng) for _ in range(families)]
     return scored(
-        scenario, truths, [run_search(scenario.learner, truth, 2.0, max_runs, rng) for truth in truths]
+        scenario, truths, [run_search(scenario.learner, truth, 2.0, max_runs, rng, auto) for truth in truths]
     )
 
 
@@ -194,6 +196,8 @@ def main() -> None:
         scenario: [
             *(grid_score(scenario, seeds, families) for seeds in SEEDS),
             *(search_score(scenario, searches, short) for short in (False, True)),
+            grid_score(scenario, SEEDS[-1], families, auto=True),
+            search_score(scenario, searches, short=True, auto=True),
         ]
         for scenario in SCENARIOS
     }

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from benchmarks.true_curves import TARGET, Learner, Scenario
+from benchmarks.true_curves import TARGET, Learner, Scenario, stopped_early
 from complab.stats.analysis import analyze_table
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Analysis, Estimate, Requirement
 from complab.stats.runs import FinishedRun
 from complab.stats.search import Stop, next_budget
 from complab.stats.verdicts import is_settled
-from complab.tables.columns import COLUMNS, COMPOSED, SUBTASK
+from complab.tables.columns import COLUMNS, COMPOSED, STOPPED, SUBTASK
 
 BUDGETS = tuple(500 * 2**doublings for doublings in range(8))
 CEILING = 4 * BUDGETS[-1]
@@ -60,16 +60,27 @@ def true_hypothesis(truth: Truth) -> str:
     return "H1" if whole <= 10 else "H2" if whole < max(parts) else "H3" if whole < sum(parts) else "H4"
 
 
-def run_grid(learner: Learner, need: float, seeds: int, rng: np.random.Generator) -> list[FinishedRun]:
-    return [
-        FinishedRun(budget, seed, learner(math.log2(budget / need), rng))
-        for budget in BUDGETS
-        for seed in range(seeds)
-    ]
+def _train(
+    learner: Learner, need: float, budget: int, seed: int, rng: np.random.Generator, auto: bool
+) -> FinishedRun:
+    accuracy = learner(math.log2(budget / need), rng)
+    accuracy, stopped = stopped_early(accuracy, rng) if auto else (accuracy, "")
+    return FinishedRun(budget, seed, accuracy, stopped=stopped)
+
+
+def run_grid(
+    learner: Learner, need: float, seeds: int, rng: np.random.Generator, auto: bool = False
+) -> list[FinishedRun]:
+    return [_train(learner, need, budget, seed, rng, auto) for budget in BUDGETS for seed in range(seeds)]
 
 
 def run_search(
-    learner: Learner, truth: Truth, precision: float, max_runs: int, rng: np.random.Generator
+    learner: Learner,
+    truth: Truth,
+    precision: float,
+    max_runs: int,
+    rng: np.random.Generator,
+    auto: bool = False,
 ) -> Runs:
     """Searches a family's curves side by side, until each has stopped or the verdict is settled."""
     runs: Runs = {task: [] for task in truth}
@@ -95,9 +106,7 @@ def run_search(
             if isinstance(budget, Stop):
                 active.remove(task)
             else:
-                runs[task].append(
-                    FinishedRun(budget, len(runs[task]), learner(math.log2(budget / truth[task]), rng))
-                )
+                runs[task].append(_train(learner, truth[task], budget, len(runs[task]), rng, auto))
     return runs
 
 
@@ -117,12 +126,13 @@ def score(truths: list[Truth], studies: list[Runs]) -> Score:
             run.budget,
             run.seed,
             run.accuracy,
+            run.stopped,
         )
         for family, runs in enumerate(studies)
         for task, outcomes in runs.items()
         for run in outcomes
     ]
-    analysis = analyze_table(pd.DataFrame(rows, columns=list(COLUMNS)))
+    analysis = analyze_table(pd.DataFrame(rows, columns=[*COLUMNS, STOPPED]))
     result = Score()
     for found in analysis.requirements:
         result.covered.append(holds(found, truths[int(found.family)][found.task]))

@@ -84,6 +84,34 @@ def exponential_error(noise: float) -> Learner:
     return lambda distance, rng: _measured(0.0505 ** (2**distance), noise, rng)
 
 
+def two_power_laws(fast: float, slow: float, noise: float) -> Learner:
+    """Two kinds of error, equally common at N*, of which one falls fast and the other slowly."""
+    return lambda distance, rng: _measured(
+        0.0505 * (2 ** (-fast * distance) + 2 ** (-slow * distance)) / 2, noise, rng
+    )
+
+
+def shifted_s_curve(width: float, spread: float) -> Learner:
+    """Accuracy follows a normal distribution function up to 0.995, which each run shifts along the budget."""
+    shape = NormalDist(sigma=width)
+    at_target = shape.inv_cdf(0.9495 / 0.995)
+    return lambda distance, rng: _measured(
+        1 - 0.995 * shape.cdf(at_target + distance + rng.normal(0, spread)), 0.05, rng
+    )
+
+
+def stopped_early(accuracy: float, rng: np.random.Generator) -> tuple[float, str]:
+    """What `steps: auto` leaves of a run that would have reached `accuracy`, and why it stopped.
+
+    It stops at the first rung that is clear of the target, or gives up with a fifth more errors at most.
+    """
+    if accuracy >= 0.97:
+        return min(accuracy, float(rng.uniform(0.96, 1))), "success"
+    if accuracy < 0.9:
+        return max(0, 1 - (1 - accuracy) * float(rng.uniform(1, 1.2))), "converged"
+    return accuracy, "limit"
+
+
 @dataclass(frozen=True)
 class Scenario:
     name: str
@@ -115,10 +143,14 @@ SCENARIOS = (
     Scenario("jump to 0.965", jump(lambda distance: 0.7, 0.035)),
     Scenario("plateau at 0.96", power_law(1.5, noise=0.3, floor=0.04)),
     Scenario("plateau at 0.935", power_law(1.5, noise=0.3, floor=0.065), never=True, tuned=True),
-    Scenario("slow rise, then a jump", jump(lambda distance: 0.12 * 2 ** (-0.5 * distance), 0.01)),
+    Scenario(
+        "slow rise, then a jump", jump(lambda distance: 0.12 * 2 ** (-0.5 * distance), 0.01), tuned=True
+    ),
     Scenario("steepening power law", bent(0.7, 2.5, noise=0.3), smooth=True, tuned=True),
     Scenario("plateau at 0.92", power_law(1.0, noise=0.5, floor=0.08), never=True),
-    Scenario("flattening power law", bent(2.5, 0.7, noise=0.3), smooth=True),
+    Scenario("flattening power law", bent(2.5, 0.7, noise=0.3), smooth=True, tuned=True),
     Scenario("exponential error", exponential_error(noise=0.3), smooth=True),
     Scenario("moderate, with near misses", logistic(0.4, misses=(0.5, 0.94))),
+    Scenario("two power laws", two_power_laws(3.0, 0.4, noise=0.3), smooth=True),
+    Scenario("S-curve, shifted by seed", shifted_s_curve(1.2, spread=0.3), smooth=True),
 )

@@ -15,7 +15,10 @@ _SAME_LENGTH = 1.1
 """Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
 _TOKENS = " Tokens are the supervised tokens in one pass over that many samples of the task itself."
 _IN_ALL = " In all: N* plus the samples of other tasks, mixed in or in a first stage."
-_GAIN = "the arm's accuracy less the baseline's, as a mean over runs with the same budget and seed"
+_GAIN = (
+    "the arm's accuracy less the baseline's, as a mean over runs with the same budget and seed; a pair is a "
+    "tie if its less accurate run stopped at the target"
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def _steps(analysis: Analysis) -> Table:
         "steps",
         "N* by training length",
         "N* had every run been capped at that many steps, with a 95% interval. While it still falls from one "
-        "row to the next, longer training saves data.",
+        "row to the next, longer training saves data. A run that had stopped by then counts as it ended.",
         ("Family", "Task", "Arm", "Setting"),
         ("Steps", "N*"),
         (

@@ -103,9 +103,14 @@ def requirement_sentence(part: Requirement) -> str:
         score for budget, score in zip(part.budgets, part.accuracies, strict=True) if budget == largest
     )
     return (
-        f"N* is {samples_text(part)}{_interval_aside(part)}. With {format_count(largest)} samples, the most "
+        f"N* is {_need_text(part)}. With {format_count(largest)} samples, the most "
         f"tried, the median test accuracy is {share_text(accuracy)}."
     )
+
+
+def _need_text(part: Requirement) -> str:
+    in_all = f", or {total_text(part)} with its samples of other tasks" if uses_others(part) else ""
+    return f"{samples_text(part)}{_interval_aside(part)}{in_all}"
 
 
 def _interval_aside(part: Requirement) -> str:
@@ -124,8 +129,7 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
         if leans(verdict)
         else "These runs cannot tell the hypotheses apart."
     )
-    in_all = f", or {total_text(composed)} with its samples of other tasks" if uses_others(composed) else ""
-    return f"N* of {composed.task} is {samples_text(composed)}{_interval_aside(composed)}{in_all}. {reading}"
+    return f"N* of {composed.task} is {_need_text(composed)}. {reading}"
 
 
 def samples_text(requirement: Requirement) -> str:

@@ -14,6 +14,8 @@ from complab.stats.runs import FinishedRun
 
 POINTS = 80
 BAND = (0.1, 0.9)
+_NEIGHBOURS = 0.5
+"""In doublings. Runs this close to a budget show how far the line may lie from its own runs."""
 
 Knots = list[tuple[float, float]]
 """(log2 of the budget, log-odds of the accuracy). Straight lines between them are power laws of the error."""
@@ -31,10 +33,8 @@ def fit_accuracy(runs: Sequence[FinishedRun], posterior: Posterior, target: floa
     low, middle, high = (_rising_quantile(groups, share) for share in (BAND[0], 0.5, BAND[1]))
     if not posterior.censored:
         t = posterior.quantile(0.5)
-        tested = [place for place, _ in groups]
-        x = np.union1d(x, [t, *tested])
-        scores = _near_the_target(posterior, t, x, tested)
-        near = [(place, score + log_odds(target)) for place, score in scores]
+        x = np.union1d(x, [t, *(place for place, _ in groups)])
+        near = _near_the_target(posterior, t, x, groups, log_odds(target))
         before = [knot for knot in middle if knot[0] < near[0][0] and knot[1] < near[0][1]]
         after = [knot for knot in middle if knot[0] > near[-1][0] and knot[1] > near[-1][1]]
         middle = before + near + after
@@ -43,16 +43,29 @@ def fit_accuracy(runs: Sequence[FinishedRun], posterior: Posterior, target: floa
 
 
 def _near_the_target(
-    posterior: Posterior, t: float, x: Floats, tested: list[float]
-) -> list[tuple[float, float]]:
-    """The model's median score between the budgets where it tells levels apart. Of a jump it has only t."""
+    posterior: Posterior, t: float, x: Floats, groups: list[tuple[float, list[float]]], at_target: float
+) -> Knots:
+    """The model's median run between the budgets where it tells levels apart. Of a jump it has only t."""
     if posterior.rises is None:
-        return [(t, 0)]
+        return [(t, at_target)]
     weights = posterior.rises * ~NEVER_PASSES
     scores = median_scores(x - t) @ weights / weights.sum()
-    ends = [t, *x[np.isin(x, tested) & (EDGES[0] <= scores) & (scores <= EDGES[-1])]]
-    resolved = (min(ends) <= x) & (x <= max(ends))
-    return list(zip(x[resolved], scores[resolved], strict=True))
+    # The model reads only levels, so it can pass beside the runs. There it is moved to the nearest of them.
+    shifts = {t: 0.0}
+    for place, _ in groups:
+        score = float(np.interp(place, x, scores))
+        if EDGES[0] <= score <= EDGES[-1]:
+            close = [each for other, some in groups if abs(other - place) < _NEIGHBOURS for each in some]
+            moved = min(max(score, log_odds(min(close)) - at_target), log_odds(max(close)) - at_target)
+            shifts[place] = moved - score if moved * score > 0 else 0
+    places, sizes = np.transpose(sorted(shifts.items()))
+    scores += np.interp(x, places, sizes)
+    below, above = (places[0] <= x) & (x < t), (t <= x) & (x <= places[-1])
+    rising = np.append(
+        np.maximum.accumulate(np.minimum(scores[below], 0)),
+        np.minimum.accumulate(np.maximum(scores[above], 0)[::-1])[::-1],
+    )
+    return list(zip(x[below | above], rising + at_target, strict=True))
 
 
 def _rising_quantile(groups: list[tuple[float, list[float]]], share: float) -> Knots:

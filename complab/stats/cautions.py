@@ -1,13 +1,13 @@
 """Warnings about one curve. Each names its curve, so it can be shown anywhere."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from complab.inputs.counts import format_count
 from complab.stats.curves import CurveRuns
 from complab.stats.outcomes import PassCounts, reaches
 from complab.stats.posterior import Posterior
-from complab.stats.runs import STOPPED_EARLY
+from complab.stats.runs import AT_THE_CAP, GAVE_UP, STOPPED_EARLY
 from complab.stats.tokens import is_uneven
 from complab.tables.columns import OTHER_SAMPLES
 
@@ -21,13 +21,14 @@ def curve_warnings(curve: CurveRuns, posterior: Posterior | None, target: float)
     found = [
         *_overlap(curve),
         *_missing_runs(curve),
-        *_cut_short(curve, target),
+        *_stopped_early(curve, target),
+        *(_cut_short(curve, posterior, target) if posterior else ()),
         *_training(curve, target),
         *_stages(curve),
     ]
     if is_uneven(curve):
         found.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
-    if posterior:
+    if posterior and not posterior.undecided:
         found += [*_falls(posterior.counts), *_levels_off(posterior.counts), *_thin_support(posterior)]
     return tuple(f"{curve.label}: {text}" for text in found)
 
@@ -45,20 +46,46 @@ def _missing_runs(curve: CurveRuns) -> Iterator[str]:
         yield f"{unexplained} of {planned} runs have no accuracy and count as missing. {bias}"
 
 
-def _cut_short(curve: CurveRuns, target: float) -> Iterator[str]:
-    reasons = Counter(reason for run in curve.runs if (reason := run.cut_short(target)))
-    if not reasons:
+def _stopped_early(curve: CurveRuns, target: float) -> Iterator[str]:
+    if count := sum(run.cut_short(target) == STOPPED_EARLY for run in curve.runs):
+        yield (
+            f"{count} of {len(curve.runs)} runs stopped at a lower target and say nothing about {target:g}, "
+            f"so N* allows for both of their outcomes. {_advice(STOPPED_EARLY, target)}"
+        )
+
+
+def _cut_short(curve: CurveRuns, posterior: Posterior, target: float) -> Iterator[str]:
+    """Only if, as passes, they would move N* out of its interval. A verdict has a check of its own."""
+    reasons = Counter(run.cut_short(target) for run in curve.runs if not run.passed(target))
+    misses = reasons.total()
+    del reasons[None], reasons[STOPPED_EARLY]
+    if (
+        not reasons
+        or (hoped := curve.posterior(target, "well")).chance_below(posterior.estimate().low or 1) < 0.5
+    ):
         return
-    misses = sum(not run.passed(target) for run in curve.runs)
     listed = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
-    best = curve.posterior(target, "well").estimate()
+    best = hoped.estimate()
     need, bound = (
         (best.value, "") if best.value else (best.high, "at most ") if best.high else (best.low, "over ")
     )
-    advice = "Raise `train.stop_at`" if set(reasons) == {STOPPED_EARLY} else "Train for more steps"
     yield (
         f"{reasons.total()} of {misses} runs that missed the target were cut short ({listed}). Had they "
-        f"passed, N* would be {bound}{format_count(need or 1)}. {advice}."
+        f"passed, N* would be {bound}{format_count(need or 1)}. {advice_on_steps([curve], target)}"
+    )
+
+
+def advice_on_steps(curves: Iterable[CurveRuns], target: float) -> str:
+    """How to let the runs that were cut short go on."""
+    reasons = Counter(reason for curve in curves for run in curve.runs if (reason := run.cut_short(target)))
+    return " ".join(dict.fromkeys(_advice(reason, target) for reason, _ in reasons.most_common()))
+
+
+def _advice(reason: str, target: float) -> str:
+    if reason in (STOPPED_EARLY, GAVE_UP):
+        return f"Train with `target: {target:g}`."
+    return (
+        "Raise `train.max_steps`." if reason == AT_THE_CAP else "Train longer, as `train.steps: auto` does."
     )
 
 

@@ -5,12 +5,19 @@ from dataclasses import replace
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import Estimate
 from complab.stats.runs import FinishedRun, posterior_after
+from complab.tables.columns import MAX_STEPS
 
 
 def needs_by_steps(curve: CurveRuns, target: float) -> dict[int, Estimate]:
-    """N* under each cap on steps for which a run has an accuracy."""
-    found = {}
-    for cap in sorted({cap for run in curve.runs for cap in run.earlier}):
+    """N* under each cap on steps up to that of the longest run."""
+    found, caps = {}, {cap for run in curve.runs for cap in run.earlier}
+    # A run has no column for the rung at which it ended, which would leave out the last doubling.
+    last = {
+        int(min(2 * max(run.earlier), run.measures[MAX_STEPS]))
+        for run in curve.runs
+        if run.earlier and MAX_STEPS in run.measures
+    }
+    for cap in sorted(caps | last):
         runs = [capped for run in curve.runs if (capped := _capped(run, cap))]
         found[cap] = posterior_after(runs, target).estimate()
     return found

@@ -30,12 +30,17 @@ def paired_gains(
         both = mine[place] + theirs[place]
         ids = [run.id for run in both if run.id]
         if len(set(ids)) == len(ids):  # a run that is in both arms is no evidence that they are alike
-            gain = fmean(run.accuracy for run in mine[place]) - fmean(run.accuracy for run in theirs[place])
             stages = frozenset(run.first_stage for run in both if run.first_stage)
-            by_budget[place[0]].append(_Pair(gain, stages))
+            by_budget[place[0]].append(_Pair(_gain(mine[place], theirs[place]), stages))
     pairs = [pair for some in by_budget.values() for pair in some]
     gains = tuple(Gain(budget, len(some), _mean_gain(some)) for budget, some in by_budget.items())
     return _mean_gain(pairs) if pairs else None, gains
+
+
+def _gain(mine: list[FinishedRun], theirs: list[FinishedRun]) -> float:
+    """A tie if the less accurate side stopped at its target, since it might have overtaken the other."""
+    gain = fmean(run.accuracy for run in mine) - fmean(run.accuracy for run in theirs)
+    return 0 if all(run.stopped_at_target for run in (mine if gain < 0 else theirs)) else gain
 
 
 def _by_place(runs: Sequence[FinishedRun]) -> dict[tuple[int, int], list[FinishedRun]]:
@@ -50,7 +55,8 @@ def _mean_gain(pairs: list[_Pair]) -> Estimate:
     from scipy.special import stdtrit  # slow to import, and most commands never need it
 
     mean, groups = fmean(pair.gain for pair in pairs), _independent_groups(pairs)
-    if len(groups) < 2:
+    # Nothing but ties would give an interval of no width, and claim that the arms are equal.
+    if len(groups) < 2 or not any(pair.gain for pair in pairs):
         return Estimate(mean, None, None)
     without = np.array([(mean * len(pairs) - sum(group)) / (len(pairs) - len(group)) for group in groups])
     reach = float(stdtrit(len(groups) - 1, 1 - TAIL) * math.sqrt(len(groups) - 1) * without.std())

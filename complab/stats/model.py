@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from complab.stats.estimates import Floats
 from complab.stats.jumps import JUMPS, fit_levels, sides
 from complab.stats.likelihood import MARGIN, Shapes, Singles, grid_around, location_prior, table_rows, thinned
-from complab.stats.outcomes import FIRST_PASSING, Tally
+from complab.stats.outcomes import FIRST_PASSING, LEVELS, SOME_PASS, Tally
 from complab.stats.rises import NEVER_PASSES, RISES
 
-LEAST_JUMP_WEIGHT = 0.12
+LEAST_JUMP_WEIGHT = 0.05
 """A curve can rise smoothly wherever it was tested, and still jump in between."""
 
 _CASES = 160
+_JUMP_CASES = 960
+"""Where every curve is a jump. Its long tails take more cases, and each has only two outcomes to follow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +30,13 @@ class _Joint:
     """By (t, shape), summing to 1."""
     log_evidence: float
 
-    def cases(self, shapes: Shapes, x: Floats) -> tuple[Floats, NDArray[np.intp], Singles]:
-        """The t and shape at evenly spaced quantiles of `mass`, and their chances by (case, x, level)."""
-        held = np.flatnonzero(self.mass.transpose() > 1e-3 / self.mass.size)
-        cumulative = np.cumsum(self.mass.T.flat[held], dtype=np.float64)
-        chosen = held[np.searchsorted(cumulative, (np.arange(_CASES) + 0.5) / _CASES * cumulative[-1])]
-        shape, index = np.divmod(chosen, len(self.grid))
-        t = self.grid[index]
-        return t, shape, shapes.level_chances[table_rows(x - t[:, None]), shape[:, None]]
+    def cases(self, count: int) -> tuple[Floats, NDArray[np.intp]]:
+        """The t and shape at evenly spaced quantiles of `mass`."""
+        before = np.append(0, np.cumsum(self.mass.sum(axis=0), dtype=np.float64))
+        shares = (np.arange(count) + 0.5) / count * before[-1]
+        shape = np.searchsorted(before, shares) - 1
+        t = self.grid[(np.cumsum(self.mass[:-1, shape], axis=0) < shares - before[shape]).sum(axis=0)]
+        return t, shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,20 +59,25 @@ class Fit:
         weight, finite = 1 - self.jump_weight, min(1.0, float(by_t.sum()))
         return mass + weight * finite * between / between.sum(), weight * (1 - finite)
 
-    def cases(self, budgets: list[int]) -> tuple[Floats, Floats, Floats]:
-        """Curves that stand for the posterior: each one's probability, its t, and its chances by
-        (case, budget, level). One that has no N* is put just above the budgets."""
+    def cases(self, budgets: list[int]) -> tuple[Floats, Floats, Floats, Floats]:
+        """Curves that stand for the posterior: each one's probability and t, its chance of a pass by (case,
+        budget), and that of each outcome that tells of t by (case, budget, outcome).
+
+        One that has no N* is put just above the budgets.
+        """
         x = np.log2(np.array(budgets, dtype=np.float64))
-        t, _, sides = self.jumps.cases(JUMPS, x)
-        weights, chances = np.full(_CASES, self.jump_weight / _CASES), sides * self.jump_levels
-        if self.rises:
-            more, shape, its_chances = self.rises.cases(RISES, x)
-            t = np.append(t, np.where(NEVER_PASSES[shape], self.rises.grid[-1] - MARGIN + 1, more))
-            weights, chances = (
-                np.append(weights, 1 / _CASES - weights),
-                np.concatenate([chances, its_chances]),
-            )
-        return weights, t, chances
+        t, shape = self.jumps.cases(_CASES if self.rises else _JUMP_CASES)
+        passing = np.exp(JUMPS.log_chance(SOME_PASS)[table_rows(x - t[:, None]), shape[:, None]], dtype=float)
+        chances = np.stack([1 - passing, passing], axis=2)
+        if not self.rises:
+            return np.full(len(t), 1 / len(t)), t, passing, chances
+        more, shape = self.rises.cases(_CASES)
+        of_jumps = np.repeat(chances, [FIRST_PASSING, LEVELS - FIRST_PASSING], axis=2) * self.jump_levels
+        of_rises = RISES.level_chances[table_rows(x - more[:, None]), shape[:, None]]
+        t = np.append(t, np.where(NEVER_PASSES[shape], self.rises.grid[-1] - MARGIN + 1, more))
+        weights = np.repeat([self.jump_weight, 1 - self.jump_weight], _CASES) / _CASES
+        chances = np.concatenate([of_jumps, of_rises])
+        return weights, t, chances[..., FIRST_PASSING:].sum(axis=2), chances
 
 
 @lru_cache(maxsize=2)

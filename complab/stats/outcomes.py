@@ -64,7 +64,8 @@ def accuracy_of(odds: ArrayLike) -> Floats:
 def outcome_of(accuracy: float, target: float) -> Outcome:
     level = bisect_right(EDGES, log_odds(max(accuracy, 0)) - log_odds(target))
     level = max(level, FIRST_PASSING) if reaches(accuracy, target) else level
-    return Outcome(level, level + 1)
+    # A test set cannot show more than no errors, so under a high target these must not look like a plateau.
+    return Outcome(level, LEVELS if accuracy >= 1 else level + 1)
 
 
 def tally(outcomes: Iterable[tuple[int, Outcome]]) -> Tally:

@@ -39,6 +39,8 @@ class Posterior:
     """The probability that accuracy levels off under the target, so that there is no N*."""
     rises: Floats | None
     """The probability of each smooth shape. None where a jump explains the runs better."""
+    undecided: bool = False
+    """Some of the failures in `counts` stopped too early to show whether they would have passed."""
 
     @property
     def smallest(self) -> int:
@@ -55,7 +57,7 @@ class Posterior:
     @property
     def unanimous(self) -> bool:
         """All runs passed, or none did."""
-        return not any(row[1] for row in self.counts) or not any(row[2] for row in self.counts)
+        return not self.undecided and not all(any(row[side] for row in self.counts) for side in (1, 2))
 
     @cached_property
     def beyond(self) -> Censored:
@@ -96,7 +98,8 @@ class Posterior:
         samples = np.exp2(np.interp(SHARES, self.cumulative, self.edges))
         match self.beyond, reading:
             case "above", "least":
-                return np.minimum(samples, self.largest)
+                # Just over it, so that "over 1,000" exceeds "at most 1,000".
+                return np.minimum(samples, self.largest * (1 + 1e-9))
             case "above", "most":
                 return np.full(QUANTILES, np.inf)
             case "below", "least":
@@ -131,6 +134,22 @@ def posterior_of(outcomes: Tally, shared: float = 0) -> Posterior:
         rises=fit.rises.mass.sum(axis=0).astype(np.float64) if fit.rises and fit.jump_weight < 0.5 else None,
     )
     return _spanning_the_gap(posterior) if posterior.rises is None else posterior
+
+
+def either(failing: Posterior, passing: Posterior) -> Posterior:
+    """Allows for both ways in which some runs may have ended, so that the interval spans both readings."""
+    # Just under half, which keeps the median among the values that the runs support.
+    weight, edges = 0.49, np.union1d(failing.edges, passing.edges)
+    unbounded = failing.beyond == "above"
+    later = edges > NEVER if unbounded else np.interp(edges, failing.edges, failing.cumulative)
+    return replace(
+        failing,
+        likelihood=weight * failing.likelihood + (1 - weight) * passing.likelihood,
+        edges=edges,
+        cumulative=weight * later + (1 - weight) * np.interp(edges, passing.edges, passing.cumulative),
+        never=weight * (1 if unbounded else failing.never) + (1 - weight) * passing.never,
+        undecided=True,
+    )
 
 
 def blur(values: Floats, deviation: float) -> Floats:

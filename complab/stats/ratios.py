@@ -6,7 +6,7 @@ import numpy as np
 
 from complab.stats.estimates import Estimate
 from complab.stats.hypotheses import summed
-from complab.stats.pairing import QUANTILES, paired
+from complab.stats.pairing import paired
 from complab.stats.posterior import NEVER, TAIL, Posterior, Reading
 
 NEGLIGIBLE = 1.1
@@ -35,10 +35,10 @@ def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
 
 def chance_fewer(first: Posterior, second: Posterior) -> float:
     """That `first` has the smaller N*. Where bounds leave room, the value nearest to even odds."""
-    chances = [
-        np.searchsorted(first.quantiles(mine), second.quantiles(theirs)).mean() / QUANTILES
-        for mine, theirs in _OPPOSITE_READINGS
-    ]
+    pairs = (
+        (first.quantiles(mine)[:, None], second.quantiles(theirs)) for mine, theirs in _OPPOSITE_READINGS
+    )
+    chances = [np.mean(mine < theirs) + np.mean(mine == theirs) / 2 for mine, theirs in pairs]
     return float(np.clip(0.5, min(chances), max(chances)))
 
 

@@ -4,8 +4,8 @@ At d doublings beyond N*, with a slope b and a ceiling c, the median score is
 
     m(d) = -log(exp(-c) + (1 - exp(-c)) * exp(-b d))
 
-so the odds of an error fall as a power of the budget, down to a floor. Measured curves often steepen, so b
-may be larger beyond N*. With a spread s between runs and a share q that stalls somewhere under the target:
+so the odds of an error fall as a power of the budget, down to a floor. Measured curves bend, so b may be
+larger or smaller beyond N*. With a spread s between runs and a share q that stalls somewhere under the target:
 
     P(score >= z | d) = (1 - q * stalled_under(z)) * expit((m(d) - z) / s - log(1 - 2q))
 
@@ -30,7 +30,8 @@ SLOPE_PRIOR = {
 TOP_PRIOR = {
     (4.0, 3.5): 0.12,
     (4.0, 1.8): 0.24,
-    (4.0, 1.0): 0.33,
+    (4.0, 1.0): 0.23,
+    (4.0, 0.24): 0.1,
     (1.5, 1.0): 0.11,
     (0.8, 1.0): 0.06,
     (0.4, 1.0): 0.05,
@@ -38,7 +39,7 @@ TOP_PRIOR = {
     (-0.15, 1.0): 0.025,
     (-0.55, 1.0): 0.025,
 }
-"""By the ceiling c, as a score, and the factor by which b grows at N*."""
+"""By the ceiling c, as a score, and the factor by which b changes at N*."""
 SPREAD_PRIOR = {0.1: 0.22, 0.2: 0.42, 0.4: 0.26, 0.8: 0.1}
 """By s, in log-odds."""
 STALL_PRIOR = {0.015: 0.8, 0.25: 0.2}

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from complab.stats.outcomes import LEVELS, SOME_MISS, SOME_PASS, Outcome, Tally, outcome_of, reaches, tally
-from complab.stats.posterior import Posterior, posterior_of
+from complab.stats.posterior import Posterior, either, posterior_of
 from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
     FIRST_STAGE,
@@ -23,6 +23,7 @@ from complab.tables.columns import (
     STOPPED,
     SWEEP_TARGET,
     TRAIN_ACCURACY,
+    TRAIN_TARGET,
 )
 
 Ending = Literal["as measured", "well", "badly"]
@@ -31,9 +32,10 @@ every test problem that was trained on was only memorised."""
 
 NEAR_MISS = 4
 """Longer training has cut the error of a run that had fitted its training set by this factor."""
-STOPPED_EARLY = "stopped at a lower target"
+STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher target"
+AT_THE_CAP = "at the cap on steps"
 _USUAL_TARGET = 0.95
-_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET)
+_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET, TRAIN_TARGET)
 
 
 @dataclass(frozen=True, order=True)
@@ -61,15 +63,26 @@ class FinishedRun:
     def overlap(self) -> float:
         return self.measures.get(OVERLAP, 0)
 
+    def own_target(self, default: float) -> float:
+        """The accuracy that decided when it stopped."""
+        return self.measures.get(TRAIN_TARGET, self.measures.get(SWEEP_TARGET, default))
+
+    @property
+    def stopped_at_target(self) -> bool:
+        """It ended because it was good enough, so its accuracy is only a lower bound."""
+        return self.stopped == "success" and self.passed(self.own_target(_USUAL_TARGET))
+
     def cut_short(self, target: float) -> str | None:
         """Why this miss may be for lack of steps and not of data. None for a pass or a true miss."""
-        if self.passed(target) or self.diverged or self.stopped == "converged":
+        if self.passed(target) or self.diverged:
             return None
+        if self.stopped == "converged":
+            return None if reaches(target, self.own_target(target)) else GAVE_UP
         if self.stopped == "success":
-            return None if reaches(self.measures.get(SWEEP_TARGET, _USUAL_TARGET), target) else STOPPED_EARLY
+            return STOPPED_EARLY if self.stopped_at_target else None
         at_limit = self.stopped == "limit"
         if at_limit and MAX_STEPS in self.measures:
-            return "at the cap on steps"
+            return AT_THE_CAP
         if not reaches(self.measures.get(TRAIN_ACCURACY, 1), FITTED_FROM):
             return "had not fitted their own training set"
         if self.improving:
@@ -135,4 +148,8 @@ def posterior_after(
 ) -> Posterior:
     stages = Counter(run.first_stage for run in runs if run.first_stage)
     shared = sum(count * (count - 1) for count in stages.values()) / len(runs) ** 2
-    return posterior_of(outcomes_of(runs, target, ending, running), shared)
+    found = posterior_of(outcomes_of(runs, target, ending, running), shared)
+    if ending != "as measured":
+        return found
+    hoped = [replace(run, accuracy=target) if run.cut_short(target) == STOPPED_EARLY else run for run in runs]
+    return found if hoped == list(runs) else either(found, posterior_of(outcomes_of(hoped, target), shared))

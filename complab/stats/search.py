@@ -11,7 +11,7 @@ import numpy as np
 from complab.stats.estimates import Floats
 from complab.stats.likelihood import STEP
 from complab.stats.model import fit_model
-from complab.stats.outcomes import FIRST_PASSING, PassCounts, Tally, pass_counts
+from complab.stats.outcomes import PassCounts, Tally, pass_counts
 from complab.stats.posterior import TAIL, posterior_of
 from complab.stats.runs import FinishedRun, outcomes_of
 
@@ -123,9 +123,9 @@ def _most_telling(candidates: list[int], outcomes: Tally, pending: Sequence[int]
     # Once runs have both passed and failed, they know more than the range that the search was given.
     is_open = len({outcome.passed for _, outcome, _ in outcomes}) < 2
     span = [*(row[0] for row in outcomes), *((low, high) if is_open else ())]
-    weights, t, chances = fit_model(outcomes, min(span), max(span)).cases([*pending, *candidates])
+    weights, t, passes, chances = fit_model(outcomes, min(span), max(span)).cases([*pending, *candidates])
     futures = weights[:, None]  # (case, future)
-    for passing in chances[:, : len(pending), FIRST_PASSING:].sum(axis=2).T:
+    for passing in passes[:, : len(pending)].T:
         futures = np.concatenate([futures * passing[:, None], futures * (1 - passing[:, None])], axis=1)
     doubt = _weighted_log_spread(t, futures, chances[:, len(pending) :]).sum(axis=(0, 2))
     # Near-ties go to the smaller budget, so that rounding on another machine picks the same one.

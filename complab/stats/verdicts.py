@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from complab.inputs.counts import format_count
+from complab.stats.cautions import advice_on_steps
 from complab.stats.curves import CurveRuns
 from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
 from complab.stats.hypotheses import left_open, most_probable, probabilities
 from complab.stats.ratios import ratio
 from complab.stats.requirements import FittedCurve
-from complab.stats.runs import Ending
+from complab.stats.runs import GAVE_UP, STOPPED_EARLY, Ending
 from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES, builtin_roles
 
@@ -117,7 +118,7 @@ def _judge(
     if conclusive and (
         reason := _undoing(whole.curve, [part.curve for part in parts], hypothesis, target, constant)
     ):
-        doubts.append(f"{hypothesis} is not conclusive: {reason}.")
+        doubts.append(f"{hypothesis} is not conclusive: {reason}")
     if _needs_all_subtasks(hypothesis, left_out):
         doubts.append(
             f"{hypothesis} is not conclusive: the sum lacks the sub-tasks {', '.join(left_out)}. Run them in "
@@ -160,10 +161,11 @@ def _undoing(
     if other := rival(("badly", "as measured"), ("as measured", "badly")):
         return (
             f"it could be {other} without the test problems that were trained on, or with the runs that are "
-            "still training"
+            "still training."
         )
     if other := rival(("badly", "well"), ("well", "badly")):
-        return f"it could be {other} if the runs that were cut short went on to reach the target"
+        advice = advice_on_steps([whole, *parts], target)
+        return f"it could be {other} if the runs that were cut short went on to reach the target. {advice}".strip()
     return None
 
 
@@ -210,10 +212,14 @@ def _target_warnings(
         )
         found[level] = most_probable(shares), max(shares.values())
 
-    def reading(level: float, best: str, share: float) -> str:
+    if len({best for best, _ in found.values()}) == 1:
+        return
+    readings = {}
+    for level, (best, share) in found.items():
         doubtful = share < CONCLUSIVE_FROM or _undoing(whole.curve, curves, best, level, constant)
-        return f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"
-
-    if len({best for best, _ in found.values()}) > 1:
-        listed = ", ".join(reading(level, *result) for level, result in found.items())
-        yield f"The verdict changes with the target accuracy: {listed}."
+        reasons = {run.cut_short(level) for curve in (whole.curve, *curves) for run in curve.runs}
+        # Runs that stopped by another target would make any verdict seem to depend on the target.
+        if not (doubtful and reasons & {STOPPED_EARLY, GAVE_UP}):
+            readings[f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"] = best
+    if len(set(readings.values())) > 1:
+        yield f"The verdict changes with the target accuracy: {', '.join(readings)}."
