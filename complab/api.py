@@ -21,6 +21,7 @@ from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Analysis
+from complab.stats.named_tests import named_sets
 from complab.storage.files import make_folder
 from complab.storage.outputs import check_free
 from complab.sweep.folder import Manifest, SweepFolder
@@ -28,7 +29,7 @@ from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
-from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET
+from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
 from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
 from complab.tasks.base import Family
@@ -112,6 +113,7 @@ def analyze(
     *,
     target: float | None = None,
     constant: int | None = None,
+    test: str | None = None,
     columns: Mapping[str, str] | None = None,
     fill: Mapping[str, object] | None = None,
     ignore: str | Collection[str] = (),
@@ -123,6 +125,7 @@ def analyze(
 
     With `out` it also writes a report.
     `target` and `constant` default to those of the sweeps, or else to 0.95 and 10.
+    With `test`, all is about that named test set.
 
     The rest describe tables that complab did not write. `columns` maps our column names to a table's own,
     and `fill` to a value for a column that it lacks. `ignore` has headers to leave out, and `composed` the
@@ -170,15 +173,20 @@ def analyze(
         tasks = table["task"].unique()
         fix = "Give it that role in the table." if task in tasks else suggest(task, tasks[:20])
         raise InputError(f"--composed {task}: there is no such composed task. {fix}")
+    if test is not None and test not in (known := named_sets(table)):
+        fix = suggest(str(test), known) if known else "Add `tests` to the experiment, and run it again."
+        raise InputError(f"--test {test}: no run has an accuracy in a column `{TEST_PREFIX}{test}`. {fix}")
     if out is not None:
         make_folder(Path(out))
     found = analyze_table(table, target, constant)
-    notes = [note for manifest in manifests for note in manifest.warnings()]
-    found = dataclasses.replace(found, warnings=(*found.warnings, *notes))
     details = tuple(folder.detail(manifest) for folder, manifest in sweeps)
-    analysis = NotebookAnalysis(**vars(found), sweeps=details)
+    if test is not None:
+        # What a run's folder adds, such as its wrong answers, is about the usual test set.
+        found, details = found.tests[test], tuple(dataclasses.replace(each, runs={}) for each in details)
+    notes = [note for manifest in manifests for note in manifest.warnings()]
+    analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*found.warnings, *notes)), details)
     if out is not None:
-        write_outputs(analysis, Path(out), details, paths)
+        write_outputs(analysis, Path(out), details, paths, table)
     return analysis
 
 
@@ -191,8 +199,8 @@ def figure(
 ) -> "Figure":
     """A figure of the report, to restyle and save, for `families` or else for all.
 
-    `name` is `sample-efficiency`, `requirements`, `scaling` or `memorisation`, or for an analysis of sweep
-    folders also `learning-curves` or `context`. Lines are labelled with their arm or run.
+    `name` is `sample-efficiency`, `requirements`, `scaling`, `sizes` or `memorisation`, or for an analysis of
+    sweep folders also `learning-curves` or `context`. Lines are labelled with their arm or run.
 
     `style` is a matplotlib style's name or file, a dict of rcParams or a list of these, and is laid over the
     report's look. With "current", the rcParams in force are used instead, both now and when saving.

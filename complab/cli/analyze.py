@@ -23,6 +23,9 @@ def analyze(
         typer.Option(help="The accuracy that counts as learned. By default the sweep's, or 0.95."),
     ] = None,
     constant: Annotated[int | None, typer.Option(help="H1's bound. By default the sweep's, or 10.")] = None,
+    test: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Judge on this named test set, not the usual one.")
+    ] = None,
     column: Annotated[
         list[str] | None, typer.Option(metavar="OURS=THEIRS", help="Map a header, as in `budget=train_size`.")
     ] = None,
@@ -56,6 +59,7 @@ def analyze(
         out,
         target=target,
         constant=constant,
+        test=test,
         columns=_pairs(column, "--column", "budget=train_size"),
         fill=_pairs(fill, "--fill", "task=sort"),
         ignore=ignore or (),

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from complab.inputs.fields import Settings
+from complab.tables.columns import TEST_PREFIX
 from complab.tasks.base import Task
 from complab.tasks.combinations import Combination
 from complab.tasks.registry import sized
@@ -67,9 +68,9 @@ def columns_of(tests: Sequence[NamedTest], tallies: Mapping[str, Tally], diverge
         scored = len(found) == len(test.portions)
         within = defaultdict(list)
         for number, portion in enumerate(test.portions):
-            within[f"accuracy.{test.name}"].append(number)
+            within[TEST_PREFIX + test.name].append(number)
             for size, value in portion.sizes.items():
-                within[f"accuracy.{test.name}.{size}={size_label(value)}"].append(number)
+                within[f"{TEST_PREFIX}{test.name}.{size}={size_label(value)}"].append(number)
         for column, numbers in within.items():
             # Each size counts equally, as it does when a task draws from a range.
             known = scored and all(found[n].problems for n in numbers)

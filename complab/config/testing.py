@@ -16,7 +16,7 @@ from complab.config.run import RunSpec
 from complab.errors import InputError, excerpt
 from complab.inputs.fields import is_span, parse_span
 from complab.inputs.user_code import blamed_on
-from complab.tables.columns import COMPOSED
+from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, TRAINED_PREFIX
 from complab.tasks.base import Task
 from complab.tasks.combinations import MOST_DRAWS, Combination, HeldOut, census, choose, has_combinations
 from complab.tasks.custom import Origin, load_family
@@ -115,7 +115,7 @@ class TestPlanner:
         if len(listed) > _LISTED:
             listed = [f"{len(listed):,} combinations: {listed[0]}", *listed[1:_FIRST_FEW], "..."]
         portion = Portion(combinations=tuple(combinations), count=spec.data.test_size)
-        return [NamedTest(name=name, portions=(portion,), facts={f"held_out.{name}": ", ".join(listed)})]
+        return [NamedTest(name=name, portions=(portion,), facts={HELD_OUT_PREFIX + name: ", ".join(listed)})]
 
     @contextlib.contextmanager
     def _blaming(self, place: str) -> Iterator[None]:
@@ -153,7 +153,7 @@ def _by_sizes(name: str, sizes: dict[str, Any], task: Task, test_size: int) -> l
     # Enough for each value of each size to be scored on about `test_size` problems.
     count = math.ceil(test_size * most / len(points))
     portions = {(portion := Portion(sizes=point, count=count)).key: portion for point in points}
-    facts = {f"trained.{size}": size_label(getattr(task, size)) for size in values}
+    facts = {TRAINED_PREFIX + size: size_label(getattr(task, size)) for size in values}
     return [NamedTest(name=name, portions=tuple(portions.values()), facts=facts)]
 
 

@@ -68,8 +68,8 @@ def classify(states: Floats, labels: Ints, others: Floats) -> Ints:
         loss = flat @ flat / 2 - logs[rows, targets].sum(dtype=np.float64)
         return loss, flat + (inputs.T @ errors).ravel()
 
-    options = {"maxiter": _ITERATIONS, "ftol": 1e-5}
+    start = np.zeros(shape).ravel()
     fitted = minimize(
-        loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options
+        loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS, "ftol": 1e-5}
     )
     return classes[(unseen @ fitted.x.reshape(shape)).argmax(axis=1)]

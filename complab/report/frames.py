@@ -95,6 +95,18 @@ def _scalings(analysis: Analysis) -> Columns:
     }
 
 
+def _generalisation(analysis: Analysis) -> Columns:
+    found = analysis.generalisations
+    parts = [each.named for each in found]
+    return {
+        **_fields(parts, str, "family", "task", "arm"),
+        **_axes(analysis, parts),
+        **_fields(found, str, "test", "outcome", "held_out"),
+        **_estimates("samples", (part.estimate for part in parts)),
+        **_estimates("usual_samples", (each.usual.estimate for each in found)),
+    }
+
+
 FRAMES: dict[str, Callable[[Analysis], Columns]] = {
     "requirements": _requirements,
     "verdicts": _verdicts,
@@ -102,6 +114,7 @@ FRAMES: dict[str, Callable[[Analysis], Columns]] = {
     "gains": _gains,
     "steps": _steps,
     "scaling": _scalings,
+    "generalisation": _generalisation,
 }
 """By the name of the report's table. Whole columns are built, so that a frame without rows still has them."""
 

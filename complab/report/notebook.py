@@ -1,7 +1,7 @@
 """An analysis as Python callers get it: the statistics, with views of them for notebooks and papers."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -23,8 +23,13 @@ class NotebookAnalysis(Analysis):
     sweeps: tuple[SweepDetail, ...] = field(default=(), compare=False, repr=False)
     """Read together with the table, so that figures agree with it even if a folder changes later."""
 
+    @classmethod
+    def of(cls, analysis: Analysis, sweeps: tuple[SweepDetail, ...] = ()) -> "NotebookAnalysis":
+        tests: dict[str, Analysis] = {name: cls.of(on_set) for name, on_set in analysis.tests.items()}
+        return cls(**vars(replace(analysis, tests=tests)), sweeps=sweeps)
+
     def to_frame(self, name: str = "requirements") -> pd.DataFrame:
-        """`requirements`, `verdicts`, `comparisons`, `gains`, `steps` or `scaling`, with a number a cell.
+        """One of the report's tables, such as `requirements` or `verdicts`, with a number a cell.
 
         An estimate X is in the columns X, X_low and X_high. A bound is only in X_over or X_at_most.
         """

@@ -1,7 +1,8 @@
 """An analysis as HTML that needs no network and runs no script: the report, and a notebook's summary."""
 
 import base64
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 
@@ -16,7 +17,7 @@ from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
 from complab.tables.columns import COMPOSED, RUN_ID, SweepDetail
 
-LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12}
+LIMITS = {"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200, "mistakes": 12, "tests": 8}
 SUMMARY_LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30, "cell": 120, "sentence": 800}
 
 _FIGURES = {
@@ -35,6 +36,11 @@ _FIGURES = {
         "Scaling",
         "N* along a swept setting, with 95% intervals, or arrows for bounds. The band is the 95% band of "
         "the likelier law.",
+    ),
+    "sizes": (
+        "Accuracy by size",
+        "Each arm at its largest budget: a dot is one run, and the line joins their medians. In the shaded "
+        "range of training, a level line is the median on the usual test set. The dashed line is the target.",
     ),
     "learning-curves": (
         "Learning curves",
@@ -70,27 +76,13 @@ class Picture:
 
 
 def render_page(
-    analysis: Analysis, tables: Sequence[Table], pictures: Sequence[Picture], sweeps: Sequence[SweepDetail]
+    analysis: Analysis,
+    tables: Sequence[Table],
+    pictures: Sequence[Picture],
+    sweeps: Sequence[SweepDetail],
+    on_sets: Mapping[str, Picture] | None = None,
 ) -> str:
-    has_bound_edges = any(verdict.regions.from_bounds for verdict in analysis.verdicts)
-    figures = {
-        picture.name: {
-            "name": picture.name,
-            "title": _FIGURES[picture.name][0],
-            "caption": _FIGURES[picture.name][1]
-            + (_BANDS if analysis.verdicts and picture.name == "sample-efficiency" else "")
-            + (
-                _BOUND_EDGES
-                if has_bound_edges and picture.name in ("sample-efficiency", "requirements")
-                else ""
-            ),
-            # As an image, an SVG keeps its ids and styles apart from those of the page and the other figures.
-            "source": f"data:image/svg+xml;base64,{base64.b64encode(picture.svg).decode()}",
-            "inches": picture.inches,
-            "notes": picture.notes,
-        }
-        for picture in pictures
-    }
+    """`on_sets` has the main figure of each named test set that is to be shown."""
     runs = analysis.table
     if RUN_ID in runs:
         # Arms can share a run, which then has a row in each.
@@ -101,10 +93,14 @@ def render_page(
         headline=wording.headline(analysis),
         sentences=_sentences(analysis),
         target=f"{analysis.target:g}",
+        test_option="" if analysis.test is None else " " + shlex.quote(f"--test={analysis.test}"),
         finished=finished,
         missing=len(runs) - finished,
         warnings=warnings_by_place(analysis),
-        figures=figures,
+        figures={picture.name: _figure(analysis, picture) for picture in pictures},
+        tests=[_test_section(analysis, name, picture) for name, picture in (on_sets or {}).items()],
+        test_count=len(analysis.tests),
+        held_out=_held_out(analysis),
         tables={table.name: table for table in tables},
         mistakes=choose_mistakes(runs_by_curve(analysis.table, sweeps)),
         explained=explained_runs(runs_by_curve(analysis.table, sweeps)),
@@ -112,6 +108,46 @@ def render_page(
         versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
         limits=LIMITS,
     )
+
+
+def _figure(analysis: Analysis, picture: Picture) -> dict[str, object]:
+    title, caption = _FIGURES[picture.name]
+    if analysis.verdicts and picture.name == "sample-efficiency":
+        caption += _BANDS
+    has_bound_edges = any(verdict.regions.from_bounds for verdict in analysis.verdicts)
+    if has_bound_edges and picture.name in ("sample-efficiency", "requirements"):
+        caption += _BOUND_EDGES
+    return {
+        "name": picture.name,
+        "title": title,
+        "caption": caption,
+        # As an image, an SVG keeps its ids and styles apart from those of the page and the other figures.
+        "source": f"data:image/svg+xml;base64,{base64.b64encode(picture.svg).decode()}",
+        "inches": picture.inches,
+        "notes": picture.notes,
+    }
+
+
+def _test_section(analysis: Analysis, name: str, picture: Picture) -> dict[str, object]:
+    on_set, known = analysis.tests[name], set(warnings_by_place(analysis))
+    return {
+        "headline": wording.headline(on_set),
+        "option": shlex.quote(f"--test={name}"),
+        "figure": _figure(on_set, picture),
+        "tables": [t for t in build_tables(on_set) if t.name in ("verdicts", "comparisons", "scaling")],
+        "warnings": [warning for warning in warnings_by_place(on_set) if warning not in known],
+    }
+
+
+def _held_out(analysis: Analysis) -> list[tuple[str, str]]:
+    places = {
+        wording.place_text(
+            found.test, found.named.family, wording.axes_text(found.named.axes)
+        ): found.held_out
+        for found in analysis.generalisations
+        if found.held_out
+    }
+    return list(places.items())
 
 
 def render_summary(analysis: Analysis) -> str:
@@ -144,7 +180,7 @@ def _template(name: str) -> Template:
 
 
 def _sentences(analysis: Analysis) -> list[tuple[str, str]]:
-    """One for each verdict, then one for each curve of a family without sub-tasks."""
+    """One for each verdict, each curve of a family without sub-tasks, and each named test set."""
     with_subtasks = {part.family for part in analysis.requirements if part.role != COMPOSED}
     judged = [
         (verdict.composed, wording.verdict_sentence(verdict, analysis.constant))
@@ -155,9 +191,14 @@ def _sentences(analysis: Analysis) -> list[tuple[str, str]]:
         for part in analysis.requirements
         if part.runs and part.family not in with_subtasks
     ]
+    carried = [
+        (found.named, wording.generalisation_sentence(found))
+        for found in analysis.generalisations
+        if found.named.role == COMPOSED
+    ]
     return [
         (wording.place_text(part.family, part.arm, wording.axes_text(part.axes)), sentence)
-        for part, sentence in judged + singles
+        for part, sentence in judged + singles + carried
     ]
 
 

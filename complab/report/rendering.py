@@ -3,13 +3,14 @@
 import io
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from complab.report import figures
 from complab.report.figures.style import PaperFigure, paper_style
 from complab.report.markup import to_latex, to_markdown
 from complab.report.outputs import FIGURE_NAMES, REPORT
-from complab.report.page import Picture, render_page
+from complab.report.page import LIMITS, Picture, render_page
 from complab.report.tables import build_tables
 from complab.stats.estimates import Analysis
 from complab.storage.outputs import SIGNATURE
@@ -37,7 +38,12 @@ def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str
     tables = build_tables(analysis)
     for table in tables:
         contents |= {f"tables/{table.name}.{suffix}": to(table).encode() for suffix, to in _MARKUPS.items()}
-    return contents | {REPORT: render_page(analysis, tables, pictures, sweeps).encode()}
+    on_sets = {}
+    for test, on_set in islice(analysis.tests.items(), LIMITS["tests"]):
+        figure = figures.draw(FIGURE_NAMES[0], on_set, ())
+        svg = render_figure(figure, ["svg"])["svg"]
+        on_sets[test] = Picture(FIGURE_NAMES[0], svg, figure.get_figwidth(), figure.notes)
+    return contents | {REPORT: render_page(analysis, tables, pictures, sweeps, on_sets).encode()}
 
 
 def render_figure(figure: PaperFigure, suffixes: Iterable[str] = _METADATA) -> dict[str, bytes]:

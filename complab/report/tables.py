@@ -2,14 +2,24 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from statistics import median
 
 from complab.inputs.counts import format_count
 from complab.report import wording
 from complab.report.accuracies import STEP_COLUMNS, accuracy_rows
-from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Growth
+from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Generalisation, Growth
 from complab.tables.columns import COMPOSED
 
-TABLE_NAMES = ("requirements", "steps", "accuracy", "verdicts", "comparisons", "gains", "scaling")
+TABLE_NAMES = (
+    "requirements",
+    "steps",
+    "accuracy",
+    "verdicts",
+    "comparisons",
+    "gains",
+    "scaling",
+    "generalisation",
+)
 
 _SAME_LENGTH = 1.1
 """Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
@@ -43,6 +53,7 @@ def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
         _comparisons(analysis, differ),
         *([] if brief else [_gains(analysis)]),
         _scalings(analysis),
+        _generalisation(analysis, brief),
         _verdicts(analysis),
     ]
     if brief:
@@ -231,6 +242,33 @@ def _scalings(analysis: Analysis) -> Table:
             for fit in analysis.scalings
             for name, growth in fit.laws.items()
         ),
+    )
+
+
+def _generalisation(analysis: Analysis, brief: bool) -> Table:
+    def cells(found: Generalisation) -> tuple[str, ...]:
+        part, budget = found.named, max(found.named.budgets)
+        usual, named = (wording.share_text(median(own.accuracies_at(budget))) for own in (found.usual, part))
+        return (
+            *(part.family, part.task, part.arm, wording.axes_text(part.axes), found.test),
+            wording.OUTCOMES[found.outcome],
+            wording.estimate_text(part.estimate, format_count),
+            "" if brief else wording.estimate_text(found.usual.estimate, format_count),
+            *(("", "", "") if brief else (f"{budget:,}", named, usual)),
+        )
+
+    return _table(
+        "generalisation",
+        "Generalisation",
+        "N* on each named test set, with a 95% interval. An outcome holds for the budgets that were tried."
+        + (
+            ""
+            if brief
+            else " The accuracies are medians at the largest of them, on that set and the usual one."
+        ),
+        ("Family", "Task", "Arm", "Setting", "Test set", "Outcome"),
+        ("N*", "Usual N*", "Budget", "Accuracy", "Usual accuracy"),
+        map(cells, analysis.generalisations),
     )
 
 

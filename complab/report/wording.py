@@ -5,9 +5,22 @@ from collections.abc import Callable
 from statistics import median
 
 from complab.inputs.counts import format_count
-from complab.stats.estimates import CONCLUSIVE_FROM, Analysis, Axes, Estimate, Requirement, Verdict
+from complab.stats.estimates import (
+    CONCLUSIVE_FROM,
+    Analysis,
+    Axes,
+    Estimate,
+    Generalisation,
+    Requirement,
+    Verdict,
+)
 from complab.tables.columns import COMPOSED
 
+OUTCOMES = {
+    "generalises": "generalises",
+    "does not generalise": "learned, but does not generalise",
+    "not learned": "not learned",
+}
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6
 """Below this, naming the most probable hypothesis would only mislead."""
@@ -36,11 +49,14 @@ def verdict_text(verdict: Verdict) -> str:
 def headline(analysis: Analysis) -> str:
     """The whole analysis in one sentence, and a second if test problems were trained on."""
     leaked = [part for part in analysis.requirements if part.overlap > 0]
+    finding = (
+        _finding(analysis) if analysis.test is None else f"Test set {analysis.test}: {_finding(analysis)}"
+    )
     if not leaked:
-        return _finding(analysis)
+        return finding
     share = f"{100 * max(part.overlap for part in leaked):.3g}%"
     curves = f"{leaked[0].task} ({leaked[0].arm})" if len(leaked) == 1 else f"{len(leaked)} curves"
-    return f"{_finding(analysis)} Up to {share} of the test problems of {curves} were trained on."
+    return f"{finding} Up to {share} of the test problems of {curves} were trained on."
 
 
 def _finding(analysis: Analysis) -> str:
@@ -99,12 +115,27 @@ def _needs(parts: list[Requirement], target: float) -> str:
 def requirement_sentence(part: Requirement) -> str:
     """The N* and accuracy of a curve that has runs and no verdict."""
     largest = max(part.budgets)
-    accuracy = median(
-        score for budget, score in zip(part.budgets, part.accuracies, strict=True) if budget == largest
-    )
+    accuracy = median(part.accuracies_at(largest))
     return (
         f"N* is {_need_text(part)}. With {format_count(largest)} samples, the most "
         f"tried, the median test accuracy is {share_text(accuracy)}."
+    )
+
+
+def generalisation_sentence(found: Generalisation) -> str:
+    """To follow the name of its family and arm."""
+    part, budget = found.named, max(found.named.budgets)
+    if found.outcome == "generalises":
+        return f"{part.task} generalises to {found.test}: its N* there is {_need_text(part)}."
+    usual, named = (share_text(median(own.accuracies_at(budget))) for own in (found.usual, part))
+    outcome = (
+        "is not learned"
+        if found.outcome == "not learned"
+        else f"is learned, but does not generalise to {found.test}"
+    )
+    return (
+        f"{part.task} {outcome}. With {format_count(budget)} samples, the most tried, it scores {usual} on "
+        f"the usual test set and {named} on {found.test}."
     )
 
 

@@ -1,6 +1,7 @@
 """From a results table to requirements, verdicts, comparisons and scaling laws."""
 
 import math
+from dataclasses import replace
 
 import pandas as pd
 
@@ -8,6 +9,7 @@ from complab.errors import InputError
 from complab.stats.comparisons import compare_arms
 from complab.stats.curves import split_families, unreadable_measures
 from complab.stats.estimates import Analysis, Comparison, Requirement, Scaling, Verdict
+from complab.stats.named_tests import as_scored_on, generalisations, named_sets
 from complab.stats.requirements import fit_curves
 from complab.stats.scaling import find_scalings
 from complab.stats.verdicts import judge_family
@@ -22,6 +24,15 @@ def analyze_table(table: pd.DataFrame, target: float = 0.95, constant: float = 1
         raise InputError(f"The target accuracy must be above 0 and at most 1, like 0.95; got {target:g}.")
     if not 1 <= constant < math.inf:
         raise InputError(f"H1's constant is a number of samples, 1 or more; got {constant:g}.")
+    usual, tests = _on_one_set(table, target, constant), {}
+    for name in named_sets(table):
+        on_set = replace(_on_one_set(as_scored_on(table, name), target, constant), test=name)
+        tests[name] = replace(on_set, generalisations=tuple(generalisations(usual, on_set)))
+    every = tuple(found for on_set in tests.values() for found in on_set.generalisations)
+    return replace(usual, tests=tests, generalisations=every)
+
+
+def _on_one_set(table: pd.DataFrame, target: float, constant: float) -> Analysis:
     requirements: list[Requirement] = []
     verdicts: list[Verdict] = []
     comparisons: list[Comparison] = []

@@ -90,6 +90,9 @@ class Requirement(_ShortRepr):
     by_steps: dict[int, Estimate] = field(default_factory=dict, repr=False)
     """N* had training been capped at so many steps. Empty unless runs chose their own length."""
 
+    def accuracies_at(self, budget: int) -> list[float]:
+        return [score for own, score in zip(self.budgets, self.accuracies, strict=True) if own == budget]
+
     @property
     def total_samples(self) -> float | None:
         return self.total.value if self.total else None
@@ -279,6 +282,34 @@ class Scaling(_ShortRepr):
         }
 
 
+@dataclass(frozen=True)
+class BySize:
+    """A named test set's scores along one size, at the curve's largest budget."""
+
+    size: str
+    trained: str
+    """That size in training, such as `4-5`. Empty where the table does not say."""
+    accuracies: dict[str, list[float]]
+    """Of every run, by the size's value."""
+
+
+@dataclass(frozen=True, repr=False)
+class Generalisation(_ShortRepr):
+    """Whether one curve's learning carries over to a named test set, within the budgets that were tried."""
+
+    test: str
+    outcome: Literal["generalises", "does not generalise", "not learned"]
+    usual: Requirement = field(repr=False)
+    named: Requirement
+    """The same curve on the usual test set, and on this one."""
+    held_out: str = field(repr=False)
+    sizes: tuple[BySize, ...] = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        place = {name: getattr(self.named, name) for name in ("family", "task", "arm", "axes")}
+        return place | {"test": self.test, "outcome": self.outcome, "held_out": self.held_out}
+
+
 @dataclass(frozen=True, repr=False)
 class Analysis(_ShortRepr):
     """Everything that a results table says, sorted by family, arm, axes and task."""
@@ -293,6 +324,11 @@ class Analysis(_ShortRepr):
     scalings: tuple[Scaling, ...]
     warnings: tuple[str, ...] = ()
     """About the table as a whole, such as a family that has no verdict and why."""
+    test: str | None = None
+    """The named test set that all of this is about. None for the usual one."""
+    tests: dict[str, "Analysis"] = field(default_factory=dict, repr=False)
+    """The same analysis on each named test set."""
+    generalisations: tuple[Generalisation, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """The content of `verdicts.json`."""
@@ -305,6 +341,9 @@ class Analysis(_ShortRepr):
             "comparisons": [comparison.to_json() for comparison in self.comparisons],
             "scalings": [scaling.to_json() for scaling in self.scalings],
             "warnings": list(self.warnings),
+            "test": self.test,
+            "tests": {name: analysis.to_json() for name, analysis in self.tests.items()},
+            "generalisations": [found.to_json() for found in self.generalisations],
         }
 
 

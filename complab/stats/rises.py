@@ -5,7 +5,7 @@ At d doublings beyond N*, with a slope b and a ceiling c, the median score is
     m(d) = -log(exp(-c) + (1 - exp(-c)) * exp(-b d))
 
 so the odds of an error fall as a power of the budget, down to a floor. Measured curves bend, so b may be
-larger or smaller beyond N*. With a spread s between runs and a share q that stalls somewhere under the target:
+larger or smaller beyond N*. With a spread s between runs and a share q that stalls under the target:
 
     P(score >= z | d) = (1 - q * stalled_under(z)) * expit((m(d) - z) / s - log(1 - 2q))
 

@@ -12,6 +12,7 @@ from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
     FIRST_STAGE,
     FITTED_FROM,
+    HELD_OUT_PREFIX,
     IMPROVING,
     MAX_STEPS,
     MEASURES,
@@ -22,8 +23,10 @@ from complab.tables.columns import (
     STATUS,
     STOPPED,
     SWEEP_TARGET,
+    TEST_PREFIX,
     TRAIN_ACCURACY,
     TRAIN_TARGET,
+    TRAINED_PREFIX,
 )
 
 Ending = Literal["as measured", "well", "badly"]
@@ -35,6 +38,7 @@ NEAR_MISS = 4
 STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher target"
 AT_THE_CAP = "at the cap on steps"
 _USUAL_TARGET = 0.95
+_OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
 _NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET, TRAIN_TARGET)
 
 
@@ -55,6 +59,8 @@ class FinishedRun:
     """The other numbers of its row, by column."""
     earlier: dict[int, float] = field(default_factory=dict, compare=False)
     """By a cap on its steps, the accuracy that it would have had."""
+    named: dict[str, Any] = field(default_factory=dict, compare=False)
+    """Its cells about named test sets, by column."""
 
     def passed(self, target: float) -> bool:
         return not self.diverged and reaches(self.accuracy, target)
@@ -128,6 +134,7 @@ def finished_run(row: Mapping[str, Any]) -> FinishedRun:
         first_stage=str(row.get(FIRST_STAGE, "")),
         measures={name: numbers[name] for name in _NUMBERS if name in numbers},
         earlier={int(steps): value for steps, value in named(ACCURACY_AT_PREFIX) if steps.isdecimal()},
+        named={name: cell for name, cell in row.items() if name.startswith(_OF_NAMED_TESTS)},
     )
 
 

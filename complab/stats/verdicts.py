@@ -165,7 +165,8 @@ def _undoing(
         )
     if other := rival(("badly", "well"), ("well", "badly")):
         advice = advice_on_steps([whole, *parts], target)
-        return f"it could be {other} if the runs that were cut short went on to reach the target. {advice}".strip()
+        doubt = f"it could be {other} if the runs that were cut short went on to reach the target."
+        return f"{doubt} {advice}".strip()
     return None
 
 

@@ -61,6 +61,10 @@ AXIS_PREFIX = "axis."
 MIXED_PREFIX = "mixed."
 """`mixed.pe` holds the test accuracy on a sub-task that was trained beside the row's task."""
 
+TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX = "accuracy.", "trained.", "held_out."
+"""`accuracy.longer` holds the accuracy on a named test set, and `accuracy.longer.digits=7` that at one size.
+`trained.digits` is that size in training, and `held_out.NAME` lists a set's combinations."""
+
 BUDGET_TOKENS = "budget_tokens"
 """Supervised tokens in one pass over the run's training samples of the row's task."""
 

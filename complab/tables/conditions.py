@@ -17,6 +17,7 @@ from complab.tables.columns import (
     RECIPE,
     SAMPLES_DIGEST,
     STOPPED,
+    TEST_PREFIX,
 )
 from complab.tables.numbers import is_blank
 from complab.tables.values import is_missing
@@ -74,7 +75,9 @@ def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str
     curves = [rows for rows in curve_rows(cells) if not all(recipes[row] for row in rows)]
     found = {}
     for header, column in cells.columns.items():
-        if header in _NEVER_CONDITIONS or header.startswith((AXIS_PREFIX, MIXED_PREFIX, ACCURACY_AT_PREFIX)):
+        if header in _NEVER_CONDITIONS or header.startswith(
+            (AXIS_PREFIX, MIXED_PREFIX, ACCURACY_AT_PREFIX, TEST_PREFIX)
+        ):
             continue
         # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
         if header == MAX_STEPS and STOPPED in cells.columns:

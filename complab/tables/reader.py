@@ -21,6 +21,7 @@ from complab.tables.columns import (
     STATUS,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
+    TEST_PREFIX,
 )
 from complab.tables.gaps import refuse_gaps, refuse_pooling
 from complab.tables.layout import Layout
@@ -114,6 +115,6 @@ def _read_optional(cells: Cells, name: str) -> Any:
         return values.read_optional_integers(cells, name)
     if name.startswith(AXIS_PREFIX):
         return values.read_axis(cells, name)
-    if name.startswith((MIXED_PREFIX, ACCURACY_AT_PREFIX)):
+    if name.startswith((MIXED_PREFIX, ACCURACY_AT_PREFIX, TEST_PREFIX)):
         return values.read_shares(cells, name)
     return values.read_other(cells.columns[name])

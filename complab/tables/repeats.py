@@ -6,7 +6,7 @@ import pandas as pd
 
 from complab.errors import InputError, excerpt
 from complab.tables.cells import Cells, as_text
-from complab.tables.columns import AXIS_PREFIX, COLUMNS, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS
+from complab.tables.columns import AXIS_PREFIX, COLUMNS, IMPROVING, MIXED_PREFIX, RUN_ID, STATUS, TEST_PREFIX
 
 
 def drop_repeats(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
@@ -51,7 +51,7 @@ def _repeat_error(table: pd.DataFrame, cells: Cells, first: int, row: int) -> In
         name: len(set(column))
         for name, column in cells.columns.items()
         if name not in (*COLUMNS, STATUS, IMPROVING, RUN_ID)
-        and not name.startswith((AXIS_PREFIX, MIXED_PREFIX))
+        and not name.startswith((AXIS_PREFIX, MIXED_PREFIX, TEST_PREFIX))
         and column[row] != column[first]
     }
     header = min(settings, key=settings.__getitem__, default="HEADER")

@@ -73,6 +73,15 @@ class _Lookups(Task):
     def combination(cls, body: str) -> tuple[str, ...]:
         return tuple(body.split(" ")[1:])
 
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        start, *names = body.split(" ")
+        return {"length": len(start), "depth": len(names), "last table": names[-1]}
+
+    @classmethod
+    def parts(cls, answer: str) -> dict[str, str]:
+        return text.numbered("symbol", answer)
+
     def space(self) -> int:
         strings, chains = (
             sum(choices ** min(n, 64) for n in range(low, high + 1))
@@ -114,6 +123,11 @@ class Lookup(_Lookups):
         strings, names = read(body)
         remaining = [" ".join([strings[hop], *names[hop:]]) for hop in range(1, len(names))]
         return [Call([Restate(problem) for problem in remaining], strings[-1])]
+
+    @classmethod
+    def subproblems(cls, body: str) -> dict[str, list[str]]:
+        strings, names = read(body)
+        return {SingleLookup.name: [f"{start} {name}" for start, name in zip(strings, names, strict=False)]}
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
         """Every shorter stretch of the chain."""

@@ -109,6 +109,8 @@ def _write_offline_run(summary: Path, folder: Path) -> None:
         "requirements": pd.json_normalize(verdicts["requirements"]),
         "verdicts": pd.json_normalize(verdicts["verdicts"]),
     }
+    for test, on_set in verdicts.get("tests", {}).items():
+        tables |= {f"{name}.{test}": pd.json_normalize(on_set[name]) for name in ("requirements", "verdicts")}
     media: dict[str, object] = {
         name: wandb.Table(dataframe=table.map(_plain), allow_mixed_types=True)
         for name, table in tables.items()

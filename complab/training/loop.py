@@ -182,7 +182,9 @@ class Run:
         row: dict[str, Any] = {"step": progress.step, "train_loss": train_loss}
         row["train_accuracy"] = self.score(self.data.train_probes[0]).accuracy
         if self.spec.train.steps == AUTO and progress.step in self.spec.train.rungs:
-            row |= {f"train_accuracy/{p.task.name}": self.score(p).accuracy for p in self.data.train_probes[1:]}
+            row |= {
+                f"train_accuracy/{p.task.name}": self.score(p).accuracy for p in self.data.train_probes[1:]
+            }
         row |= {f"accuracy/{task}": s.accuracy for task, s in scores.items()}
         row |= {f"loss/{task}": s.loss for task, s in scores.items()}
         row |= {f"aux/{head}": share for head, share in next(iter(scores.values())).aux_accuracy.items()}

@@ -118,7 +118,7 @@ def test_explain_agrees_with_the_run_and_with_what_the_run_stored(run, tmp_path)
 @pytest.mark.parametrize("form", ["direct", "scratchpad", "pencil"])
 def test_probes_read_each_label_at_its_own_token(form, own, tmp_path):
     """Both labels are the token just read, which the embeddings hold whatever the training."""
-    _, folder = train_here(spec_of(family=own, format=form), tmp_path)
+    _, folder = train_here(spec_of({"arms.alone.format": form}, family=own), tmp_path)
     explanation = complab.explain(folder.path)
     assert [(p.trained["0"].value, p.untrained["0"].value) for p in explanation.probes] == [(1, 1)] * 2
     assert [p.trained["0"].of for p in explanation.probes] == [7 * 50, 50]
@@ -140,7 +140,8 @@ def test_probes_keep_clear_of_training_and_of_each_other(tmp_path, monkeypatch):
 def test_predictions_hold_the_whole_trace(form, tmp_path, monkeypatch):
     """The model is made to write the right trace."""
     _, folder = train_here(
-        spec_of(family="sat", format=form, data={"test_size": 2, "validation_size": 2}), tmp_path
+        spec_of({"arms.alone.format": form}, family="sat", data={"test_size": 2, "validation_size": 2}),
+        tmp_path,
     )
     monkeypatch.setattr(
         "complab.training.generation.continuations",
@@ -178,11 +179,13 @@ def test_an_own_model_is_probed_at_its_modules(own, tmp_path):
 def test_a_pretrained_model_gets_all_but_probes_and_a_climber_a_message(tmp_path):
     save_model(tmp_path / "model")
     settings = {"data.test_size": 3, "data.validation_size": 3, "train.steps": 3}
-    spec = spec_of(settings, model={"pretrained": str(tmp_path / "model")}, format="scratchpad")
+    spec = spec_of(
+        settings | {"arms.alone.format": "scratchpad"}, model={"pretrained": str(tmp_path / "model")}
+    )
     said = str(complab.explain(train_here(spec, tmp_path)[1].path))
     assert "The first error is at step 1, digit 1 in all 3" in said
     assert "no probes: a pretrained model's tokens" in said
-    (folder := RunFolder(tmp_path / "climb")).prepare(spec_of(learner="climber", model={}, train={}, data={}))
+    (folder := RunFolder(tmp_path / "climb")).prepare(spec_of(arms={"climber": {"learner": "climber"}}))
     assert "Its program is in program.txt" in refusal(call("explain", folder.path))
 
 

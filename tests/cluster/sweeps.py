@@ -25,7 +25,14 @@ ONE_RUN = {
     "model": {"width": 16, "layers": 1, "heads": 2, "feed_forward": 32},
     # Neither divides by two ranks.
     "data": {"validation_size": 101, "test_size": 101},
-    "train": {"min_steps": 15, "max_steps": 60, "batch_size": 15, "eval_every": 10, "warmup_steps": 5, "stop_at": None},
+    "train": {
+        "min_steps": 15,
+        "max_steps": 60,
+        "batch_size": 15,
+        "eval_every": 10,
+        "warmup_steps": 5,
+        "stop_at": None,
+    },
     "budgets": [64],
     "seeds": 1,
     "arms": {"part": {"task": "sse"}},

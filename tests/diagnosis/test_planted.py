@@ -42,7 +42,8 @@ def test_a_fault_at_hop_2_of_the_longer_problems_is_found():
     def write(task, body, answer):
         words, given = body.split(), answer.split()
         if len(words) == 22:
-            (given[2],) = {word for word in words[1::2] if word[:2] == given[2][:2]} - {given[2]}
+            keys = given[2][:2], given[2][3:]
+            (given[2],) = {word for word in words[1::2] if (word[:2], word[3:]) == keys} - {given[2]}
             given[3] = "zz0zz"
         return " ".join(given)
 

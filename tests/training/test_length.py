@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.length import replays
 from complab.config.settings import TrainSettings
+from complab.sweep.lengths import Lengths
 from complab.training.length import Validation, ending, rate_factor
 from tests.specs import attempt, spec_of, train_here, train_stacked
 
@@ -19,13 +20,15 @@ def test_the_rate_decays_towards_each_rung_and_warms_up_again():
     assert [rate_factor(step, settings) for step in range(12)] == factors
 
 
-def ends(accuracies, fitted=True):
+def ends(accuracies, fitted=True, problems=500, learning_others=0, **settings):
     """How, and at which rung, a run with these validation accuracies at its rungs ends."""
-    settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95)
+    settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95, **settings)
     history = [
-        Validation(*pair, 1.0 if fitted else 0.9) for pair in zip(settings.rungs, accuracies, strict=True)
+        Validation(*pair, 1.0 if fitted else 0.9, rung < learning_others)
+        for rung, pair in enumerate(zip(settings.rungs, accuracies, strict=True))
     ]
-    return next((why, n) for n in range(1, len(history) + 1) if (why := ending(history[:n], settings, 500)))
+    endings = ((ending(history[:n], settings, problems), n) for n in range(1, len(history) + 1))
+    return next((why, n) for why, n in endings if why)
 
 
 @pytest.mark.parametrize(
@@ -35,12 +38,42 @@ def ends(accuracies, fitted=True):
         ([0.02, 0.02, 0.02, 0.02], True, ("converged", 2)),
         ([0.87, 0.87, 0.87, 0.87, 0.87, 0.99], False, ("success", 6)),
         ([0.02, 0.02, 0.02, 0.02], False, ("limit", 4)),
-        ([0.87] * 7, True, ("converged", 3)),
+        ([0.87] * 7, True, ("converged", 4)),
         ([0.5, 0.7, 0.8, 0.9], True, ("limit", 4)),
     ],
 )
 def test_only_a_fitted_run_that_cannot_reach_the_target_has_converged(accuracies, fitted, expected):
     assert ends(accuracies, fitted) == expected
+
+
+def test_a_hopeless_run_goes_on_while_its_sub_tasks_are_being_learned_or_for_its_patience():
+    assert ends([0.02] * 7, learning_others=4) == ("converged", 5)
+    assert ends([0.02] * 7, patience=2) == ("converged", 4)
+    assert ends([0.02, 0.02, 0.6, 0.8, 0.99], patience=1) == ("success", 5)
+
+
+def test_a_small_validation_set_must_stay_perfect():
+    assert ends([1, 1, 0.95, 1, 1, 1, 1], problems=20) == ("success", 6)
+    assert ends([0.05] * 7, problems=20) == ("converged", 2)
+
+
+@pytest.mark.parametrize(("subtasks", "expected"), [(None, ("converged", 80)), (2000, ("limit", 160))])
+def test_a_run_that_has_memorised_its_samples_ends_unless_a_sub_task_is_unlearned(
+    tmp_path, subtasks, expected
+):
+    train = {"min_steps": 40, "max_steps": 160, "warmup_steps": 2, "batch_size": 8, "learning_rate": 0.03}
+    spec = spec_of(budget=1, train=train, arms={"arm": {"subtasks": subtasks} if subtasks else {}})
+    result, _ = train_here(spec, tmp_path)
+    assert (result.stopped, result.columns["steps"], result.columns["train_accuracy"]) == (*expected, 1)
+
+
+def test_the_time_left_follows_the_runs_that_have_finished():
+    lengths, spec = Lengths(), spec_of({"train.steps": "auto"})
+    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 64_000)] == [2000, 8000, 64_000]
+    assert lengths.expected("curve", spec_of()) == 6
+    for steps in (1000, 4000, 16_000):
+        lengths.add("curve", steps)
+    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 20_000)] == [7000, 10_000, 64_000]
 
 
 def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends_early():

@@ -8,6 +8,7 @@ from complab.report.figures.learning import learning_curves
 from complab.report.figures.memorisation import memorisation
 from complab.report.figures.requirements import requirements
 from complab.report.figures.scaling import scaling
+from complab.report.figures.sizes import sizes
 from complab.report.figures.style import PaperFigure, Style
 from complab.stats.estimates import Analysis
 from complab.tables.columns import SweepDetail
@@ -17,13 +18,19 @@ NEEDS = {
     "sample-efficiency": "a finished run",
     "requirements": "a finished run",
     "scaling": "runs at two or more values of a numeric axis",
+    "sizes": "a named test set by `sizes`",
     "learning-curves": f"the histories of trained runs{_FOLDER}",
     "memorisation": "finished runs with the column `fitted_step`",
     "context": f"the outputs of finished `scratchpad` or `pencil` runs{_FOLDER}",
 }
 """What each figure cannot be drawn without."""
 
-_OF_TABLES = {"sample-efficiency": sample_efficiency, "requirements": requirements, "scaling": scaling}
+_OF_TABLES = {
+    "sample-efficiency": sample_efficiency,
+    "requirements": requirements,
+    "scaling": scaling,
+    "sizes": sizes,
+}
 _OF_SWEEPS = {"learning-curves": learning_curves, "memorisation": memorisation, "context": context}
 
 

@@ -120,7 +120,8 @@ def _name_ticks(axes: Axes, names: list[str], always: int = 0) -> None:
     shown = range(always % step, len(names), step)
     labels = [shorten(names[place], 18) for place in shown]
     is_crowded = len(labels) * (max(map(len, labels)) + 1) > layout.panel_inches(axes) * 19
-    axes.set_xticks(
-        shown, labels, **({"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {})
-    )
+    if is_crowded:
+        axes.set_xticks(shown, labels, rotation=40, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(shown, labels)
     axes.set_xlim(-0.6, len(names) - 0.4)

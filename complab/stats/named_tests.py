@@ -1,0 +1,80 @@
+"""Named test sets: the table as each of them scores it, and whether what was learned carries over."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
+
+import pandas as pd
+
+from complab.stats.curves import CurveRuns, split_families
+from complab.stats.estimates import Analysis, BySize, Generalisation, Requirement
+from complab.stats.outcomes import reaches
+from complab.tables import columns
+from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, OVERLAP, TEST_PREFIX, TRAINED_PREFIX
+
+_OF_THE_USUAL_SET = (columns.ACCURACY_AT_PREFIX, columns.ACCURACY_AT_FIT, columns.FITTED_STEP, "trace_")
+
+
+def named_sets(table: pd.DataFrame) -> list[str]:
+    named = (str(name).removeprefix(TEST_PREFIX) for name in table if str(name).startswith(TEST_PREFIX))
+    return [name for name in named if name and "." not in name and table[TEST_PREFIX + name].notna().any()]
+
+
+def as_scored_on(table: pd.DataFrame, test: str) -> pd.DataFrame:
+    """With that set's scores as `accuracy`. A sub-task without them keeps its own, so that it can judge."""
+    scores = table[TEST_PREFIX + test]
+    curve = ["family", "task", "arm", *(name for name in table if str(name).startswith(columns.AXIS_PREFIX))]
+    has_set, in_family = (
+        scores.notna().groupby([table[name] for name in key], dropna=False).transform("any")
+        for key in (curve, ["family"])
+    )
+    overlap = table.get(f"{OVERLAP}.{test}", pd.Series(0.0, table.index))
+    scored = table.drop(columns=[name for name in table if str(name).startswith(_OF_THE_USUAL_SET)])
+    scored["accuracy"] = scores.where(has_set, table["accuracy"])
+    scored[OVERLAP] = pd.to_numeric(overlap, errors="coerce").where(has_set, table.get(OVERLAP, 0.0))
+    return scored[has_set | (in_family & (table["role"] != COMPOSED))].reset_index(drop=True)
+
+
+def generalisations(usual: Analysis, on_set: Analysis) -> Iterator[Generalisation]:
+    """One for each curve that was scored on the set."""
+    assert on_set.test is not None
+    usual_parts, named_parts = ({_key(part): part for part in each.requirements} for each in (usual, on_set))
+    for curve in (curve for curves in split_families(usual.table).values() for curve in curves):
+        if any(TEST_PREFIX + on_set.test in run.named for run in curve.runs):
+            own, named = usual_parts[_key(curve)], named_parts[_key(curve)]
+            learned, carries_over = (_was_reached(part, usual.target) for part in (own, named))
+            yield Generalisation(
+                test=on_set.test,
+                outcome="generalises"
+                if carries_over
+                else "does not generalise"
+                if learned
+                else "not learned",
+                usual=own,
+                named=named,
+                held_out=_fact(curve, HELD_OUT_PREFIX + on_set.test),
+                sizes=_by_size(curve, on_set.test, max(named.budgets)),
+            )
+
+
+def _key(item: CurveRuns | Requirement) -> tuple[object, ...]:
+    return item.family, item.task, item.arm, *item.axes.items()
+
+
+def _was_reached(part: Requirement, target: float) -> bool:
+    return part.censored != "above" or reaches(median(part.accuracies_at(max(part.budgets))), target)
+
+
+def _fact(curve: CurveRuns, column: str) -> str:
+    value = next((run.named[column] for run in curve.runs if column in run.named), "")
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _by_size(curve: CurveRuns, test: str, budget: int) -> tuple[BySize, ...]:
+    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in curve.runs:
+        for column, accuracy in run.named.items():
+            size, _, value = column.removeprefix(f"{TEST_PREFIX}{test}.").partition("=")
+            if run.budget == budget and value and column.startswith(f"{TEST_PREFIX}{test}."):
+                scores[size][value].append(accuracy)
+    return tuple(BySize(size, _fact(curve, TRAINED_PREFIX + size), dict(own)) for size, own in scores.items())
