@@ -41,11 +41,14 @@ def test_what_is_no_whole_number_is_refused(value):
 def test_a_run_id_follows_what_affects_the_result_and_nothing_else(tmp_path):
     base = "family: hss\nbudgets: [100]\ntrain: {learning_rate: 1e-4}\n"
     ids = run_ids(from_text(tmp_path, base))
-    for same in ("name: other", "target: 0.9", "model: {context: 99}", "sizes: {digits: 4-5}", "model: 130k"):
+    for same in ("name: other", "constant: 5", "model: {context: 99}", "sizes: {digits: 4-5}", "model: 130k"):
         assert run_ids(from_text(tmp_path, base + same)) == ids
     assert run_ids(from_text(tmp_path, base.replace("1e-4", "0.0001"))) == ids
-    for other in ("sizes: {digits: 5}", "model: 50k", "data: {split: iid}", "seeds: [7]"):
+    for other in ("sizes: {digits: 5}", "model: 50k", "data: {split: iid}", "seeds: [7]", "target: 0.9"):
         assert not set(run_ids(from_text(tmp_path, base + other))) & set(ids)
+    # The target ends a run only if the run chooses its own length.
+    fixed = base.replace("1e-4", "1e-4, steps: 300")
+    assert run_ids(from_text(tmp_path, fixed + "target: 0.9")) == run_ids(from_text(tmp_path, fixed))
 
 
 def test_run_ids_never_change():
@@ -57,12 +60,8 @@ def test_run_ids_never_change():
         {"learner": "climber"},
     ]
     ids = [spec_of(arms={"a": arm}).id for arm in arms]
-    ids.append(
-        expand(load_document({"family": "pen", "scale": "paper", "budgets": 9}))
-        .curves[-1]
-        .spec(9, 0, 0, {})
-        .id
-    )
+    paper = {"family": "pen", "scale": "paper", "budgets": 9, "train": {"steps": 100_000}}
+    ids.append(expand(load_document(paper)).curves[-1].spec(9, 0, 0, {}).id)
     assert ids == [
         "c3e9220d42c857b0",
         "2c2800eda6511aa9",

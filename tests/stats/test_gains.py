@@ -51,11 +51,12 @@ def test_arms_without_a_pair_have_no_gain():
 def test_other_samples_are_counted_beside_the_requirement_and_the_verdict(other):
     whole = [row | {"other_samples": other(row["budget"])} for row in step("whole", 200)]
     analysis = analyze_table(table(whole, step("a", 3000)))
-    unknown, part = analysis.requirements
+    alone, part = analysis.requirements
     assert part.total_samples == pytest.approx(part.samples + other(part.samples))
     assert part.total.low == pytest.approx(part.low + other(part.low))
     assert analysis.to_json()["verdicts"][0]["total_samples"] == round(part.total_samples)
-    assert unknown.total_samples is None
+    assert alone.total_samples == alone.samples
+    assert analyze_table(table(step("a", 3000, arm="mixed"))).requirements[0].total_samples is None
     assert {each.name for each in build_tables(analysis) if "In all" in each.header} == {
         "requirements",
         "verdicts",

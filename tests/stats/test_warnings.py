@@ -106,7 +106,6 @@ LIMIT = {"stopped": "limit", "train_accuracy": 1.0}
         (0.2, {"train_accuracy": 0.9}, False),
         (0.9, {"stopped": "converged", "improving": True, "train_accuracy": 0.9, "max_steps": 64_000}, True),
         (0.9, {"stopped": "success", "sweep_target": 0.95}, True),
-        (0.9, {"stopped": "success", "sweep_target": 0.8}, False),
     ],
 )
 def test_a_verdict_is_conclusive_only_if_it_holds_however_cut_runs_would_end(accuracy, columns, conclusive):
@@ -115,6 +114,18 @@ def test_a_verdict_is_conclusive_only_if_it_holds_however_cut_runs_would_end(acc
 
     assert verdict_of(slow("whole"), step("a", 800)) == ("H4", conclusive)
     assert verdict_of(step("whole", 800), slow("a")) == ("H2", conclusive)
+
+
+def test_runs_that_stopped_at_a_lower_target_say_nothing_about_a_higher_one():
+    def stopped(task):
+        outcomes = {100: [0.9] * 6, 3200: [0.9] * 6, 6400: PASS, 12_800: PASS}
+        return rows(task, outcomes, stopped="success", sweep_target=0.8)
+
+    assert not verdict_of(stopped("whole"), step("a", 800))[1]
+    assert not verdict_of(step("whole", 800), stopped("a"))[1]
+    (part,) = analyze_table(table(stopped("a"))).requirements
+    assert (part.low or 0) < 100 and part.high > 3200
+    assert "Train with `target: 0.95`" in " ".join(part.warnings)
 
 
 def test_cut_runs_that_could_not_change_a_verdict_leave_it_conclusive():

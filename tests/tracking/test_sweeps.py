@@ -52,7 +52,7 @@ def test_each_run_is_one_wandb_run_with_its_config_curves_and_summary(logged):
         wanted = {"task": cell.task, "arm": cell.arm, "budget": 64, "model.width": 16, "run_id": cell.run_id}
         assert wanted.items() <= mirror.config.items()
         curves = [row | {"step": row["trainer/global_step"]} for row in mirror.history]
-        assert [{key: row[key] for key in run.read_history()[0]} for row in curves] == run.read_history()
+        assert all(own.items() <= row.items() for own, row in zip(run.read_history(), curves, strict=True))
         assert mirror.summary["accuracy"] == run.read_result().accuracy and not run.read_notices()
         (tally,) = run.read_tallies().values()
         assert mirror.summary["accuracy.longer.digits=6"] == tally.right / 101
@@ -76,10 +76,11 @@ def test_a_copy_of_the_folder_syncs_whole_and_the_project_gives_the_same_verdict
     service.refused_files = ()
     assert "Sent 2 of 2" in finish(sync)
     assert len(service.runs) == 4 and not Backlog(out)
-    assert len(service.lines(logged[2], "wandb-history.jsonl")) == 6
+    assert len(service.lines(logged[2], "wandb-history.jsonl")) == len(logged[1].read_history())
 
     (summary,) = [name for name, run in service.runs.items() if run["jobType"] == SUMMARY_JOB]
-    assert service.artifacts == {f"run-{summary}-{name}" for name in ("results", "requirements", "verdicts")}
+    tables = "results", "requirements", "verdicts", "requirements.longer", "verdicts.longer"
+    assert service.artifacts == {f"run-{summary}-{name}" for name in tables}
     assert len(json.loads(service.files[f"/stored/run-{summary}-results/results.table.json"])["data"]) == 3
     for name in ("results.csv", "verdicts.json", "report.html"):
         assert service.files[f"/stored/{summary}/{name}"] == (out / name).read_bytes()
