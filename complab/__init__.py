@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from complab.api import analyze, explain, figure, run
+    from complab.api import analyze, dry_run, explain, figure, run
     from complab.errors import InputError
     from complab.inputs.fields import Span
     from complab.report.explanations import Explanation
@@ -27,6 +27,7 @@ __all__ = [
     "Span",
     "Task",
     "analyze",
+    "dry_run",
     "explain",
     "figure",
     "load",
@@ -44,6 +45,7 @@ _HOMES = {
     "Span": "inputs.fields",
     "Task": "tasks.base",
     "analyze": "api",
+    "dry_run": "api",
     "explain": "api",
     "figure": "api",
     "load": "trained.loading",

@@ -29,6 +29,7 @@ from complab.sweep.launch import Outcome, opened, run_sweep
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
+from complab.sweep.planning.preview import preview_of
 from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
 from complab.tables.layout import Layout
 from complab.tables.reader import merge_tables, read_table
@@ -59,12 +60,24 @@ def run(
 
     `experiment` is a file, a bundled experiment's name, a dict that may hold classes, or a family.
     `settings` is `--set`, as in `{"train.steps": 500}`.
-    `flags` are those of `complab run` but `--dry-run`, as in `workers=4`. A failed
+    `flags` are those of `complab run` but `--dry-run` and `--json`, as in `workers=4`. A failed
     run is a row with the status `failed` and a warning, not an exception. With `detach=True` the analysis
     is of the runs finished so far.
     """
     plan, folder = prepare(experiment, out, settings or {}, flags)
     return carry_out(plan, folder, Console(stderr=True, quiet=quiet))[0] or analyze(folder)
+
+
+def dry_run(
+    experiment: PathLike | Mapping[str, Any] | Family,
+    out: PathLike | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Make every check of `run`, and return what `complab run --dry-run --json` prints."""
+    plan, folder = prepare(experiment, out, settings or {}, flags)
+    return preview_of(plan, SweepFolder(folder)).to_json()
 
 
 def prepare(
@@ -225,9 +238,10 @@ def explain(
     *,
     sizes: Mapping[str, Any] | None = None,
     count: int | None = None,
+    test: str | None = None,
     probes: bool = True,
 ) -> Explanation:
-    """Where a finished run's model goes wrong, on `count` test problems with `sizes` changed.
+    """Where a finished run's model goes wrong, on `count` test problems with `sizes` changed, or on `test`.
 
     With `out` it also writes the figure and JSON.
     """
@@ -237,20 +251,25 @@ def explain(
         raise InputError(f"`count` is a number of problems, at least 1, not {excerpt(count)}.")
     if not isinstance(sizes, Mapping | None):
         raise InputError(f'`sizes` is a dict, such as {{"hops": 3}}, not {excerpt(sizes)}.')
-    return explain_trained(load(run), None if out is None else Path(out), sizes or {}, count, probes)
+    return explain_trained(load(run), None if out is None else Path(out), sizes or {}, count, test, probes)
 
 
 def explain_trained(
-    trained: "Trained", out: Path | None, sizes: Mapping[str, Any], count: int | None, probes: bool
+    trained: "Trained",
+    out: Path | None,
+    sizes: Mapping[str, Any],
+    count: int | None,
+    test: str | None,
+    probes: bool,
 ) -> Explanation:
     from complab.trained.explaining import findings_of
 
+    if test is not None and (sizes or count):
+        raise InputError("--test: the set fixes the problems. Leave out the sizes and the count.")
     if out is not None:
         check_free(out / name for name in EXPLANATION_FILES)
         make_folder(out)
-    explanation = Explanation(
-        **dict(findings_of(trained, sizes, count or trained.spec.data.test_size, probes))
-    )
+    explanation = Explanation(**dict(findings_of(trained, sizes, count, test, probes)))
     if out is not None:
         explanation.write(out)
     return explanation

@@ -1,14 +1,8 @@
-# Does the highest subsequence sum (hss) need more samples than its step-by-step execution (sse),
-# and does mixing sse in help? Sized for about five minutes on two cores.
-family: hss
-scale: laptop
+# Does a model need more samples to apply two lookup tables in a row than to apply one?
+# Sized for about five minutes on two cores.
+family: lookup
 model: 50k
-train: {steps: 800, batch_size: 64}
-budgets: [400, 1600, 6k, 25k]
-seeds: 2
+train: {min_steps: 500}    # so small a model learns fast, so a run may end sooner than usual
+budgets: [800, 2400, 7200]
 tasks:
-  sse: {budgets: [200, 800, 3k]}
-arms:
-  alone: {}
-  # A quarter of each batch is sse.
-  mixed: {subtasks: {sse: {budget: 4k, weight: 0.33}}}
+  single-lookup: {budgets: [100, 300, 900]}

@@ -1,5 +1,6 @@
 """`complab run`."""
 
+import json
 import signal
 import sys
 from functools import partial
@@ -26,7 +27,10 @@ def run(
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in `train.steps=500`."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check it, and show runs, tokens and memory.")
+        bool, typer.Option("--dry-run", help="Check it, and show runs, tokens, memory and wall time.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the dry run, or the verdicts, as JSON.")
     ] = False,
     device: Annotated[str | None, _where("`auto` (the default), `cpu`, `cuda` or `mps`.")] = None,
     workers: Annotated[
@@ -68,12 +72,16 @@ def run(
     from complab.sweep.driver import CancelledError
     from complab.sweep.folder import SweepFolder
     from complab.sweep.placing.resources import Resources
-    from complab.sweep.planning.preview import print_plan
+    from complab.sweep.planning.preview import preview_of, print_preview
 
     flags = {name: given[name] for name in Resources.model_fields if given[name] is not None}
     plan, folder = api.prepare(experiment, out, dict(map(parse_setting, settings or [])), flags)
     if dry_run:
-        print_plan(plan, SweepFolder(folder), Console())
+        preview = preview_of(plan, SweepFolder(folder))
+        if as_json:
+            print(json.dumps(preview.to_json(), indent=2))
+        else:
+            print_preview(preview, plan, SweepFolder(folder), Console())
         return
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -87,7 +95,10 @@ def run(
             _say(f"The queued jobs carry on; `complab cancel {folder}` ends them.")
         raise typer.Exit(128 + (stop.args[0] if signalled else signal.SIGTERM)) from None
     if analysis:
-        print_analysis(analysis, Console())
+        if as_json:
+            print(json.dumps(analysis.to_json(), indent=2))
+        else:
+            print_analysis(analysis, Console())
         _say(f"Report: {folder / REPORT}")
     else:
         then = "to place the runs that depend on them" if outcome.open_curves else "for the report"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SOLVED_FROM = 0.95
 
 Run = Annotated[Path, typer.Argument(help="A run's folder: `runs/RUN_ID` in a sweep's.")]
+NamedTest = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run's named test sets.")]
 
 
 def evaluate(
@@ -25,6 +26,7 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="SIZE=A,B,...", help="A row for each value, as in `hops=1,2,3`."),
     ] = None,
+    test: NamedTest = None,
     file: Annotated[
         Path | None, typer.Option(help="JSON Lines or CSV of prompts and answers to test on.")
     ] = None,
@@ -45,9 +47,11 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Test a trained model on other sizes, or on a file."""
+    """Test a trained model on other sizes, a named test set or a file."""
     if file and (sizes or vary or count):
         raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
+    if test and (sizes or vary or count or file or task):
+        raise InputError("--test: the set fixes the problems. Leave out the other options that choose them.")
     from complab.cli.options import count_of, sizes_of
     from complab.trained import evaluation
     from complab.trained.predictions import check_path, record_of, write_predictions
@@ -60,6 +64,8 @@ def evaluate(
         check_path(predictions)
     if file:
         tested = [evaluation.on_file(trained, chosen, file, max_tokens)]
+    elif test:
+        tested = evaluation.on_named_test(trained, test, max_tokens)
     else:
         total = count_of(count, "-n") if count else trained.spec.data.test_size
         tested = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
@@ -84,6 +90,7 @@ def explain(
         str | None,
         typer.Option("-n", "--count", metavar="N", help="Problems; the run's test size by default."),
     ] = None,
+    test: NamedTest = None,
     no_probes: Annotated[
         bool, typer.Option("--no-probes", help="Leave out the probes, the slow part.")
     ] = False,
@@ -99,7 +106,7 @@ def explain(
     from complab.report.explanations import FOLDER
 
     changed, total, out = sizes_of(sizes), count_of(count, "-n") if count else None, out or run / FOLDER
-    explanation = api.explain_trained(_load(run), out, changed, total, not no_probes)
+    explanation = api.explain_trained(_load(run), out, changed, total, test, not no_probes)
     print(json.dumps(explanation.to_json(), indent=2) if as_json else explanation)
     print(f"Figure and JSON: {out}", file=sys.stderr)
 

@@ -177,7 +177,7 @@ class CurveBuilder:
         spec = RunSpec(
             family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
         )
-        stop_at, target = spec.train.stop_at, self.experiment.target
+        stop_at, target = spec.train.stop_at, max(self.experiment.target, spec.train.target or 0)
         if stop_at is not None and stop_at <= target and stop_at < 1:
             raise InputError(
                 f"{where}: train.stop_at: runs would stop at {stop_at}, which leaves them short of the "

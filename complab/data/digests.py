@@ -20,8 +20,15 @@ def digests_of(spec: RunSpec) -> list[str]:
     """One for each source. Steps and auxiliary labels count only where the run trains on them."""
     return [
         task_digest(task, source.format != "direct", () if number else tuple(spec.model.aux_heads))
+        + _of_named_words(task) * (spec.data.tokenizer == "word")
         for number, (task, source) in enumerate(zip(spec.tasks(), spec.sources, strict=True))
     ]
+
+
+def _of_named_words(task: Task) -> str:
+    """Words that only a named test set has still enter the model's vocabulary."""
+    words = task.named_words if isinstance(task, Fixed) else []
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6] if words else ""
 
 
 def check_unchanged(spec: RunSpec) -> None:

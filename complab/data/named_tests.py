@@ -47,9 +47,19 @@ def problems_of(spec: RunSpec, portion: Portion, seen: Seen | None) -> Chunk:
     else:
         pairs = listed_problems(spec, portion)
         if seen and spec.data.split == "disjoint":
-            known = seen.contains([body for body, _ in pairs])
-            pairs = [pair for pair, is_known in zip(pairs, known, strict=True) if not is_known]
+            known, validated = seen.contains([body for body, _ in pairs]), _validated(spec, seen)
+            pairs = [
+                pair for pair, old in zip(pairs, known, strict=True) if not (old or pair[0] in validated)
+            ]
     return [body for body, _ in pairs], [answer for _, answer in pairs]
+
+
+def _validated(spec: RunSpec, seen: Seen) -> set[str]:
+    """The problems that chose the checkpoint."""
+    count = spec.data.validation_size * spec.learning.has_network
+    return {
+        body for bodies, _ in draw_for(spec, spec.tasks()[0], "validation", count, seen) for body in bodies
+    }
 
 
 def tallies_of(spec: RunSpec, portions: Iterable[Portion], judge: Judge) -> Iterator[tuple[str, Tally]]:

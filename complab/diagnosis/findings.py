@@ -90,6 +90,8 @@ class Findings(BaseModel):
     task: str
     sizes: dict[str, Any] = {}
     """Those that were changed from the run's own."""
+    test: str | None = None
+    """The named test set that the problems are of."""
     accuracy: Rate
     overlap: float | None = None
     """The share of the problems that the run trained on, where that is known."""

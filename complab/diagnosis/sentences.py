@@ -34,6 +34,7 @@ def telling_features(findings: Findings) -> list[Feature]:
 def _accuracy(findings: Findings) -> Iterator[str]:
     right, sizes = findings.accuracy, [f"{name}={value}" for name, value in findings.sizes.items()]
     task = f"{findings.task} with {_listed(sizes)}" if sizes else findings.task
+    task += f", test set {findings.test}," if findings.test else ""
     yield f"On {task} the model gets {right.count:,} of {right.of:,} test problems right: {_rate(right)}."
     if findings.overlap:
         yield f"It was trained on {round(findings.overlap * right.of):,} of them."

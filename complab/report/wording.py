@@ -20,6 +20,7 @@ OUTCOMES = {
     "generalises": "generalises",
     "does not generalise": "learned, but does not generalise",
     "not learned": "not learned",
+    "undecided": "undecided: runs ended too soon",
 }
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6
@@ -128,11 +129,11 @@ def generalisation_sentence(found: Generalisation) -> str:
     if found.outcome == "generalises":
         return f"{part.task} generalises to {found.test}: its N* there is {_need_text(part)}."
     usual, named = (share_text(median(own.accuracies_at(budget))) for own in (found.usual, part))
-    outcome = (
-        "is not learned"
-        if found.outcome == "not learned"
-        else f"is learned, but does not generalise to {found.test}"
-    )
+    outcome = {
+        "not learned": "is not learned",
+        "does not generalise": f"is learned, but does not generalise to {found.test}",
+        "undecided": f"may or may not generalise to {found.test}, since its runs ended too soon to tell",
+    }[found.outcome]
     return (
         f"{part.task} {outcome}. With {format_count(budget)} samples, the most tried, it scores {usual} on "
         f"the usual test set and {named} on {found.test}."

@@ -7,9 +7,9 @@ from complab.inputs.counts import format_count
 from complab.stats.curves import CurveRuns
 from complab.stats.outcomes import PassCounts, reaches
 from complab.stats.posterior import Posterior
-from complab.stats.runs import AT_THE_CAP, GAVE_UP, STOPPED_EARLY
+from complab.stats.runs import AT_THE_CAP, GAVE_UP, STOPPED_CLOSE, STOPPED_EARLY
 from complab.stats.tokens import is_uneven
-from complab.tables.columns import OTHER_SAMPLES
+from complab.tables.columns import FIRST_STAGE_CUT, OTHER_SAMPLES
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
@@ -84,9 +84,10 @@ def advice_on_steps(curves: Iterable[CurveRuns], target: float) -> str:
 def _advice(reason: str, target: float) -> str:
     if reason in (STOPPED_EARLY, GAVE_UP):
         return f"Train with `target: {target:g}`."
-    return (
-        "Raise `train.max_steps`." if reason == AT_THE_CAP else "Train longer, as `train.steps: auto` does."
-    )
+    return {
+        AT_THE_CAP: "Raise `train.max_steps`, which trains the runs anew.",
+        STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
+    }.get(reason, "Train longer, as `train.steps: auto` does.")
 
 
 def _stages(curve: CurveRuns) -> Iterator[str]:
@@ -99,7 +100,8 @@ def _stages(curve: CurveRuns) -> Iterator[str]:
         )
     # Samples of other tasks that were not mixed in can only have come from a first stage.
     unnamed = sum(
-        run.measures.get(OTHER_SAMPLES, 0) > 0 and not (run.first_stage or run.mixed or run.diverged)
+        run.measures.get(OTHER_SAMPLES, 0) > 0
+        and not (run.first_stage or run.mixed or run.diverged or FIRST_STAGE_CUT in run.measures)
         for run in curve.runs
     )
     if unnamed > 1:

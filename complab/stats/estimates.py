@@ -282,6 +282,9 @@ class Scaling(_ShortRepr):
         }
 
 
+Outcome = Literal["generalises", "does not generalise", "not learned", "undecided"]
+
+
 @dataclass(frozen=True)
 class BySize:
     """A named test set's scores along one size, at the curve's largest budget."""
@@ -298,7 +301,7 @@ class Generalisation(_ShortRepr):
     """Whether one curve's learning carries over to a named test set, within the budgets that were tried."""
 
     test: str
-    outcome: Literal["generalises", "does not generalise", "not learned"]
+    outcome: Outcome
     usual: Requirement = field(repr=False)
     named: Requirement
     """The same curve on the usual test set, and on this one."""

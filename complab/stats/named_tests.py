@@ -7,7 +7,7 @@ from statistics import median
 import pandas as pd
 
 from complab.stats.curves import CurveRuns, split_families
-from complab.stats.estimates import Analysis, BySize, Generalisation, Requirement
+from complab.stats.estimates import Analysis, BySize, Generalisation, Outcome, Requirement
 from complab.stats.outcomes import reaches
 from complab.tables import columns
 from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, OVERLAP, TEST_PREFIX, TRAINED_PREFIX
@@ -39,17 +39,17 @@ def generalisations(usual: Analysis, on_set: Analysis) -> Iterator[Generalisatio
     """One for each curve that was scored on the set."""
     assert on_set.test is not None
     usual_parts, named_parts = ({_key(part): part for part in each.requirements} for each in (usual, on_set))
-    for curve in (curve for curves in split_families(usual.table).values() for curve in curves):
+    usual_curves, named_curves = (
+        {_key(curve): curve for curves in split_families(each.table).values() for curve in curves}
+        for each in (usual, on_set)
+    )
+    for key, curve in usual_curves.items():
         if any(TEST_PREFIX + on_set.test in run.named for run in curve.runs):
-            own, named = usual_parts[_key(curve)], named_parts[_key(curve)]
-            learned, carries_over = (_was_reached(part, usual.target) for part in (own, named))
+            own, named = usual_parts[key], named_parts[key]
+            learned = _was_reached(own, curve, usual.target)
             yield Generalisation(
                 test=on_set.test,
-                outcome="generalises"
-                if carries_over
-                else "does not generalise"
-                if learned
-                else "not learned",
+                outcome=_outcome(learned, _was_reached(named, named_curves[key], usual.target)),
                 usual=own,
                 named=named,
                 held_out=_fact(curve, HELD_OUT_PREFIX + on_set.test),
@@ -61,8 +61,21 @@ def _key(item: CurveRuns | Requirement) -> tuple[object, ...]:
     return item.family, item.task, item.arm, *item.axes.items()
 
 
-def _was_reached(part: Requirement, target: float) -> bool:
-    return part.censored != "above" or reaches(median(part.accuracies_at(max(part.budgets))), target)
+def _was_reached(part: Requirement, curve: CurveRuns, target: float) -> bool | None:
+    """None if that depends on how the runs that were cut short would have ended."""
+    top = [run for run in curve.runs if run.budget == max(part.budgets)]
+    if part.censored != "above" or reaches(median(run.accuracy for run in top), target):
+        return True
+    hopeful = sum(run.passed(target) or run.cut_short(target) is not None for run in top)
+    return None if 2 * hopeful >= len(top) else False
+
+
+def _outcome(learned: bool | None, carries_over: bool | None) -> Outcome:
+    if carries_over:
+        return "generalises"
+    if learned is False:
+        return "not learned"
+    return "does not generalise" if learned and carries_over is False else "undecided"
 
 
 def _fact(curve: CurveRuns, column: str) -> str:

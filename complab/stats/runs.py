@@ -11,6 +11,7 @@ from complab.stats.posterior import Posterior, either, posterior_of
 from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
     FIRST_STAGE,
+    FIRST_STAGE_CUT,
     FITTED_FROM,
     HELD_OUT_PREFIX,
     IMPROVING,
@@ -36,10 +37,10 @@ every test problem that was trained on was only memorised."""
 NEAR_MISS = 4
 """Longer training has cut the error of a run that had fitted its training set by this factor."""
 STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher target"
-AT_THE_CAP = "at the cap on steps"
+AT_THE_CAP, STOPPED_CLOSE = "at the cap on steps", "close to it when validation ended them"
 _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
-_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET, TRAIN_TARGET)
+_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT)
 
 
 @dataclass(frozen=True, order=True)
@@ -82,10 +83,15 @@ class FinishedRun:
         """Why this miss may be for lack of steps and not of data. None for a pass or a true miss."""
         if self.passed(target) or self.diverged:
             return None
+        if self.stopped_at_target:
+            return STOPPED_EARLY
+        if self.measures.get(FIRST_STAGE_CUT):
+            return AT_THE_CAP if MAX_STEPS in self.measures else "after a first stage that was"
         if self.stopped == "converged":
             return None if reaches(target, self.own_target(target)) else GAVE_UP
-        if self.stopped == "success":
-            return STOPPED_EARLY if self.stopped_at_target else None
+        is_close = reaches(self.accuracy, 1 - NEAR_MISS * (1 - target))
+        if self.stopped == "success":  # by validation's luck, or on a named test set that is harder
+            return STOPPED_CLOSE if is_close else None
         at_limit = self.stopped == "limit"
         if at_limit and MAX_STEPS in self.measures:
             return AT_THE_CAP
@@ -95,7 +101,7 @@ class FinishedRun:
             return "still improving"
         if at_limit and TRAIN_ACCURACY not in self.measures:
             return "at the step limit"
-        if at_limit and reaches(self.accuracy, 1 - NEAR_MISS * (1 - target)):
+        if at_limit and is_close:
             return "close to it at the step limit"
         return None
 

@@ -10,6 +10,7 @@ from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
     AXIS_PREFIX,
     FIRST_STAGE,
+    FIRST_STAGE_CUT,
     MAX_STEPS,
     MEASURES,
     MIXED_PREFIX,
@@ -46,7 +47,7 @@ _SETTING = _words(
 _LOCATION = _words("path dir file checkpoint url id")
 _DECIMAL = re.compile(r"\s*[-+]?(inf|[\d.,]+(e[-+]?\d+)?) ?%?\s*", re.IGNORECASE)
 _RECURRING_SHARE = 0.75
-_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, FIRST_STAGE, *MEASURES)
+_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, FIRST_STAGE, FIRST_STAGE_CUT, *MEASURES)
 
 
 def header_words(header: str) -> str:

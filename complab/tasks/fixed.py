@@ -38,6 +38,8 @@ class Fixed(Task):
     """Why it has fewer rows to train on than a count of its lines suggests."""
     named_tests: ClassVar[dict[str, list[str]]]
     """The bodies of each named test set."""
+    named_words: ClassVar[list[str]]
+    """The words that only those sets have."""
     is_benchmark: ClassVar[bool]
     """Whether its files are split files or have no header. Their repeats then count."""
     only_trains: ClassVar[bool]

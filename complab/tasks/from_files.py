@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 
 from complab.errors import InputError, excerpt
@@ -102,6 +103,7 @@ def _task(task_name: str, task_tag: str, task: TaskRows, beside_benchmark: bool)
         name = task_name
         tag = task_tag
         version = _version(task_tag, task)
+        named_words = _only_in_named_tests(task, str.split)
         rows = task.rows
         bodies = list(task.rows)
         characters = sorted(set("".join(body + row.answer for body, row in task.rows.items())))
@@ -121,22 +123,22 @@ def _task(task_name: str, task_tag: str, task: TaskRows, beside_benchmark: bool)
 
 
 def _version(tag: str, task: TaskRows) -> str:
-    """A named test set changes it only by adding to the vocabulary, so that it can be added to a sweep."""
-    named = {body for bodies in task.named_tests.values() for body in bodies}
-    rows = {body: row for body, row in task.rows.items() if row.split != UNUSED or body not in named}
-    added = sorted(_tokens(task.rows) - _tokens(rows)) if named else []
+    """A named test set changes it only by bringing new characters, so that it can be added to a sweep."""
     # Only the columns in use are hashed, so that a file without the optional ones keeps its run ids.
-    hashed = [(body, *filter(None, row)) for body, row in rows.items()]
+    hashed = [(body, *filter(None, row)) for body, row in _usual_rows(task).items()]
     unsplit = ["benchmark"] * (task.is_benchmark and "split" not in task.columns)
-    return hashlib.sha256(json.dumps([tag, hashed, *task.columns, *unsplit, *added]).encode()).hexdigest()[
-        :12
-    ]
+    described = [tag, hashed, *task.columns, *unsplit, *_only_in_named_tests(task, list)]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]
 
 
-def _tokens(rows: dict[str, Row]) -> set[str]:
-    """The words and the characters."""
-    tokens: set[str] = set()
-    for body, row in rows.items():
-        for text in (body, row.answer, *row.steps):
-            tokens.update(text, text.split())
-    return tokens
+def _usual_rows(task: TaskRows) -> dict[str, Row]:
+    named = {body for bodies in task.named_tests.values() for body in bodies}
+    return {body: row for body, row in task.rows.items() if row.split != UNUSED or body not in named}
+
+
+def _only_in_named_tests(task: TaskRows, cut: Callable[[str], list[str]]) -> list[str]:
+    def tokens(rows: dict[str, Row]) -> set[str]:
+        texts = (text for body, row in rows.items() for text in (body, row.answer, *row.steps))
+        return {token for text in texts for token in cut(text)}
+
+    return sorted(tokens(task.rows) - tokens(_usual_rows(task))) if task.named_tests else []

@@ -36,5 +36,5 @@ def _check_answer(task: Task, body: str, answer: str) -> None:
         return
     except (ValueError, LookupError) as error:
         raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None
-    if solved != answer:
+    if not task.is_right(body, solved, answer):
         raise InputError(f"the answer is {excerpt(solved)}, not {excerpt(answer)}. Correct it.")

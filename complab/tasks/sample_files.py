@@ -43,7 +43,7 @@ def read_samples(
 
 
 def target_beside(path: Path) -> Path | None:
-    return path.with_suffix(".tgt") if path.suffix == ".src" else None
+    return path.with_suffix(target) if (target := {".src": ".tgt", ".SRC": ".TGT"}.get(path.suffix)) else None
 
 
 def _under_header(text: str, path: Path, with_answers: bool, extras: Sequence[str]) -> list[FileSample]:

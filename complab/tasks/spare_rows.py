@@ -17,6 +17,7 @@ from complab.tasks.hashing import fingerprints
 
 _SHARE = 1 / 8
 _MOST = {"validation": 500, "test": 1000}
+_MOST_PRIMITIVES = 256
 _TIMES_COMMONER, _FEWEST_USES = 5, 3
 
 
@@ -57,10 +58,14 @@ def repeated(rows: dict[str, Row]) -> set[str]:
 
 
 def _shortest(bodies: Iterable[str]) -> set[str]:
-    """The prompts with the fewest words, unless all are as long: primitives and atomic facts."""
+    """The prompts with the fewest words, if they are few: primitives and atomic facts.
+
+    Many are just short problems, and without them the splits would differ from training.
+    """
     lengths = {body: len(body.split()) for body in bodies}
-    least, most = min(lengths.values()), max(lengths.values())
-    return {body for body, length in lengths.items() if length == least < most}
+    least = min(lengths.values())
+    shortest = {body for body, length in lengths.items() if length == least}
+    return shortest if len(shortest) <= min(_MOST_PRIMITIVES, len(lengths) / 3) else set()
 
 
 def _rarely_shown(bodies: Set[str] | dict[str, Row], tests: Sequence[list[str]]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Testing a trained model on other sizes, or on a file."""
+"""Testing a trained model on other sizes, a named test set or a file."""
 
 import itertools
 from collections import defaultdict
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from complab.config.named_tests import Portion
+from complab.data import named_tests
 from complab.data.capacity import check_supply
 from complab.data.corpus import Problems
 from complab.data.run_data import check_context
@@ -19,7 +21,7 @@ from complab.diagnosis.predictions import Prediction
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Span, validated
 from complab.tasks.base import Task
-from complab.tasks.sample_files import read_samples
+from complab.tasks.problem_files import read_problems
 from complab.trained.loading import Trained
 from complab.training.generation import Output, generate, trace_columns
 from complab.training.predictions import predictions_of
@@ -38,7 +40,7 @@ def task_of(trained: Trained, name: str | None) -> Task:
 
 def seen_by(trained: Trained) -> Seen | None:
     """None for an edited task, which no longer draws the problems that the run was trained on."""
-    return None if trained.edited else Seen.by(trained.spec)
+    return None if trained.edited else Seen.by(trained.spec, at_any_size=True)
 
 
 def test_problems(
@@ -66,30 +68,39 @@ def on_sizes(
     return [({"sizes": point, **row}, made) for point, (row, made) in zip(points, scored, strict=True)]
 
 
+def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple[Portion, Problems]]:
+    """Those that the run was scored on for a named test set, which has a portion for each of its sizes."""
+    spec, tests = trained.spec, {test.name: test for test in trained.spec.tests}
+    if name not in tests:
+        fix = suggest(name, tests) if tests else "Add it under `tests`, and run the experiment again."
+        raise InputError(f"--test: this run has no test set {excerpt(name)}. {fix}")
+    chunks = [(portion, named_tests.problems_of(spec, portion, seen)) for portion in tests[name].portions]
+    found = [
+        (own, problems_of(trained, own.resized(spec.tasks()[0]), [chunk]))
+        for own, chunk in chunks
+        if chunk[0]
+    ]
+    if not found:
+        raise InputError(f"--test: this run has seen every problem of {name}. Choose another set.")
+    return found
+
+
+def on_named_test(trained: Trained, name: str, max_tokens: int | None) -> list[Tested]:
+    found = named_problems(trained, name, seen_by(trained))
+    scored = [(portion, *_scores(trained, problems, max_tokens)) for portion, problems in found]
+    return [({"sizes": portion.sizes, **row}, made) for portion, row, made in scored]
+
+
 def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Tested:
-    bodies, answers = [], []
-    for sample in read_samples(path):
+    lines, bodies, answers = map(list, zip(*read_problems(path, task), strict=True))
+    for line, body, answer in zip(lines, bodies, answers, strict=True):
         try:
-            bodies.append(trained.parse(sample.prompt, task)[1])
-            answers.append(sample.answer)
-            _check(trained, task, bodies[-1], sample.answer)
+            trained.tokenizer.encode(task, [body], [answer])
         except InputError as error:
-            raise InputError(f"{path}, line {sample.line}: {error}") from None
+            raise InputError(f"{path}, line {line}: {error}") from None
     seen = seen_by(trained)
     row, predictions = _scores(trained, problems_of(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions
-
-
-def _check(trained: Trained, task: Task, body: str, answer: str) -> None:
-    try:
-        solved = task.solve(body)
-    except NotImplementedError:
-        solved = answer
-    except ValueError as error:
-        raise InputError(f"malformed `{task.tag}` prompt: {error}.") from None
-    if not task.is_right(body, solved, answer):
-        raise InputError(f"the answer is {excerpt(solved)}, not {excerpt(answer)}. Correct it.")
-    trained.tokenizer.encode(task, [body], [answer])
 
 
 def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:

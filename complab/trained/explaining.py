@@ -16,8 +16,10 @@ from complab.trained.probing import probes_of
 from complab.training.predictions import predictions_of
 
 
-def findings_of(trained: Trained, sizes: Mapping[str, Any], count: int, with_probes: bool) -> Findings:
-    """With the run's own sizes and count, the problems are those that it was tested on."""
+def findings_of(
+    trained: Trained, sizes: Mapping[str, Any], count: int | None, test: str | None, with_probes: bool
+) -> Findings:
+    """With no `sizes` or `count`, the problems are those that it was tested on: the usual set, or `test`."""
 
     def predicted(problems: Problems) -> list[Prediction]:
         return predictions_of(trained.tokenizer, problems, evaluation.outputs_for(trained, problems))
@@ -26,8 +28,15 @@ def findings_of(trained: Trained, sizes: Mapping[str, Any], count: int, with_pro
         return predicted(evaluation.problems_of(trained, task, [(bodies, answers)]))
 
     seen = evaluation.seen_by(trained)
-    tested = evaluation.test_problems(trained, evaluation.task_of(trained, None), sizes, count, seen)
+    if test is None:
+        task, count = evaluation.task_of(trained, None), count or trained.spec.data.test_size
+        tested = evaluation.test_problems(trained, task, sizes, count, seen)
+    else:
+        portions = [problems for _, problems in evaluation.named_problems(trained, test, seen)]
+        chunks = [(list(own.bodies), list(own.answers)) for own in portions]
+        tested = evaluation.problems_of(trained, portions[-1].task, chunks)
     findings = examine(trained.spec, tested.task, predicted(tested), predict)
+    findings.test = test
     findings.sizes = tested.task.model_dump(mode="json", include=set(sizes))
     findings.overlap = float(seen.contains(tested.bodies).mean()) if seen else None
     if with_probes:

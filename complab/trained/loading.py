@@ -73,16 +73,17 @@ class Trained:
         task, body = self.parse(prompt)
         return tokenize(self.tokenizer, [(task, "direct", ([body], [""]))]).prompt(0)
 
-    def parse(self, prompt: str, task: Task | None = None) -> tuple[Task, str]:
-        """A prompt's task and body. A bare body belongs to `task`, or else to the measured one."""
-        tasks, cue = [task] if task else self.spec.tasks(), ANSWER_CUE.rstrip()
+    def parse(self, prompt: str) -> tuple[Task, str]:
+        """A prompt's task and body. A bare body belongs to the measured task."""
+        tasks, cue = self.spec.tasks(), ANSWER_CUE.rstrip()
         if not (prompt := prompt.strip()).endswith(cue):
             return tasks[0], prompt
         for own in tasks:
             if prompt.startswith(opening := own.prompt("").removesuffix(ANSWER_CUE)):
                 return own, prompt.removeprefix(opening).removesuffix(cue)
-        fix = "Choose its task with `--task`." if task else "Keep to the tasks that the run was trained on."
-        raise InputError(f"this is no `{tasks[0].tag}` prompt. {fix}")
+        raise InputError(
+            f"this is no `{tasks[0].tag}` prompt. Keep to the tasks that the run was trained on."
+        )
 
 
 def load_trained(path: Path, context: int | None = None) -> Trained:

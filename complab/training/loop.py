@@ -1,7 +1,7 @@
 """The training loop. It takes a stack of runs forward together, and a run on its own is a stack of one.
 
 A run joins (`Run`), takes stretches of steps (`advance`), is validated and saved between them, and finishes
-with its one look at the test data. Only the steps themselves are left to a back end.
+with its score on the test data, which no choice depends on. Only the steps themselves are left to a back end.
 """
 
 import math
@@ -190,7 +190,7 @@ class Run:
         row |= {f"aux/{head}": share for head, share in next(iter(scores.values())).aux_accuracy.items()}
         progress.history.append(row)
         if progress.fitted_step is None and row["train_accuracy"] >= FITTED_FROM:
-            # Only recorded, for the study of memorisation: no choice ever depends on it.
+            # For the study of memorisation. No choice ever depends on this test accuracy.
             progress.fitted_step, progress.accuracy_at_fit = (
                 progress.step,
                 self.score(self.data.test[0]).accuracy,

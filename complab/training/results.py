@@ -1,6 +1,7 @@
-"""A finished run's one look at the test data, and its row."""
+"""Scoring a run's best weights on the test data, and its row."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +23,14 @@ from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
     FIRST_STAGE,
+    FIRST_STAGE_CUT,
+    FITTED_FROM,
     IMPROVING,
     MAX_STEPS,
     MIXED_PREFIX,
     TRAIN_TARGET,
 )
-from complab.tasks.fixed import Arranged, is_all_training
+from complab.tasks.fixed import Arranged, Fixed, is_all_training
 from complab.training import generation
 from complab.training.checkpoint import Progress
 from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
@@ -53,6 +56,7 @@ def final_result(run: "Run") -> Result:
         "other_samples": _other_samples(spec),
         "overlap": data.overlap,
         **({FIRST_STAGE: spec.start_from.id} if spec.start_from else {}),
+        FIRST_STAGE_CUT: int(_stage_was_cut(spec, run.job.folder)),
         **(
             {MAX_STEPS: spec.train.max_steps, TRAIN_TARGET: spec.train.target}
             if spec.train.steps == AUTO
@@ -160,9 +164,28 @@ def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
     return int(result.columns["budget_tokens"] or 0) if result else 0
 
 
+def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
+    """Whether its first stage ran out of steps while it was still learning."""
+    result = spec.start_from and folder.sibling(spec.start_from.id).read_result()
+    if not result or result.stopped != "limit":
+        return False
+    columns = result.columns
+    return (
+        MAX_STEPS in columns
+        or bool(columns[IMPROVING])
+        or float(columns["train_accuracy"] or 0) < FITTED_FROM
+    )
+
+
 def _other_samples(spec: RunSpec) -> int:
     """Samples of other tasks than the measured one, in every stage."""
-    return sum(s.budget for stage in spec.stages for s in stage.sources if s.task != spec.sources[0].task)
+    counts = Counter[str]()
+    for stage in spec.stages:
+        for task, source in zip(stage.tasks(), stage.sources, strict=True):
+            counts[task.name] += source.budget
+            if isinstance(task, Fixed):  # two stages cannot see more rows than the file has
+                counts[task.name] = min(counts[task.name], max(source.budget, task.supply["train"]))
+    return counts.total() - counts[spec.sources[0].task]
 
 
 def _training_columns(progress: Progress, spec: RunSpec, validation_size: int) -> dict[str, Any]:

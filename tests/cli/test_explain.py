@@ -7,6 +7,7 @@ from matplotlib.image import imread
 
 import complab
 from complab.config.model import ModelSettings
+from complab.data.seen import draw_for
 from complab.models.base import make_model
 from complab.report.page import render_page
 from complab.stats.analysis import analyze_table
@@ -89,6 +90,27 @@ def test_predictions_hold_every_output_and_replace_only_predictions(run, tmp_pat
     assert "holds other things" in refusal(call("eval", folder.path, "--predictions", path))
     assert path.read_text() == annotated
     assert "is no folder" in refusal(call("eval", folder.path, "--predictions", tmp_path / "no" / "a"))
+
+
+def test_a_named_set_is_explained_and_its_outputs_are_shown(tmp_path):
+    spec = spec_of({"sizes.tables": 4}, family="lookup", tests={"new": {"combinations": [["a", "b"]]}})
+    _, folder = train_here(spec, tmp_path)
+    rows = predictions(folder, tmp_path / "out.jsonl", "--test", "new")
+    assert len(rows) == 50 and all(" a b answer" in row["prompt"] for row in rows)
+    found = complab.explain(folder.path, test="new")
+    assert (found.accuracy.count, found.accuracy.of) == (sum(row["right"] for row in rows), 50)
+    assert "test set new" in found.sentences[0] and all(" a b " in kind.prompt for kind in found.kinds)
+    assert "Did you mean 'new'" in refusal(call("explain", folder.path, "--test", "nwe"))
+
+
+def test_shorter_problems_that_training_spelled_out_are_not_evaluated(tmp_path):
+    spec = spec_of({"sizes.digits": "4-5"}, budget=300, arms={"steps": {"format": "scratchpad"}})
+    _, folder = train_here(spec, tmp_path)
+    starts = {body[:5] for bodies, _ in draw_for(spec, spec.tasks()[0], "train", 300) for body in bodies}
+    rows = predictions(folder, tmp_path / "out.jsonl", "--set", "digits=3", "-n", 30)
+    assert len(rows) == 30 and not any(
+        f": {start} answer" in row["prompt"] for row in rows for start in starts
+    )
 
 
 def test_explain_agrees_with_the_run_and_with_what_the_run_stored(run, tmp_path):

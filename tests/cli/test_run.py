@@ -10,6 +10,7 @@ import pytest
 
 import complab
 from complab.report.wording import headline
+from complab.sweep.folder import SweepFolder
 from tests.commands import call, refusal, spawn
 from tests.specs import TINY
 
@@ -135,10 +136,20 @@ def test_an_unfinished_sweep_is_analysed_with_a_warning(sweep, tmp_path):
 
 
 def test_a_dry_run_shows_the_cost_and_writes_nothing(tmp_path):
-    called = call("run", "paper/pen", "--dry-run", "--out", tmp_path / "out", "--workers", 1)
+    called = call("run", "paper/pen", "--dry-run", "--out", tmp_path / "out", "--executor", "slurm")
     assert called.returncode == 0
-    assert all(word in called.stdout for word in ("78 distinct runs", "152M", "tokens", "GB", "FLOPs"))
+    words = "78 distinct runs", "152M", "tokens", "GB", "FLOPs", "cannot be timed from here"
+    assert all(word in called.stdout for word in words)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_times_only_what_is_left(sweep, tmp_path):
+    shutil.copytree(sweep[1], out := tmp_path / "copy")
+    (path := tmp_path / "again.yaml").write_text(SweepFolder(out).read_manifest().config)
+    done = complab.dry_run(path, out)
+    assert done["finished"] == done["runs"] > 0 and done["seconds"] is None
+    more = json.loads(call("run", path, "--out", out, "--set", "seeds=[99]", "--dry-run", "--json").stdout)
+    assert more["finished"] == 0 and 0 < more["seconds"]["low"] < more["seconds"]["high"]
 
 
 def test_mistakes_on_the_command_line_get_one_message(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from complab import InputError, api
+from complab.data.digests import digests_of
 from complab.data.run_data import build_data
 from complab.data.seen import draw_for
 from tests.specs import TINY, spec_of, start_run, study_of, train_here
@@ -179,7 +180,9 @@ def test_a_few_composed_samples_beside_a_sub_task_that_is_all_training_data(tmp_
     assert len(set(used)) == len(used) > 20 and set(used) <= set(WITH_DAX)
     for stage in reversed(spec.stages):
         result, folder = train_here(stage, tmp_path)
-    assert result.columns["other_samples"] == (len(PLAIN) + 1) * len(spec.stages)
+    assert result.columns["other_samples"] == len(PLAIN) + 1
+    # The first stage's few steps cannot have fitted it.
+    assert result.columns["first_stage_cut"] == len(spec.stages) - 1
     assert "mixed.parts" not in result.columns and folder.read_spec().tasks() == spec.tasks()
 
 
@@ -199,6 +202,22 @@ def test_any_other_key_is_a_named_test_set_that_can_be_added_without_training(tm
     assert spec.tasks()[0].test_sets() == {"more": [(body, body.upper()) for body in sorted(PLAIN[20:40])]}
     with_new_words = whole(family=family(tmp_path, train=PLAIN[40:], test=PLAIN[:20], more=["dax"]))
     assert with_new_words.id != before.id and "DAX" in build_data(with_new_words).tokenizer.pieces
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "word"])
+def test_new_words_of_known_letters_change_only_runs_that_read_words(tmp_path, tokenizer):
+    def digests(**more):
+        files = family(tmp_path, train=PLAIN[40:], test=PLAIN[:20], **more)
+        spec = whole(family=files, data={"tokenizer": tokenizer})
+        return spec.id, digests_of(spec)
+
+    assert (digests() == digests(more=["hopsit"])) == (tokenizer == "char")
+
+
+def test_many_short_prompts_are_shared_out_like_the_long_ones(tmp_path):
+    sums = [f"{a} + {b}" for a in range(40) for b in range(40)] + [f"1 + 2 + {c}" for c in range(160)]
+    tested = build_data(whole(family=family(tmp_path, train=sums))).test[0].bodies
+    assert len(tested) == len(sums) // 8 and 0.8 < np.mean([body.count("+") == 1 for body in tested]) < 1
 
 
 def test_without_a_test_file_the_usual_test_set_comes_out_of_training(tmp_path):

@@ -170,6 +170,18 @@ def test_an_id_follows_the_combinations_and_not_how_they_are_named_or_given():
     assert ids({"new": {"combinations": [["a", "b"]]}})[1] not in (plain, held)
 
 
+def test_a_file_is_not_scored_on_the_problems_that_chose_the_checkpoint(tmp_path):
+    data = build_data(spec_of())
+    pairs = [
+        pair
+        for own in (data.validation[0], data.test[0])
+        for pair in zip(own.bodies, own.answers, strict=True)
+    ]
+    (path := tmp_path / "mine.tsv").write_text("".join(f"{body}\t{answer}\n" for body, answer in pairs))
+    spec = spec_of(tests={"mine": {"file": str(path)}})
+    assert problems_of(spec, *spec.portions.values(), Seen.by(spec))[0] == list(data.test[0].bodies)
+
+
 def test_two_sets_hold_out_different_combinations():
     spec = spec_of(
         family="lookup", tests=PAIRS | {"more": {"combinations": 0.5}, "one": {"combinations": ["c c"]}}

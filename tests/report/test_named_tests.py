@@ -8,7 +8,7 @@ import pytest
 import complab
 from complab.report.wording import headline
 from tests.commands import call, refusal
-from tests.stats.tables import step, table
+from tests.stats.tables import rows, step, table
 
 ODD = "<b>$x_1$"
 
@@ -59,6 +59,17 @@ def test_not_generalising_is_told_apart_from_not_learning(analysis):
         "weak": "not learned",
     }
     assert 6400 < frame.samples["alone"] < 12_800 and 200 < frame.usual_samples["rote"] < 400
+
+
+@pytest.mark.parametrize(
+    ("score", "target", "outcome"),
+    [(0.3, 0.95, "does not generalise"), (0.93, 0.95, "undecided"), (0.975, 0.99, "undecided")],
+)
+def test_a_run_that_validation_ended_does_not_decide_a_set_that_it_nearly_passed(score, target, outcome):
+    runs = rows("whole", {400: [0.98] * 4, 1600: [0.98] * 4}, stopped="success", **{"accuracy.new": score})
+    analysis = complab.analyze(table(runs, step("part", 50)), target=target)
+    assert [found.outcome for found in analysis.generalisations] == [outcome]
+    assert analysis.tests["new"].verdicts[0].conclusive or outcome == "undecided"
 
 
 def test_an_unscored_run_is_missing_and_a_leak_into_the_set_is_named(results):

@@ -105,7 +105,10 @@ LIMIT = {"stopped": "limit", "train_accuracy": 1.0}
         (0.2, {"improving": True}, False),
         (0.2, {"train_accuracy": 0.9}, False),
         (0.9, {"stopped": "converged", "improving": True, "train_accuracy": 0.9, "max_steps": 64_000}, True),
-        (0.9, {"stopped": "success", "sweep_target": 0.95}, True),
+        (0.2, {"stopped": "success", "sweep_target": 0.95}, True),
+        (0.9, {"stopped": "success", "sweep_target": 0.95}, False),
+        (0.2, {"stopped": "converged", "first_stage_cut": 0}, True),
+        (0.2, {"stopped": "converged", "first_stage_cut": 1}, False),
     ],
 )
 def test_a_verdict_is_conclusive_only_if_it_holds_however_cut_runs_would_end(accuracy, columns, conclusive):
@@ -143,6 +146,7 @@ def test_runs_from_one_first_stage_are_not_independent():
     assert own[0] < by_seed[0] < one[0] / 2
     assert "50 runs start from one first stage" in one[1]
     assert "no `first_stage` says" in found(lambda row: "", other_samples=500)[1]
+    assert found(lambda row: "", other_samples=500, first_stage_cut=0) == own
     assert not found(lambda row: "", other_samples=500, **{"mixed.b": 1.0})[1]
 
 

@@ -35,7 +35,8 @@ def ends(accuracies, fitted=True, problems=500, learning_others=0, **settings):
     ("accuracies", "fitted", "expected"),
     [
         ([0.5, 0.96, 0.98, 0.99], True, ("success", 3)),
-        ([0.02, 0.02, 0.02, 0.02], True, ("converged", 2)),
+        ([0.3, 0.3, 0.3, 0.3], True, ("converged", 2)),
+        ([0.02] * 5, True, ("converged", 4)),
         ([0.87, 0.87, 0.87, 0.87, 0.87, 0.99], False, ("success", 6)),
         ([0.02, 0.02, 0.02, 0.02], False, ("limit", 4)),
         ([0.87] * 7, True, ("converged", 4)),
@@ -48,8 +49,8 @@ def test_only_a_fitted_run_that_cannot_reach_the_target_has_converged(accuracies
 
 def test_a_hopeless_run_goes_on_while_its_sub_tasks_are_being_learned_or_for_its_patience():
     assert ends([0.02] * 7, learning_others=4) == ("converged", 5)
-    assert ends([0.02] * 7, patience=2) == ("converged", 4)
-    assert ends([0.02, 0.02, 0.6, 0.8, 0.99], patience=1) == ("success", 5)
+    assert ends([0.3] * 7, patience=2) == ("converged", 4)
+    assert ends([0.3, 0.3, 0.6, 0.8, 0.99], patience=1) == ("success", 5)
 
 
 def test_a_small_validation_set_must_stay_perfect():
@@ -57,11 +58,11 @@ def test_a_small_validation_set_must_stay_perfect():
     assert ends([0.05] * 7, problems=20) == ("converged", 2)
 
 
-@pytest.mark.parametrize(("subtasks", "expected"), [(None, ("converged", 80)), (2000, ("limit", 160))])
+@pytest.mark.parametrize(("subtasks", "expected"), [(None, ("converged", 320)), (2000, ("limit", 400))])
 def test_a_run_that_has_memorised_its_samples_ends_unless_a_sub_task_is_unlearned(
     tmp_path, subtasks, expected
 ):
-    train = {"min_steps": 40, "max_steps": 160, "warmup_steps": 2, "batch_size": 8, "learning_rate": 0.03}
+    train = {"min_steps": 40, "max_steps": 400, "warmup_steps": 2, "batch_size": 8, "learning_rate": 0.03}
     spec = spec_of(budget=1, train=train, arms={"arm": {"subtasks": subtasks} if subtasks else {}})
     result, _ = train_here(spec, tmp_path)
     assert (result.stopped, result.columns["steps"], result.columns["train_accuracy"]) == (*expected, 1)

@@ -1,0 +1,130 @@
+"""How long a sweep will take on this machine, from a few timed steps of each kind of run."""
+
+import heapq
+import json
+import math
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import NamedTuple
+
+from complab.config.placement import Placement
+from complab.config.run import RunSpec
+from complab.data.run_data import PROBE_SIZE
+from complab.sweep.placing.allocation import Allocation
+from complab.sweep.placing.environment import worker_environment
+from complab.sweep.planning.cost import estimate
+
+_NOISE = 1.15
+"""A second of timing is off by about this factor."""
+_DECODING = 5
+"""Decoding a problem takes up to this many times as long as scoring it in one pass."""
+_REPORTING = 2
+"""The plan, the analysis and the report take about this many times as long as a worker's start."""
+
+
+class Pace(NamedTuple):
+    """In seconds."""
+
+    compiling: float
+    """Once in each worker. The others are for each sample."""
+    drawing: float
+    training: float
+    scoring: float
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """The unfinished runs of one curve, or its first stages."""
+
+    placement: Placement
+    certain: Sequence[RunSpec]
+    possible: Sequence[RunSpec] = ()
+    """Those that a search may add."""
+    parallel: int = sys.maxsize
+    """The most that are in flight at once."""
+
+    @property
+    def example(self) -> RunSpec:
+        return (self.certain or self.possible)[0]
+
+    @property
+    def sample_flops(self) -> float:
+        return estimate(self.example).flops / self.example.train.limit / self.example.train.batch_size
+
+
+class NotTimedError(Exception):
+    """Says why."""
+
+
+def drawn_by(spec: RunSpec) -> int:
+    held_out = spec.data.validation_size + spec.data.test_size + PROBE_SIZE
+    return sum(source.budget + held_out for source in spec.sources)
+
+
+def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, float]:
+    """The seconds if every run ends at its first rung, and if every run goes to its limit."""
+    if allocation.resources.executor == "slurm":
+        raise NotTimedError("a cluster's nodes cannot be timed from here")
+    if not works:
+        raise NotTimedError("there is no network left to train")
+    starting, paces = _measure(works, allocation)
+
+    def seconds(longest: bool) -> float:
+        slots, chains = [0.0] * len(allocation.slots), [0.0]
+        for work in works:
+            specs = [*work.certain, *(work.possible if longest else ())]
+            times = [_seconds_of(spec, paces[work], longest) for spec in specs]
+            chains.append(sum(times) / work.parallel)
+            for duration in times:
+                heapq.heapreplace(slots, slots[0] + duration)
+        compiling = max(pace.compiling for pace in paces.values())
+        return (1 + _REPORTING) * starting + compiling + max(*slots, *chains)
+
+    return seconds(longest=False) / _NOISE, seconds(longest=True) * _NOISE
+
+
+def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
+    rungs = spec.train.rungs if longest else spec.train.rungs[:1]
+    validated = len(spec.sources) * spec.data.validation_size + min(spec.budget, PROBE_SIZE)
+    scored = math.ceil(rungs[-1] / spec.train.eval_every) * validated
+    scored += (len(rungs) + len(spec.sources) - 1 + _DECODING * longest) * spec.data.test_size
+    scored += sum(portion.count for portion in spec.portions.values())
+    trained = rungs[-1] * spec.train.batch_size
+    return drawn_by(spec) * pace.drawing + trained * pace.training + scored * pace.scoring
+
+
+def _measure(works: Sequence[Work], allocation: Allocation) -> tuple[float, dict[Work, Pace]]:
+    """A worker's start, and every pace. All slots are timed at once, since busy cores slow each other."""
+    flops = {work: work.sample_flops for work in works}
+    # The costliest go first, in case there is no time for all.
+    order = sorted(works, key=lambda work: -flops[work] * (len(work.certain) + len(work.possible)))
+    count = len(allocation.slots)
+    padded = list(islice(cycle(order), max(count, len(order))))
+    shares = [padded[slot::count] for slot in range(count)]
+    environments = [worker_environment(allocation.threads, gpus) for gpus in allocation.slots]
+    with ThreadPoolExecutor(count) as pool:
+        starts, found = zip(*pool.map(_timed, shares, environments), strict=True)
+    timed = {work: pace for own in found for work, pace in own.items()}
+
+    def guessed(work: Work) -> Pace:
+        nearest = min(timed, key=lambda other: abs(math.log(flops[other] / flops[work])))
+        pace, factor = timed[nearest], flops[work] / flops[nearest]
+        return pace._replace(training=factor * pace.training, scoring=factor * pace.scoring)
+
+    return max(starts), {work: timed.get(work) or guessed(work) for work in works}
+
+
+def _timed(works: Sequence[Work], environment: dict[str, str]) -> tuple[float, dict[Work, Pace]]:
+    jobs = [[each.model_dump(mode="json") for each in (w.example, w.placement)] for w in works]
+    command, began = [sys.executable, "-P", "-m", "complab.sweep.planning.timer"], time.time()
+    done = subprocess.run(command, input=json.dumps(jobs), env=environment, capture_output=True, text=True)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        raise NotTimedError(f"a trial step failed ({cause})")
+    reply = json.loads(done.stdout.splitlines()[-1])
+    return reply["ready"] - began, {w: Pace(*pace) for w, pace in zip(works, reply["paces"], strict=False)}
