@@ -7,7 +7,7 @@ Prints Markdown tables. Every cell has its own random stream, so the output is t
 
 import argparse
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from statistics import fmean, median
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.markdown import show
 from benchmarks.trials import (
     BUDGETS,
     Runs,
@@ -158,12 +159,6 @@ def width(widths: Sequence[float]) -> str:
 
 def errors(wrong: Sequence[bool]) -> str:
     return marked(f"{sum(wrong)}/{len(wrong)}", sum(wrong) <= MOST_WRONG * len(wrong)) if wrong else ""
-
-
-def show(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n## {title}\n")
-    for cells in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def pooled(scores: Sequence[Score], measure: str) -> list[Any]:

@@ -1,9 +1,9 @@
-"""Replay the rule of `steps: auto` over reference runs that never ended early.
+"""Replay the rule of `steps: auto` over reference runs, which went on after it would have ended them.
 
-    python -m benchmarks.length [SWEEP...]
+    python -m benchmarks.length [SWEEP...] > benchmarks/results/length.md
 
-Each SWEEP's finished runs first join the stored histories. The rate's schedule does not depend on the rule,
-so a replay shows exactly what a run would have done.
+Each SWEEP's runs first join the stored histories. The rate's schedule does not depend on the rule, so a
+replay shows exactly what a run would have done. All accuracies are on validation data.
 """
 
 import sys
@@ -13,12 +13,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.markdown import show
 from complab.config.settings import TrainSettings
+from complab.inputs.counts import format_count
+from complab.report.wording import estimate_text
+from complab.stats.runs import FinishedRun, posterior_after
 from complab.sweep.folder import SweepFolder
 from complab.training.length import Validation, ending
 
 HISTORIES = Path(__file__).parent / "results" / "histories.csv"
-_RUN = ["task", "budget", "seed", "problems"]
+TARGET = 0.95
+_RUN = ["task", "budget", "seed", "problems", "min_steps"]
 
 
 @dataclass(frozen=True)
@@ -27,42 +32,85 @@ class Replay:
     budget: int
     seed: int
     ending: str
+    """`limit` if the reference run ends before the rule would."""
     step: int
-    accuracy: float
-    """The best on validation data up to `step`."""
-    last_step: int
-    best_accuracy: float
-    """The same over the whole reference run."""
+    history: list[Validation]
+
+    @property
+    def last_step(self) -> int:
+        return self.history[-1].step
+
+    def best_by(self, step: int) -> float:
+        return max(each.accuracy for each in self.history if each.step <= step)
+
+    def as_run(self, stretch: int) -> FinishedRun:
+        """With a miss trained for `stretch` times as long."""
+        step = self.step * (stretch if self.ending == "converged" else 1)
+        return FinishedRun(self.budget, self.seed, self.best_by(step), stopped=self.ending)
 
 
-def replays(target: float) -> Iterator[Replay]:
+def replays() -> Iterator[Replay]:
     for _, rows in pd.read_csv(HISTORIES).groupby(_RUN):
-        task, budget, seed, problems = rows[_RUN].iloc[0]
+        task, budget, seed, problems, min_steps = rows[_RUN].iloc[0]
         history = [
             Validation(*row) for row in rows[["step", "accuracy", "train_accuracy"]].itertuples(index=False)
         ]
-        settings = TrainSettings(steps="auto", max_steps=history[-1].step, target=target)
+        settings = TrainSettings(
+            steps="auto", min_steps=int(min_steps), max_steps=history[-1].step, target=TARGET
+        )
         endings = ((history[:n], ending(history[:n], settings, problems)) for n in range(1, len(history) + 1))
         seen, why = next((seen, why) for seen, why in endings if why)
-        so_far, best = (max(each.accuracy for each in part) for part in (seen, history))
-        yield Replay(task, budget, seed, why, seen[-1].step, so_far, history[-1].step, best)
+        yield Replay(task, int(budget), int(seed), why, seen[-1].step, history)
 
 
 def _histories_of(sweep: SweepFolder) -> Iterator[dict[str, object]]:
+    """An unfinished run counts up to its last rung."""
     for cell in sweep.read_manifest().cells:
-        if (run := sweep.run(cell.run_id)).read_result():
-            named = (cell.task, cell.budget, cell.seed, run.read_spec().data.validation_size)
-            for row in run.read_history():
+        if history := (run := sweep.run(cell.run_id)).read_history():
+            spec, last = run.read_spec(), history[-1]["step"]
+            end = last if run.read_result() else max((r for r in spec.train.rungs if r <= last), default=0)
+            named = (cell.task, cell.budget, cell.seed, spec.data.validation_size, spec.train.min_steps)
+            for row in (row for row in history if row["step"] <= end):
                 scores = {"accuracy": row[f"accuracy/{cell.task}"], "train_accuracy": row["train_accuracy"]}
                 yield dict(zip(_RUN, named, strict=True)) | {"step": row["step"]} | scores
 
 
+def _run_row(run: Replay) -> list[str]:
+    longer = (
+        [f"{run.best_by(run.last_step):.3f}", f"{run.last_step:,}"] if run.last_step > run.step else ["", ""]
+    )
+    return [
+        run.task,
+        f"{run.budget:,}",
+        str(run.seed),
+        run.ending,
+        f"{run.step:,}",
+        f"{run.best_by(run.step):.3f}",
+        *longer,
+    ]
+
+
+def _requirement_rows(runs: list[Replay]) -> Iterator[list[str]]:
+    for task in dict.fromkeys(run.task for run in runs):
+        own = [run for run in runs if run.task == task]
+        if all(run.last_step >= 2 * run.step for run in own if run.ending == "converged"):
+            found = (posterior_after([run.as_run(n) for run in own], TARGET).estimate() for n in (1, 2))
+            yield [task, str(len(own)), *(estimate_text(each, format_count) for each in found)]
+
+
 def main() -> None:
     if added := [row for path in sys.argv[1:] for row in _histories_of(SweepFolder(Path(path)))]:
-        every = pd.concat([*([pd.read_csv(HISTORIES)] if HISTORIES.exists() else []), pd.DataFrame(added)])
+        every = pd.concat([pd.read_csv(HISTORIES), pd.DataFrame(added)])
         every = every.drop_duplicates([*_RUN, "step"], keep="last").sort_values([*_RUN, "step"])
         every.round(4).to_csv(HISTORIES, index=False)
-    print(pd.DataFrame(map(vars, replays(0.95))).to_string(index=False))
+    runs = list(replays())
+    print("# The rule of automatic length, replayed\n")
+    print(f"From `python -m benchmarks.length`, with a target of {TARGET}.")
+    print("Accuracies are the best on validation data.")
+    header = ["Task", "Samples", "Seed", "Ends as", "At step", "Accuracy", "Had it gone on", "To step"]
+    show("Runs", header, map(_run_row, runs))
+    header = ["Task", "Runs", "As the rule ends them", "With each `converged` miss trained twice as long"]
+    show("N* and its 95% interval", header, _requirement_rows(runs))
 
 
 if __name__ == "__main__":
