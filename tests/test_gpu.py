@@ -36,20 +36,23 @@ def test_every_visible_gpu_is_found():
 def test_gpus_match_the_cpu_within_rounding(devices, on_cpu, tmp_path):
     if devices > torch.cuda.device_count():
         pytest.skip(f"needs {devices} GPUs")
-    assert train(IN_FP32, tmp_path, device="cuda", devices_per_run=devices)[0].failures == 0
+    assert train(IN_FP32, tmp_path, device="cuda", devices_per_run=devices, stack=1)[0].failures == 0
     assert_within_rounding(runs(tmp_path)[0], on_cpu, tolerance=1e-3)
 
 
 def test_runs_share_a_gpu_compiled_and_in_the_default_precision(tmp_path):
-    assert train(STAGED, tmp_path, device="cuda", runs_per_gpu=2, workers=2, compile="on")[0].failures == 0
+    flags = {"device": "cuda", "runs_per_gpu": 2, "workers": 2, "compile": "on", "stack": 1}
+    assert train(STAGED, tmp_path, **flags)[0].failures == 0
     for run in runs(tmp_path):
         losses = [row["train_loss"] for row in run.read_history()]
         assert losses[-1] < losses[0] and run.read_provenance()["hardware"] != "cpu"
 
 
-def test_stacked_runs_match_the_cpu_within_rounding(on_cpu, tmp_path):
+@pytest.mark.parametrize("compile", ["off", "on"])
+def test_stacked_runs_match_the_cpu_within_rounding(compile, on_cpu, tmp_path):
+    """With `on`, the step is replayed as a CUDA graph."""
     three = IN_FP32 | {"seeds": 3}
-    assert train(three, tmp_path, device="cuda", stack=3)[0].failures == 0
+    assert train(three, tmp_path, device="cuda", compile=compile)[0].failures == 0
     assert_within_rounding(runs(tmp_path)[0], on_cpu, tolerance=1e-3)
 
 

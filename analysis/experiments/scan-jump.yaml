@@ -8,8 +8,8 @@ family:
     parts: {train: ../../data/scan/tasks_train_addprim_jump.txt}
 measure_subtasks: false
 data: {tokenizer: word}
-budgets: [8, 16, 32, 64, 128]
-seeds: 5
+budgets: [8, 16, 32]
+seeds: 3
 arms:
   # The composed commands are a tenth of each batch.
   given-parts: {subtasks: {parts: {budget: all, weight: 9}}}

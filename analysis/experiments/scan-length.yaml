@@ -6,4 +6,4 @@ family:
     scan: {train: ../../data/scan/tasks_train_length.txt, longer: ../../data/scan/tasks_test_length.txt}
 data: {tokenizer: word}
 budgets: [all]
-seeds: 5
+seeds: 3

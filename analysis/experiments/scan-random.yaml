@@ -4,5 +4,5 @@ family:
   composed:
     scan: {train: ../../data/scan/tasks_train_simple.txt, test: ../../data/scan/tasks_test_simple.txt}
 data: {tokenizer: word}
-budgets: [210, 420, 840, 1680, 3360]
-seeds: 5
+budgets: [210, 420, 840]
+seeds: 3

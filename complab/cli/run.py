@@ -41,7 +41,9 @@ def run(
     ] = None,
     threads: Annotated[int | None, _where("CPU threads for each process.")] = None,
     runs_per_gpu: Annotated[int | None, _where("Workers that share a GPU.")] = None,
-    stack: Annotated[int | None, _where("Small runs that each worker trains as one computation.")] = None,
+    stack: Annotated[
+        int | None, _where("Runs that a worker trains as one computation. On a GPU, up to 64 small ones.")
+    ] = None,
     devices_per_run: Annotated[int | None, _where("Devices that train one run together, with DDP.")] = None,
     micro_batch: Annotated[int | None, _where("Most samples per forward pass. By default what fits.")] = None,
     compile: Annotated[str | None, _where("`auto` (the default), `on` or `off`.")] = None,

@@ -57,10 +57,10 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
     if jobs:
         states = Counter(
             f"pending ({job.reason})" if job.state == "PENDING" else job.state.lower()
-            for job in jobs.values()
+            for job in dict.fromkeys(jobs.values())
         )
         print(f"Slurm jobs: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
-    if unwanted := jobs.keys() - statuses.keys():
+    if unwanted := set(jobs.values()) - {jobs.get(run_id) for run_id in statuses}:
         print(f"{len(unwanted):,} of them are of an earlier experiment; `complab cancel` ends all jobs.")
     unattended = any(
         (not known.result or run_id in unscored) and run_id not in jobs for run_id, known in statuses.items()

@@ -86,13 +86,17 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
 
 
-def rectangles(runs: Sequence[tuple[Corpus, Samples, bool]], batch_size: int) -> NDArray[np.int32]:
+def rectangles(
+    runs: Sequence[tuple[Corpus, Samples, bool]], batch_size: int, length: int = 0
+) -> NDArray[np.int32]:
     """Several runs' batches, from each one's corpus, samples and whether its loss is on the answer only.
 
     The result is (steps, kinds, runs, samples, length). The kinds are the tokens, their targets, and each
     auxiliary head's labels. What follows a sample's end is never a target, so it may be anything.
+    Samples are padded to the longest, and at least to `length`.
     """
-    places = np.arange(max(corpus.lengths[samples].max() for corpus, samples, _ in runs), dtype=np.int32)
+    longest = max(corpus.lengths[samples].max() for corpus, samples, _ in runs)
+    places = np.arange(max(longest, length), dtype=np.int32)
     shape = (
         len(runs[0][1]) // batch_size,
         2 + len(runs[0][0].labels),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,6 +24,7 @@ _LEAP = 8
 _RUNS_FOR_A_BOUND = 3
 _CRASHES_TO_GIVE_UP = 3
 _PENDING_FORESEEN = 3
+_REPEATS_FORESEEN = 4
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,22 @@ def next_budget(
     if not candidates or len(crashed) >= max(_CRASHES_TO_GIVE_UP, len(finished) + 1):
         return Stop("crashes")
     return _most_telling(candidates, outcomes, pending[-_PENDING_FORESEEN:], low, high)
+
+
+def likely_runs(placed: Sequence[int], low: int, high: int, precision: float) -> Iterator[tuple[int, int]]:
+    """Guesses at the runs to come after those with the `placed` budgets, the likeliest first.
+
+    Each is a budget and the number of runs before it on that budget. A search keeps near its latest budgets,
+    and tries a neighbour more often than it repeats one.
+    """
+    centre, taken = np.median(np.log2(placed[-4:])), Counter(placed)
+    budgets = {*lattice(low, high, precision < _FINE_BELOW), *placed}
+    ranked = sorted(
+        (abs(math.log2(budget) - centre) + 2 * repeat, budget, taken[budget] + repeat)
+        for budget in budgets
+        for repeat in range(_REPEATS_FORESEEN)
+    )
+    return (guess[1:] for guess in ranked)
 
 
 def lattice(smallest: int, largest: int, fine: bool = False) -> list[int]:

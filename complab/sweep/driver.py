@@ -2,7 +2,9 @@
 
 import contextlib
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 
 from complab.config.curves import Curve
 from complab.config.placement import Placement
@@ -54,16 +56,21 @@ class Driver:
         self._lengths = Lengths()
         self._sound: set[str] = set()
         """First stages whose weights have been checked."""
+        self._spare: dict[str, _Job] = {}
+        """Runs in flight that fill a stack, in case a search asks for them."""
+        self._guessed: set[str] = set()
 
     def run(self) -> int:
         """Returns how many runs are still in flight, which is none unless it was told to detach."""
         self._plan_ahead(first=True)
-        detach = self.plan.allocation.resources.detach
+        detach, changed = self.plan.allocation.resources.detach, True
         while self._unfinished:
             if self.folder.stop_request.exists():
                 raise CancelledError(f"{self.folder.path}: the sweep was stopped by `complab cancel`")
             while self._ready and self.executor.room():
                 self._start(self._ready.popleft())
+            if changed:
+                self._fill_stacks()
             if detach or not self.planner.open:
                 self.executor.hand_over()
             if detach and self._running:
@@ -71,7 +78,7 @@ class Driver:
             endings = self.executor.wait(_POLL_SECONDS) if self._running else []
             for ended in endings:
                 self._collect(ended)
-            if self.planner.open and (endings or not self._running):
+            if (changed := bool(endings) or not self._running) and self.planner.open:
                 self._plan_ahead()
             self._show()
         return len(self._running)
@@ -88,6 +95,8 @@ class Driver:
 
     def _want(self, curve: Curve, spec: RunSpec, as_stage: bool = False) -> None:
         folder = self.folder.run(spec.id)
+        if job := self._spare.pop(spec.id, None):
+            self._unfinished[spec.id] = self._running[spec.id] = job
         if spec.id in self._unfinished and not as_stage:
             self._unfinished[spec.id].spec = spec  # as a first stage it had no test sets
         if spec.id in self._unfinished or spec.id in self.failures:
@@ -96,13 +105,13 @@ class Driver:
         if result and spec.id not in self._results:
             self._results[spec.id] = result
             self._lengths.add((curve, as_stage), _steps_of(result, spec))
-            self.display.reused()
+            if spec.id in self._guessed:
+                self.display.ended(self._job(curve, spec, as_stage).label, result, 0)
+            else:
+                self.display.reused()
         if result and not folder.unscored(spec, result):
             return
-        what = "first stage" if as_stage else f"budget {spec.budget:,}"
-        label = f"{curve.label}, {what}, seed {spec.seed}"
-        step_flops = self.plan.cost(curve, spec).flops / spec.train.limit
-        job = _Job(spec, folder, self.plan.placement(curve, spec), label, (curve, as_stage), step_flops)
+        job = self._job(curve, spec, as_stage)
         self._unfinished[spec.id] = job
         if result:
             one_process = job.placement.model_copy(update={"processes": 1, "nodes": 1})
@@ -115,6 +124,36 @@ class Driver:
             self._after[spec.start_from.id].append(job)
         else:
             self._ready.append(job)
+
+    def _job(self, curve: Curve, spec: RunSpec, as_stage: bool = False) -> _Job:
+        what = "first stage" if as_stage else f"budget {spec.budget:,}"
+        label, folder = f"{curve.label}, {what}, seed {spec.seed}", self.folder.run(spec.id)
+        step_flops = self.plan.cost(curve, spec).flops / spec.train.limit
+        return _Job(spec, folder, self.plan.placement(curve, spec), label, (curve, as_stage), step_flops)
+
+    def _fill_stacks(self) -> None:
+        """A search has only a few runs in flight, so a stack takes along those that it may want next."""
+        room = 0 if self._ready else self.executor.spare_room()
+        for job in islice(self._spare_jobs(), room):
+            self._guessed.add(job.spec.id)
+            with contextlib.suppress(OSError):  # it is reported if the run is ever wanted
+                job.folder.prepare(job.spec)
+                self._spare[job.spec.id] = job
+                self.executor.submit(job.folder, job.placement)
+
+    def _spare_jobs(self) -> Iterator[_Job]:
+        """One from each open search in turn."""
+        guesses = {curve: self.planner.guesses(curve) for curve in self.planner.open}
+        for specs in zip_longest(*guesses.values()):
+            for curve, spec in zip(guesses, specs, strict=True):
+                if spec and spec.id not in self._guessed and spec.id not in self._unfinished:
+                    job = self._job(curve, spec)
+                    if (
+                        job.placement.stack > 1
+                        and not job.folder.result.exists()
+                        and spec.id not in self.failures
+                    ):
+                        yield job
 
     def _stored(self, spec: RunSpec, folder: RunFolder, as_stage: bool) -> Result | None:
         try:
@@ -153,6 +192,8 @@ class Driver:
         self.executor.submit(job.folder, job.placement, after)
 
     def _collect(self, ended: Ended) -> None:
+        if self._spare.pop(ended.run_id, None):
+            return
         job = self._running.pop(ended.run_id)
         result = None
         with contextlib.suppress(DamagedError):
@@ -187,7 +228,8 @@ class Driver:
             self.display.ended(job.label, result or failure, steps * job.step_flops)
 
     def _show(self) -> None:
-        steps = {run_id: self._running[run_id].folder.read_progress() for run_id in self.executor.active()}
+        active = self._running.keys() & self.executor.active()
+        steps = {run_id: self._running[run_id].folder.read_progress() for run_id in active}
         running, work_left, unstarted = [], 0.0, dict[tuple[Curve, bool], float]()
         for run_id, job in self._unfinished.items():
             if run_id in steps:

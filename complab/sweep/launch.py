@@ -67,7 +67,7 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
     with contextlib.suppress(SlurmError):
         if jobs := Ledger(folder.path).in_flight():
             raise InputError(
-                f"{folder.path}: {len(jobs):,} Slurm jobs are in flight here. "
+                f"{folder.path}: {len(set(jobs.values())):,} Slurm jobs are in flight here. "
                 "Add `--executor slurm` to follow them, or use `complab cancel` first."
             )
     return LocalExecutor(plan.allocation, display.note)

@@ -40,7 +40,7 @@ class _Member:
 
 
 class Stack:
-    """The runs that one worker has in hand: one, or with `--stack` many of one learner."""
+    """The runs that one worker has in hand: one, or a stack of many of one learner."""
 
     def __init__(self, stop: threading.Event, answer: Callable[[RunFolder, Failure | None], None]) -> None:
         """`answer` is called once for each run, when its folder holds all that it will."""
@@ -67,8 +67,6 @@ class Stack:
         try:
             jobs[0].spec.learning.implementation.advance(attempts)
         except Exception as error:
-            if len(attempts) > 1 and diagnose(error).kind == "out of memory":
-                error = MemoryError(f"{len(attempts)} stacked runs did not fit. Lower `--stack`.")
             for member in list(self._started):
                 self._leave(member, error)
         for member, (job, attempt) in list(self._started.items()):

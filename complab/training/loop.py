@@ -66,10 +66,15 @@ def take_stretch(runs: Sequence["Run"], take_steps: TakeSteps, most: int) -> boo
     losses = take_steps(stretches)
     seconds = (time.monotonic() - began) / len(runs)
     for run, stretch, loss in zip(runs, stretches, losses, strict=True):
-        run.count_steps(stretch, seconds)
-        if length.validation_is_due(run.progress.step, run.spec.train):
-            run.validate(loss)
-        run.save_or_end()
+        try:
+            run.count_steps(stretch, seconds)
+            if length.validation_is_due(run.progress.step, run.spec.train):
+                run.validate(loss)
+            run.save_or_end()
+        except Exception as error:
+            if len(runs) == 1:
+                raise
+            run.ended, run.error = True, error
     return not any(run.ended for run in runs)
 
 
@@ -87,6 +92,9 @@ class Run:
         if job.folder.checkpoint.exists():
             self.state.load(job.folder.checkpoint)
         self.progress, self.ended = self.state.progress, False
+        self.error: Exception | None = None
+        """What ended it in a stack, kept for `finish` so that the other runs go on."""
+        self.longest = int(self.data.train.lengths.max())
         self._check_ranks_agree()
         self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
@@ -154,6 +162,8 @@ class Run:
 
     def finish(self) -> Result | None:
         """Test the best weights and save them. None if the run was stopped before its end."""
+        if self.error:
+            raise self.error
         if not self.progress.stopped:
             return None
         result = final_result(self)

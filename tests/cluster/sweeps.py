@@ -107,7 +107,7 @@ def job_of(out, run):
             array = Array.read(path)
             for index, entry in enumerate(array.entries):
                 if array.job_id and entry.run_id == run.path.name:
-                    return f"{array.job_id}_{index}"
+                    return f"{array.job_id}_{index // array.runs_per_job}"
     return None
 
 

@@ -43,6 +43,20 @@ def test_a_staged_sweep_needs_no_driver_and_survives_a_requeue(slurm, tmp_path, 
     assert not list(tmp_path.rglob("hacked")) and not list(out.rglob("*.pkl"))
 
 
+def test_a_job_trains_a_stack_which_survives_a_requeue(slurm, tmp_path, tmp_path_factory):
+    out = tmp_path / "sweep"
+    command = run_command(ONE_RUN | {"seeds": 3}, out, "--executor=slurm", "--stack=3")
+    slurm(*command, "--detach")
+    assert len(slurm.queue()) == 1
+    job = job_of(out, caught_training(out)[0])
+    slurm("scontrol", "requeue", job)
+    release(slurm, job)
+    assert not any(run.result.exists() or run.failure.exists() for run in runs(out))
+    assert "1 jobs are already in flight" in slurm(*command)
+    assert [run.read_provenance()["placement"]["stack"] for run in runs(out)] == [3] * 3
+    assert_within_rounding(runs(out)[0], undisturbed(tmp_path_factory), tolerance=2e-3)
+
+
 def test_two_nodes_match_one_process_across_a_time_limit(slurm, tmp_path, tmp_path_factory):
     out = tmp_path / "sweep"
     slurm(*run_command(ONE_RUN, out, "--executor=slurm", "--nodes=2", "--devices-per-run=2", "--detach"))

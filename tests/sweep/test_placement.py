@@ -77,6 +77,20 @@ def test_micro_batches_shrink_with_the_memory_of_a_run(node):
     assert sizes[0] > sizes[1] > first_placement(plan_of(LARGE)).micro_batch
 
 
+def test_small_runs_are_stacked_as_far_as_free_memory_allows(node, monkeypatch):
+    def stack(experiment=MANY | {"model": "130k"}, **flags):
+        return first_placement(plan_of(experiment, **flags)).stack
+
+    assert stack() == stack(executor="slurm") == 64 and stack(stack=100) == 100
+    assert stack(LARGE) == stack(stack=1) == stack(device="cpu") == 1
+    assert stack(micro_batch=4) == stack(devices_per_run=2) == 1
+    node(gigabytes=0.25)
+    assert 1 < stack(runs_per_gpu=2) == stack() // 2 < 32
+    node()
+    monkeypatch.setattr(resources, "_memory", lambda: 6 * 2**30)
+    assert 1 < stack() < 64 and len(plan_of(MANY | {"model": "130k"}).allocation.slots) == 8
+
+
 def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
     for probe in ("_accelerators", "_memory", "_cores"):
         monkeypatch.delattr(resources, probe)
@@ -95,7 +109,7 @@ def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
         ({"wandb_project": "mine"}, "needs `--wandb online`"),
         ({"wandb": "offline", "wandb_project": "a/b"}, "not a W&B name"),
         ({"executor": "slurm", "nodes": 2, "devices_per_run": 3}, "multiple of `--nodes`"),
-        ({"executor": "slurm", "runs_per_gpu": 2}, "holds one run"),
+        ({"executor": "slurm", "runs_per_gpu": 2}, "has one worker"),
         ({"executor": "slurm", "account": "lab\necho"}, "not one line"),
         ({"executor": "slurm", "sbatch": ["job-name=mine"]}, "complab decides"),
         ({"executor": "slurm", "sbatch": ["mem-per-cpu=2G"], "memory_gb": 4}, "Slurm takes one of"),

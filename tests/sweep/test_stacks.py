@@ -19,6 +19,17 @@ from tests.cluster.sweeps import (
     undisturbed,
 )
 
+SHORT_OF_MEMORY = """
+from complab.training.backends import stacked
+
+def take_steps(runs, stretches, real=stacked.take_steps):
+    if len(runs) > 2:
+        raise RuntimeError("CUDA out of memory.")
+    return real(runs, stretches)
+
+stacked.take_steps = take_steps
+"""
+
 
 def test_a_stacked_sweep_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp_path_factory, tmp_path):
     reference = undisturbed(tmp_path_factory)
@@ -66,12 +77,30 @@ def test_a_run_that_cannot_start_leaves_the_rest_of_its_stack_alone(tmp_path):
     }
 
 
+def test_spare_runs_fill_a_stack_and_change_no_choice_of_the_search(tmp_path):
+    search = {"low": 16, "high": 64, "limit": 64, "max_runs": 4, "parallel": 1}
+    experiment = ONE_RUN | {"budgets": None, "search": search, "train": {"steps": 3, "batch_size": 4}}
+    experiment["measure_subtasks"] = False
+    said = {stack: train(experiment, tmp_path / str(stack), stack=stack)[1] for stack in (1, 12)}
+    alone, stacked = ([run.path.name for run in runs(tmp_path / str(stack))] for stack in said)
+    assert alone == stacked and all(run.read_result() for run in runs(tmp_path / "12"))
+    assert len(list(tmp_path.glob("1/runs/*"))) == len(alone) < len(list(tmp_path.glob("12/runs/*")))
+    assert "reused" not in said[12] and said[12].count("accuracy") == len(alone)
+
+
+def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SHORT_OF_MEMORY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    outcome, said = train(ONE_RUN | {"seeds": 4}, tmp_path / "sweep", stack=4)
+    assert outcome.failures == 0 and said.count("trying stacks of") == 1
+    assert {run.read_provenance()["placement"]["stack"] for run in runs(tmp_path / "sweep")} == {2}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({"micro_batch": 4}, "`--micro-batch` splits a batch"),
         ({"devices_per_run": 2}, "`--devices-per-run` splits a batch"),
-        ({"executor": "slurm"}, "`--stack` is for one node"),
         ({"device": "cpu", "stack": 1024}, "lower `--stack`"),
     ],
 )

@@ -96,6 +96,33 @@ def test_a_run_that_diverges_leaves_the_others_whole(tmp_path):
     assert_as_alone(runs[0].job.folder, specs[0], tmp_path / "alone")
 
 
+def test_a_run_that_fails_leaves_the_others_whole(tmp_path):
+    specs = [spec_of(seed=1), spec_of()]
+    runs = [join(spec, tmp_path / "stack") for spec in specs]
+    runs[0].job.folder.metrics.mkdir()
+    advance(runs)
+    assert runs[0].ended
+    with pytest.raises(OSError, match="metrics"):
+        runs[0].finish()
+    assert_as_alone(*finish_stack(runs[1:]), specs[1], tmp_path / "alone")
+
+
+def test_a_compiled_stack_is_one_graph_while_runs_come_and_go_and_rates_change(tmp_path):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    specs = [spec_of({"model.layers": 1, "train.steps": 6 + 3 * (seed > 0)}, seed=seed) for seed in range(4)]
+    runs = [start_run(spec, tmp_path / "stack", stack=8, compile="on") for spec in specs]
+    with torch.compiler.set_stance(force_backend=backend):
+        finish_stack(runs)
+    assert len(graphs) == 1
+    for spec, run in zip(specs, runs, strict=True):
+        assert_as_alone(run.job.folder, spec, tmp_path / "alone")
+
+
 def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
     runs, calls = [join(spec, tmp_path) for spec in company({})], []
     for number, run in enumerate(runs):

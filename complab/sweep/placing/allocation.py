@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from complab.config.placement import Placement
@@ -21,6 +21,9 @@ _CUDA_HOST_BYTES = 6 * 2**30
 _TYPICAL_GPU_BYTES = 40 * 2**30
 _CPU_ACTIVATION_BYTES = 2**29
 """A small model gains nothing from more. It is fixed, so that a run rounds alike whatever the memory."""
+_SMALL_RUN_BYTES = 2**29
+"""A run whose whole step takes less leaves a GPU mostly idle, so it is stacked by default."""
+_MOST_STACKED = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Allocation:
     slots: list[tuple[str, ...]]
     """The GPUs of each run that can be in flight. Empty tuples where there are none."""
     threads: int
+    stack: int = 1
+    """The most runs that a worker holds."""
     job_memory: int = 0
     """Bytes that a Slurm job asks for on each node."""
     job_placements: tuple[Placement, ...] = ()
@@ -38,7 +43,7 @@ class Allocation:
     @property
     def summary(self) -> str:
         if self.resources.executor == "local":
-            stacks = f" x {self.resources.stack}" if self.resources.stack > 1 else ""
+            stacks = f" x {self.stack}" if self.stack > 1 else ""
             return f"{len(self.slots)}{stacks} at a time on {self.hardware.device}"
         jobs = dict.fromkeys(map(self._job_summary, self.job_placements))
         cap = f", {self.resources.workers} at a time" if self.resources.workers else ""
@@ -50,7 +55,8 @@ class Allocation:
         per = option.removeprefix("mem-per-").upper()
         memory = gigabytes(self.job_memory) if option == "mem" else f"{size} of memory per {per}"
         nodes = f" on each of {placement.nodes} nodes" if placement.nodes > 1 else ""
-        return f"{gpus}{self.cpu_request(placement)} CPU and {memory}{nodes}"
+        runs = f" for up to {placement.stack} runs" if placement.stack > 1 else ""
+        return f"{gpus}{self.cpu_request(placement)} CPU and {memory}{nodes}{runs}"
 
     def cpu_request(self, placement: Placement) -> int:
         """What a Slurm job asks for on each node. Beside a GPU, CPUs also compile and feed it."""
@@ -74,7 +80,7 @@ class Allocation:
             micro_batch=micro_batch(spec, cost, self.resources, self.hardware),
             processes=self.resources.devices_per_run,
             nodes=self.resources.nodes,
-            stack=_stacked(spec, self.resources),
+            stack=stack_size(spec, cost, self.resources, self.hardware),
             compile=self.resources.compile,
             checkpoint_seconds=self.resources.checkpoint_seconds,
         )
@@ -84,12 +90,25 @@ def gigabytes(size: float) -> str:
     return f"{size / 2**30:,.1f} GB"
 
 
-def _stacked(spec: RunSpec, resources: Resources) -> int:
-    return resources.stack if spec.stack_key else 1
+def stack_size(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardware) -> int:
+    """How many runs like this one a worker holds."""
+    if not spec.stack_key:
+        return 1
+    if resources.stack:
+        return resources.stack
+    # A stack steps on a copy of its runs' weights and moments.
+    on_gpu = 2 * cost.model_bytes + spec.train.batch_size * cost.sample_bytes
+    is_split = resources.micro_batch or resources.devices_per_run > 1
+    if hardware.device != "cuda" or is_split or on_gpu > _SMALL_RUN_BYTES:
+        return 1
+    workers = max(1, len(hardware.gpus)) * resources.runs_per_gpu
+    gpu_room = _USABLE * hardware.gpu_memory / resources.runs_per_gpu / on_gpu
+    host_room = (_USABLE * hardware.memory / workers - PROCESS_BYTES) / (cost.host_bytes - PROCESS_BYTES)
+    return max(1, int(min(gpu_room, host_room, _MOST_STACKED)))
 
 
 def micro_batch(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardware) -> int:
-    if _stacked(spec, resources) > 1:
+    if stack_size(spec, cost, resources, hardware) > 1:
         return spec.train.batch_size
     per_device = math.ceil(spec.train.batch_size / resources.devices_per_run)
     if resources.micro_batch or not cost.sample_bytes:
@@ -105,7 +124,7 @@ def micro_batch(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardw
 
 
 def allocate(
-    largest: Iterable[Checked], runs: int, resources: Resources, hardware: Hardware, source: str
+    largest: Sequence[Checked], runs: int, resources: Resources, hardware: Hardware, source: str
 ) -> Allocation:
     ranks = resources.devices_per_run
     per_run = max(_host_bytes(checked, resources, hardware, source) for checked in largest) * ranks
@@ -125,7 +144,8 @@ def allocate(
             f"memory, and there is {gigabytes(hardware.memory)}. Lower `--workers` or `--devices-per-run`."
         )
     threads = resources.threads or max(1, hardware.cores // (len(slots) * ranks))
-    return Allocation(resources, hardware, slots, threads)
+    stack = max(stack_size(checked.spec, checked.cost, resources, hardware) for checked in largest)
+    return Allocation(resources, hardware, slots, threads, stack)
 
 
 def allocate_cluster(largest: Sequence[Checked], resources: Resources, source: str) -> Allocation:
@@ -139,7 +159,7 @@ def allocate_cluster(largest: Sequence[Checked], resources: Resources, source: s
     # Only for the memory column of `--dry-run`.
     typical = dataclasses.replace(hardware, gpu_memory=_TYPICAL_GPU_BYTES)
     threads = resources.threads or (4 if on_gpus else 1)
-    allocation = Allocation(resources, typical, [], threads, int(wanted * 2**30))
+    allocation = Allocation(resources, typical, [], threads, job_memory=int(wanted * 2**30))
     placements = tuple(allocation.placement(checked.spec, checked.cost) for checked in largest)
     return dataclasses.replace(allocation, job_placements=placements)
 
@@ -168,7 +188,7 @@ def _host_bytes(checked: Checked, resources: Resources, hardware: Hardware, sour
         )
     total = cost.memory(micro_batch(spec, cost, resources, hardware))
     host = cost.host_bytes if hardware.device == "cuda" else total
-    stack = _stacked(spec, resources)
+    stack = stack_size(spec, cost, resources, hardware)
     total, host = (PROCESS_BYTES + stack * (size - PROCESS_BYTES) for size in (total, host))
     flag = "`--stack`" if stack > 1 else "`--micro-batch`"
     if host > hardware.memory:
@@ -179,7 +199,7 @@ def _host_bytes(checked: Checked, resources: Resources, hardware: Hardware, sour
     if hardware.device == "cuda" and (total - host) * resources.runs_per_gpu > hardware.gpu_memory:
         raise InputError(
             f"{place}: needs about {gigabytes((total - host) * resources.runs_per_gpu)} on a GPU, which has "
-            f"{gigabytes(hardware.gpu_memory)}. Use a smaller `model`, "
+            f"{gigabytes(hardware.gpu_memory)} free. Use a smaller `model`, "
             f"or lower {flag} or `--runs-per-gpu`."
         )
     return host

@@ -21,6 +21,9 @@ class Executor(Protocol):
     def room(self) -> int:
         """How many more runs it takes now."""
 
+    def spare_room(self) -> int:
+        """How many more runs its stacks could take along at next to no cost."""
+
     def active(self) -> list[str]:
         """The runs that have hardware now."""
 

@@ -6,6 +6,7 @@ import queue
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from complab.config.placement import Placement
 from complab.storage.runs import Failure, RunFolder
@@ -14,13 +15,19 @@ from complab.sweep.placing.environment import Meeting, rank_variables, worker_en
 from complab.sweep.placing.executor import Ended
 from complab.sweep.placing.processes import Process, Pulse, Reply, death, kill, send, start_worker, stop_all
 
+_SPARE_FILL = 0.75
+"""Spare runs fill only this share of the stacks, so that a wanted run finds a place at once."""
+
 
 @dataclass(frozen=True)
 class _Order:
     folder: RunFolder
     placement: Placement
     key: str | None
-    """Equal for runs that can be stacked, and None for one that needs a worker to itself."""
+    """Equal for runs that can be computed as one."""
+
+    def changed(self, **placement: int) -> "_Order":
+        return _Order(self.folder, self.placement.model_copy(update=placement), self.key)
 
 
 @dataclass(eq=False)
@@ -35,6 +42,10 @@ class _Worker:
     @property
     def keys(self) -> set[str | None]:
         return {order.key for order in self.orders.values()}
+
+    def has_room_for(self, order: _Order) -> bool:
+        """Each run takes the share of the worker that its stack's size leaves it."""
+        return sum(Fraction(1, each.placement.stack) for each in (*self.orders.values(), order)) <= 1
 
     def kill(self) -> None:
         for process in self.processes:
@@ -51,11 +62,20 @@ class LocalExecutor:
         self._allocation, self._note, self._meeting = allocation, note, meeting
         self._workers = [_Worker(gpus) for gpus in allocation.slots]
         self._waiting: list[_Order] = []
+        self._stack = allocation.stack
+        """Halved whenever a stack runs out of memory."""
         self._replies = queue.SimpleQueue[tuple[Process, Reply | None]]()
 
     def room(self) -> int:
         """More than the free places, so that a run which waits for an idle worker blocks no others."""
-        return len(self._workers) * self._allocation.resources.stack - len(self._waiting)
+        return len(self._workers) * self._stack - len(self._waiting)
+
+    def spare_room(self) -> int:
+        # Spare runs would keep every worker from ever being free for a run that must go alone.
+        if self._stack == 1 or any(order.placement.stack == 1 for order in self._waiting):
+            return 0
+        places = int(_SPARE_FILL * len(self._workers) * self._stack)
+        return max(0, places - len(self.active()) - len(self._waiting))
 
     def active(self) -> list[str]:
         return [run_id for worker in self._workers for run_id in worker.orders]
@@ -90,7 +110,9 @@ class LocalExecutor:
         stop_all([process for worker in self._workers for process in worker.processes])
 
     def _place(self, order: _Order) -> bool:
-        able = [w for w in self._workers if len(w.orders) < order.placement.stack and None not in w.keys]
+        if order.placement.stack > self._stack:
+            order = order.changed(stack=self._stack)
+        able = [worker for worker in self._workers if worker.has_room_for(order)]
         if not able:
             return False
         # A second key costs a worker a second stack, whose steps come on top of the first's.
@@ -144,11 +166,18 @@ class LocalExecutor:
 
     def _retry_smaller(self, order: _Order) -> bool:
         folder, placement = order.folder, order.placement
-        # A stack takes whole batches, and the nodes of a larger run have no way to agree on a new start.
-        if placement.micro_batch == 1 or placement.stack > 1 or placement.nodes > 1:
+        if placement.stack > 1:
+            smaller = order.changed(stack=placement.stack // 2)
+            if smaller.placement.stack < self._stack:
+                self._stack = smaller.placement.stack
+                self._note(f"A stack ran out of memory; trying stacks of {self._stack}.")
+        # The nodes of a larger run have no way to agree on a new start.
+        elif placement.micro_batch > 1 and placement.nodes == 1:
+            size = (placement.micro_batch + 1) // 2
+            smaller = order.changed(micro_batch=size)
+            self._note(f"Run {folder.path.name} ran out of memory; trying micro-batches of {size}.")
+        else:
             return False
-        smaller = (placement.micro_batch + 1) // 2
-        self._note(f"Run {folder.path.name} ran out of memory; trying micro-batches of {smaller}.")
         folder.failure.unlink(missing_ok=True)
-        self._waiting.insert(0, _Order(folder, placement.model_copy(update={"micro_batch": smaller}), None))
+        self._waiting.insert(0, smaller)
         return True

@@ -19,7 +19,7 @@ from complab.inputs.fields import Count, Real, Settings
 
 _PROBE = """
 import json, torch
-sizes = [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+sizes = [torch.cuda.mem_get_info(i)[0] for i in range(torch.cuda.device_count())]
 print(json.dumps({"cuda": sizes, "mps": torch.backends.mps.is_available()}))
 """
 _SLURM_FLAGS = ("partition", "account", "time_minutes", "memory_gb", "nodes", "sbatch", "detach")
@@ -65,7 +65,7 @@ class Resources(Settings):
     workers: Annotated[Count, Field(le=1024)] | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
     runs_per_gpu: Annotated[Count, Field(le=64)] = 1
-    stack: Annotated[Count, Field(le=1024)] = 1
+    stack: Annotated[Count, Field(le=1024)] | None = None
     devices_per_run: Annotated[Count, Field(le=1024)] = 1
     micro_batch: Count | None = None
     compile: Literal["auto", "on", "off"] = "auto"
@@ -101,14 +101,14 @@ class Resources(Settings):
             # Ignoring them would train on the login node.
             refuse(_SLURM_FLAGS, "is for a cluster. Add `--executor slurm`")
         else:
-            refuse(("runs_per_gpu", "stack"), "is for one node: a Slurm job holds one run. Leave it out")
+            refuse(("runs_per_gpu",), "is for one node: a Slurm job has one worker. Use `--stack`")
             if self.device == "mps":
                 raise ValueError("Slurm jobs run on `--device cuda` or `cpu`")
             if sum(key in self.sbatch_options for key in MEMORY_OPTIONS) + bool(self.memory_gb) > 1:
                 raise ValueError(
                     "Slurm takes one of `--memory-gb`, `--sbatch mem-per-cpu` and `--sbatch mem-per-gpu`"
                 )
-        if self.stack > 1:
+        if (self.stack or 1) > 1:
             refuse(
                 ("devices_per_run", "micro_batch"),
                 "splits a batch, which `--stack` keeps whole. Use only one",
@@ -128,6 +128,7 @@ class Hardware:
     gpus: tuple[str, ...] = ()
     """As CUDA_VISIBLE_DEVICES names them: numbers or UUIDs."""
     gpu_memory: int = 0
+    """What is free on the fullest of them."""
 
 
 def find_hardware(device: str) -> Hardware:

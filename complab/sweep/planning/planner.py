@@ -4,7 +4,7 @@ Every choice reads a fixed prefix of a curve's runs and waits until that prefix 
 runs depend neither on the number of workers nor on which finish first, and a rerun replays them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from complab.config.curves import Curve
@@ -13,7 +13,7 @@ from complab.config.study import Study
 from complab.stats.curves import CurveRuns
 from complab.stats.needed import needed_budget
 from complab.stats.runs import FinishedRun, finished_run
-from complab.stats.search import Stop, next_budget
+from complab.stats.search import Stop, likely_runs, next_budget
 from complab.stats.verdicts import is_settled
 from complab.storage.runs import Result
 from complab.sweep.folder import NOT_RUN
@@ -72,6 +72,18 @@ class Planner:
             return len(curve.budgets) * len(curve.seeds)
         placed, search = len(self.placed[curve]), curve.search
         return (search.max_runs + max(placed, min(search.min_runs, search.max_runs))) // 2 - placed
+
+    def guesses(self, curve: Curve) -> Iterator[RunSpec]:
+        """Runs that an open search may place later, the likeliest first. They change none of its choices."""
+        placed, search = [spec.budget for spec in self.placed[curve]], curve.search
+        # The other kinds of run depend on more than their budget and seed.
+        if not (search and placed) or curve.needs or curve.template.start_from:
+            return
+        if len(placed) < search.max_runs:
+            high = min(search.high, ceiling(curve))
+            for budget, earlier in likely_runs(placed, search.low, high, search.precision):
+                seed = min(curve.seeds) + earlier
+                yield curve.spec(budget, seed, seed, {})
 
     def _extend(self, curve: Curve, results: Results) -> None:
         """Place runs until the curve wants no more."""

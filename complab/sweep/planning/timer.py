@@ -28,33 +28,33 @@ _MOST_CPU_FLOPS = 2e10
 _STACKED_STEPS = 10
 
 
-def pace_of(spec: RunSpec, placement: Placement, scratch: Path) -> Pace:
+def pace_of(spec: RunSpec, placement: Placement, company: int, scratch: Path) -> Pace:
     """Of an untrained model on less data, which take as long for a step."""
     sources = tuple(own.model_copy(update={"budget": min(own.budget, _MOST_DRAWN)}) for own in spec.sources)
     small = spec.changed(sources=sources, start_from=None)
     alone = placement.model_copy(update={"processes": 1, "nodes": 1})
-    runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(placement.stack)]
-    run, samples = runs[0], spec.train.batch_size // placement.processes
-    if placement.device == "cpu" and len(runs) == 1:
+    runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(company)]
+    run, samples, is_single = runs[0], spec.train.batch_size // placement.processes, placement.stack == 1
+    if placement.device == "cpu" and is_single:
         share = _MOST_CPU_FLOPS * spec.train.limit / estimate(spec).flops
         samples = max(1, min(samples, int(share * spec.train.batch_size)))
 
     def train() -> None:
         # Step 0 stands for all, so that a short schedule cannot run out.
-        if len(runs) == 1:
+        if is_single:
             single.take_step(run, (0, run.next_steps(1)[0][1][:samples])).item()
         else:
             stacked.take_steps(runs, [tuple((0, s) for _, s in r.next_steps(_STACKED_STEPS)) for r in runs])
 
     began = time.perf_counter()
-    if len(runs) == 1:
+    if is_single:
         choose_fast_path(run)
     train()
     first, steps = time.perf_counter() - began, _seconds_for(train, 1.0)
     whole = run.data.validation[0]
     chunk = list(whole.bodies[: 8 * samples]), list(whole.answers[: 8 * samples])
     some = Problems.of(whole.task, whole.format, run.data.tokenizer, [chunk])
-    trained = samples * (1 if len(runs) == 1 else len(runs) * _STACKED_STEPS)
+    trained = samples * (1 if is_single else len(runs) * _STACKED_STEPS)
     return Pace(
         compiling=max(0, first - steps),
         drawing=_seconds_for(lambda: build_data(small), 0.1) / drawn_by(small),
@@ -76,8 +76,8 @@ def main() -> None:
     paces: list[Pace] = []
     # A user's task or model may print.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        for spec, placement in json.load(sys.stdin):
-            paces.append(pace_of(RunSpec(**spec), Placement(**placement), Path(scratch)))
+        for spec, placement, company in json.load(sys.stdin):
+            paces.append(pace_of(RunSpec(**spec), Placement(**placement), company, Path(scratch)))
             if time.time() - ready > _PATIENCE_SECONDS:
                 break
     print(json.dumps({"ready": ready, "paces": paces}), file=replies)

@@ -6,7 +6,7 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -72,14 +72,17 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
         raise NotTimedError("a cluster's nodes cannot be timed from here")
     if not works:
         raise NotTimedError("there is no network left to train")
-    starting, paces = _measure(works, allocation)
+    at_once = sum(min(len(work.certain) + len(work.possible), work.parallel) for work in works)
+    # How many runs a worker will hold.
+    companies = {w: min(w.placement.stack, math.ceil(at_once / len(allocation.slots))) for w in works}
+    starting, paces = _measure(companies, allocation)
 
     def seconds(longest: bool) -> float:
         slots, chains = [0.0] * len(allocation.slots), [0.0]
         for work in works:
             specs = [*work.certain, *(work.possible if longest else ())]
             times = [_seconds_of(spec, paces[work], longest) for spec in specs]
-            chains.append(sum(times) / work.parallel)
+            chains.append(sum(times) * companies[work] / work.parallel)
             for duration in times:
                 heapq.heapreplace(slots, slots[0] + duration)
         compiling = max(pace.compiling for pace in paces.values())
@@ -98,14 +101,14 @@ def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
     return drawn_by(spec) * pace.drawing + trained * pace.training + scored * pace.scoring
 
 
-def _measure(works: Sequence[Work], allocation: Allocation) -> tuple[float, dict[Work, Pace]]:
+def _measure(works: Mapping[Work, int], allocation: Allocation) -> tuple[float, dict[Work, Pace]]:
     """A worker's start, and every pace. All slots are timed at once, since busy cores slow each other."""
     flops = {work: work.sample_flops for work in works}
     # The costliest go first, in case there is no time for all.
     order = sorted(works, key=lambda work: -flops[work] * (len(work.certain) + len(work.possible)))
     count = len(allocation.slots)
     padded = list(islice(cycle(order), max(count, len(order))))
-    shares = [padded[slot::count] for slot in range(count)]
+    shares = [{work: works[work] for work in padded[slot::count]} for slot in range(count)]
     environments = [worker_environment(allocation.threads, gpus) for gpus in allocation.slots]
     with ThreadPoolExecutor(count) as pool:
         starts, found = zip(*pool.map(_timed, shares, environments), strict=True)
@@ -119,8 +122,11 @@ def _measure(works: Sequence[Work], allocation: Allocation) -> tuple[float, dict
     return max(starts), {work: timed.get(work) or guessed(work) for work in works}
 
 
-def _timed(works: Sequence[Work], environment: dict[str, str]) -> tuple[float, dict[Work, Pace]]:
-    jobs = [[each.model_dump(mode="json") for each in (w.example, w.placement)] for w in works]
+def _timed(works: Mapping[Work, int], environment: dict[str, str]) -> tuple[float, dict[Work, Pace]]:
+    jobs = [
+        [work.example.model_dump(mode="json"), work.placement.model_dump(mode="json"), company]
+        for work, company in works.items()
+    ]
     command, began = [sys.executable, "-P", "-m", "complab.sweep.planning.timer"], time.time()
     done = subprocess.run(command, input=json.dumps(jobs), env=environment, capture_output=True, text=True)
     if done.returncode:

@@ -1,5 +1,6 @@
 """The Slurm executor: it gathers runs into job arrays, and adopts the jobs of an earlier command."""
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ _NAMED_DEPENDENCIES = 50
 class _Unsent:
     entry: Entry
     after: str | None
+    key: str | None
+    """Equal for runs that can share a job."""
 
 
 class SlurmExecutor:
@@ -41,13 +44,21 @@ class SlurmExecutor:
         """Whether runs wait here because of a limit on submitted jobs."""
         self._unsent: dict[str, _Unsent] = {}
         self._watched: dict[str, Job] = {}
+        self._stacked: set[str] = set()
+        """Runs that may finish long before their job does."""
+        self._released: set[tuple[str, str]] = set()
+        """Those that have, each with its job's id."""
         self._left_at: dict[str, float] = {}
         self._started, self._next_poll, self._unreachable = time.monotonic(), 0.0, False
         if self._jobs:
-            note(f"{len(self._jobs):,} jobs are already in flight.")
+            note(f"{self._in_flight():,} jobs are already in flight.")
 
     def room(self) -> int:
         return sys.maxsize
+
+    def spare_room(self) -> int:
+        """No run can join a job that has been submitted."""
+        return 0
 
     def active(self) -> list[str]:
         return [run_id for run_id, job in self._watched.items() if job.state == "RUNNING"]
@@ -56,11 +67,13 @@ class SlurmExecutor:
         return run_id in self._jobs
 
     def submit(self, folder: RunFolder, placement: Placement, after: str | None = None) -> None:
-        run_id = folder.path.name
+        run_id, key = folder.path.name, folder.read_spec().stack_key if placement.stack > 1 else None
+        if key:
+            self._stacked.add(run_id)
         if run_id in self._jobs:
             self._watched[run_id] = self._jobs[run_id]
         else:
-            self._unsent[run_id] = _Unsent(Entry(run_id=run_id, placement=placement), after)
+            self._unsent[run_id] = _Unsent(Entry(run_id=run_id, placement=placement), after, key)
 
     def hand_over(self) -> None:
         if not self._limited:
@@ -83,11 +96,16 @@ class SlurmExecutor:
             self._unreachable = True
             return []
         self._unreachable = False
-        self._jobs = {run_id: job for run_id, job in known if not job.ended}
+        self._jobs = {
+            run_id: job for run_id, job in known if not job.ended and (run_id, job.id) not in self._released
+        }
         by_id = {job.id: job for _, job in known}
         ended = []
         for run_id, before in list(self._watched.items()):
             job = self._watched[run_id] = by_id.get(before.id, Job(before.id, "gone"))
+            if job.state == "RUNNING" and run_id in self._stacked and self._sweep.run(run_id).is_complete():
+                self._released.add((run_id, job.id))
+                self._jobs.pop(run_id, None)
             if run_id in self._jobs:
                 self._left_at.pop(run_id, None)
             elif self._outcome_is_in(run_id, job):
@@ -100,9 +118,12 @@ class SlurmExecutor:
     def close(self) -> None:
         """The jobs carry on without us."""
 
+    def _in_flight(self) -> int:
+        return len({job.id for job in self._jobs.values()})
+
     def _under_cap(self) -> int:
         cap = self._allocation.resources.workers
-        return cap - len(self._jobs) if cap else sys.maxsize
+        return cap - self._in_flight() if cap else sys.maxsize
 
     def _feed(self, past_cap: bool) -> None:
         """Submit what Slurm has room for.
@@ -124,30 +145,34 @@ class SlurmExecutor:
             self._note(f"Slurm's limit on submitted jobs leaves {len(self._unsent):,} runs unqueued. {then}.")
         self._limited = bool(self._unsent) and (self._limited or not size)
 
-    def _next_array(self) -> list[_Unsent]:
+    def _next_array(self) -> list[list[_Unsent]]:
+        """The runs of each of its jobs."""
+
         def kind(unsent: _Unsent) -> tuple[object, ...]:
-            placement = unsent.entry.placement
-            return placement.device, placement.processes, placement.threads, unsent.after in self._jobs
+            own = unsent.entry.placement
+            return own.device, own.processes, own.threads, own.stack, unsent.key, unsent.after in self._jobs
 
         sendable = [unsent for unsent in self._unsent.values() if unsent.after not in self._unsent]
-        group = [unsent for unsent in sendable if kind(unsent) == kind(sendable[0])]
+        alike = [unsent for unsent in sendable if kind(unsent) == kind(sendable[0])]
+        size = math.ceil(len(alike) / math.ceil(len(alike) / alike[0].entry.placement.stack))
+        group = [alike[start : start + size] for start in range(0, len(alike), size)]
         # Slurm caps each array alone. Beside other jobs, an array either fits under the cap or follows them.
         room = self._under_cap()
         return group[:room] if self._jobs and room > 0 else group
 
-    def _send_array(self, group: list[_Unsent]) -> None:
-        stages = {self._jobs[unsent.after] for unsent in group if unsent.after in self._jobs}
+    def _send_array(self, group: list[list[_Unsent]]) -> None:
+        runs = [(index, unsent) for index, job in enumerate(group) for unsent in job]
+        stages = {self._jobs[unsent.after] for _, unsent in runs if unsent.after in self._jobs}
         after = {job.id if len(stages) <= _NAMED_DEPENDENCIES else job.array_id for job in stages}
         if self._under_cap() <= 0:
             after = {job.array_id for job in self._jobs.values()}
-        array_id = submit_array(
-            self._ledger, self._allocation, [unsent.entry for unsent in group], sorted(after)
-        )
-        for index, unsent in enumerate(group):
+        entries = [[unsent.entry for unsent in job] for job in group]
+        array_id = submit_array(self._ledger, self._allocation, entries, sorted(after))
+        for index, unsent in runs:
             run_id = unsent.entry.run_id
             del self._unsent[run_id]
             self._jobs[run_id] = self._watched[run_id] = Job(f"{array_id}_{index}", "PENDING")
-        self._note(f"Queued {len(group):,} runs as job {array_id}.")
+        self._note(f"Queued {len(runs):,} runs as job {array_id}.")
 
     def _outcome_is_in(self, run_id: str, job: Job) -> bool:
         folder = self._sweep.run(run_id)

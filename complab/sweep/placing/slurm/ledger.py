@@ -37,7 +37,10 @@ class Array(BaseModel):
     """None until Slurm has answered."""
     resources: Resources
     entries: list[Entry]
-    """By array index."""
+    runs_per_job: int = 1
+
+    def entries_of(self, index: int) -> list[Entry]:
+        return self.entries[index * self.runs_per_job :][: self.runs_per_job]
 
     @classmethod
     def read(cls, path: Path) -> "Array":
@@ -84,13 +87,13 @@ class Ledger:
         return self.path / f"{job.id}.log"
 
     def jobs(self) -> list[tuple[str, Job]]:
-        """Every job that Slurm remembers, with its run's id. It forgets ended jobs within minutes."""
+        """Each run of every job that Slurm remembers. It forgets ended jobs within minutes."""
         found = []
         for name, job in self._listed():
             if name not in self._arrays:
                 self._arrays[name] = Array.read(self.path / f"{name}.json")
             if (index := job.id.partition("_")[2]).isdigit():  # an array cancelled whole has none
-                found.append((self._arrays[name].entries[int(index)].run_id, job))
+                found += [(entry.run_id, job) for entry in self._arrays[name].entries_of(int(index))]
         return found
 
     def in_flight(self) -> dict[str, Job]:

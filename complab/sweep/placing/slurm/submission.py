@@ -55,10 +55,13 @@ def check_keys(resources: Resources) -> None:
         )
 
 
-def submit_array(ledger: Ledger, allocation: Allocation, entries: list[Entry], after: Sequence[str]) -> str:
-    """The array's job id. The entries' placements must ask for the same hardware."""
-    resources, placement = allocation.resources, entries[0].placement
-    record, array = ledger.new_record(), Array(resources=resources, entries=entries)
+def submit_array(
+    ledger: Ledger, allocation: Allocation, jobs: list[list[Entry]], after: Sequence[str]
+) -> str:
+    """The array's job id. All jobs must ask for the same hardware, and only the last may have fewer runs."""
+    resources, placement, record = allocation.resources, jobs[0][0].placement, ledger.new_record()
+    entries = [entry for job in jobs for entry in job]
+    array = Array(resources=resources, entries=entries, runs_per_job=len(jobs[0]))
     array.write(record)
     cpus, log = allocation.cpu_request(placement), ledger.path / "%A_%a.log"
     job = [
@@ -69,7 +72,7 @@ def submit_array(ledger: Ledger, allocation: Allocation, entries: list[Entry], a
     throttle = f"%{resources.workers}" if resources.workers else ""
     ours = {
         "job-name": record.stem,
-        "array": f"0-{len(entries) - 1}{throttle}",
+        "array": f"0-{len(jobs) - 1}{throttle}",
         "dependency": ":".join(["afterany", *after]) if after else None,
         "partition": resources.partition,
         "account": resources.account,

@@ -1,0 +1,7 @@
+# Does HSS, learned on 4 or 5 digits, carry over to longer inputs?
+family: hss
+model: 50k
+measure_subtasks: false
+budgets: [750, 3k, 12k]
+tests:
+  longer: {sizes: {digits: [6, 9]}}

@@ -1,0 +1,9 @@
+# Does a model that has learned to apply two lookup tables in a row manage pairs that it has never seen?
+family: lookup
+model: 50k
+train: {min_steps: 500}
+budgets: [800, 2400, 7200, 22k]
+tasks:
+  single-lookup: {budgets: [100, 300, 900]}
+tests:
+  new-pairs: {combinations: 0.2}
