@@ -6,4 +6,4 @@ seeds: [1]    # seed 0 leaves the stall before step 3,000
 train: {steps: 3000, eval_every: 250}
 arms:
   alone: {}
-  mixed: {subtasks: 2k, mixing: samples}
+  mixed: {subtasks: 2k, mixing: samples, train: {steps: 5000}}    # it reaches the stall later
