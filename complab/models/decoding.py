@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from complab.models.layout import Groups
-from complab.models.operators import mix
+from complab.models.operators import attend_cached, convolve_cached
 from complab.tasks.steps import Reduction, reduce
 
 if TYPE_CHECKING:
@@ -72,40 +71,13 @@ class _Step:
     def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
         self.cache, self.positions, self.span = cache, positions, span
         cache.reach(span)
-        self.rows = torch.arange(len(positions), device=positions.device)
-        visible = torch.arange(span, device=positions.device) <= positions[:, None]
-        self.mask = torch.where(visible, 0.0, -torch.inf)[:, None, None]
-
-    def _append(self, name: tuple[str, int], new: Tensor) -> Tensor:
-        state = self.cache.states[name]
-        places = (self._starts(state) + self.positions[:, None]).flatten()
-        state.flatten(0, 2).index_copy_(0, places, new.flatten(0, 1))
-        return state
-
-    def _starts(self, state: Tensor) -> Tensor:
-        """(rows, heads): where each one's positions begin in the flattened state."""
-        rows, heads, capacity, _ = state.shape
-        return torch.arange(0, rows * heads * capacity, capacity, device=state.device).view(rows, heads)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        keys, values = self._append(("key", layer), key), self._append(("value", layer), value)
-        keys = keys[:, :, : self.span]
-        if not (query.is_cpu and query.dtype == torch.float32):
-            return F.scaled_dot_product_attention(
-                query[:, :, None], keys, values[:, :, : self.span], self.mask
-            )[:, :, 0]
-        # With one query a row, the CPU's attention kernel takes twice as long as these three steps.
-        scores = torch.add(self.mask, query[:, :, None] @ keys.mT, alpha=query.shape[-1] ** -0.5)
-        places = self._starts(values).view(-1, 1) + torch.arange(self.span)
-        weights = scores.softmax(dim=-1).flatten(0, 2)
-        return F.embedding_bag(places, values.flatten(0, 2), mode="sum", per_sample_weights=weights).view_as(
-            query
-        )
+        keys, values = (self.cache.states[kind, layer] for kind in ("key", "value"))
+        return attend_cached(query, key, value, keys, values, self.positions, self.span)
 
     def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        state = self._append(("hidden", slot), hidden[:, None])[:, 0]
-        earlier = [state[self.rows, (self.positions - back).clamp(min=0)] for back in range(1, len(taps))]
-        return mix([hidden, *earlier], taps, self.positions)
+        return convolve_cached(hidden, taps, self.cache.states["hidden", slot][:, 0], self.positions)
 
 
 @dataclass

@@ -143,6 +143,12 @@ extern "C" void matmul(Int count, Int rows, Int columns, Int depth, In left, Int
 
 // ---- Causal attention. Arrays are (tokens, heads, size), and a sample begins wherever the position is 0.
 
+// Under e^-60 a weight adds nothing, and its products would be subnormal numbers, which are slow.
+static inline float softmax_weight(float gap) {
+  float weight = exponential(gap < -60 ? -60 : gap);
+  return gap < -60 ? 0 : weight;
+}
+
 // Queries go in blocks. Scores are kept as (keys, QUERIES), so that a softmax works on whole vectors.
 constexpr Int QUERIES = 32, STRIP = 16;
 
@@ -175,11 +181,7 @@ struct Block {
       }
       for (Int k = 0; k < keys; k++) {
         float *line = scores + k * QUERIES + strip;
-        // Under e^-60 a weight adds nothing, and its products would be subnormal numbers, which are slow.
-        EACH(q, STRIP) {
-          float gap = line[q] - most[q], weight = exponential(gap < -60 ? -60 : gap);
-          sum[q] += line[q] = gap < -60 ? 0 : weight;
-        }
+        EACH(q, STRIP) sum[q] += line[q] = softmax_weight(line[q] - most[q]);
       }
       EACH(q, STRIP) sum[q] = 1 / sum[q];
       for (Int k = 0; k < keys; k++) EACH(q, STRIP) scores[k * QUERIES + strip + q] *= sum[q];
@@ -233,6 +235,44 @@ extern "C" void attend_backward(Int tokens, Int heads, Int size, const Int *posi
     multiply(b.keys, size, b.queries, {of_scores, QUERIES, 1}, b.of_queries(query), adding_to(of_key));
     multiply(b.queries, size, b.keys, {of_scores, 1, QUERIES}, b.of_keys(key), {of_query + b.first, b.row});
   });
+}
+
+static inline float dot(Int size, In left, In right) {
+  Vector sums = {};
+  Int i = 0;
+  for (; i + LANES <= size; i += LANES) sums += *(const Vector *)(left + i) * *(const Vector *)(right + i);
+  float sum = 0;
+  SUMMING(sum, lane, LANES) sum += sums[lane];
+  for (; i < size; i++) sum += left[i] * right[i];
+  return sum;
+}
+
+// One new token in each row. `keys` and `values` are (rows, heads, capacity, size), and get the new ones.
+extern "C" void attend_cached(Int rows, Int heads, Int capacity, Int size, const Int *positions, In query, In key,
+                              In value, float *keys, float *values, float *out) {
+  IN_PARALLEL for (Int head = 0; head < rows * heads; head++) {
+    const Int span = positions[head / heads] + 1, at = head * size;
+    float *own_keys = keys + at * capacity, *own_values = values + at * capacity;
+    std::copy_n(key + at, size, own_keys + (span - 1) * size);
+    std::copy_n(value + at, size, own_values + (span - 1) * size);
+    static thread_local std::vector<float> room;
+    room.resize(std::max((Int)room.size(), span));
+    float *weights = room.data(), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
+    for (Int k = 0; k < span; k++) most = std::max(most, weights[k] = dot(size, query + at, own_keys + k * size));
+    SUMMING(sum, k, span) sum += weights[k] = softmax_weight(scale * (weights[k] - most));
+    Int i = 0;
+    for (; i + LANES <= size; i += LANES) {
+      Vector even = {}, odd = {};  // two sums, so that neither waits for the other
+      auto term = [&](Int k) { return weights[k] * *(const Vector *)(own_values + k * size + i); };
+      for (Int k = span % 2; k < span; k += 2) even += term(k), odd += term(k + 1);
+      *(Vector *)(out + at + i) = (span % 2 ? even + odd + term(0) : even + odd) / sum;
+    }
+    for (; i < size; i++) {
+      float total = 0;
+      for (Int k = 0; k < span; k++) total += weights[k] * own_values[k * size + i];
+      out[at + i] = total / sum;
+    }
+  }
 }
 
 // ---- Operators on single tokens
@@ -290,6 +330,17 @@ extern "C" void convolve(Int tokens, Int width, Int reach, const Int *positions,
       from = parents ? parents[from] : from - 1;
       EACH(i, width) out[t * width + i] += hidden[from * width + i] * taps[back * width + i];
     }
+  }
+}
+
+// One new token in each row. `earlier` is (rows, capacity, width), and gets the new ones.
+extern "C" void convolve_cached(Int rows, Int capacity, Int width, Int reach, const Int *positions, In hidden,
+                                In taps, float *earlier, Out out) {
+  IN_PARALLEL for (Int t = 0; t < rows; t++) {
+    float *newest = earlier + (t * capacity + positions[t]) * width;
+    EACH(i, width) out[t * width + i] = (newest[i] = hidden[t * width + i]) * (1 + taps[i]);
+    for (Int back = 1; back < reach && back <= positions[t]; back++)
+      EACH(i, width) out[t * width + i] += newest[i - back * width] * taps[back * width + i];
   }
 }
 

@@ -93,6 +93,25 @@ def attend(
     return torch.cat(results) if len(results) > 1 else results[0]
 
 
+def attend_cached(
+    query: Tensor, key: Tensor, value: Tensor, keys: Tensor, values: Tensor, positions: Tensor, span: int
+) -> Tensor:
+    """Attention for one new token in each row, with no gradient. Every position is under `span`.
+
+    `keys` and `values` are (rows, heads, capacity, head size), and get the new ones at `positions`.
+    """
+    if _native:
+        new, out = [t.contiguous() for t in (query, key, value)], query.new_empty(query.shape)
+        kernels.call("attend_cached", *keys.shape, positions, *new, keys, values, out)
+        return out
+    rows = torch.arange(len(positions), device=positions.device)
+    keys[rows, :, positions], values[rows, :, positions] = key, value
+    visible = torch.arange(span, device=positions.device) <= positions[:, None, None, None]
+    return F.scaled_dot_product_attention(query[:, :, None], keys[:, :, :span], values[:, :, :span], visible)[
+        :, :, 0
+    ]
+
+
 def convolve(hidden: Tensor, taps: Tensor, positions: Tensor, parents: Tensor | None = None) -> Tensor:
     """A residual causal depthwise convolution: the "Canon layer" of Allen-Zhu (2025).
 
@@ -103,10 +122,22 @@ def convolve(hidden: Tensor, taps: Tensor, positions: Tensor, parents: Tensor | 
     shifted = [hidden]
     for _ in range(1, len(taps)):
         shifted.append(shifted[-1].roll(1, 0) if parents is None else shifted[-1].index_select(0, parents))
-    return mix(shifted, taps, positions)
+    return _mix(shifted, taps, positions)
 
 
-def mix(shifted: Sequence[Tensor], taps: Tensor, positions: Tensor) -> Tensor:
+def convolve_cached(hidden: Tensor, taps: Tensor, earlier: Tensor, positions: Tensor) -> Tensor:
+    """The same for one new token in each row. `earlier` is (rows, capacity, width), and gets the new ones."""
+    if _native:
+        new, out = hidden.contiguous(), hidden.new_empty(hidden.shape)
+        kernels.call("convolve_cached", *earlier.shape, len(taps), positions, new, taps, earlier, out)
+        return out
+    rows = torch.arange(len(positions), device=positions.device)
+    earlier[rows, positions] = hidden
+    shifted = [earlier[rows, (positions - back).clamp(min=0)] for back in range(1, len(taps))]
+    return _mix([hidden, *shifted], taps, positions)
+
+
+def _mix(shifted: Sequence[Tensor], taps: Tensor, positions: Tensor) -> Tensor:
     """The convolution, from the hidden states 0, 1, 2... tokens earlier. Only the sample's own count."""
     mixed = shifted[0] * (1 + taps[0])
     for back in range(1, len(taps)):

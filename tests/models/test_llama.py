@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import pytest
 import torch
@@ -78,15 +79,17 @@ def test_samples_in_one_row_do_not_see_each_other(options):
     st.sampled_from(OPTIONS),
     st.lists(st.lists(st.integers(0, VOCABULARY - 1), min_size=1, max_size=9), min_size=1, max_size=5),
     st.integers(0, VOCABULARY - 1),
+    st.sampled_from([None, "kernels"] if shutil.which("c++") else [None]),
 )
 @torch.no_grad()
-def test_cached_decoding_matches_uncached(options, prompts, end):
+def test_cached_decoding_matches_uncached(options, prompts, end, fast_path):
     model, expected = sharp_model(**options), []
     for prompt in prompts:
         output = []
         while len(output) < 8 and output[-1:] != [end]:
             output.append(int(logits_of(model, prompt + output)[-1].argmax()))
         expected.append(output)
+    model.fast_path = fast_path
     assert model.generate(prompts, 8, end, 99) == expected
 
 

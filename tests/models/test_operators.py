@@ -103,6 +103,20 @@ def test_convolution_in_rows_and_in_trees(groups, width):
         )
 
 
+@given(st.integers(1, 3), st.sampled_from([2, 24, 32, 70]), st.sampled_from([1, 4]))
+@torch.no_grad()
+def test_decoding_with_a_cache(heads, size, scale):
+    positions, results = torch.tensor([0, 1, 2, 3, 36, 39]), []
+    for native in (True, False):
+        *new, keys, values = randoms(*[(6, heads, size)] * 3, *[(6, heads, 45, size)] * 2, scale=scale)
+        hidden, taps, earlier = randoms((6, size), (4, size), (6, 45, size))
+        with operators.using_kernels(native):
+            attended = operators.attend_cached(*new, keys, values, positions, 40)
+            mixed = operators.convolve_cached(hidden, taps, earlier, positions)
+        results.append((attended, mixed, keys, values, earlier))
+    assert_close(*results, rtol=0, atol=1e-4 * scale)
+
+
 @given(SIZES | st.just(70_000))
 @torch.no_grad()
 def test_adamw(size):
