@@ -20,6 +20,7 @@ PARTS = (
     "data",
     "lightning",
     "fixed_cost",
+    "whole_run",
     "answer",
 )
 _PREPARED = "COMPLAB_BENCHMARK_PREPARED"
@@ -46,7 +47,7 @@ def main() -> None:
 def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     import torch
 
-    from benchmarks.speed import answer, data, decoding, overheads, training
+    from benchmarks.speed import answer, data, decoding, overheads, release, training
     from complab.config.placement import Placement
 
     torch.set_flush_denormal(True)
@@ -57,7 +58,7 @@ def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     )
     print(f"| On {device} | Unit | Baseline | complab | Ratio | |\n|---|---|--:|--:|--:|---|")
     for part in parts:
-        module = next(m for m in (training, decoding, data, overheads, answer) if hasattr(m, part))
+        module = next(m for m in (training, decoding, data, overheads, release, answer) if hasattr(m, part))
         for row in getattr(module, part)(placement):
             cells = {
                 key: f"{float(f'{v:.3g}'):g}" if isinstance(v, float) else str(v or "")

@@ -3,11 +3,13 @@
 import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -15,6 +17,7 @@ from complab.config.document import load_document
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
 from complab.config.study import expand
+from complab.models import kernels
 from complab.storage.jobs import Job
 from complab.storage.runs import RunFolder
 from complab.training.fast_paths import choose_fast_path
@@ -29,10 +32,12 @@ PLAIN = {
 }
 """The model and optimiser that the baseline can run too."""
 
-_KERNELS = {
-    "products": r"::(mm|addmm|_linear_pointwise)$",
-    "attention": r"attention|::bmm|_embedding_bag|::_softmax",
+_KINDS = {
+    "products": r"^matmul$|::(mm|addmm)$",
+    "attention": r"^attend|attention|::bmm|_embedding_bag|::_softmax",
+    "other kernels": r"^\w+$",
 }
+"""By the names of complab's kernels, and of torch's operators, which have `::` in them."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +83,24 @@ def side_by_side(rounds: int, *works: Callable[[], object]) -> list[float]:
 
 
 def profile_of(work: Callable[[], object]) -> str:
-    """The shares of its time on a CPU that the two kinds of kernel take, which no fusion can shorten."""
+    """Each kind of kernel's share of its time on a CPU. The rest is Python and small operators."""
     if torch.cuda.is_initialized():
         return ""
-    with torch.profiler.profile() as profile:
+    spent, call = Counter[str](), kernels.call
+
+    def timed(name: str, *arguments: Any) -> None:
+        start = time.perf_counter_ns()
+        call(name, *arguments)
+        spent[name] += time.perf_counter_ns() - start
+
+    # The profiler slows the calls around the kernels, so the whole is timed without it.
+    with mock.patch.object(kernels, "call", timed):
         whole = seconds(work)
-    shares = dict.fromkeys(_KERNELS, 0.0)
-    for event in profile.key_averages():
-        for kind, pattern in _KERNELS.items():
-            if re.search(pattern, event.key):
-                shares[kind] += event.self_cpu_time_total / 1e6 / whole
+    with torch.profiler.profile() as profile:
+        work()
+    spent.update({e.key: 1000 * e.self_cpu_time_total for e in profile.key_averages() if "::" in e.key})
+    shares = dict.fromkeys(_KINDS, 0.0)
+    for name, nanoseconds in spent.items():
+        if kind := next((kind for kind, pattern in _KINDS.items() if re.search(pattern, name)), None):
+            shares[kind] += nanoseconds / 1e9 / whole
     return "; profile: " + ", ".join(f"{kind} {share:.0%}" for kind, share in shares.items())

@@ -19,6 +19,7 @@ from complab.training.backends import Step
 from complab.training.backends.single import take_step
 from complab.training.backends.stacked import take_steps
 from complab.training.devices import autocast, resolve_precision
+from complab.training.loop import Run
 
 _STACK = 64
 
@@ -29,6 +30,9 @@ def training(placement: Placement) -> Iterator[Row]:
     yield _throughput("Training, 130K model, laptop PEN family", mixed, placement, 20, 9)
     large = {**mixed, "scale": "paper", "model.preset": "28m", "train.batch_size": 8 if on_cpu else 64}
     yield _throughput("Training, 28M model, paper PEN family", large, placement, 1 if on_cpu else 10, 5)
+    if not on_cpu:
+        largest = large | {"model.preset": "150m", "train.batch_size": 32}
+        yield _throughput("Training, 150M model, paper PEN family", largest, placement, 10, 5)
 
 
 def _throughput(
@@ -37,7 +41,7 @@ def _throughput(
     spec = spec_of("pen", 2000, settings)
     run = ready_run(spec, placement)
     baseline = Baseline(spec, run.model, placement.device)
-    theirs, ours = tee(run.next_steps((rounds + 2) * per_round))
+    theirs, ours = tee(run.next_steps((rounds + 3) * per_round))
     square = torch.randn(1024, 1024, device=placement.device)
 
     def products() -> None:
@@ -66,20 +70,26 @@ def _throughput(
 
 
 def stacks(placement: Placement) -> Iterator[Row]:
-    """Both sides are complab's trainer, in one process. The single run is compiled, and a stack is not."""
+    """Both sides are complab's trainer, in one process. The single run is compiled."""
     if placement.device == "cpu":
         return  # one run fills a core already
     compiled = placement.model_copy(update={"compile": "on"})
     specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
-    alone, stacked = ready_run(specs[0], compiled), [started(spec, placement) for spec in specs[1:]]
-    alone_time, stack_time = side_by_side(
+    alone = ready_run(specs[0], compiled)
+
+    def stretch_of(stack: list[Run]) -> None:
+        take_steps(stack, [run.next_steps(100) for run in stack])
+
+    ways = {"uncompiled": placement, "replayed as a graph": compiled}
+    alone_time, *stack_times = side_by_side(
         5,
         lambda: [take_step(alone, step) for step in alone.next_steps(100)],
-        lambda: take_steps(stacked, [run.next_steps(100) for run in stacked]),
+        *(partial(stretch_of, [started(spec, way) for spec in specs[1:]]) for way in ways.values()),
     )
-    rates = 100 / alone_time, 100 * _STACK / stack_time
-    what = f"{_STACK} stacked runs, 130K model, laptop PEN"
-    yield Row(what, "steps/s", *rates, rates[1] / rates[0], "against one run at a time")
+    for way, stack_time in zip(ways, stack_times, strict=True):
+        rates = 100 / alone_time, 100 * _STACK / stack_time
+        what = f"{_STACK} stacked runs, {way}, 130K model, laptop PEN"
+        yield Row(what, "steps/s", *rates, rates[1] / rates[0], "against one run at a time")
 
 
 def pencil(placement: Placement) -> Iterator[Row]:
