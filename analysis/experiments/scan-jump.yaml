@@ -9,7 +9,6 @@ family:
 measure_subtasks: false
 data: {tokenizer: word}
 budgets: [8, 16, 32]
-seeds: 3
 arms:
-  # The composed commands are a tenth of each batch.
-  given-parts: {subtasks: {parts: {budget: all, weight: 9}}}
+  # 100,000 samples are presented, as by Lake and Baroni. The composed commands are a tenth of each batch.
+  as-published: {train: {steps: 3125, stop_at: null}, subtasks: {parts: {budget: all, weight: 9}}}

@@ -6,4 +6,6 @@ family:
     scan: {train: ../../data/scan/tasks_train_length.txt, longer: ../../data/scan/tasks_test_length.txt}
 data: {tokenizer: word}
 budgets: [all]
-seeds: 3
+arms:
+  # 100,000 samples are presented, as by Lake and Baroni.
+  as-published: {train: {steps: 3125, stop_at: null}}

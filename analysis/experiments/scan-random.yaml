@@ -5,4 +5,7 @@ family:
     scan: {train: ../../data/scan/tasks_train_simple.txt, test: ../../data/scan/tasks_test_simple.txt}
 data: {tokenizer: word}
 budgets: [210, 420, 840]
-seeds: 3
+arms:
+  # 100,000 samples are presented, as by Lake and Baroni.
+  as-published: {train: {steps: 3125, stop_at: null}}
+  auto: {seeds: 1}

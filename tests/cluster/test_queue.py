@@ -53,7 +53,7 @@ def test_each_kind_of_job_asks_for_what_was_announced_and_keeps_no_key(slurm, tm
     keys = [f"{name}=made-up-key" for name in ("WANDB_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")]
     said = slurm("env", *keys, "SBATCH_ACCOUNT=shell", "MODULE=made-up-module", *command)
 
-    assert "1 GPU, 4 CPU and 2G of memory per CPU, or of 1 CPU and 2G of memory per CPU" in said
+    assert "1 GPU, 4 CPU and 2G of memory per CPU for up to 64 runs, or of 1 CPU and 2G of memory" in said
     asked = {line.replace("gres/", "gres:") for line in slurm.queue("%b %C %m %a")}
     assert asked == {"gres:gpu:1 4 2G shell", "N/A 1 2G shell"}
     stored = [*slurm.home.glob("hash.*/job.*/*"), *tmp_path.glob("sweep/slurm/*")]
