@@ -2,5 +2,5 @@
 family: pen
 measure_subtasks: false
 train: {patience: 1}
-budgets: [250, 500, 1k]
+budgets: [250, 500, 1k, 4k]
 seeds: 1

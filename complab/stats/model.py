@@ -15,6 +15,8 @@ from complab.stats.rises import NEVER_PASSES, RISES
 
 LEAST_JUMP_WEIGHT = 0.05
 """A curve can rise smoothly wherever it was tested, and still jump in between."""
+_PER_EARLY_PASS, _MOST_FOR_EARLY_PASSES = 0.01, 0.2
+"""A pass that stopped early hides how far accuracy jumped, so many of them raise that least weight."""
 
 _CASES = 160
 _JUMP_CASES = 960
@@ -90,7 +92,9 @@ def fit_model(outcomes: Tally, smallest: int, largest: int) -> Fit:
         return Fit(jumps, jump_levels)
     rises = _joint(RISES, outcomes, *coarse)
     jump_chance = (1 + math.tanh((jumps.log_evidence + of_levels - rises.log_evidence) / 2)) / 2
-    return Fit(jumps, jump_levels, max(LEAST_JUMP_WEIGHT, jump_chance), rises)
+    early = sum(runs for _, outcome, runs in outcomes if outcome.passed and outcome.end - outcome.first > 1)
+    least = max(LEAST_JUMP_WEIGHT, min(_PER_EARLY_PASS * early, _MOST_FOR_EARLY_PASSES))
+    return Fit(jumps, jump_levels, max(least, jump_chance), rises)
 
 
 def _joint(shapes: Shapes, outcomes: Tally, grid: Floats, prior: Singles) -> _Joint:

@@ -31,3 +31,8 @@ def test_intervals_cover_and_verdicts_hold(study):
     # So few verdicts can only show an error rate that is well over the target.
     wrong = pooled(scores, "wrong")
     assert binomtest(sum(wrong), max(1, len(wrong)), 0.05, alternative="greater").pvalue > 0.05
+
+
+def test_passes_that_stop_early_do_not_hide_a_jump():
+    (scenario,) = (s for s in SCENARIOS if s.name == "slow rise, then a jump")
+    assert fmean(grid_score(scenario, 5, 200, auto=True).covered) >= 0.9
