@@ -11,11 +11,12 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 import complab
 
@@ -27,10 +28,14 @@ EXPERIMENTS = {
     for path in (ROOT / folder).glob("*.yaml")
 }
 FAMILIES = ["pen", "perm", "hss", "mul"]
-FIGURES = {"requirements": ("requirements", FAMILIES), "pen-hops": ("scaling", ["pen-hops"])}
-"""An image's kind of figure, and its results."""
 CAVEATS = {"pen, mixed": "limited by steps", "mul": "target 0.9"}
 """By the label of a row of the requirements figure, which is copied without its text."""
+SCAN_SPLITS = {
+    "random": ("accuracy", "Training commands"),
+    "length": ("accuracy.longer", "Training commands"),
+    "jump": ("accuracy", "Composed jump commands"),
+}
+"""The column that holds the accuracy on each one's published test file, and what its budget counts."""
 
 
 def runs_of(name: str) -> pd.DataFrame:
@@ -58,6 +63,47 @@ def drawn(kind: str, names: list[str]) -> Figure:
         labels = [label.get_text() for label in axes.get_yticklabels()]
         axes.set_yticklabels([f"{text} ({CAVEATS[text]})" if text in CAVEATS else text for text in labels])
     return figure
+
+
+def scan_cells() -> pd.DataFrame:
+    """For each split and budget: the mean over seeds with its 95% t interval, beside the published figure."""
+    cells = []
+    for split, (column, _) in SCAN_SPLITS.items():
+        runs, theirs = runs_of(f"scan-{split}"), runs_of("scan-published").query("split == @split")
+        ours = runs.query("arm == 'as-published'").sort_values("seed").groupby("budget")[column]
+        for (budget, seeds), (_, published) in zip(ours, theirs.iterrows(), strict=True):
+            low, high = stats.ttest_1samp(seeds, 0).confidence_interval()
+            cell = {"split": split, "budget": budget, "seeds": list(seeds), "mean": seeds.mean()}
+            cell |= {"low": max(low, 0), "high": min(high, 1), "published": published["accuracy"]}
+            cells.append(cell | {"auto": list(runs.query("arm == 'auto' and budget == @budget")[column])})
+    return pd.DataFrame(cells)
+
+
+def scan_figure() -> Figure:
+    figure = Figure((6.75, 2.5), layout="constrained")
+    panels = figure.subplots(1, len(SCAN_SPLITS), sharey=True, width_ratios=[3, 2, 3])
+    for axes, (split, cells) in zip(panels, scan_cells().groupby("split", sort=False), strict=True):
+        places, bars = range(len(cells)), [cells["mean"] - cells["low"], cells["high"] - cells["mean"]]
+        axes.errorbar(places, cells["mean"], bars, fmt="o-", capsize=3, color="C0", label="complab")
+        axes.plot(places, cells["published"], "s--", color="0.4", label="Lake and Baroni")
+        axes.set_xticks(places, [f"{budget:,}" for budget in cells["budget"]])
+        axes.set(title=f"{split} split", xlabel=SCAN_SPLITS[str(split)][1], xlim=(-0.4, len(cells) - 0.6))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set(ylabel="Test accuracy", ylim=(-0.03, 1.03))
+    panels[-1].legend(frameon=False, loc="lower right")
+    return figure
+
+
+def explanation_of(name: str) -> complab.Explanation:
+    return complab.Explanation.read(RESULTS / f"{name}.json")
+
+
+FIGURES: dict[str, Callable[[], Figure]] = {
+    "requirements": partial(drawn, "requirements", FAMILIES),
+    "pen-hops": partial(drawn, "scaling", ["pen-hops"]),
+    "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
+    "scan": scan_figure,
+}
 
 
 def markdown(table: pd.DataFrame, labels: int) -> str:
@@ -128,6 +174,28 @@ def reruns(names: list[str]) -> str:
     return markdown(pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Seed", "In the study", "Rerun"]), 2)
 
 
+def scan(_: list[str]) -> str:
+    rows = [
+        (
+            cell["split"],
+            f"{cell['budget']:,}",
+            listed(cell["seeds"]),
+            f"{cell['mean']:.2f} ({cell['low']:.2f}-{cell['high']:.2f})",
+            f"{cell['published']:.2f}",
+            listed(cell["auto"]),
+        )
+        for cell in scan_cells().to_dict("records")
+    ]
+    header = ["Split", "Budget", "Each seed", "Mean (95% interval)", "Lake and Baroni", "With `steps: auto`"]
+    return markdown(pd.DataFrame(rows, columns=header), 1)
+
+
+def explained(names: list[str]) -> str:
+    """The sentences that `complab explain` prints about the accuracy and the first errors."""
+    rows = [(f"`{name.rpartition('-')[2]}`", *str(explanation_of(name)).splitlines()[:2]) for name in names]
+    return markdown(pd.DataFrame(rows, columns=["Arm", "Accuracy", "Errors"]), 3)
+
+
 def prompting_scores(names: list[str]) -> str:
     """From the `scores.csv` of `complab prompt`."""
     metrics = ("task", "match", "termination")
@@ -171,6 +239,11 @@ def study(names: list[str]) -> str:
     return markdown(table, list(table).index(r"N\*"))
 
 
+def generalisation(names: list[str]) -> str:
+    table = pd.concat(report_tables(name)["generalisation"] for name in names)
+    return markdown(table, table.shape[1])
+
+
 def scaling(names: list[str]) -> str:
     (name,) = names
     return markdown(report_tables(name)["scaling"].iloc[:, -3:], 1)
@@ -180,6 +253,7 @@ TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     "prompting": prompting_scores,
     **{table.__name__: table for table in (study, recipes, scaling, split, times, reruns)},
+    **{table.__name__: table for table in (scan, explained, generalisation)},
 }
 
 
@@ -201,8 +275,9 @@ def main(arguments: list[str] | None = None) -> None:
             text = page.read_text()
             page.write_text(with_tables(text))
             for image in re.findall(r"!\[.*?\]\((.+?\.png)\)", text):
-                kind, names = FIGURES.get(Path(image).stem, ("sample-efficiency", [Path(image).stem]))
-                drawn(kind, names).savefig(page.parent / image, dpi=200)
+                name = Path(image).stem
+                figure = FIGURES[name]() if name in FIGURES else drawn("sample-efficiency", [name])
+                figure.savefig(page.parent / image, dpi=200)
     except (complab.InputError, OSError) as error:
         parser.error(str(error))
 

@@ -92,10 +92,13 @@ def _run_row(run: Replay) -> list[str]:
 
 def _requirement_rows(runs: list[Replay]) -> Iterator[list[str]]:
     for task in dict.fromkeys(run.task for run in runs):
-        own = [run for run in runs if run.task == task]
-        if all(run.last_step >= 2 * run.step for run in own if run.ending == "converged"):
-            found = (posterior_after([run.as_run(n) for run in own], TARGET).estimate() for n in (1, 2))
-            yield [task, str(len(own)), *(estimate_text(each, format_count) for each in found)]
+        own = [
+            run
+            for run in runs
+            if run.task == task and (run.ending != "converged" or run.last_step >= 2 * run.step)
+        ]
+        found = (posterior_after([run.as_run(n) for run in own], TARGET).estimate() for n in (1, 2))
+        yield [task, str(len(own)), *(estimate_text(each, format_count) for each in found)]
 
 
 def main() -> None:
@@ -106,7 +109,8 @@ def main() -> None:
     runs = list(replays())
     print("# The rule of automatic length, replayed\n")
     print(f"From `python -m benchmarks.length`, with a target of {TARGET}.")
-    print("Accuracies are the best on validation data.")
+    print("Accuracies are the best on validation data. `limit` marks a history that ends before the rule would.")
+    print("The second table leaves out a `converged` miss whose history is not twice as long.")
     header = ["Task", "Samples", "Seed", "Ends as", "At step", "Accuracy", "Had it gone on", "To step"]
     show("Runs", header, map(_run_row, runs))
     header = ["Task", "Runs", "As the rule ends them", "With each `converged` miss trained twice as long"]
