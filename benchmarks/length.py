@@ -109,7 +109,9 @@ def main() -> None:
     runs = list(replays())
     print("# The rule of automatic length, replayed\n")
     print(f"From `python -m benchmarks.length`, with a target of {TARGET}.")
-    print("Accuracies are the best on validation data. `limit` marks a history that ends before the rule would.")
+    print(
+        "Accuracies are the best on validation data. `limit` marks a history that ends before the rule would."
+    )
     print("The second table leaves out a `converged` miss whose history is not twice as long.")
     header = ["Task", "Samples", "Seed", "Ends as", "At step", "Accuracy", "Had it gone on", "To step"]
     show("Runs", header, map(_run_row, runs))

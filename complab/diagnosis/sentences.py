@@ -55,6 +55,9 @@ def _mistakes(findings: Findings) -> Iterator[str]:
     what = ", and ".join(f"in {share(kind.count)} it {kind.name}" for kind in findings.kinds[:_MOST_NAMED])
     of = "" if wrong in counts.values() else f" of {wrong:,}"
     yield f"The first error is {where}{of} wrong answer{'s' * (wrong > 1)}; {what}."
+    if len(counts) > 1:
+        rates = (f"{_rate(place.first_errors)} at {place.name}" for place in places if place.name in counts)
+        yield f"Of the problems that come so far without an error, it errs on {_listed(rates)}."
     example = findings.kinds[0]
     prompt, output, answer = (excerpt(text, 120) for text in (example.prompt, example.output, example.answer))
     yield f"For {prompt} it answers {output}, not {answer}."

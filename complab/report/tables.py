@@ -254,18 +254,14 @@ def _generalisation(analysis: Analysis, brief: bool) -> Table:
             wording.OUTCOMES[found.outcome],
             wording.estimate_text(part.estimate, format_count),
             "" if brief else wording.estimate_text(found.usual.estimate, format_count),
-            *(("", "", "") if brief else (f"{budget:,}", named, usual)),
+            *(("", named, "") if brief else (f"{budget:,}", named, usual)),
         )
 
     return _table(
         "generalisation",
         "Generalisation",
-        "N* on each named test set, with a 95% interval. An outcome holds for the budgets that were tried."
-        + (
-            ""
-            if brief
-            else " The accuracies are medians at the largest of them, on that set and the usual one."
-        ),
+        "N* on each named test set, with a 95% interval. An outcome holds for the budgets that were tried. "
+        "An accuracy is the median at the largest of them.",
         ("Family", "Task", "Arm", "Setting", "Test set", "Outcome"),
         ("N*", "Usual N*", "Budget", "Accuracy", "Usual accuracy"),
         map(cells, analysis.generalisations),

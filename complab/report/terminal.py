@@ -32,7 +32,7 @@ def _print_table(console: Console, table: Table) -> None:
     console.print(Text(table.title, style="bold"))
     # Whole words in the header can push a table past the edge, and cropping would cut digits off.
     console.print(_grid(table, console.width), crop=False)
-    _print_left_out(console, len(table.rows) - MAX_ROWS, "rows")
+    _print_left_out(console, len(table.rows) - MAX_ROWS, "row")
     console.print(Text(table.caption, style="dim"))
     console.line()
 
@@ -47,7 +47,7 @@ def _print_warnings(console: Console, warnings: list[tuple[str, str]]) -> None:
     for place, warning in warnings[:MAX_WARNINGS]:
         bullets.add_row("-", Text.assemble((f"{place}: " if place else "", "bold"), warning))
     console.print(bullets)
-    _print_left_out(console, len(warnings) - MAX_WARNINGS, "warnings")
+    _print_left_out(console, len(warnings) - MAX_WARNINGS, "warning")
     console.line()
 
 
@@ -73,4 +73,9 @@ def _grid(table: Table, width: int) -> RichTable:
 
 def _print_left_out(console: Console, count: int, what: str) -> None:
     if count > 0:
-        console.print(Text(f"... and {count:,} more {what}. See the report or the JSON.", style="yellow"))
+        console.print(
+            Text(
+                f"... and {count:,} more {what}{'s' * (count > 1)}. See the report or the JSON.",
+                style="yellow",
+            )
+        )

@@ -49,11 +49,13 @@ def explanation(findings: Findings, style: Style = ()) -> PaperFigure:
 
 
 def _places(places: Sequence[Place], axes: Axes) -> None:
-    counts = [place.first_errors.count for place in places]
-    axes.bar(range(len(places)), counts, color=_WRONG, lw=0)
+    """Rates and not counts, which would blame the first place where errors are equally likely at all."""
+    rates = [place.first_errors for place in places]
+    errors = [[rate.value - rate.low for rate in rates], [rate.high - rate.value for rate in rates]]
+    axes.bar(range(len(rates)), [rate.value for rate in rates], yerr=errors, color=_WRONG, lw=0)
+    counts = [rate.count for rate in rates]
     _name_ticks(axes, [place.name for place in places], counts.index(max(counts)))
-    axes.yaxis.set_major_locator(_whole_numbers())
-    axes.set_ylabel("Wrong answers")
+    axes.set_ylabel("Share of those right so far")
     layout.set_title(axes, "First error")
 
 
