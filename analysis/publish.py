@@ -85,7 +85,7 @@ def scan_figure() -> Figure:
     for axes, (split, cells) in zip(panels, scan_cells().groupby("split", sort=False), strict=True):
         places, bars = range(len(cells)), [cells["mean"] - cells["low"], cells["high"] - cells["mean"]]
         axes.errorbar(places, cells["mean"], bars, fmt="o-", capsize=3, color="C0", label="complab")
-        axes.plot(places, cells["published"], "s--", color="0.4", label="Lake and Baroni")
+        axes.plot(places, cells["published"], "s--", color="0.4", ms=9, mfc="none", label="Lake and Baroni")
         axes.set_xticks(places, [f"{budget:,}" for budget in cells["budget"]])
         axes.set(title=f"{split} split", xlabel=SCAN_SPLITS[str(split)][1], xlim=(-0.4, len(cells) - 0.6))
         axes.spines[["top", "right"]].set_visible(False)
@@ -102,6 +102,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "requirements": partial(drawn, "requirements", FAMILIES),
     "pen-hops": partial(drawn, "scaling", ["pen-hops"]),
     "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
+    "hss-longer": lambda: complab.figure(analysis_of("hss-longer"), "sizes"),
     "scan": scan_figure,
 }
 

@@ -44,8 +44,10 @@ class Replay:
         return max(each.accuracy for each in self.history if each.step <= step)
 
     def as_run(self, stretch: int) -> FinishedRun:
-        """With a miss trained for `stretch` times as long."""
+        """With a miss trained for `stretch` times as long. Past its history, it is taken to pass."""
         step = self.step * (stretch if self.ending == "converged" else 1)
+        if step > self.last_step:
+            return FinishedRun(self.budget, self.seed, TARGET, stopped="success")
         return FinishedRun(self.budget, self.seed, self.best_by(step), stopped=self.ending)
 
 
@@ -92,11 +94,7 @@ def _run_row(run: Replay) -> list[str]:
 
 def _requirement_rows(runs: list[Replay]) -> Iterator[list[str]]:
     for task in dict.fromkeys(run.task for run in runs):
-        own = [
-            run
-            for run in runs
-            if run.task == task and (run.ending != "converged" or run.last_step >= 2 * run.step)
-        ]
+        own = [run for run in runs if run.task == task]
         found = (posterior_after([run.as_run(n) for run in own], TARGET).estimate() for n in (1, 2))
         yield [task, str(len(own)), *(estimate_text(each, format_count) for each in found)]
 
@@ -112,7 +110,7 @@ def main() -> None:
     print(
         "Accuracies are the best on validation data. `limit` marks a history that ends before the rule would."
     )
-    print("The second table leaves out a `converged` miss whose history is not twice as long.")
+    print("In the last column, a `converged` miss whose history is not twice as long counts as a pass.")
     header = ["Task", "Samples", "Seed", "Ends as", "At step", "Accuracy", "Had it gone on", "To step"]
     show("Runs", header, map(_run_row, runs))
     header = ["Task", "Runs", "As the rule ends them", "With each `converged` miss trained twice as long"]
