@@ -38,7 +38,10 @@ def fit_accuracy(runs: Sequence[FinishedRun], posterior: Posterior, target: floa
         before = [knot for knot in middle if knot[0] < near[0][0] and knot[1] < near[0][1]]
         after = [knot for knot in middle if knot[0] > near[-1][0] and knot[1] > near[-1][1]]
         middle = before + near + after
-    below, y, above = (accuracy_of(np.interp(x, *np.transpose(knots))) for knots in (low, middle, high))
+    line, places = np.interp(x, *np.transpose(middle)), [place for place, _ in groups]
+    # Between budgets the band follows the line, so that it shows no spread where the runs have none.
+    at_budgets = [np.interp(places, *np.transpose(knots)) for knots in (low, middle, high)]
+    below, y, above = (accuracy_of(line + np.interp(x, places, own - at_budgets[1])) for own in at_budgets)
     return Line(np.exp2(x), y, np.minimum(below, y), np.maximum(above, y))
 
 

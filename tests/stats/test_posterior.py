@@ -117,6 +117,7 @@ def test_accuracies_place_the_requirement_within_the_gap_and_the_curve_crosses_t
         assert part.samples == pytest.approx(need, rel=0.12)
         assert part.low < need < part.high < 2 * part.low
         assert np.interp(0.95, part.curve.y, part.curve.x) == pytest.approx(part.samples, rel=1e-3)
+        assert part.curve.low == pytest.approx(part.curve.high)  # the seeds agree, so there is no band
 
 
 def test_a_plateau_under_the_target_has_no_requirement():
