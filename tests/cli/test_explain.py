@@ -152,7 +152,7 @@ def test_probes_keep_clear_of_training_and_of_each_other(tmp_path, monkeypatch):
     spec = spec_of({"sizes.digits": 2, "data.split": "iid"}, budget=30)
     trained, given = load_trained(train_here(spec, tmp_path)[1].path), []
     monkeypatch.setattr(explaining, "probes_of", lambda *a: given.extend(a[1:]) or probing.probes_of(*a))
-    assert explaining.findings_of(trained, {}, 50, True).overlap > 0
+    assert explaining.findings_of(trained, {}, 50, None, True).overlap > 0
     fitting, scoring = (set(problems.bodies) for problems in given)
     assert fitting and scoring and not fitting & scoring
     assert not explaining.Seen.by(spec).contains([*fitting, *scoring]).any()

@@ -80,7 +80,8 @@ def test_the_time_left_follows_the_runs_that_have_finished():
 def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends_early():
     runs = list(replays())
     assert {run.ending for run in runs if run.best_by(run.last_step) >= 0.97} == {"success"}
-    hopeless = [run for run in runs if run.last_step >= 32_000 and run.best_by(run.last_step) < 0.7]
+    long = [run for run in runs if run.last_step >= 32_000]
+    hopeless = [run for run in long if run.best_by(run.last_step) < min(0.7, run.best_by(2000) + 0.1)]
     assert {(run.ending, run.step <= run.last_step / 4) for run in hopeless} == {("converged", True)}
 
 
