@@ -253,8 +253,10 @@ def scaling(names: list[str]) -> str:
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     "prompting": prompting_scores,
-    **{table.__name__: table for table in (study, recipes, scaling, split, times, reruns)},
-    **{table.__name__: table for table in (scan, explained, generalisation)},
+    **{
+        table.__name__: table
+        for table in (study, recipes, scaling, split, times, reruns, scan, explained, generalisation)
+    },
 }
 
 

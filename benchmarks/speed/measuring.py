@@ -34,7 +34,7 @@ PLAIN = {
 
 _KINDS = {
     "products": r"^matmul$|::(mm|addmm)$",
-    "attention": r"^attend|attention|::bmm|_embedding_bag|::_softmax",
+    "attention": r"^attend|attention|::bmm|::_softmax",
     "other kernels": r"^\w+$",
 }
 """By the names of complab's kernels, and of torch's operators, which have `::` in them."""

@@ -51,8 +51,7 @@ def explanation(findings: Findings, style: Style = ()) -> PaperFigure:
 def _places(places: Sequence[Place], axes: Axes) -> None:
     """Rates and not counts, which would blame the first place where errors are equally likely at all."""
     rates = [place.first_errors for place in places]
-    errors = [[rate.value - rate.low for rate in rates], [rate.high - rate.value for rate in rates]]
-    axes.bar(range(len(rates)), [rate.value for rate in rates], yerr=errors, color=_WRONG, lw=0)
+    axes.bar(range(len(rates)), [rate.value for rate in rates], yerr=_error_bars(rates), color=_WRONG, lw=0)
     counts = [rate.count for rate in rates]
     _name_ticks(axes, [place.name for place in places], counts.index(max(counts)))
     axes.set_ylabel("Share of those right so far")
@@ -105,11 +104,14 @@ def _probe(probe: Probe, axes: Axes) -> None:
 
 
 def _points(axes: Axes, rates: Mapping[str, Rate], colour: str, marker: str, line: str) -> None:
-    values = [rate.value for rate in rates.values()]
-    errors = [[r.value - r.low for r in rates.values()], [r.high - r.value for r in rates.values()]]
+    values, errors = [rate.value for rate in rates.values()], _error_bars([*rates.values()])
     axes.errorbar(range(len(rates)), values, errors, color=colour, marker=marker, ls=line, elinewidth=0.8)
     axes.set_ylim(-0.03, 1.03)
     _name_ticks(axes, list(rates))
+
+
+def _error_bars(rates: Sequence[Rate]) -> list[list[float]]:
+    return [[rate.value - rate.low for rate in rates], [rate.high - rate.value for rate in rates]]
 
 
 def _whole_numbers() -> MaxNLocator:
