@@ -55,10 +55,10 @@ class _Prefill(Groups):
     def _store(self, name: tuple[str, int], flat: Tensor) -> None:
         self.cache.store(name, flat.unflatten(0, self.groups[0]).transpose(1, 2))
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
         self._store(("key", layer), key)
         self._store(("value", layer), value)
-        return super().attend(layer, query, key, value)
+        return super().attend(layer, query, key, value, needed)
 
     def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
         self._store(("hidden", slot), hidden[:, None])
@@ -72,7 +72,7 @@ class _Step:
         self.cache, self.positions, self.span = cache, positions, span
         cache.reach(span)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
         keys, values = (self.cache.states[kind, layer] for kind in ("key", "value"))
         return attend_cached(query, key, value, keys, values, self.positions, self.span)
 

@@ -7,7 +7,13 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <vector>
+#ifdef _OPENMP
+#include <omp.h>
+#else
+static int omp_get_max_threads() { return 1; }
+#endif
 
 using Int = int64_t;
 using In = const float *__restrict;
@@ -23,6 +29,7 @@ constexpr Int LANES = 4, TILE_VECTORS = 4;
 constexpr Int LANES = 4, TILE_VECTORS = 2;
 #endif
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
 #define PRAGMA(text) _Pragma(#text)
 #define IN_PARALLEL PRAGMA(omp parallel for schedule(static))
@@ -31,6 +38,28 @@ typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 #define UNROLLED PRAGMA(GCC unroll 8)
 
 static inline Int parts_of(Int count, Int size) { return (count + size - 1) / size; }
+
+// Scratch memory that starts on a cache line. It is kept from call to call, so each thread needs its own.
+struct Room {
+  std::vector<float> floats;
+  float *of(Int count) {
+    floats.resize(std::max<Int>(floats.size(), count + 16));
+    return floats.data() + -(uintptr_t)floats.data() % 64 / 4;
+  }
+};
+
+// The sum of the products of some arrays' elements.
+template <typename... Arrays>
+static inline float dot(Int size, const Arrays *...arrays) {
+  Vector sums = {};
+  Int i = 0;
+  for (; i + LANES <= size; i += LANES) sums += (... * *(const Vector *)(arrays + i));
+  Four four = *(const Four *)&sums;  // a compiler would add up the lanes one after another
+  UNROLLED for (Int j = 1; j < LANES / 4; j++) four += ((const Four *)&sums)[j];
+  float sum = (four[0] + four[2]) + (four[1] + four[3]);
+  for (; i < size; i++) sum += (... * arrays[i]);
+  return sum;
+}
 
 // e^x to fp32's precision, as 2^n times a polynomial. Unlike std::exp, compilers vectorise it.
 static inline float exponential(float x) {
@@ -66,8 +95,10 @@ struct Result {
   }
 };
 
-// A tile's sums stay in registers, and a panel of the right matrix in the nearest cache.
+// A tile's sums stay in registers, a panel of the right matrix in the nearest cache, and a slab of panels in the next.
 constexpr Int TILE_ROWS = 6, PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_DEPTH = 128;
+constexpr Int SLAB_COLUMNS = 256, BAND_ROWS = 8 * TILE_ROWS;
+constexpr Int NEAREST_CACHE = 8192;  // in floats. A panel whose rows spread further evicts itself
 
 template <Int VECTORS>
 static void multiply_panel(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
@@ -112,33 +143,48 @@ static Matrix packed(Matrix matrix, Int rows, Int columns, Int width, Out panel)
 static void multiply(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
   static const decltype(&multiply_panel<1>) BY_VECTORS[] = {multiply_panel<1>, multiply_panel<2>,
                                                             multiply_panel<3>, multiply_panel<4>};
-  alignas(64) float panel[PANEL_DEPTH * PANEL_COLUMNS];
-  for (Int j = 0; j < columns; j += PANEL_COLUMNS) {
-    Int wide = std::min(PANEL_COLUMNS, columns - j), vectors = parts_of(wide, LANES);
-    Result part = result.from(0, j);
+  static thread_local Room room;
+  for (Int start = 0; start < columns; start += SLAB_COLUMNS)
     for (Int k = 0; k == 0 || k < depth; k += PANEL_DEPTH) {
-      Int deep = std::min(PANEL_DEPTH, depth - k);
-      Matrix factors = right.from(k, j);
-      if (right.column != 1 || wide % LANES || right.row > PANEL_COLUMNS)
-        factors = packed(factors, deep, wide, vectors * LANES, panel);
-      BY_VECTORS[vectors - 1](rows, wide, deep, left.from(0, k), factors, part);
-      part.addend = part.out, part.beta = 1;
+      Int deep = std::min(PANEL_DEPTH, depth - k), end = std::min(start + SLAB_COLUMNS, columns);
+      Matrix panels[SLAB_COLUMNS / PANEL_COLUMNS];
+      for (Int i = 0; i < rows; i += BAND_ROWS)
+        for (Int j = start; j < end; j += PANEL_COLUMNS) {
+          Int wide = std::min(PANEL_COLUMNS, end - j), vectors = parts_of(wide, LANES);
+          Matrix &panel = panels[(j - start) / PANEL_COLUMNS];
+          if (i == 0) {
+            panel = right.from(k, j);
+            if (right.column != 1 || wide % LANES || right.row * deep > NEAREST_CACHE)
+              panel = packed(panel, deep, wide, vectors * LANES,
+                             room.of(PANEL_DEPTH * SLAB_COLUMNS) + (j - start) * deep);
+          }
+          Result part = result.from(i, j);
+          if (k) part.addend = part.out, part.beta = 1;
+          BY_VECTORS[vectors - 1](std::min(BAND_ROWS, rows - i), wide, deep, left.from(i, k), panel, part);
+        }
     }
+}
+
+// Each thread takes a share of the rows, or of the columns if those are more.
+static void multiply_in_parallel(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
+  const Int threads = omp_get_max_threads(), across = columns > rows ? threads : 1;
+  const Int high = parts_of(rows, threads / across), wide = parts_of(columns, across * LANES) * LANES;
+  IN_PARALLEL for (Int share = 0; share < threads; share++) {
+    Int i = share / across * high, j = share % across * wide;
+    multiply(std::min(high, rows - i), std::min(wide, columns - j), depth, left.from(i, 0), right.from(0, j),
+             result.from(i, j));
   }
 }
 
-// out (count, rows, columns) = alpha * left @ right + beta * addend, with the strides of both factors.
-extern "C" void matmul(Int count, Int rows, Int columns, Int depth, In left, Int left_batch, Int left_row,
-                       Int left_column, In right, Int right_batch, Int right_row, Int right_column,
-                       const float *addend, float alpha, float beta, float *out) {
-  const Int MOST_ROWS = 768, down = parts_of(rows, MOST_ROWS), across = parts_of(columns, PANEL_COLUMNS);
-  IN_PARALLEL for (Int block = 0; block < count * down * across; block++) {
-    Int n = block / (down * across), i = block / across % down * MOST_ROWS, j = block % across * PANEL_COLUMNS;
-    multiply(std::min(MOST_ROWS, rows - i), std::min(PANEL_COLUMNS, columns - j), depth,
-             Matrix{left + n * left_batch, left_row, left_column}.from(i, 0),
-             Matrix{right + n * right_batch, right_row, right_column}.from(0, j),
-             Result{out, columns, addend, alpha, beta}.from(n * rows + i, j));
-  }
+// `weight` is (outputs, inputs), and `residual` may be null.
+extern "C" void linear(Int tokens, Int outputs, Int inputs, In x, In weight, In residual, float *out) {
+  multiply_in_parallel(tokens, outputs, inputs, {x, inputs, 1}, {weight, 1, inputs}, {out, outputs, residual});
+}
+
+extern "C" void linear_backward(Int tokens, Int outputs, Int inputs, In x, In weight, In outer, float *of_x,
+                                float *of_weight) {
+  multiply_in_parallel(tokens, inputs, outputs, {outer, outputs, 1}, {weight, inputs, 1}, {of_x, inputs});
+  multiply_in_parallel(outputs, inputs, tokens, {outer, 1, outputs}, {x, inputs, 1}, {of_weight, inputs});
 }
 
 // ---- Causal attention. Arrays are (tokens, heads, size), and a sample begins wherever the position is 0.
@@ -150,101 +196,92 @@ static inline float softmax_weight(float gap) {
 }
 
 // Queries go in blocks. Scores are kept as (keys, QUERIES), so that a softmax works on whole vectors.
-constexpr Int QUERIES = 32, STRIP = 16;
+constexpr Int QUERIES = std::max<Int>(16, 2 * LANES);
 
 struct Block {
-  Int sample, first;  // offsets into the arrays, of the head's first key and of the block's first query
+  Matrix key, value;  // one head's, from the start of the sample
+  Int sample, first;  // offsets into the arrays, of that head's first key and of the block's first query
   Int keys, queries, size, row;
+  bool is_last;
   float *panel;
-  Int columns() const { return parts_of(queries, STRIP) * STRIP; }
   float scale() const { return 1 / std::sqrt((float)size); }
-  Matrix of_keys(In array) const { return {array + sample, row, 1}; }
   Matrix of_queries(In array) const { return {array + first, row, 1}; }
 
-  void dot_products(In by_key, In by_query, float alpha, float *out) const {
-    Matrix right = packed(of_queries(by_query).transposed(), size, queries, columns(), panel);
-    multiply(keys, columns(), size, of_keys(by_key), right, {out, QUERIES, nullptr, alpha});
+  void dot_products(Matrix by_key, In by_query, float alpha, float *out) const {
+    Matrix right = packed(of_queries(by_query).transposed(), size, queries, QUERIES, panel);
+    multiply(keys, QUERIES, size, by_key, right, {out, QUERIES, nullptr, alpha});
   }
 
-  void probabilities(In query, In key, float *scores) const {
+  void probabilities(In query, float *scores) const {
     dot_products(key, query, scale(), scores);
-    for (Int strip = 0; strip < queries; strip += STRIP) {
-      float most[STRIP], sum[STRIP];
-      EACH(q, STRIP) most[q] = -INFINITY, sum[q] = 0;
-      for (Int k = 0; k < keys; k++) {
-        float *line = scores + k * QUERIES + strip;
-        int too_early = k - (keys - queries) - strip;  // so many queries come before this key
-        EACH(q, STRIP) {
-          line[q] = (int)q < too_early ? -INFINITY : line[q];
-          most[q] = line[q] > most[q] ? line[q] : most[q];
-        }
+    float most[QUERIES], sum[QUERIES];
+    EACH(q, QUERIES) most[q] = -INFINITY, sum[q] = 0;
+    for (Int k = 0; k < keys; k++) {
+      float *line = scores + k * QUERIES;
+      int too_early = k - (keys - queries);  // so many queries come before this key
+      EACH(q, QUERIES) {
+        line[q] = (int)q < too_early ? -INFINITY : line[q];
+        most[q] = line[q] > most[q] ? line[q] : most[q];
       }
-      for (Int k = 0; k < keys; k++) {
-        float *line = scores + k * QUERIES + strip;
-        EACH(q, STRIP) sum[q] += line[q] = softmax_weight(line[q] - most[q]);
-      }
-      EACH(q, STRIP) sum[q] = 1 / sum[q];
-      for (Int k = 0; k < keys; k++) EACH(q, STRIP) scores[k * QUERIES + strip + q] *= sum[q];
     }
+    for (Int k = 0; k < keys * QUERIES; k += QUERIES)
+      EACH(q, QUERIES) sum[q] += scores[k + q] = softmax_weight(scores[k + q] - most[q]);
+    EACH(q, QUERIES) sum[q] = 1 / sum[q];
+    for (Int k = 0; k < keys * QUERIES; k += QUERIES) EACH(q, QUERIES) scores[k + q] *= sum[q];
   }
 };
 
-// Calls `work(block, scores, spare)`, with room for the block's scores twice.
+// Calls `work(block, scores, spare)`, with room for the block's scores twice. A sample's blocks come last first.
+// Unless `needed` is null, the queries before a sample's first needed token get no block, and zeros in `by_query`.
 template <typename Work>
-static void for_each_block(Int tokens, Int heads, Int size, const Int *positions, Work work) {
+static void for_each_block(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In key,
+                           In value, float *by_query, Work work) {
   std::vector<Int> starts;
   for (Int token = 0; token <= tokens; token++)
     if (token == 0 || token == tokens || positions[token] == 0) starts.push_back(token);
   IN_PARALLEL for (Int job = 0; job < ((Int)starts.size() - 1) * heads; job++) {
     Int start = starts[job / heads], length = starts[job / heads + 1] - start, row = heads * size;
-    static thread_local std::vector<float> room;
-    room.resize(std::max((Int)room.size(), (size + 2 * length + 1) * QUERIES));
-    float *panel = room.data() + -(uintptr_t)room.data() % 64 / 4, *scores = panel + size * QUERIES;
-    for (Int done = 0; done < length; done += QUERIES) {
-      Int queries = std::min(QUERIES, length - done), sample = start * row + job % heads * size;
-      work(Block{sample, sample + done * row, done + queries, queries, size, row, panel}, scores,
-           scores + length * QUERIES);
+    Int sample = start * row + job % heads * size, from = 0;
+    for (; needed && from < length - 1 && !needed[start + from]; from++)
+      EACH(i, size) by_query[sample + from * row + i] = 0;
+    static thread_local Room room;
+    float *panel = room.of((size + 2 * length) * QUERIES + 2 * length * size), *scores = panel + size * QUERIES;
+    float *spare = scores + length * QUERIES, *copies = spare + length * QUERIES;
+    Matrix keys = packed({key + sample, row, 1}, length, size, size, copies);
+    Matrix values = packed({value + sample, row, 1}, length, size, size, copies + length * size);
+    for (Int end = length; end > from; end -= QUERIES) {
+      Int queries = std::min(QUERIES, end - from), first = sample + (end - queries) * row;
+      work(Block{keys, values, sample, first, end, queries, size, row, end == length, panel}, scores, spare);
     }
   }
 }
 
-extern "C" void attend(Int tokens, Int heads, Int size, const Int *positions, In query, In key, In value,
-                       float *out) {
-  for_each_block(tokens, heads, size, positions, [=](Block b, float *weights, float *) {
-    b.probabilities(query, key, weights);
-    multiply(b.queries, size, b.keys, {weights, 1, QUERIES}, b.of_keys(value), {out + b.first, b.row});
+extern "C" void attend(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In query, In key,
+                       In value, float *out) {
+  for_each_block(tokens, heads, size, positions, needed, key, value, out, [=](Block b, float *weights, float *) {
+    b.probabilities(query, weights);
+    multiply(b.queries, size, b.keys, {weights, 1, QUERIES}, b.value, {out + b.first, b.row});
   });
 }
 
 // The probabilities are computed again, since keeping them would take memory by the square of the length.
-// `of_key` and `of_value` must hold zeros.
-extern "C" void attend_backward(Int tokens, Int heads, Int size, const Int *positions, In query, In key,
-                                In value, In outer, float *of_query, float *of_key, float *of_value) {
-  for_each_block(tokens, heads, size, positions, [=](Block b, float *weights, float *of_scores) {
-    b.probabilities(query, key, weights);
-    b.dot_products(value, outer, b.scale(), of_scores);
-    for (Int strip = 0; strip < b.queries; strip += STRIP) {
-      float mean[STRIP] = {};
-      for (Int k = strip; k < b.keys * QUERIES; k += QUERIES)
-        EACH(q, STRIP) mean[q] += weights[k + q] * of_scores[k + q];
-      for (Int k = strip; k < b.keys * QUERIES; k += QUERIES)
-        EACH(q, STRIP) of_scores[k + q] = weights[k + q] * (of_scores[k + q] - mean[q]);
-    }
-    auto adding_to = [&](float *array) { return Result{array + b.sample, b.row, array + b.sample}; };
-    multiply(b.keys, size, b.queries, {weights, QUERIES, 1}, b.of_queries(outer), adding_to(of_value));
-    multiply(b.keys, size, b.queries, {of_scores, QUERIES, 1}, b.of_queries(query), adding_to(of_key));
-    multiply(b.queries, size, b.keys, {of_scores, 1, QUERIES}, b.of_keys(key), {of_query + b.first, b.row});
-  });
-}
-
-static inline float dot(Int size, In left, In right) {
-  Vector sums = {};
-  Int i = 0;
-  for (; i + LANES <= size; i += LANES) sums += *(const Vector *)(left + i) * *(const Vector *)(right + i);
-  float sum = 0;
-  SUMMING(sum, lane, LANES) sum += sums[lane];
-  for (; i < size; i++) sum += left[i] * right[i];
-  return sum;
+extern "C" void attend_backward(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In query,
+                                In key, In value, In outer, float *of_query, float *of_key, float *of_value) {
+  auto work = [=](Block b, float *weights, float *of_scores) {
+    b.probabilities(query, weights);
+    b.dot_products(b.value, outer, b.scale(), of_scores);
+    float mean[QUERIES] = {};
+    for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
+      EACH(q, QUERIES) mean[q] += weights[k + q] * of_scores[k + q];
+    for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
+      EACH(q, QUERIES) of_scores[k + q] = weights[k + q] * (of_scores[k + q] - mean[q]);
+    // The last block sees every key, so it starts the sums that the others add to.
+    auto into = [&](float *sums) { return Result{sums + b.sample, b.row, b.is_last ? nullptr : sums + b.sample}; };
+    multiply(b.keys, size, b.queries, {weights, QUERIES, 1}, b.of_queries(outer), into(of_value));
+    multiply(b.keys, size, b.queries, {of_scores, QUERIES, 1}, b.of_queries(query), into(of_key));
+    multiply(b.queries, size, b.keys, {of_scores, 1, QUERIES}, b.key, {of_query + b.first, b.row});
+  };
+  for_each_block(tokens, heads, size, positions, needed, key, value, of_query, work);
 }
 
 // One new token in each row. `keys` and `values` are (rows, heads, capacity, size), and get the new ones.
@@ -255,9 +292,8 @@ extern "C" void attend_cached(Int rows, Int heads, Int capacity, Int size, const
     float *own_keys = keys + at * capacity, *own_values = values + at * capacity;
     std::copy_n(key + at, size, own_keys + (span - 1) * size);
     std::copy_n(value + at, size, own_values + (span - 1) * size);
-    static thread_local std::vector<float> room;
-    room.resize(std::max((Int)room.size(), span));
-    float *weights = room.data(), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
+    static thread_local Room room;
+    float *weights = room.of(span), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
     for (Int k = 0; k < span; k++) most = std::max(most, weights[k] = dot(size, query + at, own_keys + k * size));
     SUMMING(sum, k, span) sum += weights[k] = softmax_weight(scale * (weights[k] - most));
     Int i = 0;
@@ -279,28 +315,24 @@ extern "C" void attend_cached(Int rows, Int heads, Int capacity, Int size, const
 
 // Calls `work(token, sums)`, which adds to a weight's gradient. Each chunk of tokens has sums of its own.
 template <typename Work>
-static void sum_over_tokens(Int tokens, Int count, Out total, Work work) {
+static void sum_over_tokens(Int tokens, Int count, Out gradient, Work work) {
   const Int CHUNK = 256, chunks = parts_of(tokens, CHUNK);
   std::vector<float> sums(chunks * count);
   IN_PARALLEL for (Int chunk = 0; chunk < chunks; chunk++)
     for (Int token = chunk * CHUNK; token < std::min(tokens, (chunk + 1) * CHUNK); token++)
       work(token, sums.data() + chunk * count);
-  std::fill_n(total, count, 0.f);
-  for (Int chunk = 0; chunk < chunks; chunk++) EACH(i, count) total[i] += sums[chunk * count + i];
+  std::fill_n(gradient, count, 0.f);
+  for (Int chunk = 0; chunk < chunks; chunk++) EACH(i, count) gradient[i] += sums[chunk * count + i];
 }
 
 static inline float inverse_rms(Int size, In x, float epsilon) {
-  float squares = 0;
-  SUMMING(squares, i, size) squares += x[i] * x[i];
-  return 1 / std::sqrt(squares / size + epsilon);
+  return 1 / std::sqrt(dot(size, x, x) / size + epsilon);
 }
 
 // `gradient` may be `outer` itself.
 static inline void norm_backward(Int size, In x, In weight, float scale, const float *outer, float *gradient,
                                  Out of_weight) {
-  float along = 0;
-  SUMMING(along, i, size) along += outer[i] * weight[i] * x[i];
-  along *= scale * scale / size;
+  float along = dot(size, outer, weight, x) * scale * scale / size;
   EACH(i, size) {
     of_weight[i] += outer[i] * x[i] * scale;
     gradient[i] = scale * (outer[i] * weight[i] - x[i] * along);
@@ -423,13 +455,69 @@ extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In outer, Out
   }
 }
 
-// ---- The optimiser
+// ---- The optimisers. A list of arrays comes with the size of each.
 
-extern "C" void adamw_update(Int count, Out weight, In gradient, Out mean, Out square, float first_share,
-                             float second_share, float epsilon, float rate, float debias, float kept) {
-  PRAGMA(omp parallel for simd if (parallel : count > 65536)) for (Int i = 0; i < count; i++) {
-    mean[i] += first_share * (gradient[i] - mean[i]);
-    square[i] += second_share * (gradient[i] * gradient[i] - square[i]);
-    weight[i] = weight[i] * kept - rate * mean[i] / (std::sqrt(square[i] / debias) + epsilon);
+// Scales the gradients down to a joint norm of at most `most`. `norm` gets the one that they had.
+extern "C" void clip(Int count, const Int *sizes, float *const *gradients, float most, Out norm) {
+  const Int CHUNK = 4096;  // fp32 sums of more would lose digits
+  std::vector<double> squares(count);
+  IN_PARALLEL for (Int n = 0; n < count; n++)
+    for (Int i = 0; i < sizes[n]; i += CHUNK)
+      squares[n] += dot(std::min(CHUNK, sizes[n] - i), gradients[n] + i, gradients[n] + i);
+  *norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.));
+  const float scale = most / (*norm + 1e-6f);
+  if (scale >= 1) return;
+  IN_PARALLEL for (Int n = 0; n < count; n++) EACH(i, sizes[n]) gradients[n][i] *= scale;
+}
+
+extern "C" void adamw_update(Int count, const Int *sizes, float *const *weights, float *const *gradients,
+                             float *const *means, float *const *squares, float first_share, float second_share,
+                             float epsilon, float rate, float debias, float kept) {
+  PRAGMA(omp parallel for schedule(dynamic)) for (Int n = 0; n < count; n++) {
+    Out weight = weights[n], gradient = gradients[n], mean = means[n], square = squares[n];
+    EACH(i, sizes[n]) {
+      mean[i] += first_share * (gradient[i] - mean[i]);
+      square[i] += second_share * (gradient[i] * gradient[i] - square[i]);
+      weight[i] = weight[i] * kept - rate * mean[i] / (std::sqrt(square[i] / debias) + epsilon);
+    }
+  }
+}
+
+// For a product that is known to be symmetric: the part under the diagonal is computed, and mirrored.
+static void multiply_symmetric(Int size, Int depth, Matrix left, Matrix right, Result result) {
+  for (Int j = 0; j < size; j += PANEL_COLUMNS)
+    multiply(size - j, std::min(PANEL_COLUMNS, size - j), depth, left.from(j, 0), right.from(0, j), result.from(j, j));
+  for (Int i = 0; i < size; i++)
+    UNROLLED for (Int j = (i / PANEL_COLUMNS + 1) * PANEL_COLUMNS; j < size; j++)
+      result.out[i * size + j] = result.out[j * size + i];
+}
+
+// Each weight is a stack of (rows, columns) projections, and `momenta` has all of those in turn.
+extern "C" void muon_update(Int count, const Int *sizes, float *const *weights, float *const *gradients, Int rows,
+                            Int columns, float *momenta, float share, Int steps, float a, float b, float c,
+                            float rate, float kept) {
+  const Int area = rows * columns, high = std::max(rows, columns), wide = std::min(rows, columns);
+  std::vector<std::pair<float *, float *>> projections;
+  for (Int n = 0; n < count; n++)
+    for (Int at = 0; at < sizes[n]; at += area) projections.push_back({weights[n] + at, gradients[n] + at});
+  IN_PARALLEL for (size_t n = 0; n < projections.size(); n++) {
+    static thread_local Room room;
+    float *x = room.of(2 * area + 2 * wide * wide), *next = x + area, *gram = next + area, *factor = gram + wide * wide;
+    Out weight = projections[n].first, gradient = projections[n].second, momentum = momenta + n * area;
+    EACH(i, area) {
+      momentum[i] += share * (gradient[i] - momentum[i]);
+      x[i] = momentum[i] + share * (gradient[i] - momentum[i]);
+    }
+    const float scale = 1 / std::max(std::sqrt(dot(area, x, x)), 1e-7f);
+    EACH(i, area) x[i] *= scale;
+    // The iteration works on an upright matrix, since none of its products then has to transpose a factor.
+    if (rows < columns) packed({x, 1, columns}, columns, rows, rows, next), std::swap(x, next);
+    for (Int step = 0; step < steps; step++, std::swap(x, next)) {
+      multiply_symmetric(wide, high, {x, 1, wide}, {x, wide, 1}, {gram, wide});
+      multiply_symmetric(wide, wide, {gram, wide, 1}, {gram, wide, 1}, {factor, wide, gram, c, b});
+      multiply(high, wide, wide, {x, wide, 1}, {factor, wide, 1}, {next, wide, x, 1, a});
+    }
+    if (rows < columns) packed({x, 1, rows}, rows, columns, columns, next), std::swap(x, next);
+    EACH(i, area) weight[i] = weight[i] * kept - rate * x[i];
   }
 }

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,35 +52,34 @@ _C_TYPES = {int: ctypes.c_int64, float: ctypes.c_float}
 
 
 def call(name: str, *arguments: Any) -> None:
-    """The first call fixes the kernel's signature: each argument is an int, a float, or a tensor or None."""
+    """The first call fixes the kernel's signature: each argument is an int, a float, or an array or None."""
     kernel = getattr(library(), name)
     if not kernel.argtypes:
         kernel.argtypes = [_C_TYPES.get(type(value), ctypes.c_void_p) for value in arguments]
-    kernel(*[value if value is None or type(value) in _C_TYPES else value.data_ptr() for value in arguments])
+    kernel(*[value.data_ptr() if isinstance(value, Tensor) else value for value in arguments])
 
 
-def matmul(
-    left: Tensor, right: Tensor, addend: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0
-) -> Tensor:
-    """`alpha * left @ right + beta * addend`, for two matrices or two batches of them, with no gradient."""
-    *batch, rows, depth = left.shape
-    out = left.new_empty((*batch, rows, columns := right.shape[-1]))
-    sizes = batch[0] if batch else 1, rows, columns, depth
-    factors = left, *(0, *left.stride())[-3:], right, *(0, *right.stride())[-3:]
-    call("matmul", *sizes, *factors, addend, alpha, beta, out)
-    return out
+def listed(*lists: Sequence[Tensor]) -> tuple[Any, ...]:
+    """Lists of like tensors as a kernel takes them: their length, the tensors' sizes, and each list's addresses."""
+    array = ctypes.c_int64 * len(lists[0])
+    sizes = array(*[tensor.numel() for tensor in lists[0]])
+    return len(sizes), sizes, *(array(*[tensor.data_ptr() for tensor in own]) for own in lists)
 
 
 class Linear(Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, residual: Tensor | None) -> Tensor:
+        out = inputs.new_empty(inputs.shape[0], weight.shape[0])
+        call("linear", *out.shape, weight.shape[1], inputs, weight, residual, out)
         context.save_for_backward(inputs, weight)
-        return matmul(inputs, weight.T, residual)
+        return out
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
-        return matmul(outer, weight), matmul(outer.T, inputs), outer if context.needs_input_grad[2] else None
+        gradients = torch.empty_like(inputs), torch.empty_like(weight)
+        call("linear_backward", *outer.shape, weight.shape[1], inputs, weight, outer.contiguous(), *gradients)
+        return *gradients, outer if context.needs_input_grad[2] else None
 
 
 class RmsNorm(Function):
@@ -139,17 +139,17 @@ class SplitHeads(Function):
 
 class Attend(Function):
     @staticmethod
-    def forward(context: Any, positions: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        call("attend", *query.shape, positions, query, key, value, out := torch.empty_like(query))
-        context.save_for_backward(positions, query, key, value)
+    def forward(context: Any, positions: Tensor, needed: Tensor | None, *heads: Tensor) -> Tensor:
+        call("attend", *heads[0].shape, positions, needed, *heads, out := torch.empty_like(heads[0]))
+        context.save_for_backward(positions, needed, *heads)
         return out
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         outer = outer.contiguous()
-        gradients = torch.empty_like(outer), torch.zeros_like(outer), torch.zeros_like(outer)
+        gradients = [torch.empty_like(outer) for _ in "qkv"]
         call("attend_backward", *outer.shape, *context.saved_tensors, outer, *gradients)
-        return None, *gradients
+        return None, None, *gradients
 
 
 class SwiGlu(Function):

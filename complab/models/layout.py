@@ -17,8 +17,11 @@ class Layout(Protocol):
     positions: Tensor
     """(tokens,): each token's place within its own sample."""
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Causal attention within each sample. All four are (tokens, heads, head size)."""
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
+        """Causal attention within each sample. The three and the result are (tokens, heads, head size).
+
+        `needed` marks the tokens whose results will be used, if those are not all.
+        """
 
     def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
         """The model's convolution number `slot`, within each sample."""
@@ -44,8 +47,8 @@ class Groups:
         (shape,) = self.groups
         return torch.arange(len(self.positions), device=keep.device).view(shape), keep
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return operators.attend(query, key, value, self.positions, self.groups)
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
+        return operators.attend(query, key, value, self.positions, self.groups, needed)
 
     def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
         return operators.convolve(hidden, taps, self.positions)
@@ -72,7 +75,7 @@ class Trees:
             columns.append(torch.where(depths[columns[-1]] == depth, self.parents[columns[-1]], columns[-1]))
         return torch.stack(columns[::-1], dim=1), row_of_kept * len(columns) + depths[keep]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
         q = query.unflatten(0, (len(self.keys), -1)).transpose(1, 2)
         k, v = (
             t.index_select(0, self.keys.flatten()).unflatten(0, self.keys.shape).transpose(1, 2)

@@ -154,11 +154,19 @@ class Llama(Model):
             wanted = streams is not None and layer + 1 in streams
             narrows = layer + 1 == settings.layers and not wanted
             block: Any = self.blocks[layer % len(self.blocks)]
-            attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer))
+            needed = self._reaching(keep, len(tokens)) if narrows else None
+            attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer), needed)
             hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
             if streams is not None and wanted:
                 streams[layer + 1] = hidden
         return self.head(rms_norm(hidden if narrows or keep is None else hidden[keep], self.norm.weight))
+
+    def _reaching(self, keep: Tensor | None, tokens: int) -> Tensor | None:
+        """The tokens whose attention in the last layer reaches the places in `keep`. Only kernels skip others."""
+        if keep is None or self.fast_path != "kernels":
+            return None
+        places = keep[:, None] - torch.arange(CONVOLUTION_WIDTH if self.settings.convolution else 1)
+        return torch.zeros(tokens, dtype=torch.bool).index_fill_(0, places.clamp(min=0).flatten(), True)
 
     def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
         """The residual stream after each number of layers."""

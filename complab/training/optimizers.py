@@ -11,18 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
 from complab.config.own_class import load_class, name_of, place_of
 from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
-from complab.models.operators import ADAM_BETAS, adamw_update, batched_matmul
+from complab.models.operators import ADAM_BETAS, adamw_update, clip, muon_update
 from complab.training.length import rate_factor
-
-MUON_MOMENTUM = 0.95
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_STEPS = 5
 
 Named = dict[str, Tensor]
 
@@ -53,10 +48,7 @@ class Optimizer(ABC):
 
     def step(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> Tensor:
         """Clip `gradients`, which may lack unused weights, and update in place. Returns their norm."""
-        norm = vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients.values()]))
-        scale = (rates.clip / (norm + 1e-6)).clamp(max=1)
-        for gradient in gradients.values():
-            gradient.mul_(scale)
+        norm = clip(list(gradients.values()), rates.clip)
         self.update(weights, gradients, state, rates)
         return norm
 
@@ -88,18 +80,13 @@ class AdamW(Optimizer):
     def update(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> None:
         first, second = ADAM_BETAS
         rate, debias = rates.learning_rate / (1 - first**rates.number), 1 - second**rates.number
-        kept = 1 - rates.learning_rate * rates.weight_decay
-        for name in self._slots.keys() & gradients.keys():
-            mean, square = (state[f"{self._slots[name]}.{moment}"] for moment in ("exp_avg", "exp_avg_sq"))
-            adamw_update(
-                weights[name],
-                gradients[name],
-                mean,
-                square,
-                rate,
-                debias,
-                kept if name in self.matrices else 1,
-            )
+        by_decay: dict[bool, list[tuple[Tensor, ...]]] = {False: [], True: []}
+        for name, slot in self._slots.items():
+            if name in gradients:
+                moments = state[f"{slot}.exp_avg"], state[f"{slot}.exp_avg_sq"]
+                by_decay[name in self.matrices].append((weights[name], gradients[name], *moments))
+        adamw_update(by_decay[False], rate, debias, 1)
+        adamw_update(by_decay[True], rate, debias, 1 - rates.learning_rate * rates.weight_decay)
 
 
 class Muon(Optimizer):
@@ -125,31 +112,10 @@ class Muon(Optimizer):
         self._rest.update(weights, gradients, state, rates)
         kept = 1 - rates.muon_learning_rate * rates.weight_decay
         for slot, names in self._batches.items():
-            _, rows, columns = state[slot].shape
             found = [
                 gradients[name] if name in gradients else torch.zeros_like(weights[name]) for name in names
             ]
-            gradient = torch.cat(found).view(-1, rows, columns)
-            momentum = state[slot].mul_(MUON_MOMENTUM).add_(gradient, alpha=1 - MUON_MOMENTUM)
-            ahead = gradient.lerp(momentum, MUON_MOMENTUM)
-            direction = orthogonalise(ahead.mT).mT if rows > columns else orthogonalise(ahead)
-            change = direction.reshape(-1, columns) * (
-                rates.muon_learning_rate * max(1, rows / columns) ** 0.5
-            )
-            for name, own in zip(names, change.split([len(part) for part in found]), strict=True):
-                weights[name].mul_(kept).sub_(own)
-
-
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Push the singular values of each of (count, rows, columns) towards 1, for rows <= columns."""
-    a, b, c = _NEWTON_SCHULZ
-    # bf16 is enough and is fast on a GPU, but most CPUs only emulate it.
-    work = matrices.bfloat16() if matrices.is_cuda else matrices
-    work = work.contiguous() / vector_norm(work, dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = batched_matmul(work, work.mT)
-        work = batched_matmul(batched_matmul(gram, gram, gram, alpha=c, beta=b), work, work, beta=a)
-    return work.to(matrices.dtype)
+            muon_update([weights[name] for name in names], found, state[slot], rates.muon_learning_rate, kept)
 
 
 class OwnOptimizer(Optimizer):

@@ -61,15 +61,6 @@ def test_linear(tokens, inputs, outputs, residual):
     assert_twins(operators.linear, randoms(*shapes[: 2 + residual]))
 
 
-@given(SIZES, SIZES, SIZES)
-@torch.no_grad()
-def test_batched_matmul(rows, depth, columns):
-    left, right, addend = randoms((3, rows, depth), (3, columns, depth), (3, columns, rows))
-    with operators.using_kernels(True):
-        ours = operators.batched_matmul(left, right.mT, addend.mT, alpha=0.5, beta=-2.0)
-    assert_close(ours, 0.5 * left @ right.mT - 2 * addend.mT, rtol=0, atol=1e-4)
-
-
 @given(SIZES, SIZES, st.sampled_from([0.1, 1, 100]))
 def test_norm_and_swiglu(tokens, width, scale):
     assert_twins(operators.rms_norm, randoms((tokens, width + 1), (width + 1,), scale=scale))
@@ -91,6 +82,19 @@ def test_attention(groups, heads, size, scale):
     positions = positions_in(groups)
     inputs = randoms(*[(len(positions), heads, size)] * 3, scale=scale)
     assert_twins(partial(operators.attend, positions=positions, groups=groups), inputs)
+
+
+@given(GROUPS, st.sampled_from([0, 0.03, 0.5]))
+def test_attention_for_only_some_tokens(groups, share):
+    positions = positions_in(groups)
+    needed = torch.rand(len(positions), generator=torch.Generator().manual_seed(0)) < share
+
+    def attend(*heads):
+        return operators.attend(*heads, positions, groups, needed) * needed[:, None, None]
+
+    inputs = randoms(*[(len(positions), 2, 24)] * 3)
+    ours, plain = (outputs_and_gradients(attend, inputs, native) for native in (True, False))
+    assert_close(ours, plain, rtol=0, atol=1e-4)
 
 
 @given(GROUPS, SIZES)
@@ -117,16 +121,44 @@ def test_decoding_with_a_cache(heads, size, scale):
     assert_close(*results, rtol=0, atol=1e-4 * scale)
 
 
-@given(SIZES | st.just(70_000))
-@torch.no_grad()
-def test_adamw(size):
+def assert_same_update(update, shapes):
     results = []
     for native in (True, False):
-        weight, gradient, mean, square = randoms(*[(size,)] * 4)
+        tensors = [tensor.detach() for tensor in randoms(*shapes)]
         with operators.using_kernels(native):
-            operators.adamw_update(weight, gradient, mean, square.abs_(), 0.1, 0.5, 0.9)
-        results.append((weight, mean, square))
-    assert_close(*results)
+            results.append((update(*tensors), tensors))
+    assert_close(*results, rtol=1e-5, atol=2e-5)
+
+
+@given(SIZES | st.just(70_000), SIZES, st.sampled_from([0.5, 1e6]))
+def test_clipping(first, second, most):
+    assert_same_update(lambda *gradients: operators.clip(gradients, most), [(first,), (3, second)])
+
+
+@given(SIZES | st.just(70_000), SIZES)
+def test_adamw(first, second):
+    def update(*tensors):
+        operators.adamw_update(
+            [(*own[:3], own[3].abs_()) for own in (tensors[:4], tensors[4:])], 0.1, 0.5, 0.9
+        )
+
+    assert_same_update(update, [(first,)] * 4 + [(2, second)] * 4)
+
+
+@given(SIZES, SIZES)
+def test_muon(rows, columns):
+    def update(momenta, *tensors):
+        operators.muon_update(tensors[:2], tensors[2:], momenta, 0.02, 0.9)
+
+    assert_same_update(update, [(3, rows, columns), *[(2 * rows, columns), (rows, columns)] * 2])
+
+
+def test_weights_that_lie_transposed_in_memory_are_updated_alike():
+    def update(momenta, weight, gradient, mean, square):
+        operators.muon_update([weight.T], [gradient], momenta, 0.02, 0.9)
+        operators.adamw_update([(weight, gradient.T, mean, square.abs_())], 0.1, 0.5, 0.9)
+
+    assert_same_update(update, [(1, 5, 5), *[(5, 5)] * 4])
 
 
 @torch.no_grad()
@@ -135,6 +167,8 @@ def test_a_diverged_model_gives_no_finite_output():
     with operators.using_kernels(True):
         attended = operators.attend(broken, broken, torch.ones(3, 1, 2), torch.arange(3), [(1, 3)])
         assert attended.isnan().all() and operators.swiglu(torch.tensor([[torch.nan, 1]])).isnan().all()
+        operators.clip([broken, sound := torch.ones(2)], 1.0)
+        assert sound.isnan().all()
 
 
 def test_threads_change_no_bit():
