@@ -33,7 +33,7 @@ PLAIN = {
 """The model and optimiser that the baseline can run too."""
 
 _KINDS = {
-    "products": r"^matmul$|::(mm|addmm)$",
+    "products": r"^linear|::(mm|addmm)$",
     "attention": r"^attend|attention|::bmm|::_softmax",
     "other kernels": r"^\w+$",
 }

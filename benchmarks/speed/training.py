@@ -44,11 +44,8 @@ def _throughput(
     theirs, ours = tee(run.next_steps((rounds + 3) * per_round))
     square = torch.randn(1024, 1024, device=placement.device)
 
-    def products() -> None:
-        with (
-            autocast(square.device, resolve_precision("auto", placement.device)),
-            using_kernels(square.is_cpu),
-        ):
+    def products(native: bool) -> None:
+        with autocast(square.device, resolve_precision("auto", placement.device)), using_kernels(native):
             for _ in range(10):
                 linear(square, square)
 
@@ -56,13 +53,14 @@ def _throughput(
         for item in islice(stream, per_round):
             step(item)
 
-    their_time, our_time, product_time = side_by_side(
+    their_time, our_time, *product_times = side_by_side(
         rounds,
         lambda: take(theirs, lambda item: baseline.step(run.data.train, *item)),
         lambda: take(ours, partial(take_step, run)),
-        products,
+        # Which of torch's products and ours is faster depends on the processor.
+        *(partial(products, native) for native in {False, square.is_cpu}),
     )
-    samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / product_time
+    samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / min(product_times)
     achieved = estimate(spec).flops / spec.train.limit * per_round / our_time
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
     note += profile_of(lambda: take(ours, partial(take_step, run)))

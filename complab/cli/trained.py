@@ -113,8 +113,10 @@ def explain(
 
 def _load(run: Path, context: int | None = None) -> "Trained":
     from complab.trained.loading import load_trained
+    from complab.training.fast_paths import take_kernels
 
     trained = load_trained(run, context)
+    take_kernels(trained.model)
     for warning in trained.warnings:
         print(warning, file=sys.stderr)
     return trained

@@ -60,7 +60,7 @@ def call(name: str, *arguments: Any) -> None:
 
 
 def listed(*lists: Sequence[Tensor]) -> tuple[Any, ...]:
-    """Lists of like tensors as a kernel takes them: their length, the tensors' sizes, and each list's addresses."""
+    """Lists of like tensors as a kernel takes them: a count, the sizes, and each list's addresses."""
     array = ctypes.c_int64 * len(lists[0])
     sizes = array(*[tensor.numel() for tensor in lists[0]])
     return len(sizes), sizes, *(array(*[tensor.data_ptr() for tensor in own]) for own in lists)

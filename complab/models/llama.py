@@ -155,14 +155,15 @@ class Llama(Model):
             narrows = layer + 1 == settings.layers and not wanted
             block: Any = self.blocks[layer % len(self.blocks)]
             needed = self._reaching(keep, len(tokens)) if narrows else None
-            attended = layout.attend(layer, *before(block, hidden, *angles, layout, layer), needed)
+            query, key, value = before(block, hidden, *angles, layout, layer)
+            attended = layout.attend(layer, query, key, value, needed)
             hidden = after(block, hidden, attended, layout, layer, keep if narrows else None)
             if streams is not None and wanted:
                 streams[layer + 1] = hidden
         return self.head(rms_norm(hidden if narrows or keep is None else hidden[keep], self.norm.weight))
 
     def _reaching(self, keep: Tensor | None, tokens: int) -> Tensor | None:
-        """The tokens whose attention in the last layer reaches the places in `keep`. Only kernels skip others."""
+        """The tokens whose last attention reaches the places in `keep`. Only the kernels skip the others."""
         if keep is None or self.fast_path != "kernels":
             return None
         places = keep[:, None] - torch.arange(CONVOLUTION_WIDTH if self.settings.convolution else 1)

@@ -1,14 +1,16 @@
 """What `--compile` does: our kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from complab.config.placement import Placement
 from complab.data.forests import forest_of
 from complab.models import kernels
-from complab.models.base import FastPath
+from complab.models.base import FastPath, Model
 from complab.models.layout import Batched, Groups
 from complab.training.devices import autocast, on_device
 from complab.training.objective import trees_of
@@ -25,24 +27,35 @@ def choose_fast_path(run: "Run") -> None:
     spec, placement = run.spec, run.job.placement
     tokens = spec.train.limit * spec.train.batch_size * run.data.train.lengths.mean()
     is_long = tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(placement.device, np.inf)
-    if placement.compile == "off":
-        return
-    if (placement.device, run.precision) == ("cpu", "fp32"):
-        take_fast_path(run, "kernels")
-    elif placement.compile == "on" or is_long:
-        take_fast_path(run, "torch.compile")
+    if suits_kernels(placement, run.precision):
+        take_kernels(run.model)
+    elif placement.compile == "on" or (placement.compile == "auto" and is_long):
+        take_torch_compile(run)
 
 
-def take_fast_path(run: "Run", path: FastPath) -> None:
+def suits_kernels(placement: Placement, precision: str) -> bool:
+    return (placement.device, precision) == ("cpu", "fp32") and placement.compile != "off"
+
+
+def take_kernels(model: Model) -> None:
+    """Only for a model that stays on the CPU, in fp32."""
+    _take(model, "kernels", kernels.library)
+
+
+def take_torch_compile(run: "Run") -> None:
+    _take(run.model, "torch.compile", lambda: _compile(run))
+
+
+def _take(model: Model, path: FastPath, compile_it: Callable[[], object]) -> None:
     """The model stays plain if it has no such path, or if compiling fails, as without a C++ compiler."""
-    if path not in run.model.fast_paths:
+    if path not in model.fast_paths:
         return
-    run.model.fast_path = path
+    model.fast_path = path
     try:
-        kernels.library() if path == "kernels" else _compile(run)
+        compile_it()
     except Exception as error:
-        print(f"warning: training in plain torch, since compiling failed: {error}", file=sys.stderr)
-        run.model.fast_path = None
+        print(f"warning: using plain torch, since compiling failed: {error}", file=sys.stderr)
+        model.fast_path = None
 
 
 def _compile(run: "Run") -> None:

@@ -35,6 +35,7 @@ from complab.training import generation
 from complab.training.checkpoint import Progress
 from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
 from complab.training.evaluation import score
+from complab.training.fast_paths import suits_kernels, take_kernels
 from complab.training.predictions import record_mistakes
 
 if TYPE_CHECKING:
@@ -120,6 +121,9 @@ def stored_judge(job: Job) -> Judge:
     model = make_model(spec.model, len(tokenizer))
     model.load_state_dict(weights)
     model.to(device)
+    precision = resolve_precision(spec.train.precision, placement.device, model)
+    if suits_kernels(placement, precision):
+        take_kernels(model)
 
     def show_life() -> None:
         job.folder.write_progress(spec.train.limit)
@@ -129,7 +133,7 @@ def stored_judge(job: Job) -> Judge:
         problems = Problems.of(portion.resized(spec.tasks()[0]), spec.sources[0].format, tokenizer, [chunk])
         check_context(problems.corpus.longest_context, spec.model.context)
         model.check_causal(problems.corpus.longest_context - 1)
-        with autocast(device, resolve_precision(spec.train.precision, placement.device, model)):
+        with autocast(device, precision):
             exact = score(model, problems, placement.micro_batch, alone=True).exact
             return _verdicts(job, model, tokenizer, problems, exact, show_life)[0]
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
 from complab.models import kernels
-from complab.training.fast_paths import take_fast_path
+from complab.training.fast_paths import take_kernels, take_torch_compile
 from complab.training.length import rate_factor
 from complab.training.optimizers import Muon, Rates
 from tests.specs import spec_of, start_run
@@ -78,7 +78,7 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
 def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
     run = run_of(settings)
     names, plain = list(run.model.state_dict()), loss_of(run)
-    take_fast_path(run, path)
+    take_kernels(run.model) if path == "kernels" else take_torch_compile(run)
     assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
 
@@ -86,7 +86,7 @@ def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, setti
 def test_training_stays_plain_where_there_is_no_compiler(run_of, capsys, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     kernels.library.cache_clear()
-    take_fast_path(run := run_of({}), "kernels")
+    take_kernels((run := run_of({})).model)
     assert run.model.fast_path is None and "no-such-compiler" in capsys.readouterr().err
     assert loss_of(run).isfinite()
 
