@@ -28,16 +28,21 @@ EXPERIMENT = {
 }
 
 
+_PEAK_OF_CHILD = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A process inherits its parent's peak memory, so a small one has to stand between this one and the run."""
+
+
 def _run(code: Path, scratch: Path, *flags: str) -> tuple[float, float]:
     """Seconds for the whole command, and the peak memory of its largest process in MB."""
-    command = [sys.executable, "-m", "complab", "run", f"{scratch}/pen.yaml", "--workers=1", "--threads=1"]
-    command += ["--out", tempfile.mkdtemp(dir=scratch), *flags]
+    command = [sys.executable, "-c", _PEAK_OF_CHILD, sys.executable, "-m", "complab", "run"]
+    command += [f"{scratch}/pen.yaml", "--workers=1", "--threads=1", "--out", tempfile.mkdtemp(dir=scratch)]
     environment, began = os.environ | {"PYTHONPATH": str(code)}, time.perf_counter()
-    process = subprocess.Popen(command, cwd=code, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"the run in {code} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak = subprocess.check_output([*command, *flags], cwd=code, env=environment)
+    return time.perf_counter() - began, int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def whole_run(placement: Placement) -> Iterator[Row]:
