@@ -31,7 +31,7 @@ EXPERIMENT = {
     "arms": {"alone": {}, "staged": {"start_from": {"task": "sse", "budget": 32}}},
 }
 RESULTS = "runs/*/result.json"
-FLAGS = ["--device=cpu", "--workers=1", "--threads=1", "--compile=off", "--checkpoint-seconds=0.05"]
+FLAGS = ["--device=cpu", "--workers=1", "--threads=1", "--checkpoint-seconds=0.05"]
 
 
 def contents(out: Path) -> dict[str, Any]:

@@ -123,9 +123,11 @@ def _load(run: Path, context: int | None = None) -> "Trained":
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:
+    from complab.config.named_tests import size_label
+
     lines = [
         list(rows[0]),
-        *([f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows),
+        *([f"{v:.3f}" if isinstance(v, float) else size_label(v) for v in row.values()] for row in rows),
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
