@@ -44,23 +44,25 @@ def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
 def lightning(placement: Placement) -> Iterator[Row]:
     """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
     bare = [(Objective, "loss"), (torch.Tensor, "backward"), (State, "step"), (Run, "score")]
-    eager = placement.model_copy(update={"checkpoint_seconds": 5, "compile": "off"})
+    saving = placement.model_copy(update={"checkpoint_seconds": 5})
     for budget in (8, 8000):
         spec = spec_of(
-            "hss", budget, {"model": "50k", "train.steps": 800, "train.batch_size": 64, "train.stop_at": None}
+            "hss",
+            budget,
+            {"model": "50k", "train.steps": 2000, "train.batch_size": 64, "train.stop_at": None},
         )
         with (
             _timing([(Trainer, "fit")]) as whole,
             _timing(bare) as work,
         ):
-            advance([started(spec, eager)])
+            advance([started(spec, saving)])
         inside = sum(work)
         note = f"overhead {whole[0] / inside - 1:.1%}, with a checkpoint every 5 s"
         yield Row(
             f"Lightning over a bare loop, budget {budget:,}",
             "steps/s",
-            800 / inside,
-            800 / whole[0],
+            2000 / inside,
+            2000 / whole[0],
             inside / whole[0],
             note,
         )

@@ -111,12 +111,13 @@ def explain(
     print(f"Figure and JSON: {out}", file=sys.stderr)
 
 
-def _load(run: Path, context: int | None = None) -> "Trained":
+def _load(run: Path, context: int | None = None, fast: bool = True) -> "Trained":
     from complab.trained.loading import load_trained
     from complab.training.fast_paths import take_kernels
 
     trained = load_trained(run, context)
-    take_kernels(trained.model)
+    if fast:
+        take_kernels(trained.model, lambda warning: print(warning, file=sys.stderr))
     for warning in trained.warnings:
         print(warning, file=sys.stderr)
     return trained
@@ -141,5 +142,5 @@ def export(
     """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads."""
     from complab.trained import export as exporting
 
-    exporting.export(_load(run), out or run / "export")
+    exporting.export(_load(run, fast=False), out or run / "export")
     print(f"Exported to {out or run / 'export'}", file=sys.stderr)

@@ -80,7 +80,8 @@ class CurveBuilder:
         task = self._task_name(arm.task or self.family.composed.name, f"arms.{name}.task")
         if name == BASELINE_ARM and task != self.family.composed.name:
             raise InputError(f"{self.source}: arms.{name}.task: `{name}` is the baseline. Rename the arm.")
-        return self._curve(name, task, self._template(name, task, arm), arm)
+        template = self._in_levels(self._template(name, task, arm), name, arm)
+        return self._curve(name, task, self._self_trained(template, name, arm), arm)
 
     def _check_nothing_is_needed(self, arms: dict[str, Arm]) -> None:
         for name, arm in arms.items():
@@ -130,6 +131,7 @@ class CurveBuilder:
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (True, unused_by(LEARNERS[arm.learner]), f"the {arm.learner} has no use for it"),
+            (bool(arm.start_from), {"curriculum"}, "`start_from` gives the arm its first samples already"),
             (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
             (
                 arm.task not in (None, self.family.composed.name),
@@ -222,6 +224,35 @@ class CurveBuilder:
         if arm.order == "subtasks-first":
             return spec
         return spec.changed(sources=(*spec.sources, *mixed), mixing=arm.mixing)
+
+    def _in_levels(self, spec: RunSpec, name: str, arm: Arm) -> RunSpec:
+        if not (curriculum := arm.curriculum):
+            return spec
+        place = f"{self.source}: arms.{name}.curriculum"
+        try:
+            easier = curriculum.easier(spec.tasks()[0])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        if not easier and self.experiment.axes:
+            return spec  # at the first value of an axis, a curriculum is direct training
+        if not easier:
+            raise InputError(
+                f"{place}: no value of {curriculum.size} is left to start from. Raise that size."
+            )
+        if (wait := len(easier) * curriculum.steps) >= spec.train.limit:
+            raise InputError(
+                f"{place}.steps: the task's own problems would join at step {wait:,}, after the run's end. "
+                "Lower it."
+            )
+        return spec.changed(curriculum=curriculum)
+
+    def _self_trained(self, spec: RunSpec, name: str, arm: Arm) -> RunSpec:
+        place = f"{self.source}: arms.{name}.self_training"
+        if arm.self_training and arm.self_training.keep == "right" and arm.format == "direct":
+            raise InputError(f"{place}: a right direct answer is only a copy. Add `format: scratchpad`.")
+        if arm.self_training and spec.model.aux_heads:
+            raise InputError(f"{place}: its outputs have no labels for auxiliary heads. Remove one of them.")
+        return spec.changed(self_training=arm.self_training)
 
     def _in_format(self, spec: RunSpec, form: Format, place: str) -> RunSpec:
         if form != "direct" and not (task := spec.tasks()[0]).has_steps():

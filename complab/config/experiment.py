@@ -1,10 +1,12 @@
 """The keys of an experiment file."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from complab.config.settings import GROUPS, Format, Positive
+from complab.config.curriculum import Curriculum
+from complab.config.settings import GROUPS, Format, Positive, SelfTrainingSettings
 from complab.errors import excerpt
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
@@ -168,6 +170,11 @@ class Stage(Settings):
     """`train` settings for that run alone. The arm's own `train` does not apply to it."""
 
 
+def _short_for(key: str) -> Callable[[object], object]:
+    """Lets a single value stand for a group that has only `key`."""
+    return lambda value: {key: value} if isinstance(value, str | int | float) else value
+
+
 class Arm(Sweep):
     learner: Literal["transformer", "climber"] = "transformer"
     """What learns."""
@@ -185,6 +192,10 @@ class Arm(Sweep):
     """Whether a batch is uniform over tasks or over samples."""
     order: Literal["together", "subtasks-first", "subtasks-first-then-together"] = "together"
     """Whether the sub-tasks get a stage of their own first, and whether they then stay in the mix."""
+    curriculum: Annotated[Curriculum | None, BeforeValidator(_short_for("size"))] = None
+    """The size to grow from easy to hard. The easier problems come out of the budget."""
+    self_training: Annotated[SelfTrainingSettings | None, BeforeValidator(_short_for("problems"))] = None
+    """How many further problems, without steps, the model writes its own training samples for."""
     start_from: Stage | None = None
     """Fine-tune the weights of another run."""
     baseline: Literal["own", "alone"] | None = None

@@ -57,7 +57,18 @@ _NETWORK_DATA = ("data.tokenizer", "data.validation_size", "data.relabel")
 LEARNERS = {
     "transformer": Learner(
         "complab.training.learner",
-        frozenset({"model", "train", "subtasks", "start_from", "format", *_NETWORK_DATA}),
+        frozenset(
+            {
+                "model",
+                "train",
+                "subtasks",
+                "curriculum",
+                "self_training",
+                "start_from",
+                "format",
+                *_NETWORK_DATA,
+            }
+        ),
     ),
     "climber": Learner("complab.climber.learner", frozenset({"climber"})),
 }

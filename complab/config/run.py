@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from complab.config.climber import ClimberSettings
+from complab.config.curriculum import Curriculum, Level
 from complab.config.learners import LEARNERS, Learner
 from complab.config.model import ModelSettings
 from complab.config.named_tests import NamedTest, Portion
 from complab.config.own_class import pin_class
-from complab.config.settings import DataSettings, Format, TrainSettings
+from complab.config.settings import DataSettings, Format, SelfTrainingSettings, TrainSettings
 from complab.errors import InputError
 from complab.inputs.fields import Settings
 from complab.tasks.base import Task
@@ -62,6 +63,8 @@ class RunSpec(Settings):
     mixing: Literal["tasks", "samples"] = "tasks"
     goal: Literal["first", "all"] = "first"
     """The sources whose validation accuracy stops the run and chooses its checkpoint."""
+    curriculum: Curriculum | None = None
+    self_training: SelfTrainingSettings | None = None
     start_from: "RunSpec | None" = None
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
@@ -148,6 +151,11 @@ class RunSpec(Settings):
             if loaded.version(task) != source.version:
                 raise source.edited()
         return tasks
+
+    def levels(self) -> list[Level]:
+        """How the budget is spent, easiest first. Without a curriculum there is one level."""
+        task = self.tasks()[0]
+        return self.curriculum.levels(task, self.budget) if self.curriculum else [Level(task, self.budget)]
 
     def on_current_code(self) -> "RunSpec":
         """The same run with its tasks and model as they are now: another run, if one has been edited."""

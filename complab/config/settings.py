@@ -1,4 +1,4 @@
-"""The `data` and `train` groups of an experiment.
+"""The `data`, `train` and `self_training` groups of an experiment.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
 therefore never change. What users get by default is in `presets`, which overrides them for each scale.
@@ -127,6 +127,20 @@ class TrainSettings(Settings):
         if own := self.own_optimizer:
             values["optimizer"]["class"] = without_place(own.class_)
         return values
+
+
+class SelfTrainingSettings(Settings):
+    problems: Annotated[Count, Field(le=100_000)]
+    """Further training problems, which come without steps."""
+    keep: Literal["right", "agreeing"] = "right"
+    """The outputs to train on: those with the right answer, or those whose answer three samples agree on."""
+    tries: Count = 1024
+    """The problems that are tried after each validation."""
+
+    @property
+    def samples(self) -> int:
+        """For each try."""
+        return 3 if self.keep == "agreeing" else 1
 
 
 GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}

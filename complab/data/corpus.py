@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from complab.data.splits import Chunk
 from complab.data.tokenizer import Lengths, Tokenizer
 from complab.data.traces import reduction_of, unfold
 from complab.tasks.base import Task
-from complab.tasks.steps import trace_parts
+from complab.tasks.steps import Reduction, trace_parts
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,18 @@ class Corpus:
             None if self.copies is None else self.copies[places],
         )
 
+    def extended(
+        self, outputs: Sequence[tuple[list[int], list[int]]], reduction: Reduction | None
+    ) -> "Corpus":
+        """With further samples, each as its prompt and what is written after it."""
+        added = _unfolded(outputs, reduction)
+        fields: dict[str, Any] = {
+            name: np.append(own, np.array(values, own.dtype))
+            for name, values in added.items()
+            if (own := getattr(self, name)) is not None
+        }
+        return replace(self, **fields)
+
     def targets(self, samples: NDArray[np.int64] | slice, answer_only: bool) -> int:
         """How many tokens of `samples` the loss covers."""
         in_prompts = 0 if answer_only else (self.prompt_lengths[samples] - 1).sum()
@@ -118,18 +130,24 @@ def _direct(tokenizer: Tokenizer, task: Task, chunk: Chunk, trees: bool) -> dict
 def _traced(tokenizer: Tokenizer, task: Task, form: Format, chunk: Chunk) -> dict[str, Any]:
     direct, lengths, prompt_lengths = tokenizer.encode(task, *chunk)
     reduction = reduction_of(tokenizer) if form == "pencil" else None
-    encoded: dict[str, list[Any]] = defaultdict(list)
     starts = np.cumsum(lengths) - lengths
+    prompts = (
+        direct[start : start + length].tolist() for start, length in zip(starts, prompt_lengths, strict=True)
+    )
     traces = (trace_parts(task.steps(body), answer) for body, answer in zip(*chunk, strict=True))
-    for start, length, written in zip(
-        starts, prompt_lengths, tokenizer.encode_traces(task, traces), strict=True
-    ):
-        tree = unfold(direct[start : start + length].tolist(), written, reduction)
+    return _unfolded(zip(prompts, tokenizer.encode_traces(task, traces), strict=True), reduction)
+
+
+def _unfolded(outputs: Iterable[tuple[list[int], list[int]]], reduction: Reduction | None) -> dict[str, Any]:
+    fields: dict[str, list[Any]] = defaultdict(list)
+    for prompt, written in outputs:
+        tree = unfold(prompt, written, reduction)
         for name, values in vars(tree).items():
-            encoded[name] += values
-        encoded["lengths"].append(len(tree.tokens))
-        encoded["written_lengths"].append(len(written))
-    return {**encoded, "prompt_lengths": prompt_lengths}
+            fields[name] += values
+        fields["lengths"].append(len(tree.tokens))
+        fields["prompt_lengths"].append(len(prompt))
+        fields["written_lengths"].append(len(written))
+    return fields
 
 
 @dataclass(frozen=True)

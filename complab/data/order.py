@@ -47,7 +47,21 @@ def training_order(spec: RunSpec) -> Iterator[Samples]:
         weights[number] *= len(samples) / size if spec.mixing == "samples" else 1
     firsts = np.cumsum(sizes) - sizes
     edges = np.cumsum(weights)[:-1] / sum(weights)
+    joining = _levels_joining(spec)
     for step in itertools.count():
+        if step in joining:
+            passes[0] = _Passes(joining[step], stream(spec.seed, spec.budget, "level", step))
         spots = (step * batch_size + np.arange(batch_size)) * _GOLDEN_RATIO % 1
         counts = np.bincount(np.searchsorted(edges, spots, side="right"), minlength=len(sizes))
         yield np.concatenate([first + p.take(n) for first, p, n in zip(firsts, passes, counts, strict=True)])
+
+
+def _levels_joining(spec: RunSpec) -> dict[int, Samples]:
+    """For each step at which a curriculum's level joins: the samples in use from then on, which lie last."""
+    if not spec.curriculum:
+        return {}
+    counts = np.cumsum([level.samples for level in spec.levels() if level.samples]).tolist()
+    return {
+        n * spec.curriculum.steps: np.arange(spec.budget - count, spec.budget)
+        for n, count in enumerate(counts)
+    }

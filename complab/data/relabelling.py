@@ -47,7 +47,8 @@ class Relabeller:
         draws = np.concatenate(
             [stream(spec.seed, spec.budget, "relabel", step).random((len(own), width)) for step, own in steps]
         )
-        source_of = np.searchsorted(self._ends, samples, side="right")
+        # The outputs that self-training keeps lie past the last source, and are of the first one's task.
+        source_of = np.searchsorted(self._ends, samples, side="right") % len(self._ends)
         names = np.tile(np.arange(self._vocabulary, dtype=corpus.tokens.dtype), (len(samples), 1))
         for tokens, sources in self._groups:
             rows = np.flatnonzero(np.isin(source_of, sources))

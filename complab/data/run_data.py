@@ -29,6 +29,8 @@ class RunData:
     overlap: float
     """The share of the measured task's test problems that were trained on, for any task or stage."""
     aux_classes: dict[str, int]
+    pool: Problems | None
+    """For self-training. Its reference outputs are never trained on."""
 
 
 def tokenizer_for(spec: RunSpec, pieces: list[str] | None = None) -> Tokenizer:
@@ -53,14 +55,17 @@ def build_data(spec: RunSpec) -> RunData:
 
     train = tokenize(tokenizer, seen.draw_training(spec), labeller, trees=spec.sources[0].format == "pencil")
     labeller.growing = False
-    probes = [to_score(n, "train", min(source.budget, PROBE_SIZE)) for n, source in enumerate(spec.sources)]
+    further = seen.draw_pool(spec)
+    pool = Problems.of(sources[0][0], spec.sources[0].format, tokenizer, further) if further else None
+    budgets = [spec.levels()[-1].samples, *(source.budget for source in spec.sources[1:])]
+    probes = [to_score(n, "train", min(budget, PROBE_SIZE)) for n, budget in enumerate(budgets)]
     validation = [to_score(n, "validation", spec.data.validation_size, labeller) for n in range(len(sources))]
     test = [to_score(n, "test", spec.data.test_size) for n in range(len(sources))]
-    corpora = (train, *(problems.corpus for problems in (*validation, *test)))
+    corpora = (train, *(problems.corpus for problems in (*validation, *test, pool) if problems))
     check_context(max(corpus.longest_context for corpus in corpora), spec.model.context)
     classes = {head: len(known) for head, known in labeller.classes.items()}
     return RunData(
-        tokenizer, train, probes, validation, test, float(seen.contains(test[0].bodies).mean()), classes
+        tokenizer, train, probes, validation, test, float(seen.contains(test[0].bodies).mean()), classes, pool
     )
 
 

@@ -25,11 +25,14 @@ def draw_for(
     count: int,
     seen: "Seen | None" = None,
     only: HeldOut | None = None,
+    label: tuple[str | int, ...] = (),
 ) -> Iterator[Chunk]:
     """Any learner with the same task, seed and budget gets the same problems, except those it has `seen`."""
     disjoint = spec.data.split == "disjoint"
     unless = seen.contains if seen and disjoint else None
-    return draw_split(task, split, count, spec.seed, spec.budget, disjoint, unless, spec.withheld, only)
+    return draw_split(
+        task, split, count, spec.seed, spec.budget, disjoint, unless, spec.withheld, only, label
+    )
 
 
 class Seen:
@@ -51,18 +54,31 @@ class Seen:
         for stage in spec.stages if spec else ():
             for _ in seen.draw_training(stage):
                 pass
+            seen.draw_pool(stage)
         return seen
 
     def draw_training(self, stage: RunSpec) -> Iterator[tuple[Task, Format, Chunk]]:
         """One stage's training samples, which count as seen from here on."""
-        for task, source in zip(stage.tasks(), stage.sources, strict=True):
-            speller = _from_size_one(task) if self._at_any_size else task
-            for chunk in draw_for(stage, task, "train", source.budget):
-                bodies = chunk[0] + speller.spelled_out(chunk[0], source.format != "direct")
-                self._marks[None].append(fingerprints(bodies))
-                if stage.data.relabel:
-                    self._marks[task].append(fingerprints(nameless(task, bodies)))
-                yield task, source.format, chunk
+        for task, form, chunk in _training_chunks(stage):
+            self._add(stage, task, form, chunk[0])
+            yield task, form, chunk
+
+    def draw_pool(self, stage: RunSpec) -> list[Chunk]:
+        """The further problems of self-training, which follow the training samples and count as seen too."""
+        if not stage.self_training:
+            return []
+        task, count = stage.tasks()[0], stage.self_training.problems
+        chunks = list(draw_for(stage, task, "train", count, self, label=("pool",)))
+        for bodies, _ in chunks:
+            self._add(stage, task, stage.sources[0].format, bodies)
+        return chunks
+
+    def _add(self, stage: RunSpec, task: Task, form: Format, bodies: list[str]) -> None:
+        speller = _from_size_one(task) if self._at_any_size else task
+        bodies = bodies + speller.spelled_out(bodies, form != "direct")
+        self._marks[None].append(fingerprints(bodies))
+        if stage.data.relabel:
+            self._marks[task].append(fingerprints(nameless(task, bodies)))
 
     def contains(self, bodies: Sequence[str]) -> NDArray[np.bool_]:
         found = np.zeros(len(bodies), np.bool_)
@@ -70,6 +86,17 @@ class Seen:
             marks[:] = [np.concatenate(marks)]
             found |= np.isin(fingerprints(nameless(task, bodies) if task else bodies), marks[0])
         return found
+
+
+def _training_chunks(stage: RunSpec) -> Iterator[tuple[Task, Format, Chunk]]:
+    """The measured task's levels from the hardest down, and then the tasks that are mixed in."""
+    for number, (task, count) in enumerate(reversed(stage.levels())):
+        # From one stream, an easier problem could be the start of a harder one, and so give away its steps.
+        for chunk in draw_for(stage, task, "train", count, label=(number,) if number else ()):
+            yield task, stage.sources[0].format, chunk
+    for task, source in zip(stage.tasks()[1:], stage.sources[1:], strict=True):
+        for chunk in draw_for(stage, task, "train", source.budget):
+            yield task, source.format, chunk
 
 
 def _from_size_one(task: Task) -> Task:

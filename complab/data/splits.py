@@ -51,10 +51,11 @@ def draw_split(
     unless: Filter | None = None,
     without: HeldOut | None = None,
     only: HeldOut | None = None,
+    label: tuple[str | int, ...] = (),
 ) -> Iterator[Chunk]:
     """`count` problems in chunks: distinct and from `split`'s share if `disjoint`, else as they come.
 
-    They are `without` some combinations, or have `only` those.
+    They are `without` some combinations, or have `only` those. Another `label` gives independent draws.
     """
     if isinstance(task, Fixed):
         count = task.capped(split, count)
@@ -68,7 +69,7 @@ def draw_split(
     for number in itertools.count():
         if found == count:
             return
-        bodies, answers = task.draw(stream(seed, budget, task.name, split, number), task.chunk)
+        bodies, answers = task.draw(stream(seed, budget, task.name, split, number, *label), task.chunk)
         kept = list(range(task.chunk))
         if by_hash:
             kept = np.flatnonzero(split_numbers(map(task.problem, bodies)) == SPLITS.index(split)).tolist()

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from complab.config.model import ModelSettings
 from complab.errors import InputError
-from complab.models.decoding import generate_uncached
+from complab.models.decoding import Perturb, generate_uncached, unchanged
 from complab.models.layout import Batched
 from complab.tasks.steps import Reduction
 
@@ -90,12 +90,13 @@ class Model(nn.Module):
         end: int,
         context: int,
         reduction: Reduction | None = None,
+        perturb: Perturb = unchanged,
     ) -> list[list[int]]:
         """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
 
         With `reduction`, PENCIL's rule applies as they are written. They are returned unreduced.
         """
-        return generate_uncached(self, prompts, limit, end, context, reduction)
+        return generate_uncached(self, prompts, limit, end, context, reduction, perturb)
 
     def matrices(self) -> dict[str, int]:
         """The hidden weight matrices, which weight decay and Muon apply to.

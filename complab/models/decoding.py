@@ -1,6 +1,6 @@
 """Greedy decoding: with a key-value cache for LLaMA, and without one for any model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,19 @@ if TYPE_CHECKING:
 
 
 _CLEARED_AHEAD = 7
+"""Positions of the cache that are zeroed early, so that only every eighth step pays for it."""
+
+Perturb = Callable[[Tensor], Tensor]
+"""Changes the logits (rows, vocabulary) before the largest is chosen."""
+
+
+def unchanged(logits: Tensor) -> Tensor:
+    return logits
+
+
+def with_noise(generator: torch.Generator, logits: Tensor) -> Tensor:
+    """With Gumbel noise, the largest logit is a sample from the softmax."""
+    return logits - torch.empty_like(logits, dtype=torch.float32).exponential_(generator=generator).log()
 
 
 class Cache:
@@ -113,12 +126,13 @@ def generate_uncached(
     end: int,
     context: int,
     reduction: Reduction | None,
+    perturb: Perturb = unchanged,
 ) -> list[list[int]]:
     """`Model.generate`, reading each whole context again for every token."""
     every = [_Row([*prompt], len(prompt), 0) for prompt in prompts]
     while rows := [row for row in every if not row.done]:
         logits = model(_padded(rows, model.device))[range(len(rows)), [len(row.context) - 1 for row in rows]]
-        for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
+        for row, token in zip(rows, perturb(logits).argmax(dim=-1).tolist(), strict=True):
             row.write(token, limit, end, context, reduction)
     return [row.written for row in every]
 
@@ -131,6 +145,7 @@ def generate_cached(
     end: int,
     context: int,
     reduction: Reduction | None,
+    perturb: Perturb = unchanged,
 ) -> list[list[int]]:
     """`Model.generate`, feeding one new token of each row at a time."""
     device, longest = model.device, max(map(len, prompts))
@@ -142,7 +157,7 @@ def generate_cached(
     cache = Cache(max(longest, min(context, longest + limit)), longest)
     logits = model.logits(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
     while True:
-        for row, token in zip(rows, logits.argmax(dim=-1).tolist(), strict=True):
+        for row, token in zip(rows, perturb(logits).argmax(dim=-1).tolist(), strict=True):
             if not row.done and row.cached == len(row.context):
                 row.write(token, limit, end, context, reduction)
         going = [number for number, row in enumerate(rows) if not row.done]

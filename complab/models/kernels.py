@@ -1,6 +1,6 @@
 """Compiling `kernels.cpp` for this processor, and its kernels as differentiable functions.
 
-They take fp32 tensors on a CPU and check no shapes, so only `operators.py` calls them.
+They take fp32 tensors on a CPU and check no shapes, so use them through `operators.py`.
 """
 
 import ctypes

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from complab.config.model import ModelSettings
 from complab.models.base import Model, Streams
-from complab.models.decoding import generate_cached
+from complab.models.decoding import Perturb, generate_cached, unchanged
 from complab.models.layout import Groups, Layout
 from complab.models.operators import NORM_EPSILON, linear, rms_norm, split_heads, swiglu, using_kernels
 from complab.tasks.steps import Reduction
@@ -90,7 +90,7 @@ _EAGER = Block.before_attention, Block.after_attention
 @cache
 def _compiled_halves() -> tuple[Any, Any]:
     """Shared by all of a worker's runs, so each model shape compiles once."""
-    torch.compiler.config.recompile_limit = 64
+    torch.compiler.config.recompile_limit = max(64, torch.compiler.config.recompile_limit)
     return torch.compile(_EAGER[0], dynamic=True), torch.compile(_EAGER[1], dynamic=True)
 
 
@@ -163,7 +163,11 @@ class Llama(Model):
         return self.head(rms_norm(hidden if narrows or keep is None else hidden[keep], self.norm.weight))
 
     def _reaching(self, keep: Tensor | None, tokens: int) -> Tensor | None:
-        """The tokens whose last attention reaches the places in `keep`. Only the kernels skip the others."""
+        """The tokens whose last attention reaches the places in `keep`. Only the kernels skip the others.
+
+        A cache then holds wrong convolution inputs for skipped tokens. Decoding never reads them, since it
+        never goes back further than a prompt's last token.
+        """
         if keep is None or self.fast_path != "kernels":
             return None
         places = keep[:, None] - torch.arange(CONVOLUTION_WIDTH if self.settings.convolution else 1)
@@ -183,8 +187,9 @@ class Llama(Model):
         end: int,
         context: int,
         reduction: Reduction | None = None,
+        perturb: Perturb = unchanged,
     ) -> list[list[int]]:
-        return generate_cached(self, prompts, limit, end, context, reduction)
+        return generate_cached(self, prompts, limit, end, context, reduction, perturb)
 
     def matrices(self) -> dict[str, int]:
         blocks = range(len(self.blocks))

@@ -5,6 +5,7 @@ Each is written in plain torch, which runs on any device, in any precision and u
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 
+_OWN_PRODUCTS = sys.platform != "darwin"
+"""On a Mac, torch's matrix products use hardware and threads that our kernels cannot."""
+
 _native = False
 
 
@@ -37,7 +41,7 @@ def using_kernels(on: bool) -> Iterator[None]:
 
 def linear(inputs: Tensor, weight: Tensor, residual: Tensor | None = None) -> Tensor:
     """(tokens, inputs) to (tokens, outputs), plus any `residual`."""
-    if _native:
+    if _native and _OWN_PRODUCTS:
         residual = None if residual is None else residual.contiguous()
         return kernels.Linear.apply(inputs.contiguous(), weight.contiguous(), residual)
     return F.linear(inputs, weight) if residual is None else residual + F.linear(inputs, weight)
@@ -190,7 +194,7 @@ def muon_update(
     """In place. `momenta` is (projections, rows, columns), and each weight is a stack of such projections."""
     _, rows, columns = momenta.shape
     rate = rate * max(1, rows / columns) ** 0.5
-    if _are_native(weights, gradients):
+    if _OWN_PRODUCTS and _are_native(weights, gradients):
         numbers = 1 - MUON_MOMENTUM, _NEWTON_SCHULZ_STEPS, *_NEWTON_SCHULZ, float(rate), float(kept)
         kernels.call("muon_update", *kernels.listed(weights, gradients), rows, columns, momenta, *numbers)
         return

@@ -13,6 +13,7 @@ from complab.config.model import ModelSettings
 from complab.config.pretrained import find_checkpoint
 from complab.inputs.hugging_face import load_model
 from complab.models.base import Model, Streams
+from complab.models.decoding import Perturb, unchanged
 from complab.models.layout import Batched
 from complab.models.operators import linear, using_kernels
 from complab.tasks.steps import Reduction
@@ -20,7 +21,9 @@ from complab.tasks.steps import Reduction
 
 class _Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = linear(inputs.reshape(-1, self.in_features), self.weight).view(*inputs.shape[:-1], -1)
+        outputs = linear(inputs.reshape(-1, self.in_features), self.weight).view(
+            *inputs.shape[:-1], self.out_features
+        )
         return outputs if self.bias is None else outputs + self.bias
 
 
@@ -75,6 +78,7 @@ class Pretrained(Model):
         end: int,
         context: int,
         reduction: Reduction | None = None,
+        perturb: Perturb = unchanged,
     ) -> list[list[int]]:
         by_room = defaultdict(list)
         for number, prompt in enumerate(prompts):
@@ -87,7 +91,12 @@ class Pretrained(Model):
                 for values in (rows, [torch.ones_like(row) for row in rows])
             )
             whole = self.inner.generate(
-                tokens, attention_mask=mask, max_new_tokens=room, eos_token_id=end, pad_token_id=end
+                tokens,
+                attention_mask=mask,
+                max_new_tokens=room,
+                eos_token_id=end,
+                pad_token_id=end,
+                logits_processor=[lambda _, logits: perturb(logits)],
             )
             for number, row in zip(numbers, whole[:, tokens.shape[1] :].tolist(), strict=True):
                 outputs[number] = row[: row.index(end) + 1] if end in row else row

@@ -93,7 +93,8 @@ def _plain(value: Any) -> str | int | float | bool:
     """An axis value fit for JSON. pandas turns a column of integers with an empty cell into floats."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):
-        return str(value) if math.isinf(value) else int(value) if value.is_integer() else value
+        is_count = value.is_integer() and abs(value) < 1e15
+        return str(value) if math.isinf(value) else int(value) if is_count else value
     return value if isinstance(value, int | str) else str(value)
 
 

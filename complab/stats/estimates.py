@@ -282,7 +282,7 @@ class Scaling(_ShortRepr):
         }
 
 
-Outcome = Literal["generalises", "does not generalise", "not learned", "undecided"]
+Transfer = Literal["generalises", "does not generalise", "not learned", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -301,7 +301,7 @@ class Generalisation(_ShortRepr):
     """Whether one curve's learning carries over to a named test set, within the budgets that were tried."""
 
     test: str
-    outcome: Outcome
+    outcome: Transfer
     usual: Requirement = field(repr=False)
     named: Requirement
     """The same curve on the usual test set, and on this one."""

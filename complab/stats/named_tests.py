@@ -7,7 +7,7 @@ from statistics import median
 import pandas as pd
 
 from complab.stats.curves import CurveRuns, split_families
-from complab.stats.estimates import Analysis, BySize, Generalisation, Outcome, Requirement
+from complab.stats.estimates import Analysis, BySize, Generalisation, Requirement, Transfer
 from complab.stats.outcomes import reaches
 from complab.tables import columns
 from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, OVERLAP, TEST_PREFIX, TRAINED_PREFIX
@@ -70,7 +70,7 @@ def _was_reached(part: Requirement, curve: CurveRuns, target: float) -> bool | N
     return None if 2 * hopeful >= len(top) else False
 
 
-def _outcome(learned: bool | None, carries_over: bool | None) -> Outcome:
+def _outcome(learned: bool | None, carries_over: bool | None) -> Transfer:
     if carries_over:
         return "generalises"
     if learned is False:

@@ -104,7 +104,7 @@ class Driver:
         result = self._stored(spec, folder, as_stage)
         if result and spec.id not in self._results:
             self._results[spec.id] = result
-            self._lengths.add((curve, as_stage), _steps_of(result, spec))
+            self._lengths.add((curve, as_stage), spec, _steps_of(result, spec))
             if spec.id in self._guessed:
                 self.display.ended(self._job(curve, spec, as_stage).label, result, 0)
             else:
@@ -224,7 +224,7 @@ class Driver:
         else:
             steps = _steps_of(result, job.spec) if result else job.folder.read_progress()
             if result:
-                self._lengths.add(job.kind, steps)
+                self._lengths.add(job.kind, job.spec, steps)
             self.display.ended(job.label, result or failure, steps * job.step_flops)
 
     def _show(self) -> None:

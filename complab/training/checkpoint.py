@@ -40,6 +40,8 @@ class State:
             self.weights, {n: p for n, p in matrices.items() if n in self.weights}, settings
         )
         self.best_weights: Named = {}
+        self.extras: Named = {}
+        """What self-training has kept."""
 
     def step(self, rates: Rates) -> None:
         """One optimiser step from the gradients that `backward` has left, which are then cleared."""
@@ -52,6 +54,7 @@ class State:
     def save(self, path: Path) -> None:
         tensors = {f"learner/{name}": tensor for name, tensor in self.objective.state_dict().items()}
         tensors |= {f"best/{name}": tensor for name, tensor in self.best_weights.items()}
+        tensors |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
         save_tensors(path, tensors | self.optimizer.state_dict(), {"progress": vars(self.progress)})
 
     def load(self, path: Path) -> None:
@@ -63,3 +66,4 @@ class State:
         self.objective.load_state_dict(under("learner/"))
         self.optimizer.load_state_dict(tensors)
         self.progress, self.best_weights = Progress(**notes["progress"]), under("best/")
+        self.extras = under("extra/")

@@ -1,6 +1,5 @@
 """What `--compile` does: our kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,7 @@ def choose_fast_path(run: "Run") -> None:
     tokens = spec.train.limit * spec.train.batch_size * run.data.train.lengths.mean()
     is_long = tokens * spec.model.layers * spec.model.width >= _WORTH_COMPILING.get(placement.device, np.inf)
     if suits_kernels(placement, run.precision):
-        take_kernels(run.model)
+        take_kernels(run.model, run.job.folder.notify)
     elif placement.compile == "on" or (placement.compile == "auto" and is_long):
         take_torch_compile(run)
 
@@ -37,25 +36,31 @@ def suits_kernels(placement: Placement, precision: str) -> bool:
     return (placement.device, precision) == ("cpu", "fp32") and placement.compile != "off"
 
 
-def take_kernels(model: Model) -> None:
-    """Only for a model that stays on the CPU, in fp32."""
-    _take(model, "kernels", kernels.library)
+def take_kernels(model: Model, warn: Callable[[str], None]) -> None:
+    """The model must then stay on the CPU and in fp32: the kernels would misread any other memory."""
+    if all(weight.is_cpu and weight.dtype == torch.float32 for weight in model.parameters()):
+        _take(model, "kernels", kernels.library, warn)
 
 
 def take_torch_compile(run: "Run") -> None:
-    _take(run.model, "torch.compile", lambda: _compile(run))
+    _take(run.model, "torch.compile", lambda: _compile(run), run.job.folder.notify)
 
 
-def _take(model: Model, path: FastPath, compile_it: Callable[[], object]) -> None:
-    """The model stays plain if it has no such path, or if compiling fails, as without a C++ compiler."""
+def _take(
+    model: Model, path: FastPath, compile_it: Callable[[], object], warn: Callable[[str], None]
+) -> None:
+    """The model stays plain if it has no such path, or if compiling fails."""
     if path not in model.fast_paths:
         return
     model.fast_path = path
     try:
         compile_it()
     except Exception as error:
-        print(f"warning: using plain torch, since compiling failed: {error}", file=sys.stderr)
         model.fast_path = None
+        warn(
+            f"Compiling failed ({' '.join(str(error).split())[-300:]}), so this takes up to twice as long. "
+            "Install a C++ compiler, or name one in CXX."
+        )
 
 
 def _compile(run: "Run") -> None:

@@ -14,6 +14,7 @@ from complab.data.order import Samples
 from complab.data.tokenizer import Tokenizer
 from complab.data.traces import context_lengths, reduction_of
 from complab.models.base import Model
+from complab.models.decoding import Perturb, unchanged
 from complab.tables.columns import Mistake
 from complab.tasks.base import Task
 from complab.training.devices import our_share, summed_over_ranks
@@ -46,6 +47,7 @@ def generate(
     rows: int = _CPU_ROWS,
     max_tokens: int | None = None,
     tick: Callable[[], None] = lambda: None,
+    perturb: Perturb = unchanged,
 ) -> list[Output]:
     """Greedy outputs for `samples`. `exact` marks problems known to be written as the reference is."""
     corpus, task, form = problems.corpus, problems.task, problems.format
@@ -55,7 +57,7 @@ def generate(
         int(sample): corpus.written(sample) for sample in samples if exact is not None and exact[sample]
     }
     others = np.setdiff1d(samples, list(written)).astype(np.int64)
-    written |= continuations(model, tokenizer, form, corpus, others, limit, context, rows, tick)
+    written |= continuations(model, tokenizer, form, corpus, others, limit, context, rows, tick, perturb)
     outputs, reduction = [], reduction_of(tokenizer) if form == "pencil" else None
     for sample in samples.tolist():
         tokens = written[sample]
@@ -90,6 +92,7 @@ def continuations(
     context: int,
     rows: int = _CPU_ROWS,
     tick: Callable[[], None] = lambda: None,
+    perturb: Perturb = unchanged,
 ) -> dict[int, list[int]]:
     """What the model writes after each sample's prompt. `tick` is called before each batch."""
     reduction, written = reduction_of(tokenizer) if form == "pencil" else None, dict[int, list[int]]()
@@ -99,7 +102,7 @@ def continuations(
         for part in by_length(corpus, samples, rows):
             tick()
             generated = model.generate(
-                [corpus.prompt(sample) for sample in part], limit, tokenizer.end, context, reduction
+                [corpus.prompt(sample) for sample in part], limit, tokenizer.end, context, reduction, perturb
             )
             written |= zip(part.tolist(), generated, strict=True)
     return written

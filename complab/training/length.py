@@ -53,7 +53,7 @@ class Validation:
     """The lowest among the tasks that the run has to learn."""
     train_accuracy: float
     learning_others: bool = False
-    """Some mixed-in task is neither learned nor fitted, so what it has to teach may be still to come."""
+    """More may be to come: from self-training, or from a mixed-in task that is neither learned nor fitted."""
 
 
 def ending(history: Sequence[Validation], settings: TrainSettings, problems: int) -> Ending | None:

@@ -44,9 +44,12 @@ from complab.training.evaluation import Score, score
 from complab.training.generation import judged
 from complab.training.objective import Objective
 from complab.training.results import accuracy_so_far, final_result
+from complab.training.self_training import SelfTraining
 
 _REPORT_SECONDS = 1.0
 _STEPS_BETWEEN_VOTES = 5
+_MORE_KEPT = 1.1
+"""Self-training still gains while its kept outputs grow by this factor as the steps double."""
 
 
 def advance(runs: Sequence["Run"]) -> None:
@@ -98,6 +101,9 @@ class Run:
         self._check_ranks_agree()
         self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
+        self._self_training = SelfTraining(self) if spec.self_training else None
+        if self._self_training:
+            self.data = replace(self.data, train=self._self_training.corpus())
         self._reported = self._saved = time.monotonic()
         for row in self.progress.history:
             job.log(row)
@@ -110,7 +116,8 @@ class Run:
             )
 
     def next_steps(self, count: int) -> Stretch:
-        return tuple(islice(self._steps, count))
+        steps = islice(self._steps, count)
+        return tuple(map(self._self_training.mixed_in, steps) if self._self_training else steps)
 
     def samples_of(self, steps: Sequence[Step]) -> tuple[Corpus, Samples]:
         """What the steps train on, one after another."""
@@ -146,6 +153,9 @@ class Run:
         if progress.step in settings.rungs[:-1] and not progress.stopped:
             # Only recorded, to show how N* moves with the steps: no choice ever depends on it.
             progress.rung_accuracies[str(progress.step)] = accuracy_so_far(self)
+        if self._self_training and not progress.stopped:
+            self._self_training.try_more()
+            self.data = replace(self.data, train=self._self_training.corpus())
         progress.seconds += time.monotonic() - began
 
     def save_or_end(self) -> None:
@@ -198,6 +208,8 @@ class Run:
         row |= {f"accuracy/{task}": s.accuracy for task, s in scores.items()}
         row |= {f"loss/{task}": s.loss for task, s in scores.items()}
         row |= {f"aux/{head}": share for head, share in next(iter(scores.values())).aux_accuracy.items()}
+        if self._self_training:
+            row["kept"] = len(self._self_training.kept)
         progress.history.append(row)
         if progress.fitted_step is None and row["train_accuracy"] >= FITTED_FROM:
             # For the study of memorisation. No choice ever depends on this test accuracy.
@@ -214,12 +226,16 @@ class Run:
             fitted = row.get(f"train_accuracy/{task}", 1) >= FITTED_FROM
             return not fitted and row[f"accuracy/{task}"] < (self.spec.train.target or 1)
 
+        def keeps_more(row: dict[str, Any]) -> bool:
+            earlier = (old["kept"] for old in self.progress.history if 2 * old["step"] >= row["step"])
+            return "kept" in row and row["kept"] > _MORE_KEPT * next(earlier)
+
         return [
             length.Validation(
                 row["step"],
                 min(row[f"accuracy/{task}"] for task in self.spec.goal_tasks),
                 row["train_accuracy"],
-                any(is_learning(row, source.task) for source in self.spec.sources[1:]),
+                any(is_learning(row, source.task) for source in self.spec.sources[1:]) or keeps_more(row),
             )
             for row in self.progress.history
         ]

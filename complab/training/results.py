@@ -123,7 +123,7 @@ def stored_judge(job: Job) -> Judge:
     model.to(device)
     precision = resolve_precision(spec.train.precision, placement.device, model)
     if suits_kernels(placement, precision):
-        take_kernels(model)
+        take_kernels(model, job.folder.notify)
 
     def show_life() -> None:
         job.folder.write_progress(spec.train.limit)
@@ -182,14 +182,15 @@ def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
 
 
 def _other_samples(spec: RunSpec) -> int:
-    """Samples of other tasks than the measured one, in every stage."""
+    """Samples of other tasks than the measured one, in every stage, and self-training's answers."""
     counts = Counter[str]()
     for stage in spec.stages:
         for task, source in zip(stage.tasks(), stage.sources, strict=True):
             counts[task.name] += source.budget
             if isinstance(task, Fixed):  # two stages cannot see more rows than the file has
                 counts[task.name] = min(counts[task.name], max(source.budget, task.supply["train"]))
-    return counts.total() - counts[spec.sources[0].task]
+    answers = own.problems if (own := spec.self_training) and own.keep == "right" else 0
+    return counts.total() - counts[spec.sources[0].task] + answers
 
 
 def _training_columns(progress: Progress, spec: RunSpec, validation_size: int) -> dict[str, Any]:

@@ -73,8 +73,10 @@ def test_the_time_left_follows_the_runs_that_have_finished():
     assert [lengths.expected("curve", spec, step) for step in (0, 2500, 64_000)] == [2000, 8000, 64_000]
     assert lengths.expected("curve", spec_of()) == 6
     for steps in (1000, 4000, 16_000):
-        lengths.add("curve", steps)
+        lengths.add("curve", spec, steps)
     assert [lengths.expected("curve", spec, step) for step in (0, 2500, 20_000)] == [7000, 10_000, 64_000]
+    lengths.add("other", spec, 3000)
+    assert [lengths.expected(kind, spec) for kind in ("curve", "other", "unstarted")] == [7000, 3000, 6000]
 
 
 def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends_early():

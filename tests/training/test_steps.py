@@ -78,17 +78,22 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
 def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
     run = run_of(settings)
     names, plain = list(run.model.state_dict()), loss_of(run)
-    take_kernels(run.model) if path == "kernels" else take_torch_compile(run)
+    take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(run)
     assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
 
 
-def test_training_stays_plain_where_there_is_no_compiler(run_of, capsys, monkeypatch):
+def test_training_stays_plain_where_there_is_no_compiler(run_of, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     kernels.library.cache_clear()
-    take_kernels((run := run_of({})).model)
-    assert run.model.fast_path is None and "no-such-compiler" in capsys.readouterr().err
+    take_kernels((run := run_of({})).model, (warnings := []).append)
+    assert run.model.fast_path is None and "no-such-compiler" in warnings[0]
     assert loss_of(run).isfinite()
+
+
+def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):
+    take_kernels(model := run_of({}).model.double(), pytest.fail)
+    assert model.fast_path is None
 
 
 def test_muon_follows_torchs_muon_for_each_stacked_projection():

@@ -15,7 +15,7 @@ from complab.sweep.placing.environment import Meeting, rank_variables, worker_en
 from complab.sweep.placing.executor import Ended
 from complab.sweep.placing.processes import Process, Pulse, Reply, death, kill, send, start_worker, stop_all
 
-_SPARE_FILL = 0.75
+SPARE_FILL = 0.75
 """Spare runs fill only this share of the stacks, so that a wanted run finds a place at once."""
 
 
@@ -74,7 +74,7 @@ class LocalExecutor:
         # Spare runs would keep every worker from ever being free for a run that must go alone.
         if self._stack == 1 or any(order.placement.stack == 1 for order in self._waiting):
             return 0
-        places = int(_SPARE_FILL * len(self._workers) * self._stack)
+        places = int(SPARE_FILL * len(self._workers) * self._stack)
         return max(0, places - len(self.active()) - len(self._waiting))
 
     def active(self) -> list[str]:

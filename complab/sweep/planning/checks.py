@@ -120,7 +120,13 @@ def _check_run(spec: RunSpec) -> Cost:
         Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(
             tasks[0], chunk, tokenizer.encode(tasks[0], *chunk)[1]
         )
+    for task, count in spec.levels()[:-1]:
+        tokenizer_for(spec).encode(task, *task.draw(stream(0, 0, "levels"), 16))
+        if spec.data.split == "disjoint":
+            check_supply(task, "train", count, spec.withheld)
     if spec.data.split == "disjoint":
+        if spec.self_training:
+            check_supply(tasks[0], "train", spec.budget + spec.self_training.problems, spec.withheld)
         for task, source in zip(tasks, spec.sources, strict=True):
             check_supply(task, "train", source.budget, spec.withheld)
             check_supply(task, "test", spec.data.test_size, spec.withheld)

@@ -102,6 +102,8 @@ def estimate(spec: RunSpec) -> Cost:
         source.budget * (mean * (2 + labels) + _BYTES_PER_SAMPLE) + held_out * (8 * mean + _BYTES_PER_SAMPLE)
         for source, mean in zip(spec.sources, means, strict=True)
     )
+    if spec.self_training:  # its problems, its table of outputs, and those again as samples
+        data_bytes += spec.self_training.problems * (24 * largest[0] + _BYTES_PER_SAMPLE)
     if not spec.learning.has_network:
         return Cost(longest=max(longests), host_bytes=PROCESS_BYTES + int(4 * data_bytes))
 

@@ -31,7 +31,7 @@ _STACKED_STEPS = 10
 def pace_of(spec: RunSpec, placement: Placement, company: int, scratch: Path) -> Pace:
     """Of an untrained model on less data, which take as long for a step."""
     sources = tuple(own.model_copy(update={"budget": min(own.budget, _MOST_DRAWN)}) for own in spec.sources)
-    small = spec.changed(sources=sources, start_from=None)
+    small = spec.changed(sources=sources, start_from=None, curriculum=None, self_training=None)
     alone = placement.model_copy(update={"processes": 1, "nodes": 1})
     runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(company)]
     run, samples, is_single = runs[0], spec.train.batch_size // placement.processes, placement.stack == 1

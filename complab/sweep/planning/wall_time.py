@@ -17,6 +17,7 @@ from complab.config.run import RunSpec
 from complab.data.run_data import PROBE_SIZE
 from complab.sweep.placing.allocation import Allocation
 from complab.sweep.placing.environment import worker_environment
+from complab.sweep.placing.local import SPARE_FILL
 from complab.sweep.planning.cost import estimate
 
 _NOISE = 1.15
@@ -73,8 +74,10 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
     if not works:
         raise NotTimedError("there is no network left to train")
     at_once = sum(min(len(work.certain) + len(work.possible), work.parallel) for work in works)
-    # How many runs a worker will hold.
-    companies = {w: min(w.placement.stack, math.ceil(at_once / len(allocation.slots))) for w in works}
+    # How many runs a worker will hold. A search fills its stack up with spare runs.
+    spare = SPARE_FILL * allocation.stack * any(work.parallel < sys.maxsize for work in works)
+    held = max(math.ceil(at_once / len(allocation.slots)), int(spare))
+    companies = {work: min(work.placement.stack, held) for work in works}
     starting, paces = _measure(companies, allocation)
 
     def seconds(longest: bool) -> float:
@@ -94,6 +97,8 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
 def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
     rungs = spec.train.rungs if longest else spec.train.rungs[:1]
     validated = len(spec.sources) * spec.data.validation_size + min(spec.budget, PROBE_SIZE)
+    if own := spec.self_training:
+        validated += min(own.tries, own.problems) * own.samples * _DECODING
     scored = math.ceil(rungs[-1] / spec.train.eval_every) * validated
     scored += (len(rungs) + len(spec.sources) - 1 + _DECODING * longest) * spec.data.test_size
     scored += sum(portion.count for portion in spec.portions.values())

@@ -18,7 +18,8 @@ _WARM_UP_STEPS = 3
 class Replayed:
     def __init__(self, step: Callable[..., Tensor], kept: Sequence[Named], inputs: Sequence[Tensor]) -> None:
         """`step(*kept, *inputs)` changes `kept` in place. The tensors given here only show the shapes."""
-        torch.compiler.config.recompile_limit = 64
+        # Every shape of stack counts as a recompilation, and reaching either limit would be an error.
+        torch.compiler.config.recompile_limit = torch.compiler.config.accumulated_recompile_limit = 4096
         self._kept = [{name: tensor.clone() for name, tensor in named.items()} for named in kept]
         self._inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
         compiled = torch.compile(step, fullgraph=True, dynamic=False)

@@ -30,7 +30,7 @@ from complab.training.optimizers import Rates
 if TYPE_CHECKING:
     from complab.training.loop import Run
 
-_MOST_STEPS = 10
+_MOST_STEPS = 50
 _STRETCH_WORK = 2e9
 """Parameters x tokens in a stretch: under half a second on a CPU, so that a run still stops promptly."""
 

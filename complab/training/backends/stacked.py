@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from complab.data.batches import IGNORED, rectangles
 from complab.models.layout import Groups
@@ -95,7 +96,8 @@ def _loss(objective: Objective, precision: str, weights: Named, batch: Tensor) -
     layout = Groups.rectangle(batch.shape[1], batch.shape[2], batch.device)
     places = torch.arange(len(tokens), device=batch.device)
     targets = [Targets(places, own, (own != IGNORED).sum().clamp(min=1)) for own in labels]
-    with autocast(batch.device, precision):
+    # Under `vmap`, CUDA's memory-efficient attention cannot tell that a backward pass will follow.
+    with autocast(batch.device, precision), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         return torch.func.functional_call(objective, weights, (tokens, layout, targets))
 
 
