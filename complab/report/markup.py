@@ -1,6 +1,7 @@
 """Tables as LaTeX and Markdown, in which a user's names stay text."""
 
 import re
+from collections.abc import Sequence
 
 from complab.report.tables import Table
 from complab.storage.outputs import SIGNATURE
@@ -29,7 +30,7 @@ _MARKDOWN = {
 def to_latex(table: Table) -> str:
     """A `tabular` without a float around it, so that the paper decides on place and caption."""
     alignment = "l" * table.label_columns + "r" * (len(table.header) - table.label_columns)
-    header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
+    header, *rows = (_latex_row(row, table.label_columns) for row in (table.header, *table.rows))
     lines = [
         f"% {SIGNATURE}. Needs \\usepackage{{booktabs}}.",
         f"% {table.caption}",
@@ -45,6 +46,13 @@ def to_markdown(table: Table) -> str:
     header, *rows = ([_markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     return "\n".join([f"<!-- {SIGNATURE} -->", "", *lines, "", _markdown_text(table.caption)]) + "\n"
+
+
+def _latex_row(row: Sequence[str], labels: int) -> str:
+    cells = [_latex_text(cell) for cell in row]
+    # TeX would print a minus sign as a hyphen.
+    numbers = [re.sub(r"(?<!\w)-(?=\d)", "$-$", cell) for cell in cells[labels:]]
+    return " & ".join([*cells[:labels], *numbers]) + r" \\"
 
 
 def _latex_text(text: str) -> str:

@@ -159,6 +159,11 @@ def test_names_stay_text_in_latex_and_markdown():
     assert r"| \[a\]&lt;b&gt;\$x\_1\$\|\\--&amp; | 5K |" in to_markdown(table).splitlines()
 
 
+def test_latex_gives_numbers_a_minus_sign_and_leaves_names_their_hyphen():
+    table = Table("t", "Title", "Caption", ("Arm", "k"), [("-2", "-0.4 (-1.1 to 1e-05)")], 1)
+    assert r"-2 & $-$0.4 ($-$1.1 to 1e-05) \\" in to_latex(table).splitlines()
+
+
 @pytest.mark.parametrize(
     ("expected", "got", "marked"),
     [
