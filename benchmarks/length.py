@@ -15,9 +15,6 @@ import pandas as pd
 
 from benchmarks.markdown import show
 from complab.config.settings import TrainSettings
-from complab.inputs.counts import format_count
-from complab.report.wording import estimate_text
-from complab.stats.runs import FinishedRun, posterior_after
 from complab.sweep.folder import SweepFolder
 from complab.training.length import Validation, ending
 
@@ -42,13 +39,6 @@ class Replay:
 
     def best_by(self, step: int) -> float:
         return max(each.accuracy for each in self.history if each.step <= step)
-
-    def as_run(self, stretch: int) -> FinishedRun:
-        """With a miss trained for `stretch` times as long. Past its history, it is taken to pass."""
-        step = self.step * (stretch if self.ending == "converged" else 1)
-        if step > self.last_step:
-            return FinishedRun(self.budget, self.seed, TARGET, stopped="success")
-        return FinishedRun(self.budget, self.seed, self.best_by(step), stopped=self.ending)
 
 
 def replays() -> Iterator[Replay]:
@@ -92,29 +82,25 @@ def _run_row(run: Replay) -> list[str]:
     ]
 
 
-def _requirement_rows(runs: list[Replay]) -> Iterator[list[str]]:
-    for task in dict.fromkeys(run.task for run in runs):
-        own = [run for run in runs if run.task == task]
-        found = (posterior_after([run.as_run(n) for run in own], TARGET).estimate() for n in (1, 2))
-        yield [task, str(len(own)), *(estimate_text(each, format_count) for each in found)]
-
-
 def main() -> None:
     if added := [row for path in sys.argv[1:] for row in _histories_of(SweepFolder(Path(path)))]:
-        every = pd.concat([pd.read_csv(HISTORIES), pd.DataFrame(added)])
-        every = every.drop_duplicates([*_RUN, "step"], keep="last").sort_values([*_RUN, "step"])
+        every = pd.concat(
+            [pd.read_csv(HISTORIES), pd.DataFrame(added)], keys=["stored", "added"], names=["source"]
+        )
+        # Two processors give one run different histories, so the longer is kept whole.
+        longest = (
+            every.sort_values("step", kind="stable").reset_index("source").drop_duplicates(_RUN, keep="last")
+        )
+        every = every.reset_index("source").merge(longest[[*_RUN, "source"]]).drop(columns="source")
+        every = every.sort_values([*_RUN, "step"])
         every.round(4).to_csv(HISTORIES, index=False)
-    runs = list(replays())
     print("# The rule of automatic length, replayed\n")
     print(f"From `python -m benchmarks.length`, with a target of {TARGET}.")
     print(
         "Accuracies are the best on validation data. `limit` marks a history that ends before the rule would."
     )
-    print("In the last column, a `converged` miss whose history is not twice as long counts as a pass.")
     header = ["Task", "Samples", "Seed", "Ends as", "At step", "Accuracy", "Had it gone on", "To step"]
-    show("Runs", header, map(_run_row, runs))
-    header = ["Task", "Runs", "As the rule ends them", "With each `converged` miss trained twice as long"]
-    show("N* and its 95% interval", header, _requirement_rows(runs))
+    show("Runs", header, map(_run_row, replays()))
 
 
 if __name__ == "__main__":

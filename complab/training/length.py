@@ -24,8 +24,8 @@ _DOUBLINGS_AHEAD = 2
 _LATE_GAIN = 4.0
 """In logits: room for late generalisation. It halves with each doubling that gains under `_SOME_GAIN`."""
 _SOME_GAIN = 0.2
-_BLIND_UNDER, _BLIND_STRETCH = 0.05, 8
-"""An accuracy near zero shows no trend, so such a run goes on for this many times the steps of its fit."""
+_PAST_THE_FIT = 8
+"""Accuracy can stand still around the fit and rise later, so a run takes this many times the fit's steps."""
 
 
 def rate_factor(step: int, settings: TrainSettings) -> float:
@@ -87,10 +87,10 @@ def _has_converged(
     """Whether, at the last of these rungs, even a hopeful forecast stays under the target."""
     if len(at_rungs) < 2 or at_rungs[-1].learning_others:
         return False
-    best = [max(v.accuracy for v in history if v.step <= rung.step) for rung in at_rungs]
     fitted = min((v.step for v in history if v.train_accuracy >= FITTED_FROM), default=math.inf)
-    if at_rungs[-1].step < fitted * (_BLIND_STRETCH if best[-1] < _BLIND_UNDER else 1):
+    if at_rungs[-1].step < _PAST_THE_FIT * fitted:
         return False
+    best = [max(v.accuracy for v in history if v.step <= rung.step) for rung in at_rungs]
     logits = [_logit(accuracy, problems) for accuracy in best]
     gains = [after - before for before, after in itertools.pairwise(logits)]
     flat = next((n for n, gain in enumerate(reversed(gains)) if gain >= _SOME_GAIN), len(gains))

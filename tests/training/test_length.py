@@ -35,8 +35,8 @@ def ends(accuracies, fitted=True, problems=500, learning_others=0, **settings):
     ("accuracies", "fitted", "expected"),
     [
         ([0.5, 0.96, 0.98, 0.99], True, ("success", 3)),
-        ([0.3, 0.3, 0.3, 0.3], True, ("converged", 2)),
-        ([0.02] * 5, True, ("converged", 4)),
+        ([0.3] * 5, True, ("converged", 4)),
+        ([0.58, 0.6, 0.6, 0.85, 0.98], True, ("success", 5)),
         ([0.87, 0.87, 0.87, 0.87, 0.87, 0.99], False, ("success", 6)),
         ([0.02, 0.02, 0.02, 0.02], False, ("limit", 4)),
         ([0.87] * 7, True, ("converged", 4)),
@@ -49,13 +49,13 @@ def test_only_a_fitted_run_that_cannot_reach_the_target_has_converged(accuracies
 
 def test_a_hopeless_run_goes_on_while_its_sub_tasks_are_being_learned_or_for_its_patience():
     assert ends([0.02] * 7, learning_others=4) == ("converged", 5)
-    assert ends([0.3] * 7, patience=2) == ("converged", 4)
-    assert ends([0.3, 0.3, 0.6, 0.8, 0.99], patience=1) == ("success", 5)
+    assert ends([0.3] * 7, patience=2) == ("converged", 6)
+    assert ends([0.3] * 4 + [0.6, 0.8, 0.99], patience=1) == ("success", 7)
 
 
 def test_a_small_validation_set_must_stay_perfect():
     assert ends([1, 1, 0.95, 1, 1, 1, 1], problems=20) == ("success", 6)
-    assert ends([0.05] * 7, problems=20) == ("converged", 2)
+    assert ends([0.05] * 7, problems=20) == ("converged", 4)
 
 
 @pytest.mark.parametrize(("subtasks", "expected"), [(None, ("converged", 320)), (2000, ("limit", 400))])
