@@ -1,21 +1,22 @@
-"""Redraw the figures and tables of the docs from `analysis/results/`, with no training.
+"""Redraw the figures, tables and numbers of the docs from `analysis/results/`, with no training.
 
 python analysis/publish.py
 
-An image `figures/NAME.png` is the sample-efficiency plot of `results/NAME.csv`, unless FIGURES lists it. A
-table stands between `<!-- KIND: NAME ... -->` and `<!-- end -->`, where KIND is one of TABLES.
+An image `figures/NAME.png` is drawn by FIGURES. A table or a number stands between `<!-- KIND: WORDS -->` and
+`<!-- end -->`, and is what TABLES or NUMBERS has under KIND, given the words. Markdown does not format a line
+that starts with a comment, so a number must not open one.
 """
 
 import argparse
 import re
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy import stats
 
 import complab
@@ -27,9 +28,26 @@ EXPERIMENTS = {
     for folder in ("experiments/laptop", "analysis/experiments")
     for path in (ROOT / folder).glob("*.yaml")
 }
-FAMILIES = ["pen", "perm", "hss", "mul"]
-CAVEATS = {"pen, mixed": "limited by steps", "mul": "target 0.9"}
-"""By the label of a row of the requirements figure, which is copied without its text."""
+FAMILIES = ["hss", "pen", "perm", "mul"]
+ARMS = {
+    "alone": "Direct",
+    "mixed": "Mixed",
+    "aux-heads": "Auxiliary heads",
+    "scratchpad": "Scratchpad",
+    "climber": "Climber",
+}
+PLAIN_NAMES = {
+    "hss": "Best sum of digits\n(HSS)",
+    "pen": "Pointer chasing\n(PEN)",
+    "perm": "Reversed chasing\n(PERM)",
+    "mul": "Multiplication\n(MUL)",
+    "alone": "Answers only",
+    "mixed": "Parts mixed in",
+    "aux-heads": "Steps as side targets",
+    "scratchpad": "Steps written out",
+}
+"""For the README's figure, whose readers know none of our terms yet."""
+ARM_LOOKS = [("#0173b2", "o"), ("#cc78bc", "s"), ("#d55e00", "D"), ("#029e73", "^")]
 SCAN_SPLITS = {
     "random": ("accuracy", "Training commands"),
     "length": ("accuracy.longer", "Training commands"),
@@ -42,26 +60,42 @@ def runs_of(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{name}.csv")
 
 
+@cache
 def analysis_of(name: str, out: str | None = None) -> complab.Analysis:
     return complab.analyze(RESULTS / f"{name}.csv", out)
 
 
-def side_by_side(names: list[str]) -> complab.Analysis:
-    """The curves and verdicts of several experiments, which may differ in their targets."""
-    parts = [analysis_of(name) for name in names]
-    return replace(
-        parts[0],
-        requirements=tuple(requirement for part in parts for requirement in part.requirements),
-        verdicts=tuple(verdict for part in parts for verdict in part.verdicts),
+def every_run_figure(names: list[str]) -> Figure:
+    """Without the climber, whose budgets would take half of the axis."""
+    return complab.figure(
+        complab.analyze([runs_of(name).query("arm != 'climber'") for name in names]), "sample-efficiency"
     )
 
 
-def drawn(kind: str, names: list[str]) -> Figure:
-    figure = complab.figure(side_by_side(names), kind)
-    if kind == "requirements":
-        axes = figure.axes[0]
-        labels = [label.get_text() for label in axes.get_yticklabels()]
-        axes.set_yticklabels([f"{text} ({CAVEATS[text]})" if text in CAVEATS else text for text in labels])
+def headline_figure() -> Figure:
+    figure = Figure((7.5, 3.3), layout="constrained")
+    axes = figure.subplots()
+    verdicts = [each for name in FAMILIES for each in analysis_of(name).verdicts]
+    for number, arm in enumerate(arm for arm in ARMS if arm in PLAIN_NAMES):
+        colour, marker = ARM_LOOKS[number]
+        axes.plot([], [], marker, color=colour, label=PLAIN_NAMES[arm])
+        for found in (each for each in verdicts if each.arm == arm):
+            ratio, height = found.ratio_to_sum, FAMILIES.index(found.family) + (number - 1.5) * 0.19
+            if ratio.value and ratio.low and ratio.high:
+                axes.plot([ratio.low, ratio.high], [height, height], color=colour)
+                axes.plot(ratio.value, height, marker, color=colour)
+            elif bound := ratio.low or ratio.high:
+                axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
+    for row in range(1, len(FAMILIES), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
+    axes.axvline(1, color="0.2", lw=1)
+    axes.set(xscale="log", ylim=(len(FAMILIES) - 0.5, -0.5))
+    axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
+    axes.set_yticks(range(len(FAMILIES)), [PLAIN_NAMES[family] for family in FAMILIES])
+    axes.tick_params(axis="y", length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0, columnspacing=1)
     return figure
 
 
@@ -99,8 +133,10 @@ def explanation_of(name: str) -> complab.Explanation:
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
-    "requirements": partial(drawn, "requirements", FAMILIES),
-    "pen-hops": partial(drawn, "scaling", ["pen-hops"]),
+    "headline": headline_figure,
+    "every-run": lambda: every_run_figure(["hss", "pen"]),
+    "pen-hops": lambda: complab.figure(analysis_of("pen-hops"), "scaling"),
+    "recurrent": lambda: complab.figure(analysis_of("recurrent"), "sample-efficiency"),
     "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
     "hss-longer": lambda: complab.figure(analysis_of("hss-longer"), "sizes"),
     "scan": scan_figure,
@@ -129,19 +165,6 @@ def every_run(names: list[str]) -> str:
     )
 
 
-def recipes(names: list[str]) -> str:
-    """Validation accuracies by family, with commas between budgets and slashes between seeds."""
-    columns = {}
-    for name in names:
-        runs = runs_of(name).sort_values(["budget", "seed"], kind="stable")
-        cells = runs.groupby(["arm", "budget"], sort=False)["validation_accuracy"].agg(listed, 2, "/")
-        budgets = ", ".join(map(str, runs["budget"].unique()))
-        columns[f"{runs['family'].iloc[0].upper()} at {budgets}"] = cells.groupby("arm", sort=False).agg(
-            ", ".join
-        )
-    return markdown(pd.concat(columns, axis=1).reset_index(names="Recipe"), 1)
-
-
 def split(names: list[str]) -> str:
     rows = [
         (arm, f"{budget:,}", listed(runs["overlap"]), listed(runs["accuracy"]))
@@ -152,17 +175,16 @@ def split(names: list[str]) -> str:
     return markdown(pd.DataFrame(rows, columns=header), 1)
 
 
-def times(names: list[str]) -> str:
+def costs(names: list[str]) -> str:
     rows = []
     for name in names:
-        runs = runs_of(name).drop_duplicates("run_id")
-        file = EXPERIMENTS[name].relative_to(ROOT)
-        minutes = runs.groupby(runs["hardware"].fillna("cpu"))["seconds"].sum() / 60
-        spent = ", ".join(f"{count:.0f} on {hardware}" for hardware, count in minutes.items())
-        rows.append(
-            (f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)", len(runs), spent)
-        )
-    return markdown(pd.DataFrame(rows, columns=["Experiment", "Every run", "Runs", "Minutes of training"]), 2)
+        runs, file = runs_of(name).drop_duplicates("run_id"), EXPERIMENTS[name].relative_to(ROOT)
+        misses = runs[(runs["accuracy"] < analysis_of(name).target) & (runs["arm"] != "climber")]
+        links = f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)"
+        capped = f"{sum(misses['stopped'] == 'limit')} of {len(misses)}"
+        rows.append((*links, len(runs), capped, f"{runs['seconds'].sum() / 3600:.1f}"))
+    header = ["Experiment", "Every run", "Runs", "Misses that ended at the cap", "Core-hours"]
+    return markdown(pd.DataFrame(rows, columns=header), 2)
 
 
 def reruns(names: list[str]) -> str:
@@ -197,22 +219,6 @@ def explained(names: list[str]) -> str:
     return markdown(pd.DataFrame(rows, columns=["Arm", "Accuracy", "Errors"]), 3)
 
 
-def prompting_scores(names: list[str]) -> str:
-    """From the `scores.csv` of `complab prompt`."""
-    metrics = ("task", "match", "termination")
-    counts = ("right", "wrong", "unparsable", "truncated", "too_long", "failed")
-    header = ["back end", "task", "strategy", *(f"{metric} %" for metric in metrics), *counts]
-    rows = []
-    for name in names:
-        for _, row in runs_of(name).iterrows():
-            cells = ["local" if pd.isna(row["endpoint"]) else "server", row["task"], row["strategy"]]
-            for metric in metrics:
-                value, low, high = (100 * row[f"{metric}_{part}"] for part in ("accuracy", "low", "high"))
-                cells.append("-" if pd.isna(value) else f"{value:.0f} ({low:.0f}-{high:.0f})")
-            rows.append([*cells, *(row[count] for count in counts)])
-    return markdown(pd.DataFrame(rows, columns=[name.replace("_", " ").capitalize() for name in header]), 3)
-
-
 @cache
 def report_tables(name: str) -> dict[str, pd.DataFrame]:
     """As the report words them."""
@@ -226,18 +232,67 @@ def report_tables(name: str) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def study(names: list[str]) -> str:
-    """Each curve's N*, beside its verdict and the verdict's probability where it has one."""
-    (name,) = names
-    tables = report_tables(name)
-    table = tables["requirements"]
-    if "verdicts" in tables:
-        verdicts = tables["verdicts"].assign(Role="composed")
-        likeliest = [row.get(row["Verdict"].rstrip("?")) for _, row in verdicts.iterrows()]
-        verdicts["Verdict"] += [f" ({probability})" if probability else "" for probability in likeliest]
-        table = table.merge(verdicts.drop(columns=["H1", "H2", "H3", "H4"]), how="left")
-    table = table.drop(columns=["Family", "Role"] if "Task" in table else [], errors="ignore")
-    return markdown(table, list(table).index(r"N\*"))
+def row_of(name: str, table: str, **cells: str) -> pd.Series:
+    """The one row of a report's table that has these cells."""
+    rows = report_tables(name)[table]
+    ((_, row),) = rows[(rows[list(cells)] == pd.Series(cells)).all(axis=1)].iterrows()
+    return row
+
+
+def need(name: str, task: str, arm: str = "alone") -> str:
+    row = row_of(name, "requirements", Task=task, Arm=arm)
+    return row[r"N\*"] + (f" ({row['95% interval']})" if row["95% interval"] else "")
+
+
+def over_sum(name: str, arm: str = "alone") -> str:
+    return row_of(name, "verdicts", Arm=arm)[r"N\*/sum"]
+
+
+def ratio(name: str, arm: str, column: str = r"Ratio of N\*") -> str:
+    return row_of(name, "comparisons", Arm=arm, Baseline="alone")[column]
+
+
+def verdict(name: str, arm: str = "alone") -> str:
+    row = row_of(name, "verdicts", Arm=arm)
+    probability = row.get(row["Verdict"].rstrip("?"))
+    return row["Verdict"] + (f" at {probability}" if probability else "")
+
+
+def cost_of_verdict(name: str) -> str:
+    """What a conclusive verdict on direct training would take, if further runs ended as these did."""
+    runs = runs_of(name).query("arm == 'alone'").drop(columns="run_id")
+    for times in (2, 3, 4, 8, 16):
+        copies = [runs.assign(seed=runs["seed"] + copy * len(runs)) for copy in range(times)]
+        (found,) = complab.analyze(copies).verdicts
+        if found.conclusive:
+            return (
+                f"{times} times the runs, or {(times - 1) * runs['seconds'].sum() / 3600:.1f} more core-hours"
+            )
+    return f"over {times} times the runs"
+
+
+def paper(names: list[str]) -> str:
+    """A column for each family, whose composed task has the family's name."""
+    columns = {}
+    for name in names:
+        parts = [each.task for each in analysis_of(name).requirements if each.role == "subtask"]
+        arms = {arm: title for arm, title in ARMS.items() if arm in set(runs_of(name)["arm"])}
+        columns[name.upper()] = {
+            "Sub-tasks": "<br>".join(f"`{part}` {need(name, part)}" for part in parts),
+            **{title: f"{need(name, name, arm)}<br>{verdict(name, arm)}" for arm, title in arms.items()},
+        }
+    return markdown(
+        pd.DataFrame(columns, ["Sub-tasks", *ARMS.values()]).fillna("not measured").reset_index(names=""), 1
+    )
+
+
+def steps(names: list[str]) -> str:
+    """Direct training's N* under each cap."""
+    rows = pd.concat(report_tables(name)["steps"].query("Task == @name and Arm == 'alone'") for name in names)
+    caps = sorted(set(rows["Steps"]), key=lambda cap: int(cap.replace(",", "")))
+    # A curve has no row after its last run has ended, and no higher cap would change it.
+    table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(caps).ffill()
+    return markdown(table.rename(columns=str.upper).reset_index(names="Cap on steps"), 0)
 
 
 def generalisation(names: list[str]) -> str:
@@ -245,42 +300,41 @@ def generalisation(names: list[str]) -> str:
     return markdown(table, table.shape[1])
 
 
-def scaling(names: list[str]) -> str:
-    (name,) = names
-    return markdown(report_tables(name)["scaling"].iloc[:, -3:], 1)
-
-
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
-    "prompting": prompting_scores,
     **{
         table.__name__: table
-        for table in (study, recipes, scaling, split, times, reruns, scan, explained, generalisation)
+        for table in (paper, steps, split, costs, reruns, scan, explained, generalisation)
     },
+}
+NUMBERS: dict[str, Callable[..., str]] = {
+    **{number.__name__: number for number in (need, over_sum, ratio, verdict, cost_of_verdict)},
+    "accuracies": lambda name, arm: listed(runs_of(name).query("arm == @arm")["accuracy"], 2, " and "),
+    "longer": lambda name, arm: row_of(name, "generalisation", Task=name, Arm=arm)["Accuracy"],
+    "exponent": lambda name, arm: row_of(name, "scaling", Arm=arm, Law="power")["k (95% interval)"],
+    "token_ratio": lambda name, arm: ratio(name, arm, "Ratio in tokens"),
 }
 
 
-def with_tables(text: str) -> str:
-    return re.sub(
-        rf"(<!-- ({'|'.join(TABLES)}): (.+?) -->).*?(<!-- end -->)",
-        lambda found: f"{found[1]}\n{TABLES[found[2]](found[3].split())}\n{found[4]}",
-        text,
-        flags=re.DOTALL,
-    )
+def filled(text: str) -> str:
+    def fill(found: re.Match[str]) -> str:
+        kind, words = found["kind"], found["words"].split()
+        content = NUMBERS[kind](*words) if kind in NUMBERS else f"\n{TABLES[kind](words)}\n"
+        return f"{found['start']}{content}<!-- end -->"
+
+    return re.sub(r"(?P<start><!-- (?P<kind>\w+): (?P<words>.+?) -->).*?<!-- end -->", fill, text, flags=re.S)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description="Redraw the figures and tables of the docs.")
+    parser = argparse.ArgumentParser(description="Redraw the figures, tables and numbers of the docs.")
     parser.add_argument("pages", nargs="*", type=Path, help="by default the README and all of docs/")
     pages = parser.parse_args(arguments).pages or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     try:
         for page in pages:
             text = page.read_text()
-            page.write_text(with_tables(text))
+            page.write_text(filled(text))
             for image in re.findall(r"!\[.*?\]\((.+?\.png)\)", text):
-                name = Path(image).stem
-                figure = FIGURES[name]() if name in FIGURES else drawn("sample-efficiency", [name])
-                figure.savefig(page.parent / image, dpi=200)
+                FIGURES[Path(image).stem]().savefig(page.parent / image, dpi=200)
     except (complab.InputError, OSError) as error:
         parser.error(str(error))
 

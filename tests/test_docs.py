@@ -62,8 +62,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_tables_of_results_are_those_of_the_committed_runs():
-    with_tables = runpy.run_path(str(ROOT / "analysis" / "publish.py"))["with_tables"]
-    emptied = re.sub(r"-->\n\|.*?\n<!-- end", "-->\n<!-- end", TEXT, flags=re.DOTALL)
+def test_the_published_tables_and_numbers_are_those_of_the_committed_runs():
+    filled = runpy.run_path(str(ROOT / "analysis" / "publish.py"))["filled"]
+    emptied = re.sub(r"(<!-- \w+: .+? -->).*?(<!-- end -->)", r"\1\2", TEXT, flags=re.DOTALL)
     assert emptied != TEXT
-    assert with_tables(emptied) == TEXT
+    assert filled(emptied) == TEXT
+
+
+def test_no_line_of_prose_opens_with_a_comment():
+    # Markdown would show the rest of its paragraph unformatted.
+    assert re.findall(r"^(?: *|- )<!--.*?-->.+", TEXT, re.MULTILINE) == []

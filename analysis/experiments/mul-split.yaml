@@ -1,4 +1,4 @@
-# How much independent draws, the paper's protocol, inflate MUL's accuracy. The settings are those of laptop/mul.
+# How much independent draws, the paper's protocol, inflate MUL's accuracy. The settings are those of mul.yaml.
 family: mul
 measure_subtasks: false
 model: {layers: 4, heads: 4}

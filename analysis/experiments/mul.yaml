@@ -1,5 +1,5 @@
-# The MUL study of docs/findings.md. Its fixed step limits and target follow from mul-pilot.yaml, where direct
-# training on plentiful data only just reaches 0.95.
+# The MUL study of docs/findings.md, with the fixed step limits that it was measured at. In those steps, direct
+# training on plentiful data only just reaches 0.95, so the target is lower.
 family: mul
 scale: laptop
 target: 0.9
@@ -23,11 +23,3 @@ arms:
     train: {steps: 2500, batch_size: 64}
     search: {low: 500, high: 16k, limit: 64k, max_runs: 8}
   climber: {learner: climber, budgets: [1, 3, 10], seeds: 8}
-  # The best of analysis/experiments/mul-recipes.yaml, on fresh seeds.
-  scratchpad-after-subtasks:
-    format: scratchpad
-    subtasks: {dmul: 6k, add: 32k}
-    order: subtasks-first
-    train: {steps: 2500, batch_size: 64}
-    seeds: [100]
-    search: {low: 256, high: 4k, max_runs: 10}

@@ -1,5 +1,5 @@
-# How PEN's N* grows with the hops, at one length of input. It uses a scratchpad, since in pen-pilot.yaml direct
-# training did not learn three hops from plentiful data, so that its N* would measure steps.
+# How PEN's N* grows with the hops, at one length of input. It uses a scratchpad, since direct training did not
+# learn three hops from plentiful data within a fixed step limit.
 family: pen
 measure_subtasks: false
 sizes: {pairs: 8}

@@ -1,4 +1,4 @@
-# The PERM study of docs/findings.md. Its size and fixed step limit follow from perm-pilot.yaml.
+# The PERM study of docs/findings.md, with the fixed step limits that it was measured at.
 family: perm
 scale: laptop
 sizes: {words: [4, 5]}
@@ -21,9 +21,3 @@ arms:
   aux-heads: {model: {aux_heads: true}}
   scratchpad: {format: scratchpad, search: {low: 500, high: 16k, max_runs: 8}}
   climber: {learner: climber, budgets: [1, 3], seeds: 8}
-  # The best of analysis/experiments/perm-recipes.yaml without relabelling, on fresh seeds.
-  scratchpad-mixed:
-    format: scratchpad
-    subtasks: 8k
-    seeds: [100]
-    search: {low: 16, high: 512, max_runs: 10}

@@ -1,13 +1,14 @@
-# HSS at laptop scale.
+# HSS at laptop scale: a study of docs/findings.md.
 family: hss
-scale: laptop
 model: 50k
-search: {low: 500, high: 8k, limit: 64k, max_runs: 12}
+search: {low: 250, high: 4k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 8, parallel: 1}
+tasks:
+  sse: {search: {low: 500, high: 2k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}
+tests:
+  longer: {sizes: {digits: [6, 7]}}
 arms:
-  alone: {}
-  # Twice the batch, so that HSS keeps its 32 samples a step.
-  mixed: {subtasks: 8k, train: {batch_size: 64}, baseline: alone}
-  aux-heads: {model: {aux_heads: true}}
-  scratchpad: {format: scratchpad, search: {low: 200, high: 8k, limit: 64k, max_runs: 12}}
+  alone: {search: {low: 500, high: 4k, limit: 64k, precision: 2, max_runs: 12, parallel: 1}}
+  mixed: {subtasks: 8k, train: &short {max_steps: 16k}, baseline: alone}
+  aux-heads: {model: {aux_heads: true}, train: *short, baseline: alone}
+  scratchpad: {format: scratchpad, train: *short, baseline: alone}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
-  pencil-mixed: {format: pencil, subtasks: 8k, search: {low: 16, high: 512, max_runs: 10}}

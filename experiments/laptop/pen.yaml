@@ -1,22 +1,18 @@
-# PEN at laptop scale.
+# PEN at laptop scale: a study of docs/findings.md.
 family: pen
-scale: laptop
-search: {low: 100, high: 2k, max_runs: 8}
+search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
+train: {max_steps: 16k}
 tasks:
-  pen: {search: {low: 2k, high: 64k, limit: 256k, max_runs: 8}}
+  pen:
+    search: {low: 500, high: 4k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 8, parallel: 1}
+    train: {max_steps: 64k}
 arms:
   alone: {}
-  mixed: {subtasks: 2k, mixing: samples}
-  aux-heads: {model: {aux_heads: true}, search: {low: 2k, high: 32k, limit: 128k, max_runs: 8}}
-  scratchpad: {format: scratchpad, search: {low: 200, high: 4k, max_runs: 8}}
-  climber: {learner: climber, budgets: [1, 3], seeds: 8}
-  pencil-mixed:
-    format: pencil
-    subtasks: 2k
-    search: {low: 16, high: 512, max_runs: 10}
-  relabelled-scratchpad-mixed:
+  # Half of each batch is PEN.
+  mixed: {subtasks: {all: {budget: 2k, weight: 0.25}}, train: &short {max_steps: 16k}}
+  aux-heads: {model: {aux_heads: true}, train: *short}
+  scratchpad:
     format: scratchpad
-    subtasks: 2k
-    data: {relabel: true}
-    search: {low: 2, high: 32, max_runs: 10}
-    baseline: alone
+    train: *short
+    search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
