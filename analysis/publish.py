@@ -36,18 +36,20 @@ ARMS = {
     "scratchpad": "Scratchpad",
     "climber": "Climber",
 }
-PLAIN_NAMES = {
+PLAIN_FAMILIES = {
     "hss": "Best sum of digits\n(HSS)",
     "pen": "Pointer chasing\n(PEN)",
     "perm": "Reversed chasing\n(PERM)",
     "mul": "Multiplication\n(MUL)",
-    "alone": "Answers only",
-    "mixed": "Parts mixed in",
-    "aux-heads": "Steps as side targets",
-    "scratchpad": "Steps written out",
 }
 """For the README's figure, whose readers know none of our terms yet."""
-ARM_LOOKS = [("#0173b2", "o"), ("#cc78bc", "s"), ("#d55e00", "D"), ("#029e73", "^")]
+PLAIN_ARMS = {
+    "alone": ("Answers only", "#0173b2", "o"),
+    "mixed": ("Parts mixed in", "#029e73", "D"),
+    "aux-heads": ("Steps as side targets", "#d55e00", "s"),
+    "scratchpad": ("Steps written out", "#cc78bc", "^"),
+}
+"""Each with the colour and marker that it has in the figure of every run, which is on the same page."""
 SCAN_SPLITS = {
     "random": ("accuracy", "Training commands"),
     "length": ("accuracy.longer", "Training commands"),
@@ -61,8 +63,8 @@ def runs_of(name: str) -> pd.DataFrame:
 
 
 @cache
-def analysis_of(name: str, out: str | None = None) -> complab.Analysis:
-    return complab.analyze(RESULTS / f"{name}.csv", out)
+def analysis_of(name: str) -> complab.Analysis:
+    return complab.analyze(RESULTS / f"{name}.csv")
 
 
 def every_run_figure(names: list[str]) -> Figure:
@@ -76,9 +78,8 @@ def headline_figure() -> Figure:
     figure = Figure((7.5, 3.3), layout="constrained")
     axes = figure.subplots()
     verdicts = [each for name in FAMILIES for each in analysis_of(name).verdicts]
-    for number, arm in enumerate(arm for arm in ARMS if arm in PLAIN_NAMES):
-        colour, marker = ARM_LOOKS[number]
-        axes.plot([], [], marker, color=colour, label=PLAIN_NAMES[arm])
+    for number, (arm, (label, colour, marker)) in enumerate(PLAIN_ARMS.items()):
+        axes.plot([], [], marker, color=colour, label=label)
         for found in (each for each in verdicts if each.arm == arm):
             ratio, height = found.ratio_to_sum, FAMILIES.index(found.family) + (number - 1.5) * 0.19
             if ratio.value and ratio.low and ratio.high:
@@ -92,7 +93,7 @@ def headline_figure() -> Figure:
     axes.set(xscale="log", ylim=(len(FAMILIES) - 0.5, -0.5))
     axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
-    axes.set_yticks(range(len(FAMILIES)), [PLAIN_NAMES[family] for family in FAMILIES])
+    axes.set_yticks(range(len(FAMILIES)), [PLAIN_FAMILIES[family] for family in FAMILIES])
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0, columnspacing=1)
@@ -224,7 +225,7 @@ def report_tables(name: str) -> dict[str, pd.DataFrame]:
     """As the report words them."""
     tables = {}
     with tempfile.TemporaryDirectory() as out:
-        analysis_of(name, out)
+        complab.analyze(RESULTS / f"{name}.csv", out)
         for path in Path(out).glob("tables/*.md"):
             lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
             header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
@@ -252,7 +253,7 @@ def ratio(name: str, arm: str, column: str = r"Ratio of N\*") -> str:
     return row_of(name, "comparisons", Arm=arm, Baseline="alone")[column]
 
 
-def verdict(name: str, arm: str = "alone") -> str:
+def verdict(name: str, arm: str) -> str:
     row = row_of(name, "verdicts", Arm=arm)
     probability = row.get(row["Verdict"].rstrip("?"))
     return row["Verdict"] + (f" at {probability}" if probability else "")
@@ -308,7 +309,7 @@ TABLES: dict[str, Callable[[list[str]], str]] = {
     },
 }
 NUMBERS: dict[str, Callable[..., str]] = {
-    **{number.__name__: number for number in (need, over_sum, ratio, verdict, cost_of_verdict)},
+    **{number.__name__: number for number in (over_sum, ratio, cost_of_verdict)},
     "accuracies": lambda name, arm: listed(runs_of(name).query("arm == @arm")["accuracy"], 2, " and "),
     "longer": lambda name, arm: row_of(name, "generalisation", Task=name, Arm=arm)["Accuracy"],
     "exponent": lambda name, arm: row_of(name, "scaling", Arm=arm, Law="power")["k (95% interval)"],

@@ -84,16 +84,12 @@ def _run_row(run: Replay) -> list[str]:
 
 def main() -> None:
     if added := [row for path in sys.argv[1:] for row in _histories_of(SweepFolder(Path(path)))]:
-        every = pd.concat(
-            [pd.read_csv(HISTORIES), pd.DataFrame(added)], keys=["stored", "added"], names=["source"]
-        )
-        # Two processors give one run different histories, so the longer is kept whole.
-        longest = (
-            every.sort_values("step", kind="stable").reset_index("source").drop_duplicates(_RUN, keep="last")
-        )
-        every = every.reset_index("source").merge(longest[[*_RUN, "source"]]).drop(columns="source")
-        every = every.sort_values([*_RUN, "step"])
-        every.round(4).to_csv(HISTORIES, index=False)
+        runs = dict(list(pd.read_csv(HISTORIES).groupby(_RUN)))
+        for run, rows in pd.DataFrame(added).groupby(_RUN):
+            # Two processors give one run different histories, so the longer is kept whole.
+            if run not in runs or rows["step"].max() >= runs[run]["step"].max():
+                runs[run] = rows
+        pd.concat(runs.values()).sort_values([*_RUN, "step"]).round(4).to_csv(HISTORIES, index=False)
     print("# The rule of automatic length, replayed\n")
     print(f"From `python -m benchmarks.length`, with a target of {TARGET}.")
     print(

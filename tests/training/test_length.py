@@ -36,6 +36,7 @@ def ends(accuracies, fitted=True, problems=500, learning_others=0, **settings):
     [
         ([0.5, 0.96, 0.98, 0.99], True, ("success", 3)),
         ([0.3] * 5, True, ("converged", 4)),
+        ([0.02] * 5, True, ("converged", 4)),
         ([0.58, 0.6, 0.6, 0.85, 0.98], True, ("success", 5)),
         ([0.87, 0.87, 0.87, 0.87, 0.87, 0.99], False, ("success", 6)),
         ([0.02, 0.02, 0.02, 0.02], False, ("limit", 4)),
