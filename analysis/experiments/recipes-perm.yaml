@@ -1,0 +1,15 @@
+# Which recipe learns PERM best from about a quarter of the samples that direct training needs?
+# The choice is made on validation data, with a seed that the studies do not use.
+family: perm
+sizes: {words: [4, 5]}
+measure_subtasks: false
+train: {max_steps: 8k}
+budgets: [640]
+seeds: [10]
+arms:
+  renaming: {data: &renamed {relabel: true}}
+  renaming-decay: {data: *renamed, train: &decay {weight_decay: 0.5}}
+  renaming-looped: {data: *renamed, model: &looped {width: 96, feed_forward: 192, layers: 4, share_layers: true}}
+  renaming-agreeing: {data: *renamed, self_training: &agreeing {problems: 1k, keep: agreeing, tries: 512}}
+  renaming-curriculum: {data: *renamed, curriculum: words}
+  plain: {}
