@@ -33,7 +33,7 @@ class Curriculum(Settings):
         return [*levels, Level(task, budget - sum(level.samples for level in levels))]
 
     def _span(self, task: Task) -> tuple[int, int]:
-        match dict(task).get(self.size):
+        match task.model_dump().get(self.size):
             case (int(low), int(high)):
                 return low, high
             case int(value) if not isinstance(value, bool):

@@ -59,6 +59,13 @@ def test_a_size_with_few_problems_leaves_its_share_to_the_task():
     assert Counter(min(4, len(body.split(" "))) for body in bodies) == {1: 5, 2: 50, 3: 200, 4: 745}
 
 
+@pytest.mark.parametrize(("family", "size", "levels"), [("pen", "hops", 2), ("perm", "words", 4)])
+def test_a_task_with_a_size_named_keys_can_grow(family, size, levels):
+    spec = with_curriculum({"size": size, "steps": 1}, family=family)
+    assert len(spec.curriculum.levels(spec.tasks()[0], 64)) == levels
+    assert len(set(trained_bodies(spec))) == 64
+
+
 @pytest.mark.parametrize("budget", [1, 64])
 def test_it_trains_and_reports_no_other_samples(tmp_path, budget):
     result, _ = train_here(with_curriculum({"size": "depth", "steps": 2}, budget, **LOOKUP), tmp_path)
