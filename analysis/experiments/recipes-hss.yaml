@@ -11,4 +11,3 @@ arms:
   decay: {train: {weight_decay: 0.5}}
   looped: {model: {width: 64, feed_forward: 160, layers: 4, share_layers: true}}
   curriculum: {curriculum: digits}
-  agreeing: {self_training: {problems: 2k, keep: agreeing, tries: 512}}

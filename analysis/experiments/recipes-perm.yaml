@@ -10,6 +10,5 @@ arms:
   renaming: {data: &renamed {relabel: true}}
   renaming-decay: {data: *renamed, train: &decay {weight_decay: 0.5}}
   renaming-looped: {data: *renamed, model: &looped {width: 96, feed_forward: 192, layers: 4, share_layers: true}}
-  renaming-agreeing: {data: *renamed, self_training: &agreeing {problems: 1k, keep: agreeing, tries: 512}}
   renaming-curriculum: {data: *renamed, curriculum: words}
   plain: {}

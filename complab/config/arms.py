@@ -247,11 +247,11 @@ class CurveBuilder:
         return spec.changed(curriculum=curriculum)
 
     def _self_trained(self, spec: RunSpec, name: str, arm: Arm) -> RunSpec:
-        place = f"{self.source}: arms.{name}.self_training"
-        if arm.self_training and arm.self_training.keep == "right" and arm.format == "direct":
-            raise InputError(f"{place}: a right direct answer is only a copy. Add `format: scratchpad`.")
-        if arm.self_training and spec.model.aux_heads:
-            raise InputError(f"{place}: its outputs have no labels for auxiliary heads. Remove one of them.")
+        if arm.self_training and arm.format == "direct":
+            raise InputError(
+                f"{self.source}: arms.{name}.self_training: a right direct answer is only a copy. "
+                "Add `format: scratchpad`."
+            )
         return spec.changed(self_training=arm.self_training)
 
     def _in_format(self, spec: RunSpec, form: Format, place: str) -> RunSpec:

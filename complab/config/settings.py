@@ -131,16 +131,9 @@ class TrainSettings(Settings):
 
 class SelfTrainingSettings(Settings):
     problems: Annotated[Count, Field(le=100_000)]
-    """Further training problems, which come without steps."""
-    keep: Literal["right", "agreeing"] = "right"
-    """The outputs to train on: those with the right answer, or those whose answer three samples agree on."""
+    """Further training problems, which have an answer but no steps."""
     tries: Count = 1024
     """The problems that are tried after each validation."""
-
-    @property
-    def samples(self) -> int:
-        """For each try."""
-        return 3 if self.keep == "agreeing" else 1
 
 
 GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}

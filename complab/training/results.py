@@ -189,7 +189,7 @@ def _other_samples(spec: RunSpec) -> int:
             counts[task.name] += source.budget
             if isinstance(task, Fixed):  # two stages cannot see more rows than the file has
                 counts[task.name] = min(counts[task.name], max(source.budget, task.supply["train"]))
-    answers = own.problems if (own := spec.self_training) and own.keep == "right" else 0
+    answers = spec.self_training.problems if spec.self_training else 0
     return counts.total() - counts[spec.sources[0].task] + answers
 
 

@@ -1,7 +1,7 @@
 """Training on the model's own outputs, for further problems that come without steps.
 
 After each validation the model samples an output for some of them. It keeps those that end in the right
-answer, as STaR does (Zelikman et al. 2022), or those on which several samples agree.
+answer, as STaR does (Zelikman et al. 2022).
 """
 
 from functools import partial
@@ -44,27 +44,23 @@ class SelfTraining:
         run, tries, turn = self._run, self._settings.tries, len(self._run.progress.history) - 1
         tried = np.unique(np.arange(turn * tries, (turn + 1) * tries) % len(self._outputs))
         new = np.zeros((len(tried), self._outputs.shape[1]))
-        for problem, tokens in self._worth_keeping(our_share(tried), turn).items():
+        for problem, tokens in self._right_outputs(our_share(tried), turn).items():
             new[np.searchsorted(tried, problem), : len(tokens)] = np.add(tokens, 1)
         new = summed_over_ranks(new, run.device)
-        # A right answer stays right, but an agreement counts only while it lasts.
-        changed = new[:, 0] > 0 if self._settings.keep == "right" else slice(None)
-        self._outputs[tried[changed]] = new[changed]
+        is_right = new[:, 0] > 0
+        self._outputs[tried[is_right]] = new[is_right]
 
-    def _worth_keeping(self, problems: Samples, turn: int) -> dict[int, list[int]]:
-        run, by_answer = self._run, self._settings.keep == "right"
+    def _right_outputs(self, problems: Samples, turn: int) -> dict[int, list[int]]:
+        run = self._run
         seed = int(stream(run.spec.seed, run.spec.budget, "outputs", turn).integers(2**62))
         noise = partial(with_noise, torch.Generator(run.device).manual_seed(seed))
-        sample = partial(
-            generate, run.model, run.data.tokenizer, self._pool, tick=run.show_life, perturb=noise
-        )
         with autocast(run.device, run.precision):
-            outputs = zip(problems.tolist(), sample(problems), strict=True)
-            kept = {n: output for n, output in outputs if (output.right if by_answer else output.finished)}
-            for _ in range(self._settings.samples - 1):
-                again = zip(kept, sample(np.array(list(kept), np.int64)), strict=True)
-                kept = {n: output for n, output in again if output.answer == kept[n].answer}
-        return {problem: output.tokens for problem, output in kept.items()}
+            outputs = generate(
+                run.model, run.data.tokenizer, self._pool, problems, tick=run.show_life, perturb=noise
+            )
+        return {
+            n: output.tokens for n, output in zip(problems.tolist(), outputs, strict=True) if output.right
+        }
 
     def corpus(self) -> Corpus:
         """The given samples, and then the kept outputs."""

@@ -14,9 +14,9 @@ from tests.specs import attempt, spec_of, start_run, study_of
 LONGER = {"train.steps": 90, "train.eval_every": 15, "train.optimizer": "adamw", "train.learning_rate": 0.02}
 
 
-def spec_with(form="scratchpad", settings=LONGER, **own):
-    arm = {"format": form, "self_training": {"problems": 200, "tries": 128, **own}}
-    return spec_of(settings, arms={"own": arm})
+def spec_with(form="scratchpad"):
+    arm = {"format": form, "self_training": {"problems": 200, "tries": 128}}
+    return spec_of(LONGER, arms={"own": arm})
 
 
 def trained(spec, root):
@@ -52,12 +52,6 @@ def test_it_trains_on_its_own_traces_that_end_right_and_never_on_the_reference(t
     assert run.finish().columns["other_samples"] == 200
 
 
-def test_agreeing_outputs_are_kept_without_a_look_at_the_answers(tmp_path):
-    run = trained(spec_with("direct", keep="agreeing"), tmp_path)
-    assert sum(answer != HighestSubsequenceSum.solve(body) for body, answer, _ in kept_of(run)) > 0
-    assert len(run.data.train) < 64 + 100 and run.finish().columns["other_samples"] == 0
-
-
 def test_the_further_problems_are_new_and_the_others_are_those_of_plain_training(tmp_path):
     ours, plain = (
         start_run(s, tmp_path).data for s in (spec_with(), spec_of(arms={"a": {"format": "scratchpad"}}))
@@ -90,7 +84,7 @@ def test_a_run_that_keeps_more_and_more_has_not_converged(tmp_path, last, ends):
     ("arm", "message"),
     [
         ({"self_training": "4k"}, "self_training: .*Add `format: scratchpad`"),
-        ({"self_training": {"problems": 9, "keep": "agreeing"}, "model": {"aux_heads": True}}, "auxiliary"),
+        ({"self_training": 9, "format": "scratchpad", "model": {"aux_heads": True}}, "auxiliary"),
         ({"self_training": "100k", "format": "scratchpad"}, "has only"),
         ({"self_training": 9, "learner": "climber"}, "the climber has no use"),
     ],

@@ -98,7 +98,7 @@ def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
     rungs = spec.train.rungs if longest else spec.train.rungs[:1]
     validated = len(spec.sources) * spec.data.validation_size + min(spec.budget, PROBE_SIZE)
     if own := spec.self_training:
-        validated += min(own.tries, own.problems) * own.samples * _DECODING
+        validated += min(own.tries, own.problems) * _DECODING
     scored = math.ceil(rungs[-1] / spec.train.eval_every) * validated
     scored += (len(rungs) + len(spec.sources) - 1 + _DECODING * longest) * spec.data.test_size
     scored += sum(portion.count for portion in spec.portions.values())
