@@ -11,7 +11,7 @@ import numpy as np
 from complab.stats.estimates import Floats
 from complab.stats.likelihood import STEP
 from complab.stats.model import fit_model
-from complab.stats.outcomes import PassCounts, Tally, pass_counts
+from complab.stats.outcomes import Tally, pass_counts
 from complab.stats.posterior import TAIL, posterior_of
 from complab.stats.runs import FinishedRun, outcomes_of
 
@@ -75,7 +75,7 @@ def next_budget(
         return stop
     if len(finished) + len(crashed) + len(pending) >= max_runs:
         return Stop("max_runs")
-    allowed = _candidates(pass_counts(outcomes), low, high, floor, ceiling, precision)
+    allowed = _candidates(outcomes, low, high, floor, ceiling, precision)
     # A budget that crashed twice will crash again, as when its data does not fit in memory.
     candidates = [budget for budget in allowed if crashes[budget] < 2]
     if not candidates or len(crashed) >= max(_CRASHES_TO_GIVE_UP, len(finished) + 1):
@@ -121,15 +121,17 @@ def _answered(outcomes: Tally, floor: int, ceiling: int, precision: float) -> St
 
 
 def _candidates(
-    counts: PassCounts, low: int, high: int, floor: int, ceiling: int, precision: float
+    outcomes: Tally, low: int, high: int, floor: int, ceiling: int, precision: float
 ) -> list[int]:
     fine = precision < _FINE_BELOW
     inside = lattice(low, high, fine) or [low, high]
     smallest, largest = inside[0], inside[-1]
-    for budget, passes, failures in counts:
+    # Narrow passes leave open whether accuracy levels off under the target, and only more data can tell.
+    may_level_off = bool(outcomes) and posterior_of(outcomes).never > TAIL
+    for budget, passes, failures in pass_counts(outcomes):
         if passes and budget <= inside[0]:
             smallest = min(smallest, max(floor, math.ceil(budget / _LEAP)))
-        if failures and budget >= inside[-1]:
+        if (failures or may_level_off) and budget >= inside[-1]:
             largest = max(largest, min(ceiling, budget * _LEAP))
     limits = {floor, ceiling} & {smallest, largest, low, high}
     return sorted({*inside, *lattice(smallest, largest, fine), *limits})

@@ -58,6 +58,17 @@ def test_accuracies_lead_it_to_a_smooth_curves_requirement_in_few_runs():
     assert (reason, len(runs)) == ("precision", 9)  # the eight that it must have, and one in flight
 
 
+def test_it_steps_above_its_range_when_narrow_passes_leave_the_interval_open():
+    misses = [(8, 0.17), (40, 0.806), (64, 0.876), (100, 0.847)]
+    known = [*misses, (64, 0.95), (125, 0.968), (320, 0.973), (320, 0.966)]
+    (before,) = analyze_table(table(as_rows("a", known))).requirements
+    budget = next_budget(known, [], 64, 320)
+    (after,) = analyze_table(table(as_rows("a", [*known, (budget, 0.99)]))).requirements
+    assert before.high is None
+    assert budget > 320
+    assert after.high is not None
+
+
 def test_a_fine_precision_uses_the_finer_lattice():
     runs, reason = search(needs(3000), precision=1.2, max_runs=60)
     assert reason == "precision"
