@@ -1,0 +1,12 @@
+# Does renaming save samples on PERM? With 6 words, problems have enough shapes for both arms to be tested alike.
+family: perm
+sizes: {words: 6}
+measure_subtasks: false
+train: {max_steps: 32k}
+# These seeds are fresh: none was used in choosing the recipe.
+seeds: [20]
+arms:
+  alone: {search: {low: 8k, high: 20k, limit: 128k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}
+  renaming:
+    data: {relabel: true}
+    search: {low: 2500, high: 6400, limit: 128k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
