@@ -68,10 +68,9 @@ def analysis_of(name: str) -> complab.Analysis:
     return complab.analyze(RESULTS / f"{name}.csv")
 
 
-def every_run_figure(names: list[str]) -> Figure:
-    """Without the climber, whose budgets would take half of the axis."""
+def curves_figure(names: list[str], query: str) -> Figure:
     return complab.figure(
-        complab.analyze([runs_of(name).query("arm != 'climber'") for name in names]), "sample-efficiency"
+        complab.analyze([runs_of(name).query(query) for name in names]), "sample-efficiency"
     )
 
 
@@ -136,7 +135,11 @@ def explanation_of(name: str) -> complab.Explanation:
 
 FIGURES: dict[str, Callable[[], Figure]] = {
     "headline": headline_figure,
-    "every-run": lambda: every_run_figure(["hss", "pen"]),
+    # The climber's budgets would take half of the axis.
+    "every-run": lambda: curves_figure(["hss", "pen", "perm"], "arm not in ['climber', 'renaming']"),
+    "renaming": lambda: curves_figure(
+        ["pen", "perm-renaming"], "task == family and arm in ['alone', 'renaming']"
+    ),
     "lookup-depth": lambda: complab.figure(analysis_of("lookup-depth"), "scaling"),
     "pen-hops": lambda: complab.figure(analysis_of("pen-hops"), "scaling"),
     "recurrent": lambda: complab.figure(analysis_of("recurrent"), "sample-efficiency"),
@@ -259,10 +262,18 @@ def ratio(
     return row_of(name, "comparisons", Arm=arm, Baseline=baseline, Setting=setting)[column]
 
 
+def accuracies(name: str, arm: str, budget: str = "") -> str:
+    runs = runs_of(name).query("arm == @arm")
+    *first, last = (runs[runs["budget"] == int(budget)] if budget else runs)["accuracy"]
+    return f"{listed(first, 2)} and {last:.2f}" if first else f"{last:.2f}"
+
+
 def growth(name: str, arm: str) -> str:
     """The factor by which N* grows with each step along the axis, under the exponential law."""
     (slope,) = (each.exponential.slope for each in analysis_of(name).scalings if each.arm == arm)
-    value, low, high = (math.exp(end or math.nan) for end in (slope.value, slope.low, slope.high))
+    if slope.value is None or slope.low is None or slope.high is None:
+        raise complab.InputError(f"{name}.csv gives only a bound on the growth of {arm}. Add runs.")
+    value, low, high = map(math.exp, (slope.value, slope.low, slope.high))
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
 
 
@@ -303,10 +314,17 @@ def paper(names: list[str]) -> str:
 def steps(names: list[str]) -> str:
     """Direct training's N* under each cap."""
     rows = pd.concat(report_tables(name)["steps"].query("Task == @name and Arm == 'alone'") for name in names)
-    caps = sorted(set(rows["Steps"]), key=lambda cap: int(cap.replace(",", "")))
-    # A curve has no row after its last run has ended, and no higher cap would change it.
-    table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(caps).ffill()
+    caps = {f"{cap:,}": cap for cap in sorted(int(cap.replace(",", "")) for cap in rows["Steps"])}
+    # A curve has no row after its last run has ended. Up to its own cap, the last row still holds.
+    table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(list(caps)).ffill()
+    for name in names:
+        own_cap = runs_of(name).query("task == @name and arm == 'alone'")["max_steps"].max()
+        table.loc[[cap for cap, number in caps.items() if number > own_cap], name] = "not measured"
     return markdown(table.rename(columns=str.upper).reset_index(names="Cap on steps"), 0)
+
+
+def capped(name: str, cap: str) -> str:
+    return row_of(name, "steps", Task=name, Arm="alone", Steps=cap)[r"N\*"]
 
 
 def by_arm(runs: pd.DataFrame, columns: dict[str, tuple[str, int]]) -> str:
@@ -334,6 +352,27 @@ def traces(names: list[str]) -> str:
     return by_arm(pd.concat(map(runs_of, names)), columns)
 
 
+def recipes(names: list[str]) -> str:
+    rows = [
+        (str(run.family).upper(), f"`{run.arm}`", f"{run.budget:,}", f"{run.validation_accuracy:.2f}")
+        for _, run in pd.concat(map(runs_of, names)).iterrows()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["Family", "Arm", "Samples", "Validation accuracy"]), 2)
+
+
+def architectures(names: list[str]) -> str:
+    """Each one's N*, and every seed's accuracy at the largest budget, on the usual and on the named test set."""
+    columns = {}
+    for name in names:
+        runs = runs_of(name).query("budget == budget.max()")
+        (task,), (test,) = set(runs["task"]), set(report_tables(name)["generalisation"]["Test set"])
+        arms = dict(list(runs.groupby("arm", sort=False)))
+        columns[rf"`{task}`: N\*"] = {arm: need(name, task, str(arm)) for arm in arms}
+        for title, column in {f"`{task}`: usual": "accuracy", f"`{test}`": f"accuracy.{test}"}.items():
+            columns[title] = {arm: listed(own[column], 2) for arm, own in arms.items()}
+    return markdown(pd.DataFrame(columns).reset_index(names="Model"), 1)
+
+
 def generalisation(names: list[str]) -> str:
     table = pd.concat(report_tables(name)["generalisation"] for name in names)
     return markdown(table, table.shape[1])
@@ -341,14 +380,12 @@ def generalisation(names: list[str]) -> str:
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
-    **{
-        table.__name__: table
-        for table in (paper, steps, by_digits, traces, split, costs, reruns, scan, explained, generalisation)
-    },
+    **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces, split)},
+    **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation)},
 }
 NUMBERS: dict[str, Callable[..., str]] = {
-    **{number.__name__: number for number in (need, over_sum, ratio, growth, cost_of_verdict)},
-    "accuracies": lambda name, arm: listed(runs_of(name).query("arm == @arm")["accuracy"], 2, " and "),
+    **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, cost_of_verdict)},
+    "accuracies": accuracies,
     "longer": lambda name, arm: row_of(name, "generalisation", Task=name, Arm=arm)["Accuracy"],
     "exponent": lambda name, arm: row_of(name, "scaling", Arm=arm, Law="power")["k (95% interval)"],
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),

@@ -12,3 +12,6 @@ arms:
   renaming-looped: {data: *renamed, model: &looped {width: 96, feed_forward: 192, layers: 4, share_layers: true}}
   renaming-curriculum: {data: *renamed, curriculum: words}
   plain: {}
+  # Problems of 4 or 5 words have so few shapes that the test set of `renaming` is left with the rare ones.
+  six-words-renaming: {sizes: &six {words: 6}, data: *renamed, budgets: [1600]}
+  six-words-plain: {sizes: *six, budgets: [4800]}

@@ -1,25 +1,20 @@
-# PERM at laptop scale.
+# PERM at laptop scale: a study of docs/findings.md.
 family: perm
-scale: laptop
 sizes: {words: [4, 5]}
-train: {muon_learning_rate: 0.007}
-search: {low: 200, high: 8k, max_runs: 8}
+train: {max_steps: 16k}
+search: {low: 1600, high: 5k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
-  perm: {search: {low: 2k, high: 64k, limit: 256k, max_runs: 8}}
+  perm-pe: {search: {low: 250, high: 1k, limit: 64k, precision: 2.5, min_runs: 5, max_runs: 8, parallel: 1}}
+  pem: {search: &some {low: 500, high: 2k, limit: 64k, precision: 2.5, min_runs: 5, max_runs: 8, parallel: 1}}
+  per: {search: *some}
 arms:
   alone: {}
-  # Twice the batch, so that PERM keeps its 32 samples a step.
-  mixed:
-    subtasks:
-      perm-pe: {budget: 8k, weight: 0.33}
-      pem: {budget: 8k, weight: 0.33}
-      per: {budget: 8k, weight: 0.33}
-    train: {batch_size: 64}
-    baseline: alone
+  # Half of each batch is PERM.
+  mixed: {subtasks: {all: {budget: 2k, weight: 0.33}}}
   aux-heads: {model: {aux_heads: true}}
-  scratchpad: {format: scratchpad, search: {low: 500, high: 16k, max_runs: 8}}
-  climber: {learner: climber, budgets: [1, 3], seeds: 8}
-  scratchpad-mixed:
+  scratchpad:
     format: scratchpad
-    subtasks: 8k
-    search: {low: 16, high: 512, max_runs: 10}
+    search: {low: 250, high: 1k, limit: 64k, precision: 2.5, min_runs: 5, max_runs: 6, parallel: 1}
+  # Its seeds are fresh: none was used in choosing the recipe.
+  renaming: {data: {relabel: true}, budgets: [800, 1600], seeds: [20], baseline: alone}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
