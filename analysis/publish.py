@@ -361,7 +361,7 @@ def recipes(names: list[str]) -> str:
 
 
 def architectures(names: list[str]) -> str:
-    """Each one's N*, and every seed's accuracy at the largest budget, on the usual and on the named test set."""
+    """Each one's N*, and every seed's accuracy at the largest budget, on the usual and the named test set."""
     columns = {}
     for name in names:
         runs = runs_of(name).query("budget == budget.max()")
