@@ -156,8 +156,8 @@ def markdown(table: pd.DataFrame, labels: int) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
-def listed(values: Iterable[float], digits: int = 3, between: str = ", ") -> str:
-    return between.join(f"{value:.{digits}f}" for value in values)
+def listed(values: Iterable[float], digits: int = 3) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
 def every_run(names: list[str]) -> str:
