@@ -9,7 +9,8 @@ from matplotlib.image import imread
 import complab
 from tests.stats.tables import step, table
 
-SCRIPTS = sorted(Path(__file__).parent.parent.glob("analysis/*.py"))
+FOLDER = Path(__file__).parents[1] / "analysis"
+SCRIPTS = sorted(FOLDER.glob("*.py"))
 MAINS = {path.stem: runpy.run_path(str(path))["main"] for path in SCRIPTS}
 
 
@@ -43,9 +44,13 @@ def test_scaling_finds_the_exponent(results, capsys):
     assert float(re.search(r"n\^k: k (\S+) ", capsys.readouterr().out)[1]) == pytest.approx(2, abs=0.2)
 
 
+def test_the_scripts_use_only_public_names():
+    code = "".join(path.read_text() for path in FOLDER.rglob("*.py"))
+    assert {"analyze"} <= set(re.findall(r"\bcomplab\.(\w+)", code)) <= set(complab.__all__)
+
+
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_a_script_uses_only_public_names_and_explains_a_bad_source(script, tmp_path, capsys):
-    assert set(re.findall(r"\bcomplab\.(\w+)", script.read_text())) <= set(complab.__all__)
+def test_a_script_explains_a_bad_source(script, tmp_path, capsys):
     more = ["--out", str(tmp_path / "a.pdf")] if script.stem == "redraw" else []
     with pytest.raises(SystemExit, match="2"):
         MAINS[script.stem]([str(tmp_path / "absent.csv"), *more])

@@ -1,0 +1,1 @@
+"""What `publish.py` puts on the pages of the docs."""

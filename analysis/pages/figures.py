@@ -1,0 +1,88 @@
+"""The figures. An image `figures/NAME.png` is drawn by what FIGURES has under NAME."""
+
+from collections.abc import Callable
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+import complab
+from pages.results import SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
+
+FAMILIES = ["hss", "pen", "perm", "mul"]
+PLAIN_FAMILIES = {
+    "hss": "Best sum of digits\n(HSS)",
+    "pen": "Pointer chasing\n(PEN)",
+    "perm": "Reversed chasing\n(PERM)",
+    "mul": "Multiplication\n(MUL)",
+}
+"""For the README's figure, whose readers know none of our terms yet."""
+PLAIN_ARMS = {
+    "alone": ("Answers only", "#0173b2", "o"),
+    "mixed": ("Parts mixed in", "#029e73", "D"),
+    "aux-heads": ("Steps as side targets", "#d55e00", "s"),
+    "scratchpad": ("Steps written out", "#cc78bc", "^"),
+}
+"""Each with the colour and marker that it has in the figure of every run."""
+
+
+def curves_figure(names: list[str], query: str) -> Figure:
+    return complab.figure(
+        complab.analyze([runs_of(name).query(query) for name in names]), "sample-efficiency"
+    )
+
+
+def headline_figure() -> Figure:
+    figure = Figure((7.5, 3.3), layout="constrained")
+    axes = figure.subplots()
+    verdicts = [each for name in FAMILIES for each in analysis_of(name).verdicts]
+    for number, (arm, (label, colour, marker)) in enumerate(PLAIN_ARMS.items()):
+        axes.plot([], [], marker, color=colour, label=label)
+        for found in (each for each in verdicts if each.arm == arm):
+            ratio, height = found.ratio_to_sum, FAMILIES.index(found.family) + (number - 1.5) * 0.19
+            if ratio.value and ratio.low and ratio.high:
+                axes.plot([ratio.low, ratio.high], [height, height], color=colour)
+                axes.plot(ratio.value, height, marker, color=colour)
+            elif bound := ratio.low or ratio.high:
+                axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
+    for row in range(1, len(FAMILIES), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
+    axes.axvline(1, color="0.2", lw=1)
+    axes.set(xscale="log", ylim=(len(FAMILIES) - 0.5, -0.5))
+    axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
+    axes.set_yticks(range(len(FAMILIES)), [PLAIN_FAMILIES[family] for family in FAMILIES])
+    axes.tick_params(axis="y", length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0, columnspacing=1)
+    return figure
+
+
+def scan_figure() -> Figure:
+    figure = Figure((6.75, 2.5), layout="constrained")
+    panels = figure.subplots(1, len(SCAN_SPLITS), sharey=True, width_ratios=[3, 2, 3])
+    for axes, (split, cells) in zip(panels, scan_cells().groupby("split", sort=False), strict=True):
+        places, bars = range(len(cells)), [cells["mean"] - cells["low"], cells["high"] - cells["mean"]]
+        axes.errorbar(places, cells["mean"], bars, fmt="o-", capsize=3, color="C0", label="complab")
+        axes.plot(places, cells["published"], "s--", color="0.4", ms=9, mfc="none", label="Lake and Baroni")
+        axes.set_xticks(places, [f"{budget:,}" for budget in cells["budget"]])
+        axes.set(title=f"{split} split", xlabel=SCAN_SPLITS[str(split)][1], xlim=(-0.4, len(cells) - 0.6))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set(ylabel="Test accuracy", ylim=(-0.03, 1.03))
+    panels[-1].legend(frameon=False, loc="lower right")
+    return figure
+
+
+FIGURES: dict[str, Callable[[], Figure]] = {
+    "headline": headline_figure,
+    # The climber's budgets would take half of the axis.
+    "every-run": lambda: curves_figure(["hss", "pen", "perm"], "arm not in ['climber', 'renaming']"),
+    "renaming": lambda: curves_figure(
+        ["pen", "perm-renaming"], "task == family and arm in ['alone', 'renaming']"
+    ),
+    "lookup-depth": lambda: complab.figure(analysis_of("lookup-depth"), "scaling"),
+    "pen-hops": lambda: complab.figure(analysis_of("pen-hops"), "scaling"),
+    "recurrent": lambda: complab.figure(analysis_of("recurrent"), "sample-efficiency"),
+    "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
+    "hss-longer": lambda: complab.figure(analysis_of("hss-longer"), "sizes"),
+    "scan": scan_figure,
+}

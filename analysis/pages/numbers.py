@@ -1,0 +1,74 @@
+"""The numbers that stand in sentences. Each function is given the words of its marker."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import complab
+from pages.results import analysis_of, row_of, runs_of
+
+
+def listed(values: Iterable[float], digits: int = 3) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def need(name: str, task: str, arm: str = "alone") -> str:
+    row = row_of(name, "requirements", Task=task, Arm=arm)
+    return row[r"N\*"] + (f" ({row['95% interval']})" if row["95% interval"] else "")
+
+
+def over_sum(name: str, arm: str = "alone", setting: str = "") -> str:
+    return row_of(name, "verdicts", Arm=arm, Setting=setting)[r"N\*/sum"]
+
+
+def ratio(
+    name: str, arm: str, setting: str = "", baseline: str = "alone", column: str = r"Ratio of N\*"
+) -> str:
+    return row_of(name, "comparisons", Arm=arm, Baseline=baseline, Setting=setting)[column]
+
+
+def capped(name: str, cap: str) -> str:
+    return row_of(name, "steps", Task=name, Arm="alone", Steps=cap)[r"N\*"]
+
+
+def accuracies(name: str, arm: str, budget: str = "") -> str:
+    runs = runs_of(name).query("arm == @arm")
+    *first, last = (runs[runs["budget"] == int(budget)] if budget else runs)["accuracy"]
+    return f"{listed(first, 2)} and {last:.2f}" if first else f"{last:.2f}"
+
+
+def growth(name: str, arm: str) -> str:
+    """The factor by which N* grows with each step along the axis, under the exponential law."""
+    (slope,) = (each.exponential.slope for each in analysis_of(name).scalings if each.arm == arm)
+    if slope.value is None or slope.low is None or slope.high is None:
+        raise complab.InputError(f"{name}.csv gives only a bound on the growth of {arm}. Add runs.")
+    value, low, high = map(math.exp, (slope.value, slope.low, slope.high))
+    return f"{value:.1f} ({low:.1f} to {high:.1f})"
+
+
+def verdict(name: str, arm: str) -> str:
+    row = row_of(name, "verdicts", Arm=arm)
+    probability = row.get(row["Verdict"].rstrip("?"))
+    return row["Verdict"] + (f" at {probability}" if probability else "")
+
+
+def cost_of_verdict(name: str) -> str:
+    """What a conclusive verdict on direct training would take, if further runs ended as these did."""
+    runs = runs_of(name).query("arm == 'alone'").drop(columns="run_id")
+    for times in (2, 3, 4, 8, 16):
+        copies = [runs.assign(seed=runs["seed"] + copy * len(runs)) for copy in range(times)]
+        (found,) = complab.analyze(copies).verdicts
+        if found.conclusive:
+            return (
+                f"{times} times the runs, or {(times - 1) * runs['seconds'].sum() / 3600:.1f} more core-hours"
+            )
+    return f"over {times} times the runs"
+
+
+NUMBERS: dict[str, Callable[..., str]] = {
+    **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, cost_of_verdict)},
+    "accuracies": accuracies,
+    "longer": lambda name, arm: row_of(name, "generalisation", Task=name, Arm=arm)["Accuracy"],
+    "exponent": lambda name, arm: row_of(name, "scaling", Arm=arm, Law="power")["k (95% interval)"],
+    "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
+    "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),
+}

@@ -1,0 +1,68 @@
+"""Read the committed runs, and what complab's report says of them."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+from scipy import stats
+
+import complab
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "analysis" / "results"
+SCAN_SPLITS = {
+    "random": ("accuracy", "Training commands"),
+    "length": ("accuracy.longer", "Training commands"),
+    "jump": ("accuracy", "Composed jump commands"),
+}
+"""The column that holds the accuracy on each one's published test file, and what its budget counts."""
+
+
+def runs_of(name: str) -> pd.DataFrame:
+    return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+@cache
+def analysis_of(name: str) -> complab.Analysis:
+    return complab.analyze(RESULTS / f"{name}.csv")
+
+
+def explanation_of(name: str) -> complab.Explanation:
+    return complab.Explanation.read(RESULTS / f"{name}.json")
+
+
+@cache
+def report_tables(name: str) -> dict[str, pd.DataFrame]:
+    """As the report words them."""
+    tables = {}
+    with tempfile.TemporaryDirectory() as out:
+        complab.analyze(RESULTS / f"{name}.csv", out)
+        for path in Path(out).glob("tables/*.md"):
+            lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
+            header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+            tables[path.stem] = pd.DataFrame(rows, columns=header)
+    return tables
+
+
+def row_of(name: str, table: str, **cells: str) -> pd.Series:
+    """The one row of a report's table that has these cells."""
+    rows = report_tables(name)[table]
+    # A report leaves out a column that would be empty.
+    rows = rows.assign(**{column: "" for column in cells if column not in rows})
+    ((_, row),) = rows[(rows[list(cells)] == pd.Series(cells)).all(axis=1)].iterrows()
+    return row
+
+
+def scan_cells() -> pd.DataFrame:
+    """For each split and budget: the mean over seeds with its 95% t interval, beside the published figure."""
+    cells = []
+    for split, (column, _) in SCAN_SPLITS.items():
+        runs, theirs = runs_of(f"scan-{split}"), runs_of("scan-published").query("split == @split")
+        ours = runs.query("arm == 'as-published'").sort_values("seed").groupby("budget")[column]
+        for (budget, seeds), (_, published) in zip(ours, theirs.iterrows(), strict=True):
+            low, high = stats.ttest_1samp(seeds, 0).confidence_interval()
+            cell = {"split": split, "budget": budget, "seeds": list(seeds), "mean": seeds.mean()}
+            cell |= {"low": max(low, 0), "high": min(high, 1), "published": published["accuracy"]}
+            cells.append(cell | {"auto": list(runs.query("arm == 'auto' and budget == @budget")[column])})
+    return pd.DataFrame(cells)

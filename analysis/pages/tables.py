@@ -1,0 +1,178 @@
+"""The tables. Each function is given the names of the studies in its marker."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from pages.numbers import listed, need, verdict
+from pages.results import ROOT, analysis_of, explanation_of, report_tables, runs_of, scan_cells
+
+EXPERIMENTS = {
+    path.stem: path
+    for folder in ("experiments/laptop", "analysis/experiments")
+    for path in (ROOT / folder).glob("*.yaml")
+}
+ARMS = {
+    "alone": "Direct",
+    "mixed": "Mixed",
+    "aux-heads": "Auxiliary heads",
+    "scratchpad": "Scratchpad",
+    "climber": "Climber",
+}
+
+
+def markdown(table: pd.DataFrame, labels: int) -> str:
+    """The first `labels` columns hold words, and the rest numbers."""
+    rule = [":--"] * labels + ["--:"] * (table.shape[1] - labels)
+    rows = [list(table.columns), rule, *table.fillna("").astype(str).to_numpy().tolist()]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def every_run(names: list[str]) -> str:
+    rows = [
+        (task, arm, f"{budget:,}", listed(runs["accuracy"]), f"{runs['seconds'].sum() / 60:.1f}")
+        for name in names
+        for (task, arm, budget), runs in runs_of(name).groupby(["task", "arm", "budget"], sort=False)
+    ]
+    return markdown(
+        pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Accuracy of each seed", "Minutes"]), 2
+    )
+
+
+def split(names: list[str]) -> str:
+    rows = [
+        (arm, f"{budget:,}", listed(runs["overlap"]), listed(runs["accuracy"]))
+        for name in names
+        for (budget, arm), runs in runs_of(name).groupby(["budget", "arm"])
+    ]
+    header = ["Split", "Budget", "Share of test problems in training", "Accuracy of each seed"]
+    return markdown(pd.DataFrame(rows, columns=header), 1)
+
+
+def costs(names: list[str]) -> str:
+    rows = []
+    for name in names:
+        runs, file = runs_of(name).drop_duplicates("run_id"), EXPERIMENTS[name].relative_to(ROOT)
+        misses = runs[(runs["accuracy"] < analysis_of(name).target) & (runs["arm"] != "climber")]
+        links = f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)"
+        capped = f"{sum(misses['stopped'] == 'limit')} of {len(misses)}"
+        rows.append((*links, len(runs), capped, f"{runs['seconds'].sum() / 3600:.1f}"))
+    header = ["Experiment", "Every run", "Runs", "Misses that ended at the cap", "Core-hours"]
+    return markdown(pd.DataFrame(rows, columns=header), 2)
+
+
+def reruns(names: list[str]) -> str:
+    """Each run of `reruns.csv` beside the study's run of the same id."""
+    studies = pd.concat(map(runs_of, names)).drop_duplicates("run_id").set_index("run_id")["accuracy"]
+    rows = [
+        (run.task, run.arm, f"{run.budget:,}", run.seed, f"{studies[run.run_id]:.3f}", f"{run.accuracy:.3f}")
+        for _, run in runs_of("reruns").iterrows()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Seed", "In the study", "Rerun"]), 2)
+
+
+def scan(_: list[str]) -> str:
+    rows = [
+        (
+            cell["split"],
+            f"{cell['budget']:,}",
+            listed(cell["seeds"]),
+            f"{cell['mean']:.2f} ({cell['low']:.2f}-{cell['high']:.2f})",
+            f"{cell['published']:.2f}",
+            listed(cell["auto"]),
+        )
+        for cell in scan_cells().to_dict("records")
+    ]
+    header = ["Split", "Budget", "Each seed", "Mean (95% interval)", "Lake and Baroni", "With `steps: auto`"]
+    return markdown(pd.DataFrame(rows, columns=header), 1)
+
+
+def explained(names: list[str]) -> str:
+    """The sentences that `complab explain` prints about the accuracy and the first errors."""
+    rows = [(f"`{name.rpartition('-')[2]}`", *str(explanation_of(name)).splitlines()[:2]) for name in names]
+    return markdown(pd.DataFrame(rows, columns=["Arm", "Accuracy", "Errors"]), 3)
+
+
+def paper(names: list[str]) -> str:
+    """A column for each family, whose composed task has the family's name."""
+    columns = {}
+    for name in names:
+        parts = [each.task for each in analysis_of(name).requirements if each.role == "subtask"]
+        arms = {arm: title for arm, title in ARMS.items() if arm in set(runs_of(name)["arm"])}
+        columns[name.upper()] = {
+            "Sub-tasks": "<br>".join(f"`{part}` {need(name, part)}" for part in parts),
+            **{title: f"{need(name, name, arm)}<br>{verdict(name, arm)}" for arm, title in arms.items()},
+        }
+    return markdown(
+        pd.DataFrame(columns, ["Sub-tasks", *ARMS.values()]).fillna("not measured").reset_index(names=""), 1
+    )
+
+
+def steps(names: list[str]) -> str:
+    """Direct training's N* under each cap."""
+    rows = pd.concat(report_tables(name)["steps"].query("Task == @name and Arm == 'alone'") for name in names)
+    caps = {f"{cap:,}": cap for cap in sorted(int(cap.replace(",", "")) for cap in rows["Steps"])}
+    # A curve has no row after its last run has ended. Up to its own cap, the last row still holds.
+    table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(list(caps)).ffill()
+    for name in names:
+        own_cap = runs_of(name).query("task == @name and arm == 'alone'")["max_steps"].max()
+        table.loc[[cap for cap, number in caps.items() if number > own_cap], name] = "not measured"
+    return markdown(table.rename(columns=str.upper).reset_index(names="Cap on steps"), 0)
+
+
+def by_arm(runs: pd.DataFrame, columns: dict[str, tuple[str, int]]) -> str:
+    """A row for each arm, with every seed's value. `columns` gives each one's title and decimal places."""
+    rows = [
+        {"Arm": arm} | {title: listed(own[column].dropna(), n) for column, (title, n) in columns.items()}
+        for arm, own in runs.groupby("arm", sort=False)
+    ]
+    return markdown(pd.DataFrame(rows), 1)
+
+
+def by_digits(names: list[str]) -> str:
+    """The accuracy on the usual test set, and at each size of the set `longer`."""
+    runs, prefix = pd.concat(map(runs_of, names)), "accuracy.longer.digits="
+    sizes = {column: (column.removeprefix(prefix), 2) for column in runs.columns if column.startswith(prefix)}
+    return by_arm(runs, {"accuracy": (f"{runs['trained.digits'].iloc[0]} digits", 2), **sizes})
+
+
+def traces(names: list[str]) -> str:
+    columns = {
+        "accuracy": ("Accuracy", 2),
+        "trace_accuracy": ("Whole trace right", 2),
+        "longest_context": ("Longest context", 0),
+    }
+    return by_arm(pd.concat(map(runs_of, names)), columns)
+
+
+def recipes(names: list[str]) -> str:
+    rows = [
+        (str(run.family).upper(), f"`{run.arm}`", f"{run.budget:,}", f"{run.validation_accuracy:.2f}")
+        for _, run in pd.concat(map(runs_of, names)).iterrows()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["Family", "Arm", "Samples", "Validation accuracy"]), 2)
+
+
+def architectures(names: list[str]) -> str:
+    """Each one's N*, and every seed's accuracy at the largest budget, on the usual and the named test set."""
+    columns = {}
+    for name in names:
+        runs = runs_of(name).query("budget == budget.max()")
+        (task,), (test,) = set(runs["task"]), set(report_tables(name)["generalisation"]["Test set"])
+        arms = dict(list(runs.groupby("arm", sort=False)))
+        columns[rf"`{task}`: N\*"] = {arm: need(name, task, str(arm)) for arm in arms}
+        for title, column in {f"`{task}`: usual": "accuracy", f"`{test}`": f"accuracy.{test}"}.items():
+            columns[title] = {arm: listed(own[column], 2) for arm, own in arms.items()}
+    return markdown(pd.DataFrame(columns).reset_index(names="Model"), 1)
+
+
+def generalisation(names: list[str]) -> str:
+    table = pd.concat(report_tables(name)["generalisation"] for name in names)
+    return markdown(table, table.shape[1])
+
+
+TABLES: dict[str, Callable[[list[str]], str]] = {
+    "runs": every_run,
+    **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces, split)},
+    **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation)},
+}
