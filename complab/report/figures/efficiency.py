@@ -161,7 +161,8 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
             fontsize=6 * font_scale(),
             color=ink(),
             alpha=0.82,
-            # The label lies on the sub-task's curve. A translucent box keeps both readable.
+            # The label lies on the sub-task's curve. A translucent box keeps both readable, and every
+            # run is drawn above it.
             bbox={"facecolor": wash(), "alpha": 0.7, "linewidth": 0, "pad": 0.3},
-            zorder=6,
+            zorder=2.5,
         ).set_in_layout(False)
