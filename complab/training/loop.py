@@ -98,8 +98,9 @@ class Run:
         self.error: Exception | None = None
         """What ended it in a stack, kept for `finish` so that the other runs go on."""
         self.longest = int(self.data.train.lengths.max())
-        answers = self.data.validation[0].answers
-        self._chance = max(Counter(answers).values()) / len(answers)
+        # The highest among the goals, so that a run trains on while any of them is at chance.
+        goals = [each.answers for each in self.data.validation if each.task.name in spec.goal_tasks]
+        self._chance = max(max(Counter(answers).values()) / len(answers) for answers in goals)
         self._check_ranks_agree()
         self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None

@@ -8,7 +8,7 @@ from benchmarks.length import replays
 from complab.config.settings import TrainSettings
 from complab.sweep.lengths import Lengths
 from complab.training.length import Validation, ending, rate_factor
-from tests.specs import attempt, spec_of, train_here, train_stacked
+from tests.specs import attempt, spec_of, start_run, train_here, train_stacked
 
 AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
 
@@ -64,6 +64,15 @@ def test_a_run_at_chance_trains_to_the_cap(chance):
     assert ends([chance + 0.01] * 5 + [1, 1], chance=chance) == ("success", 6)
     assert ends([chance + 0.01] * 7, chance=chance) == ("converged", 7)
     assert ends([chance + 0.15] * 7, chance=chance)[1] < 7
+
+
+def test_chance_is_that_of_the_goal_which_is_easiest_to_guess(tmp_path):
+    spec = spec_of(arms={"arm": {"subtasks": 64}})
+    sse_first = spec.changed(sources=spec.sources[::-1])
+    of_hss, of_sse, of_both = (
+        start_run(each, tmp_path)._chance for each in (spec, sse_first, sse_first.changed(goal="all"))
+    )
+    assert of_both == of_hss > of_sse
 
 
 def test_a_small_validation_set_must_stay_perfect():
