@@ -1,4 +1,4 @@
-# Does renaming save samples on PERM? With 6 words, problems have enough shapes for both arms to be tested alike.
+# Does renaming save samples on PERM? With 6 words, fewer test problems are renamings of a training sample than with 4 or 5.
 family: perm
 sizes: {words: 6}
 measure_subtasks: false
