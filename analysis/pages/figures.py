@@ -75,7 +75,7 @@ def scan_figure() -> Figure:
 FIGURES: dict[str, Callable[[], Figure]] = {
     "headline": headline_figure,
     # The climber's budgets would take half of the axis.
-    "every-run": lambda: curves_figure(["hss", "pen", "perm"], "arm not in ['climber', 'renaming']"),
+    "every-run": lambda: curves_figure(FAMILIES, "arm not in ['climber', 'renaming']"),
     "renaming": lambda: curves_figure(
         ["pen", "perm-renaming"], "task == family and arm in ['alone', 'renaming']"
     ),

@@ -36,6 +36,11 @@ def accuracies(name: str, arm: str, budget: str = "") -> str:
     return f"{listed(first, 2)} and {last:.2f}" if first else f"{last:.2f}"
 
 
+def overlap(name: str, budget: str) -> str:
+    runs = runs_of(name)
+    return listed(runs[runs["budget"] == int(budget)]["overlap"], 2)
+
+
 def growth(name: str, arm: str) -> str:
     """The factor by which N* grows with each step along the axis, under the exponential law."""
     (slope,) = (each.exponential.slope for each in analysis_of(name).scalings if each.arm == arm)
@@ -64,9 +69,16 @@ def cost_of_verdict(name: str) -> str:
     return f"over {times} times the runs"
 
 
+def cost_of_cap(name: str, cap: str) -> str:
+    """The core-hours of direct training's runs, if each one that ended at its cap went on to this one."""
+    runs = runs_of(name).query("task == @name and arm == 'alone'")
+    steps = runs["steps"].mask(runs["stopped"] == "limit", int(cap))
+    return f"{(runs['seconds'] * steps / runs['steps']).sum() / 3600:.1f}"
+
+
 NUMBERS: dict[str, Callable[..., str]] = {
-    **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, cost_of_verdict)},
-    "accuracies": accuracies,
+    **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
+    **{number.__name__: number for number in (overlap, cost_of_verdict, cost_of_cap)},
     "longer": lambda name, arm: row_of(name, "generalisation", Task=name, Arm=arm)["Accuracy"],
     "exponent": lambda name, arm: row_of(name, "scaling", Arm=arm, Law="power")["k (95% interval)"],
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),

@@ -39,16 +39,6 @@ def every_run(names: list[str]) -> str:
     )
 
 
-def split(names: list[str]) -> str:
-    rows = [
-        (arm, f"{budget:,}", listed(runs["overlap"]), listed(runs["accuracy"]))
-        for name in names
-        for (budget, arm), runs in runs_of(name).groupby(["budget", "arm"])
-    ]
-    header = ["Split", "Budget", "Share of test problems in training", "Accuracy of each seed"]
-    return markdown(pd.DataFrame(rows, columns=header), 1)
-
-
 def costs(names: list[str]) -> str:
     rows = []
     for name in names:
@@ -116,7 +106,8 @@ def steps(names: list[str]) -> str:
     table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(list(caps)).ffill()
     for name in names:
         own_cap = runs_of(name).query("task == @name and arm == 'alone'")["max_steps"].max()
-        table.loc[[cap for cap, number in caps.items() if number > own_cap], name] = "not measured"
+        table.loc[[cap for cap, number in caps.items() if number > own_cap], name] = None
+    table = table[names].fillna("not measured")
     return markdown(table.rename(columns=str.upper).reset_index(names="Cap on steps"), 0)
 
 
@@ -173,6 +164,6 @@ def generalisation(names: list[str]) -> str:
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
-    **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces, split)},
+    **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces)},
     **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation)},
 }

@@ -1,30 +1,20 @@
-# MUL at laptop scale. The target is lower, since direct training on plentiful data only just reaches 0.95.
+# MUL at laptop scale: a study of docs/findings.md. Its recipe did best of five on validation data.
 family: mul
-scale: laptop
-target: 0.9
 model: {layers: 4, heads: 4}
 data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
-train: {batch_size: 256, decay_share: 0.5}
-search: {low: 8k, high: 64k, limit: 64k, max_runs: 8}
+train: {batch_size: 256, decay_share: 0.5, weight_decay: 0.3, min_steps: 4k, max_steps: 16k, eval_every: 500}
+search: {low: 12k, high: 40k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
-  dmul: {train: {batch_size: 64}, search: {low: 400, high: 6400, limit: 6400, max_runs: 8}}
-  add: {train: {batch_size: 64}, search: {low: 1k, high: 32k, limit: 128k, max_runs: 8}}
+  dmul:
+    train: &small {batch_size: 64}
+    search: {low: 1k, high: 2500, limit: 6400, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
+  add:
+    train: *small
+    search: &few {low: 1600, high: 5k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 arms:
   alone: {}
   # A larger batch, so that MUL keeps its 256 samples a step.
-  mixed:
-    subtasks: {dmul: {budget: 6k, weight: 0.125}, add: {budget: 32k, weight: 0.125}}
-    train: {batch_size: 320}
-    baseline: alone
+  mixed: {subtasks: {all: {budget: 6k, weight: 0.125}}, train: {batch_size: 320}}
   aux-heads: {model: {aux_heads: true}}
-  scratchpad:
-    format: scratchpad
-    train: {batch_size: 64}
-    search: {low: 500, high: 16k, limit: 64k, max_runs: 8}
-  climber: {learner: climber, budgets: [1, 3, 10], seeds: 8}
-  scratchpad-after-subtasks:
-    format: scratchpad
-    subtasks: {dmul: 6k, add: 32k}
-    order: subtasks-first
-    train: {batch_size: 64}
-    search: {low: 256, high: 4k, max_runs: 10}
+  scratchpad: {format: scratchpad, train: *small, search: *few}
+  climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
