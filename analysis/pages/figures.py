@@ -44,6 +44,7 @@ def headline_figure() -> Figure:
                 axes.plot(ratio.value, height, marker, color=colour)
             elif bound := ratio.low or ratio.high:
                 axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
+    axes.plot([], [], ">", color="0.3", mfc="white", label="At least")
     for row in range(1, len(FAMILIES), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.axvline(1, color="0.2", lw=1)
@@ -53,7 +54,7 @@ def headline_figure() -> Figure:
     axes.set_yticks(range(len(FAMILIES)), [PLAIN_FAMILIES[family] for family in FAMILIES])
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0, columnspacing=1)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0, columnspacing=0.4)
     return figure
 
 

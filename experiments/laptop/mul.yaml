@@ -14,7 +14,7 @@ tasks:
 arms:
   alone: {}
   # A larger batch, so that MUL keeps its 256 samples a step.
-  mixed: {subtasks: {all: {budget: 6k, weight: 0.125}}, train: {batch_size: 320}}
+  mixed: {subtasks: {all: {budget: 6k, weight: 0.125}}, train: {batch_size: 320}, baseline: alone}
   aux-heads: {model: {aux_heads: true}}
   scratchpad: {format: scratchpad, train: *small, search: *few}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
