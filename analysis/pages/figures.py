@@ -8,7 +8,6 @@ from matplotlib.ticker import LogLocator
 import complab
 from pages.results import SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
 
-FAMILIES = ["hss", "pen", "perm", "mul"]
 PLAIN_FAMILIES = {
     "hss": "Best sum of digits\n(HSS)",
     "pen": "Pointer chasing\n(PEN)",
@@ -16,6 +15,7 @@ PLAIN_FAMILIES = {
     "mul": "Multiplication\n(MUL)",
 }
 """For the README's figure, whose readers know none of our terms yet."""
+FAMILIES = list(PLAIN_FAMILIES)
 PLAIN_ARMS = {
     "alone": ("Answers only", "#0173b2", "o"),
     "mixed": ("Parts mixed in", "#029e73", "D"),
@@ -51,7 +51,7 @@ def headline_figure() -> Figure:
     axes.set(xscale="log", ylim=(len(FAMILIES) - 0.5, -0.5))
     axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
-    axes.set_yticks(range(len(FAMILIES)), [PLAIN_FAMILIES[family] for family in FAMILIES])
+    axes.set_yticks(range(len(FAMILIES)), PLAIN_FAMILIES.values())
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0, columnspacing=0.4)
