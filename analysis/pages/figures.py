@@ -1,11 +1,13 @@
 """The figures. An image `figures/NAME.png` is drawn by what FIGURES has under NAME."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 import complab
+from complab.stats.estimates import Verdict
 from pages.results import SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
 
 PLAIN_FAMILIES = {
@@ -31,31 +33,47 @@ def curves_figure(names: list[str], query: str) -> Figure:
     )
 
 
-def headline_figure() -> Figure:
+def ratios_figure(rows: Mapping[str, Sequence[Verdict]], arms: dict[str, tuple[str, str, str]]) -> Figure:
+    """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts."""
     figure = Figure((7.5, 3.3), layout="constrained")
     axes = figure.subplots()
-    verdicts = [each for name in FAMILIES for each in analysis_of(name).verdicts]
-    for number, (arm, (label, colour, marker)) in enumerate(PLAIN_ARMS.items()):
+    for number, (arm, (label, colour, marker)) in enumerate(arms.items()):
         axes.plot([], [], marker, color=colour, label=label)
-        for found in (each for each in verdicts if each.arm == arm):
-            ratio, height = found.ratio_to_sum, FAMILIES.index(found.family) + (number - 1.5) * 0.19
-            if ratio.value and ratio.low and ratio.high:
-                axes.plot([ratio.low, ratio.high], [height, height], color=colour)
-                axes.plot(ratio.value, height, marker, color=colour)
-            elif bound := ratio.low or ratio.high:
-                axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
+        for row, verdicts in enumerate(rows.values()):
+            height = row + (number - (len(arms) - 1) / 2) * 0.76 / len(arms)
+            for ratio in (each.ratio_to_sum for each in verdicts if each.arm == arm):
+                if ratio.value and ratio.low and ratio.high:
+                    axes.plot([ratio.low, ratio.high], [height, height], color=colour)
+                    axes.plot(ratio.value, height, marker, color=colour)
+                elif bound := ratio.low or ratio.high:
+                    axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
     axes.plot([], [], ">", color="0.3", mfc="white", label="At least")
-    for row in range(1, len(FAMILIES), 2):
+    for row in range(1, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.axvline(1, color="0.2", lw=1)
-    axes.set(xscale="log", ylim=(len(FAMILIES) - 0.5, -0.5))
+    axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
     axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
-    axes.set_yticks(range(len(FAMILIES)), PLAIN_FAMILIES.values())
+    axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0, columnspacing=0.4)
     return figure
+
+
+def headline_figure() -> Figure:
+    rows = {label: analysis_of(name).verdicts for name, label in PLAIN_FAMILIES.items()}
+    return ratios_figure(rows, PLAIN_ARMS)
+
+
+def depth_figure() -> Figure:
+    rows = defaultdict(list)
+    for name, unit in {"lookup-depth": "Lookups", "pen-hops": "Hops of PEN"}.items():
+        for verdict in sorted(analysis_of(name).verdicts, key=lambda each: tuple(each.axes.values())):
+            (depth,) = verdict.axes.values()
+            rows[f"{unit}: {depth}"].append(verdict)
+    arms = {"alone": PLAIN_ARMS["alone"], "curriculum": ("With a curriculum", "#de8f05", "P")}
+    return ratios_figure(rows, arms)
 
 
 def scan_figure() -> Figure:
@@ -78,7 +96,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     # The climber's budgets would take half of the axis.
     "every-run": lambda: curves_figure(FAMILIES, "arm not in ['climber', 'renaming']"),
     "renaming": lambda: curves_figure(["pen"], "task == 'pen' and arm in ['alone', 'renaming']"),
-    "lookup-depth": lambda: complab.figure(analysis_of("lookup-depth"), "scaling"),
+    "depth": depth_figure,
     "recurrent": lambda: complab.figure(analysis_of("recurrent"), "sample-efficiency"),
     "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
     "hss-longer": lambda: complab.figure(analysis_of("hss-longer"), "sizes"),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import complab
-from pages.results import analysis_of, row_of, runs_of
+from pages.results import analysis_of, report_tables, row_of, runs_of, worded_tables
 
 
 def listed(values: Iterable[float], digits: int = 3) -> str:
@@ -12,30 +12,29 @@ def listed(values: Iterable[float], digits: int = 3) -> str:
 
 
 def need(name: str, task: str, arm: str = "alone") -> str:
-    row = row_of(name, "requirements", Task=task, Arm=arm)
+    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm)
     return row[r"N\*"] + (f" ({row['95% interval']})" if row["95% interval"] else "")
 
 
 def over_sum(name: str, arm: str = "alone", setting: str = "") -> str:
-    return row_of(name, "verdicts", Arm=arm, Setting=setting)[r"N\*/sum"]
+    return row_of(report_tables(name)["verdicts"], Arm=arm, Setting=setting)[r"N\*/sum"]
 
 
 def over_sum_by_trace(name: str) -> str:
     """The scratchpad's ratio, if only a whole right trace counts as right."""
     runs = runs_of(name).query("arm in ['alone', 'scratchpad']")
     strict = runs.assign(accuracy=runs["trace_accuracy"].fillna(runs["accuracy"]))
-    (found,) = (each.ratio_to_sum for each in complab.analyze(strict).verdicts if each.arm == "scratchpad")
-    return f"{found.value:.2g} ({found.low:.2g} to {found.high:.2g})"
+    return row_of(worded_tables(strict)["verdicts"], Arm="scratchpad")[r"N\*/sum"]
 
 
 def ratio(
     name: str, arm: str, setting: str = "", baseline: str = "alone", column: str = r"Ratio of N\*"
 ) -> str:
-    return row_of(name, "comparisons", Arm=arm, Baseline=baseline, Setting=setting)[column]
+    return row_of(report_tables(name)["comparisons"], Arm=arm, Baseline=baseline, Setting=setting)[column]
 
 
 def capped(name: str, cap: str) -> str:
-    return row_of(name, "steps", Task=name, Arm="alone", Steps=cap)[r"N\*"]
+    return row_of(report_tables(name)["steps"], Task=name, Arm="alone", Steps=cap)[r"N\*"]
 
 
 def accuracies(name: str, arm: str, budget: str = "") -> str:
@@ -66,7 +65,7 @@ def growth(name: str, arm: str) -> str:
 
 
 def verdict(name: str, arm: str) -> str:
-    row = row_of(name, "verdicts", Arm=arm)
+    row = row_of(report_tables(name)["verdicts"], Arm=arm)
     probability = row.get(row["Verdict"].rstrip("?"))
     return row["Verdict"] + (f" at {probability}" if probability else "")
 

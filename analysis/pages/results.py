@@ -34,10 +34,14 @@ def explanation_of(name: str) -> complab.Explanation:
 
 @cache
 def report_tables(name: str) -> dict[str, pd.DataFrame]:
-    """As the report words them."""
+    return worded_tables(RESULTS / f"{name}.csv")
+
+
+def worded_tables(runs: Path | pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The tables of the runs' report, in its words and its rounding."""
     tables = {}
     with tempfile.TemporaryDirectory() as out:
-        complab.analyze(RESULTS / f"{name}.csv", out)
+        complab.analyze(runs, out)
         for path in Path(out).glob("tables/*.md"):
             lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
             header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
@@ -45,9 +49,8 @@ def report_tables(name: str) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def row_of(name: str, table: str, **cells: str) -> pd.Series:
+def row_of(rows: pd.DataFrame, **cells: str) -> pd.Series:
     """The one row of a report's table that has these cells."""
-    rows = report_tables(name)[table]
     # A report leaves out a column that would be empty.
     rows = rows.assign(**{column: "" for column in cells if column not in rows})
     ((_, row),) = rows[(rows[list(cells)] == pd.Series(cells)).all(axis=1)].iterrows()

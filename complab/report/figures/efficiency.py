@@ -99,9 +99,10 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
 
 
 def _draw_runs(axes: Axes, part: Requirement, look: Look, is_faint: bool) -> None:
-    depth = 2 if is_faint else 3
     if line := part.curve:
-        axes.plot(line.x, line.y, color=look.colour, lw=0.7 if is_faint else None, zorder=depth)
+        axes.plot(
+            line.x, line.y, color=look.colour, lw=0.7 if is_faint else None, zorder=2 if is_faint else 2.2
+        )
         if not is_faint:
             axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0, zorder=2)
     outline = {"s": 9, "linewidth": 0.6} if is_faint else {"s": 14, "linewidth": 0.3, "edgecolor": wash()}
@@ -111,7 +112,7 @@ def _draw_runs(axes: Axes, part: Requirement, look: Look, is_faint: bool) -> Non
         color=look.colour,
         marker=look.marker,
         alpha=0.85,
-        zorder=depth + 1,
+        zorder=3 if is_faint else 4,
         rasterized=part.runs > _MAX_VECTOR_POINTS,
         legend=False,
         ax=axes,
@@ -161,8 +162,8 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
             fontsize=6 * font_scale(),
             color=ink(),
             alpha=0.82,
-            # The label lies on the sub-task's curve. A translucent box keeps both readable, and every
-            # run is drawn above it.
-            bbox={"facecolor": wash(), "alpha": 0.7, "linewidth": 0, "pad": 0.3},
+            # Curves pass under the label. A translucent box keeps both readable, and every run
+            # is drawn above it.
+            bbox={"facecolor": wash(), "alpha": 0.8, "linewidth": 0, "pad": 0.3},
             zorder=2.5,
         ).set_in_layout(False)
