@@ -233,12 +233,8 @@ class CurveBuilder:
             easier = curriculum.easier(spec.tasks()[0])
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
-        if not easier and self.experiment.axes:
-            return spec  # at the first value of an axis, a curriculum is direct training
         if not easier:
-            raise InputError(
-                f"{place}: no value of {curriculum.size} is left to start from. Raise that size."
-            )
+            return spec  # at the first value of an axis, a curriculum is direct training
         if (wait := len(easier) * curriculum.steps) >= spec.train.limit:
             raise InputError(
                 f"{place}.steps: the task's own problems would join at step {wait:,}, after the run's end. "

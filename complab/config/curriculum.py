@@ -23,11 +23,22 @@ class Curriculum(Settings):
 
     def easier(self, task: Task) -> list[Task]:
         """`task` at each value below its own, easiest first."""
-        return [Portion(sizes={self.size: n}).resized(task) for n in range(self.start, self._span(task)[0])]
+        values = range(self.start, self._span(task)[0])
+        try:
+            return [Portion(sizes={self.size: n}).resized(task) for n in values]
+        except InputError as error:
+            raise InputError(
+                f"it cannot start at {self.start}, so raise `curriculum.start`: {error}"
+            ) from None
+
+    def covered(self, task: Task) -> tuple[int, int]:
+        """The smallest and the largest value that it trains on."""
+        return self.start, self._span(task)[1]
 
     def levels(self, task: Task, budget: int) -> list[Level]:
         """Easiest first, ending with `task` itself. Each value of the size has an equal share."""
-        share = budget // (self._span(task)[1] - self.start + 1)
+        first, last = self.covered(task)
+        share = budget // (last - first + 1)
         # Small problems are few, and only most of them are in the training split.
         levels = [Level(own, min(share, (own.space() or 2 * share) // 2)) for own in self.easier(task)]
         return [*levels, Level(task, budget - sum(level.samples for level in levels))]

@@ -63,6 +63,7 @@ def expand(document: Document) -> Study:
             tests.add_to(curve)
             curve.axes = dict(labels)
             curves.append(curve)
+    _check_curricula(experiment, curves, document.source)
     for path in experiment.axes:
         curves = without_copies(curves, path, document.source)
     runs = sum(c.search.max_runs if c.search else len(c.budgets) * len(c.seeds) for c in curves)
@@ -72,3 +73,14 @@ def expand(document: Document) -> Study:
         )
     name = experiment.name or document.name
     return Study(name, document.source, document.to_yaml(), experiment.target, experiment.constant, curves)
+
+
+def _check_curricula(experiment: Experiment, curves: list[Curve], source: str) -> None:
+    """One that is direct training at every point of the axes would only mislabel its runs."""
+    for name, arm in experiment.arms.items():
+        own = [curve for curve in curves if name in (curve.arm, curve.arm.rpartition(" without ")[0])]
+        if arm.curriculum and not any(curve.template.curriculum for curve in own):
+            raise InputError(
+                f"{source}: arms.{name}.curriculum: no value of {arm.curriculum.size} is left to start from. "
+                "Raise that size, or the low end of its range, above `curriculum.start`."
+            )

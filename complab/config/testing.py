@@ -51,7 +51,7 @@ class TestPlanner:
         for name, test in self.experiment.tests.items():
             with self._blaming(f"tests.{name} ({curve.label})"):
                 if test.sizes:
-                    tests += _by_sizes(name, test.sizes, task, spec.data.test_size)
+                    tests += _by_sizes(name, test.sizes, spec)
                 elif test.combinations:
                     tests += self._by_combinations(name, curve.role, task, spec)
                 elif test.file and curve.role == COMPOSED:
@@ -126,8 +126,9 @@ class TestPlanner:
             raise InputError(f"{self.source}: {place}: {error}") from None
 
 
-def _by_sizes(name: str, sizes: dict[str, Any], task: Task, test_size: int) -> list[NamedTest]:
+def _by_sizes(name: str, sizes: dict[str, Any], spec: RunSpec) -> list[NamedTest]:
     """A portion for each combination of values. A task that has none of the sizes gets no such set."""
+    task = spec.tasks()[0]
     known = type(task).model_fields
     values = {size: _values(task, size, given) for size, given in sizes.items() if size in known}
     if not values:
@@ -151,10 +152,12 @@ def _by_sizes(name: str, sizes: dict[str, Any], task: Task, test_size: int) -> l
         if any(value not in possible for value in point.items()):
             raise refusal
     # Enough for each value of each size to be scored on about `test_size` problems.
-    count = math.ceil(test_size * most / len(points))
+    count = math.ceil(spec.data.test_size * most / len(points))
     portions = {(portion := Portion(sizes=point, count=count)).key: portion for point in points}
     # A size that is null follows from another, and has no value of its own to mark in a figure.
     trained = {size: own for size in values if (own := getattr(task, size)) is not None}
+    if spec.curriculum and spec.curriculum.size in trained:
+        trained[spec.curriculum.size] = spec.curriculum.covered(task)
     facts = {TRAINED_PREFIX + size: size_label(own) for size, own in trained.items()}
     return [NamedTest(name=name, portions=tuple(portions.values()), facts=facts)]
 

@@ -51,7 +51,8 @@ class Seen:
     @classmethod
     def by(cls, spec: RunSpec | None, at_any_size: bool = False) -> "Seen":
         seen = cls(at_any_size)
-        for stage in spec.stages if spec else ():
+        # In the order of training, since a pool passes over what was seen before it.
+        for stage in reversed(spec.stages) if spec else ():
             for _ in seen.draw_training(stage):
                 pass
             seen.draw_pool(stage)
@@ -78,7 +79,9 @@ class Seen:
         bodies = bodies + speller.spelled_out(bodies, form != "direct")
         self._marks[None].append(fingerprints(bodies))
         if stage.data.relabel:
-            self._marks[task].append(fingerprints(nameless(task, bodies)))
+            # A curriculum's easy samples are renamed as those of the full size are, perhaps over more keys.
+            renamed_as = next(own for own in stage.tasks() if own.name == task.name)
+            self._marks[renamed_as].append(fingerprints(nameless(renamed_as, bodies)))
 
     def contains(self, bodies: Sequence[str]) -> NDArray[np.bool_]:
         found = np.zeros(len(bodies), np.bool_)

@@ -60,7 +60,8 @@ def draw_split(
     if isinstance(task, Fixed):
         count = task.capped(split, count)
     if isinstance(task, Arranged):
-        yield from _deal(task, split, count, stream(seed, budget, task.name, split), disjoint, unless)
+        rng = stream(seed, budget, task.name, split, *label)
+        yield from _deal(task, split, count, rng, disjoint, unless)
         return
     seen: set[int] = set()
     found, fruitless, skipped = 0, 0, False

@@ -1,5 +1,6 @@
 """A curriculum's samples, their order, and what is refused."""
 
+import re
 from collections import Counter
 from itertools import islice
 
@@ -77,6 +78,49 @@ def test_it_trains_and_reports_no_other_samples(tmp_path, budget):
     assert (result.columns["other_samples"], result.columns["budget_tokens"]) == (0, 6 * budget)
 
 
+def test_no_test_problem_is_a_renaming_of_an_easy_sample_with_fewer_keys():
+    spec = with_curriculum(
+        {"size": "keys", "start": 9, "steps": 0},
+        800,
+        family="perm",
+        sizes={"words": 6, "keys": 16},
+        data={"relabel": True, "tokenizer": "key", "validation_size": 40, "test_size": 200},
+    )
+
+    def shape(body):
+        keys = re.findall("[a-z]{2}", body)
+        return tuple(map(keys.index, keys))
+
+    assert not set(map(shape, trained_bodies(spec))) & set(map(shape, build_data(spec).test[0].bodies))
+
+
+def test_the_easy_values_count_as_trained_on():
+    spec = with_curriculum({"size": "depth", "steps": 0}, tests={"more": {"sizes": {"depth": 4}}}, **LOOKUP)
+    assert spec.tests[0].facts == {"trained.depth": "1-3"}
+
+
+UNCOUNTED = """
+import complab
+
+class Reverse(complab.Task):
+    name = "reverse"
+    digits: int = 5
+
+    def generate(self, rng):
+        body = "".join(rng.choices("0123456789", k=self.digits))
+        return body, body[::-1]
+
+family = complab.Family("reversing", Reverse, [])
+"""
+
+
+def test_a_value_with_too_few_problems_for_its_share_is_named(tmp_path):
+    (path := tmp_path / "reversing.py").write_text(UNCOUNTED)
+    arms = {"easy": {"curriculum": {"size": "digits", "steps": 0}}}
+    with pytest.raises(InputError, match=r"with digits 1, .* share of 100. Raise `curriculum.start`"):
+        check_study(study_of(family=str(path), arms=arms, budgets=[500]))
+
+
 def test_on_an_axis_the_first_value_is_direct_training():
     arms = {"alone": {}, "easy": {"curriculum": "depth"}}
     changes = {"family": "lookup", "train": {}, "arms": arms, "axes": {"sizes.depth": [1, 2]}}
@@ -90,7 +134,12 @@ def test_on_an_axis_the_first_value_is_direct_training():
         ({"curriculum": "dept"}, LOOKUP, "curriculum: task lookup has no size 'dept'.*depth"),
         ({"curriculum": "depth"}, LOOKUP, "curriculum.steps: .* at step 1,000, after the run's end"),
         ({"curriculum": {"size": "depth", "start": 3}}, LOOKUP, "no value of depth is left"),
-        ({"curriculum": "variables"}, {"family": "sat"}, "curriculum: .*variables"),
+        (
+            {"curriculum": {"size": "depth", "start": 3}},
+            LOOKUP | {"axes": {"train.weight_decay": [0.1, 0.5]}},
+            "no value of depth is left",
+        ),
+        ({"curriculum": "variables"}, {"family": "sat"}, "raise `curriculum.start`: .*variables"),
         ({"curriculum": "depth", "learner": "climber"}, LOOKUP, "curriculum: the climber has no use"),
         ({"curriculum": "depth", "start_from": {"task": "lookup"}}, LOOKUP, "curriculum: `start_from`"),
     ],

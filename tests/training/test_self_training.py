@@ -1,10 +1,13 @@
 """What self-training keeps, what it then trains on, and that it resumes."""
 
+import json
 import threading
 
 import pytest
 import torch
 
+from complab.data.run_data import build_data
+from complab.data.seen import Seen
 from complab.errors import InputError
 from complab.models.decoding import with_noise
 from complab.sweep.planning.checks import check_study
@@ -61,6 +64,31 @@ def test_the_further_problems_are_new_and_the_others_are_those_of_plain_training
     assert len(set(ours.pool.bodies) - set(others)) == 200
 
 
+def test_the_further_problems_count_as_seen_after_a_first_stage():
+    arm = {"format": "scratchpad", "self_training": 500, "subtasks": 3000, "order": "subtasks-first"}
+    spec = spec_of(arms={"own": arm})
+    assert Seen.by(spec).contains(build_data(spec).pool.bodies).all()
+
+
+def test_independent_draws_from_a_file_with_groups_do_not_repeat_the_samples(tmp_path):
+    rows = ({"prompt": f"{n}", "answer": f"{n}"[::-1], "steps": "0", "group": n // 2} for n in range(2000))
+    (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    spec = spec_of(
+        {"data.split": "iid"},
+        family={"name": "own", "composed": {"reverse": str(path)}},
+        arms={"own": {"format": "scratchpad", "self_training": 64}},
+    )
+    data = build_data(spec)
+    assert len(set(data.pool.bodies) & set(data.train_probes[0].bodies)) < 16
+
+
+def test_a_search_leaves_room_for_the_further_problems():
+    arms = {"own": {"format": "scratchpad", "self_training": "8k"}}
+    study = study_of(budgets=None, search={"low": 200, "high": "8k"}, arms=arms, measure_subtasks=False)
+    (checked,) = check_study(study).values()
+    assert checked.spec.budget == 110_000 * 3 // 4 - 8000
+
+
 def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
     spec, stop = spec_with(), threading.Event()
     first = start_run(spec, tmp_path / "stopped", stop)
@@ -85,7 +113,7 @@ def test_a_run_that_keeps_more_and_more_has_not_converged(tmp_path, last, ends):
     [
         ({"self_training": "4k"}, "self_training: .*Add `format: scratchpad`"),
         ({"self_training": 9, "format": "scratchpad", "model": {"aux_heads": True}}, "auxiliary"),
-        ({"self_training": "100k", "format": "scratchpad"}, "has only"),
+        ({"self_training": "100k", "format": "scratchpad"}, "self_training.problems: .* too few"),
         ({"self_training": 9, "learner": "climber"}, "the climber has no use"),
     ],
 )

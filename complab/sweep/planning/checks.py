@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from complab.config.curves import Curve
+from complab.config.named_tests import size_label
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.capacity import check_supply, largest_budget
@@ -12,7 +13,7 @@ from complab.data.faults import DRAWN_OTHERWISE, check_spacing, drawn_otherwise,
 from complab.data.labels import Labeller
 from complab.data.run_data import build_data, tokenizer_for
 from complab.data.seen import Seen, hash_can_leak, scored_bodies
-from complab.data.splits import stream
+from complab.data.splits import TooFewError, stream
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.sweep.planning.cost import Cost, estimate
@@ -39,11 +40,10 @@ def ceiling(curve: Curve) -> int:
     if curve.search.limit:
         return curve.search.limit
     widened = _WIDENING * curve.search.high
-    if curve.template.data.split == "iid":
+    if (spec := curve.template).data.split == "iid":
         return widened
-    return max(
-        curve.search.high, min(widened, largest_budget(curve.template.tasks()[0], curve.template.withheld))
-    )
+    pool = spec.self_training.problems if spec.self_training else 0
+    return max(curve.search.high, min(widened, largest_budget(spec.tasks()[0], spec.withheld) - pool))
 
 
 def check_study(study: Study) -> dict[Curve, Checked]:
@@ -120,19 +120,39 @@ def _check_run(spec: RunSpec) -> Cost:
         Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(
             tasks[0], chunk, tokenizer.encode(tasks[0], *chunk)[1]
         )
-    for task, count in spec.levels()[:-1]:
+    for task, _ in spec.levels()[:-1]:
         tokenizer_for(spec).encode(task, *task.draw(stream(0, 0, "levels"), 16))
-        if spec.data.split == "disjoint":
-            check_supply(task, "train", count, spec.withheld)
     if spec.data.split == "disjoint":
-        if spec.self_training:
-            check_supply(tasks[0], "train", spec.budget + spec.self_training.problems, spec.withheld)
         for task, source in zip(tasks, spec.sources, strict=True):
             check_supply(task, "train", source.budget, spec.withheld)
             check_supply(task, "test", spec.data.test_size, spec.withheld)
             if spec.learning.has_network:
                 check_supply(task, "validation", spec.data.validation_size, spec.withheld)
+        _check_further_supply(spec)
     return cost
+
+
+def _check_further_supply(spec: RunSpec) -> None:
+    """For a curriculum's easy samples and self-training's problems, whose fix is not a lower budget."""
+    for task, count in spec.levels()[:-1]:
+        try:
+            check_supply(task, "train", count, spec.withheld)
+        except TooFewError:
+            assert spec.curriculum
+            size = spec.curriculum.size
+            raise InputError(
+                f"curriculum: with {size} {size_label(getattr(task, size))}, task {task.name} has too few "
+                f"problems for its share of {count:,}. Raise `curriculum.start`."
+            ) from None
+    if spec.self_training:
+        task, count = spec.tasks()[0], spec.self_training.problems
+        try:
+            check_supply(task, "train", spec.budget + count, spec.withheld)
+        except TooFewError:
+            raise InputError(
+                f"self_training.problems: task {task.name} has too few problems for {count:,} beside a "
+                f"budget of {spec.budget:,}. Lower either."
+            ) from None
 
 
 def _check_tags(spec: RunSpec) -> None:
