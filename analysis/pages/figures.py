@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 import complab
-from complab.stats.estimates import Verdict
 from pages.results import SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
 
 PLAIN_FAMILIES = {
@@ -33,10 +33,11 @@ def curves_figure(names: list[str], query: str) -> Figure:
     )
 
 
-def ratios_figure(rows: Mapping[str, Sequence[Verdict]], arms: dict[str, tuple[str, str, str]]) -> Figure:
+def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, str, str]]) -> Figure:
     """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts."""
     figure = Figure((7.5, 3.3), layout="constrained")
     axes = figure.subplots()
+    bounds = set()
     for number, (arm, (label, colour, marker)) in enumerate(arms.items()):
         axes.plot([], [], marker, color=colour, label=label)
         for row, verdicts in enumerate(rows.values()):
@@ -46,8 +47,10 @@ def ratios_figure(rows: Mapping[str, Sequence[Verdict]], arms: dict[str, tuple[s
                     axes.plot([ratio.low, ratio.high], [height, height], color=colour)
                     axes.plot(ratio.value, height, marker, color=colour)
                 elif bound := ratio.low or ratio.high:
-                    axes.plot(bound, height, ">" if ratio.low else "<", color=colour, mfc="white")
-    axes.plot([], [], ">", color="0.3", mfc="white", label="At least")
+                    bounds.add(side := ">" if ratio.low else "<")
+                    axes.plot(bound, height, side, color=colour, mfc="white")
+    for side in sorted(bounds):
+        axes.plot([], [], side, color="0.3", mfc="white", label="At least" if side == ">" else "At most")
     for row in range(1, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.axvline(1, color="0.2", lw=1)

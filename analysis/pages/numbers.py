@@ -38,7 +38,7 @@ def capped(name: str, cap: str) -> str:
 
 
 def accuracies(name: str, arm: str, budget: str = "") -> str:
-    runs = runs_of(name).query("arm == @arm")
+    runs = runs_of(name).query("arm == @arm and role == 'composed'")
     *first, last = (runs[runs["budget"] == int(budget)] if budget else runs)["accuracy"]
     return f"{listed(first, 2)} and {last:.2f}" if first else f"{last:.2f}"
 

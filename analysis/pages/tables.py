@@ -1,5 +1,6 @@
 """The tables. Each function is given the names of the studies in its marker."""
 
+import math
 from collections.abc import Callable
 
 import pandas as pd
@@ -45,7 +46,9 @@ def costs(names: list[str]) -> str:
         runs, file = runs_of(name).drop_duplicates("run_id"), EXPERIMENTS[name].relative_to(ROOT)
         misses = runs[(runs["accuracy"] < analysis_of(name).target) & (runs["arm"] != "climber")]
         links = f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)"
-        capped = f"{sum(misses['stopped'] == 'limit')} of {len(misses)}"
+        # A run that is still at chance goes on to the cap, and may count as converged there.
+        at_cap = (misses["stopped"] == "limit") | (misses["steps"] >= misses.get("max_steps", math.inf))
+        capped = f"{sum(at_cap)} of {len(misses)}"
         rows.append((*links, len(runs), capped, f"{runs['seconds'].sum() / 3600:.1f}"))
     header = ["Experiment", "Every run", "Runs", "Misses that ended at the cap", "Core-hours"]
     return markdown(pd.DataFrame(rows, columns=header), 2)
