@@ -44,9 +44,8 @@ class Replay:
 def replays() -> Iterator[Replay]:
     for _, rows in pd.read_csv(HISTORIES).groupby(_RUN):
         task, budget, seed, problems, min_steps = rows[_RUN].iloc[0]
-        history = [
-            Validation(*row) for row in rows[["step", "accuracy", "train_accuracy"]].itertuples(index=False)
-        ]
+        scores = rows[["step", "accuracy", "train_accuracy", "loss"]]
+        history = [Validation(*row) for row in scores.itertuples(index=False)]
         settings = TrainSettings(
             steps="auto", min_steps=int(min_steps), max_steps=history[-1].step, target=TARGET
         )
@@ -64,6 +63,7 @@ def _histories_of(sweep: SweepFolder) -> Iterator[dict[str, object]]:
             named = (cell.task, cell.budget, cell.seed, spec.data.validation_size, spec.train.min_steps)
             for row in (row for row in history if row["step"] <= end):
                 scores = {"accuracy": row[f"accuracy/{cell.task}"], "train_accuracy": row["train_accuracy"]}
+                scores |= {"loss": row[f"loss/{cell.task}"]}
                 yield dict(zip(_RUN, named, strict=True)) | {"step": row["step"]} | scores
 
 

@@ -2,7 +2,7 @@
 
 With `steps: auto` a run climbs rungs, each twice as many steps from the start as the last. The rate decays
 towards every rung and warms up again after it, so each rung shows what a run of that length achieves. There
-the run decides whether to go on, from its validation and training accuracies alone.
+the run decides whether to go on, from validation and training data alone.
 """
 
 import itertools
@@ -28,6 +28,8 @@ _PAST_THE_FIT = 8
 """Accuracy can stand still around the fit and rise later, so a run takes this many times the fit's steps."""
 _ABOVE_CHANCE = 0.1
 """Closer to chance, accuracy forecasts nothing: it can stay there for long, and then leap to the target."""
+_FALLING_LOSS = 0.95
+"""A validation loss that a doubling takes below this share can announce a leap while accuracy is flat."""
 
 
 def rate_factor(step: int, settings: TrainSettings) -> float:
@@ -54,6 +56,8 @@ class Validation:
     accuracy: float
     """The lowest among the tasks that the run has to learn."""
     train_accuracy: float
+    loss: float = math.nan
+    """On validation data, summed over those tasks."""
     learning_others: bool = False
     """More may be to come: from self-training, or from a mixed-in task that is neither learned nor fitted."""
 
@@ -73,8 +77,7 @@ def ending(
             at_rungs = [v for v in history if v.step in settings.rungs]
             if _has_passed(at_rungs, target, problems):
                 return "success"
-            has_left_chance = max(v.accuracy for v in history) >= chance + _ABOVE_CHANCE
-            if (has_left_chance or last.step == settings.limit) and all(
+            if (last.step == settings.limit or not _may_leap(history, at_rungs, chance)) and all(
                 _has_converged(history, at_rungs[: max(0, len(at_rungs) - back)], target, problems)
                 for back in range(settings.patience + 1)
             ):
@@ -87,6 +90,12 @@ def _has_passed(at_rungs: Sequence[Validation], target: float, problems: int) ->
         return [v.accuracy for v in at_rungs[-_PERFECT_RUNGS:]] == [1] * _PERFECT_RUNGS
     # Two standard errors clear of the target, so that the test set seldom says otherwise.
     return at_rungs[-1].accuracy >= target + 2 * math.sqrt(target * (1 - target) / problems)
+
+
+def _may_leap(history: Sequence[Validation], at_rungs: Sequence[Validation], chance: float) -> bool:
+    """Whether a flat accuracy is no guide to what comes next."""
+    at_chance = max(v.accuracy for v in history) < chance + _ABOVE_CHANCE
+    return at_chance or any(at_rungs[-1].loss < _FALLING_LOSS * before.loss for before in at_rungs[-2:-1])
 
 
 def _has_converged(

@@ -238,6 +238,7 @@ class Run:
                 row["step"],
                 min(row[f"accuracy/{task}"] for task in self.spec.goal_tasks),
                 row["train_accuracy"],
+                sum(row[f"loss/{task}"] for task in self.spec.goal_tasks),
                 any(is_learning(row, source.task) for source in self.spec.sources[1:]) or keeps_more(row),
             )
             for row in self.progress.history

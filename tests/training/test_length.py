@@ -20,11 +20,11 @@ def test_the_rate_decays_towards_each_rung_and_warms_up_again():
     assert [rate_factor(step, settings) for step in range(12)] == factors
 
 
-def ends(accuracies, fitted=True, problems=500, learning_others=0, chance=0, **settings):
+def ends(accuracies, fitted=True, problems=500, learning_others=0, chance=0, losses=(), **settings):
     """How, and at which rung, a run with these validation accuracies at its rungs ends."""
     settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95, **settings)
     history = [
-        Validation(*pair, 1.0 if fitted else 0.9, rung < learning_others)
+        Validation(*pair, 1.0 if fitted else 0.9, losses[rung] if losses else 1.0, rung < learning_others)
         for rung, pair in enumerate(zip(settings.rungs, accuracies, strict=True))
     ]
     endings = ((ending(history[:n], settings, problems, chance), n) for n in range(1, len(history) + 1))
@@ -64,6 +64,12 @@ def test_a_run_at_chance_trains_to_the_cap(chance):
     assert ends([chance + 0.01] * 5 + [1, 1], chance=chance) == ("success", 6)
     assert ends([chance + 0.01] * 7, chance=chance) == ("converged", 7)
     assert ends([chance + 0.15] * 7, chance=chance)[1] < 7
+
+
+def test_a_flat_run_goes_on_while_its_validation_loss_falls():
+    assert ends([0.4] * 4 + [0.9, 0.99], losses=[1, 1.4, 1.5, 1.2, 0.2, 0.1]) == ("success", 6)
+    assert ends([0.4] * 7, losses=[1, 1.4, 1.5, 1.2, 1.19, 1, 1]) == ("converged", 5)
+    assert ends([0.4] * 5, losses=[5, 4, 3, 2, 1]) == ("converged", 5)
 
 
 def test_chance_is_that_of_the_goal_which_is_easiest_to_guess(tmp_path):
