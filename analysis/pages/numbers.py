@@ -11,8 +11,8 @@ def listed(values: Iterable[float], digits: int = 3) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
-def need(name: str, task: str, arm: str = "alone") -> str:
-    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm)
+def need(name: str, task: str, arm: str = "alone", setting: str = "") -> str:
+    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm, Setting=setting)
     return row[r"N\*"] + (f" ({row['95% interval']})" if row["95% interval"] else "")
 
 
