@@ -21,8 +21,8 @@ FAMILIES = list(PLAIN_FAMILIES)
 PLAIN_ARMS = {
     "alone": ("Answers only", "#0173b2", "o"),
     "mixed": ("Parts mixed in", "#029e73", "D"),
-    "aux-heads": ("Steps as side targets", "#d55e00", "s"),
-    "scratchpad": ("Steps written out", "#cc78bc", "^"),
+    "aux-heads": ("Working predicted", "#d55e00", "s"),
+    "scratchpad": ("Working written out", "#cc78bc", "^"),
 }
 """Each with the colour and marker that it has in the figure of every run."""
 

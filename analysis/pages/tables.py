@@ -56,12 +56,15 @@ def costs(names: list[str]) -> str:
 
 def reruns(names: list[str]) -> str:
     """Each run of `reruns.csv` beside the study's run of the same id."""
-    studies = pd.concat(map(runs_of, names)).drop_duplicates("run_id").set_index("run_id")["accuracy"]
+    again = runs_of("reruns").set_index("run_id")["accuracy"]
     rows = [
-        (run.task, run.arm, f"{run.budget:,}", run.seed, f"{studies[run.run_id]:.3f}", f"{run.accuracy:.3f}")
-        for _, run in runs_of("reruns").iterrows()
+        (name, run.arm, f"{run.budget:,}", run.seed, f"{run.accuracy:.3f}", f"{again[run.run_id]:.3f}")
+        for name in names
+        for _, run in runs_of(name).drop_duplicates("run_id").iterrows()
+        if run.run_id in again
     ]
-    return markdown(pd.DataFrame(rows, columns=["Task", "Arm", "Budget", "Seed", "In the study", "Rerun"]), 2)
+    header = ["Study", "Arm", "Budget", "Seed", "In the study", "Rerun"]
+    return markdown(pd.DataFrame(rows, columns=header), 2)
 
 
 def scan(_: list[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from complab.config.experiment import spelled_out
 from complab.config.presets import SHAPE
 from complab.errors import InputError, suggest
 from complab.inputs.text import read_text
@@ -37,10 +38,7 @@ class Document:
                 parents, key = [*parents, key], "preset"
             place = values
             for depth, parent in enumerate(parents):
-                if parent == "model" and isinstance(place.get(parent), str):
-                    place[parent] = {"preset": place[parent]}
-                if place.get(parent) is None:
-                    place[parent] = {}
+                place[parent] = {} if place.get(parent) is None else spelled_out(parent, place[parent])
                 if not isinstance(place[parent], dict):
                     raise InputError(
                         f"{self.source}: cannot set {path}, as {'.'.join(parents[: depth + 1])} holds no "

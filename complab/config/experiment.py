@@ -1,6 +1,5 @@
 """The keys of an experiment file."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
@@ -18,6 +17,8 @@ MAX_BUDGET = 10**9
 MAX_SEEDS = 10_000
 NEEDED = "needed"
 EACH = "each"
+_SHORTHANDS = {"model": "preset", "curriculum": "size", "self_training": "problems"}
+"""The groups that can be written as a single value, and the key that this value then has."""
 ALL_ROWS = "all"
 
 
@@ -57,8 +58,14 @@ def _group(value: object) -> object:
     return {} if value is None else value
 
 
-def _model_group(value: object) -> object:
-    return {"preset": value} if isinstance(value, str) else _group(value)
+def spelled_out(group: str, value: object) -> object:
+    """`model: 50k` as `model: {preset: 50k}`, and so on. Anything else stays as it is."""
+    is_short = group in _SHORTHANDS and isinstance(value, str | int | float)
+    return {_SHORTHANDS[group]: value} if is_short else value
+
+
+def _or_short(group: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: spelled_out(group, value))
 
 
 Budget = Annotated[Count, Field(le=MAX_BUDGET)]
@@ -134,7 +141,7 @@ class Layer(Settings):
     """Problem sizes. Each applies to every task of the family that has it."""
     data: Group = {}
     """Tokens and splits."""
-    model: Annotated[dict[str, Any], BeforeValidator(_model_group)] = {}
+    model: Annotated[Group, _or_short("model")] = {}
     """A preset's name, or settings, which may include a `preset`."""
     train: Group = {}
     """The optimiser, the loss and when to stop."""
@@ -170,11 +177,6 @@ class Stage(Settings):
     """`train` settings for that run alone. The arm's own `train` does not apply to it."""
 
 
-def _short_for(key: str) -> Callable[[object], object]:
-    """Lets a single value stand for a group that has only `key`."""
-    return lambda value: {key: value} if isinstance(value, str | int | float) else value
-
-
 class Arm(Sweep):
     learner: Literal["transformer", "climber"] = "transformer"
     """What learns."""
@@ -192,9 +194,9 @@ class Arm(Sweep):
     """Whether a batch is uniform over tasks or over samples."""
     order: Literal["together", "subtasks-first", "subtasks-first-then-together"] = "together"
     """Whether the sub-tasks get a stage of their own first, and whether they then stay in the mix."""
-    curriculum: Annotated[Curriculum | None, BeforeValidator(_short_for("size"))] = None
+    curriculum: Annotated[Curriculum | None, _or_short("curriculum")] = None
     """The size to grow from easy to hard. The easier problems come out of the budget."""
-    self_training: Annotated[SelfTrainingSettings | None, BeforeValidator(_short_for("problems"))] = None
+    self_training: Annotated[SelfTrainingSettings | None, _or_short("self_training")] = None
     """How many further problems, without steps, the model writes its own training samples for."""
     start_from: Stage | None = None
     """Fine-tune the weights of another run."""

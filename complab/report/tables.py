@@ -24,7 +24,7 @@ TABLE_NAMES = (
 _SAME_LENGTH = 1.1
 """Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
 _TOKENS = " Tokens are the supervised tokens in one pass over that many samples of the task itself."
-_IN_ALL = " In all: N* plus the samples of other tasks, mixed in or in a first stage."
+_IN_ALL = " In all: N* plus other tasks' samples, mixed in or in a first stage, and self-training's answers."
 _GAIN = (
     "the arm's accuracy less the baseline's, as a mean over runs with the same budget and seed; a pair is a "
     "tie if its less accurate run stopped at the target"

@@ -141,7 +141,7 @@ def generalisation_sentence(found: Generalisation) -> str:
 
 
 def _need_text(part: Requirement) -> str:
-    in_all = f", or {total_text(part)} with its samples of other tasks" if uses_others(part) else ""
+    in_all = f", or {total_text(part)} with the other samples that it trains on" if uses_others(part) else ""
     return f"{samples_text(part)}{_interval_aside(part)}{in_all}"
 
 

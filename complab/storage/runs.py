@@ -84,7 +84,7 @@ class RunFolder:
             return RunSpec.model_validate(self._load(self.config)["run"])
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
-                f"{self.path}: not a run folder. Give one from a sweep's `runs` folder."
+                f"{self.path}: not a run folder. Give `SWEEP/runs/ID`, with a `run_id` from results.csv."
             ) from None
         except (DamagedError, ValidationError, KeyError):
             raise InputError(

@@ -164,6 +164,15 @@ def test_set_changes_nested_keys_and_swaps_budgets_for_search():
     assert (curve.search.high, curve.budgets, curve.template.sources[1].budget) == (1000, (), 2000)
 
 
+def test_set_reaches_into_a_group_that_is_written_as_one_value():
+    arms = {"a": {"curriculum": "depth"}, "b": {"self_training": "2k"}}
+    settings = {"arms.a.curriculum.steps": 5, "arms.b.self_training.tries": 7}
+    assert load_document({**TINY, "arms": arms}).with_settings(settings).values["arms"] == {
+        "a": {"curriculum": {"size": "depth", "steps": 5}},
+        "b": {"self_training": {"problems": "2k", "tries": 7}},
+    }
+
+
 def test_a_preset_as_an_axis_sets_the_shape_and_keeps_the_options():
     study = study_of({"model.qk_norm": False}, axes={"model": ["50k", "800k"]}, measure_subtasks=False)
     assert [(c.template.model.width, c.template.model.qk_norm) for c in study.curves] == [

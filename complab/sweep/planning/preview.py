@@ -132,8 +132,8 @@ def _time(preview: Preview, plan: Plan) -> str:
     templates = [curve.template for curve in plan.study.curves]
     networks = [spec for spec in templates if spec.learning.has_network]
     text = (
-        f"Wall time here: from {low}, if every run ends at its first rung, to {high} at the cap on steps. "
-        "Most runs end far below the cap."
+        f"Wall time here: from {low}, if every run passes at once, to {high} at the cap on steps. "
+        "Runs with too few samples often go to the cap."
         if any(spec.train.steps == AUTO for spec in networks)
         else f"Wall time here: {low} to {high}, or less if runs reach `train.stop_at`."
     )
