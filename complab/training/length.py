@@ -77,7 +77,9 @@ def ending(
             at_rungs = [v for v in history if v.step in settings.rungs]
             if _has_passed(at_rungs, target, problems):
                 return "success"
-            if (last.step == settings.limit or not _may_leap(history, at_rungs, chance)) and all(
+            at_chance = max(v.accuracy for v in history) < chance + _ABOVE_CHANCE
+            flat_is_final = last.step == settings.limit if at_chance else not _loss_is_falling(at_rungs)
+            if flat_is_final and all(
                 _has_converged(history, at_rungs[: max(0, len(at_rungs) - back)], target, problems)
                 for back in range(settings.patience + 1)
             ):
@@ -92,10 +94,8 @@ def _has_passed(at_rungs: Sequence[Validation], target: float, problems: int) ->
     return at_rungs[-1].accuracy >= target + 2 * math.sqrt(target * (1 - target) / problems)
 
 
-def _may_leap(history: Sequence[Validation], at_rungs: Sequence[Validation], chance: float) -> bool:
-    """Whether a flat accuracy is no guide to what comes next."""
-    at_chance = max(v.accuracy for v in history) < chance + _ABOVE_CHANCE
-    return at_chance or any(at_rungs[-1].loss < _FALLING_LOSS * before.loss for before in at_rungs[-2:-1])
+def _loss_is_falling(at_rungs: Sequence[Validation]) -> bool:
+    return len(at_rungs) > 1 and at_rungs[-1].loss < _FALLING_LOSS * at_rungs[-2].loss
 
 
 def _has_converged(

@@ -69,7 +69,8 @@ def test_a_run_at_chance_trains_to_the_cap(chance):
 def test_a_flat_run_goes_on_while_its_validation_loss_falls():
     assert ends([0.4] * 4 + [0.9, 0.99], losses=[1, 1.4, 1.5, 1.2, 0.2, 0.1]) == ("success", 6)
     assert ends([0.4] * 7, losses=[1, 1.4, 1.5, 1.2, 1.19, 1, 1]) == ("converged", 5)
-    assert ends([0.4] * 5, losses=[5, 4, 3, 2, 1]) == ("converged", 5)
+    assert ends([0.4] * 5, losses=[5, 4, 3, 2, 1]) == ("limit", 5)
+    assert ends([0.02] * 5, losses=[5, 4, 3, 2, 1]) == ("converged", 5)
 
 
 def test_chance_is_that_of_the_goal_which_is_easiest_to_guess(tmp_path):
