@@ -55,11 +55,12 @@ def overlap(name: str, budget: str) -> str:
     return listed(runs[runs["budget"] == int(budget)]["overlap"], 2)
 
 
-def growth(name: str, arm: str) -> str:
-    """The factor by which N* grows with each step along the axis, under the exponential law."""
-    (slope,) = (each.exponential.slope for each in analysis_of(name).scalings if each.arm == arm)
+def growth(name: str, task: str) -> str:
+    """The factor by which direct training's N* grows with each step along the axis, if it is exponential."""
+    (law,) = (each for each in analysis_of(name).scalings if (each.task, each.arm) == (task, "alone"))
+    slope = law.exponential.slope
     if slope.value is None or slope.low is None or slope.high is None:
-        raise complab.InputError(f"{name}.csv gives only a bound on the growth of {arm}. Add runs.")
+        raise complab.InputError(f"{name}.csv gives only a bound on the growth of {task}. Add runs.")
     value, low, high = map(math.exp, (slope.value, slope.low, slope.high))
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
 
