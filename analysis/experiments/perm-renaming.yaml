@@ -6,7 +6,7 @@ train: {max_steps: 32k}
 # These seeds are fresh: none was used in choosing the recipe.
 seeds: [20]
 arms:
-  alone: {search: {low: 8k, high: 20k, limit: 128k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}
+  alone: {search: {low: 8k, high: 20k, limit: 128k, precision: 2, min_runs: 6, max_runs: 12, parallel: 1}}
   renaming:
     data: {relabel: true}
-    search: {low: 2500, high: 6400, limit: 128k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
+    search: {low: 2500, high: 6400, limit: 128k, precision: 2, min_runs: 6, max_runs: 12, parallel: 1}

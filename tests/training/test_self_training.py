@@ -103,7 +103,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
 @pytest.mark.parametrize(("last", "ends"), [(105, True), (120, False)])
 def test_a_run_that_keeps_more_and_more_has_not_converged(tmp_path, last, ends):
     run = start_run(spec_with(), tmp_path)
-    flat = {"accuracy/hss": 0.1, "train_accuracy": 1}
+    flat = {"accuracy/hss": 0.1, "loss/hss": 2.0, "train_accuracy": 1}
     run.progress.history = [flat | {"step": n, "kept": kept} for n, kept in ((1, 0), (2, 100), (4, last))]
     assert run._validations()[-1].learning_others != ends
 
