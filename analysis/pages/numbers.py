@@ -13,7 +13,7 @@ def listed(values: Iterable[float], digits: int = 3) -> str:
 
 def need(name: str, task: str, arm: str = "alone", setting: str = "") -> str:
     row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm, Setting=setting)
-    return row[r"N\*"] + (f" ({row['95% interval']})" if row["95% interval"] else "")
+    return row[r"N\*"] + (f" ({row['95% interval']})" if row.get("95% interval") else "")
 
 
 def over_sum(name: str, arm: str = "alone", setting: str = "") -> str:
