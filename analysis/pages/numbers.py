@@ -11,8 +11,8 @@ def listed(values: Iterable[float], digits: int = 3) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
-def need(name: str, task: str, arm: str = "alone", setting: str = "") -> str:
-    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm, Setting=setting)
+def need(name: str, task: str, arm: str = "alone") -> str:
+    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm)
     return row[r"N\*"] + (f" ({row['95% interval']})" if row.get("95% interval") else "")
 
 
@@ -55,14 +55,25 @@ def overlap(name: str, budget: str) -> str:
     return listed(runs[runs["budget"] == int(budget)]["overlap"], 2)
 
 
-def growth(name: str, task: str) -> str:
+def growth_in(analysis: complab.Analysis, task: str) -> str:
     """The factor by which direct training's N* grows with each step along the axis, if it is exponential."""
-    (law,) = (each for each in analysis_of(name).scalings if (each.task, each.arm) == (task, "alone"))
+    (law,) = (each for each in analysis.scalings if (each.task, each.arm) == (task, "alone"))
     slope = law.exponential.slope
     if slope.value is None or slope.low is None or slope.high is None:
-        raise complab.InputError(f"{name}.csv gives only a bound on the growth of {task}. Add runs.")
+        raise complab.InputError(f"The runs give only a bound on the growth of {task}. Add runs.")
     value, low, high = map(math.exp, (slope.value, slope.low, slope.high))
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
+
+
+def growth(name: str, task: str) -> str:
+    return growth_in(analysis_of(name), task)
+
+
+def growth_if_unfitted_passed(name: str, task: str) -> str:
+    """The growth, if every run that ended before it had fitted its training set only lacked steps."""
+    runs = runs_of(name)
+    unfitted = (runs["task"] == task) & runs["fitted_step"].isna()
+    return growth_in(complab.analyze(runs.assign(accuracy=runs["accuracy"].mask(unfitted, 1.0))), task)
 
 
 def verdict(name: str, arm: str) -> str:
@@ -93,7 +104,7 @@ def cost_of_cap(name: str, cap: str) -> str:
 
 NUMBERS: dict[str, Callable[..., str]] = {
     **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
-    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace)},
+    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, growth_if_unfitted_passed)},
     **{number.__name__: number for number in (cost_of_verdict, cost_of_cap)},
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
     "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),
