@@ -74,7 +74,9 @@ def depth_figure() -> Figure:
     for name, unit in {"lookup-depth": "Lookups", "pen-hops": "Hops of PEN"}.items():
         for verdict in sorted(analysis_of(name).verdicts, key=lambda each: tuple(each.axes.values())):
             (depth,) = verdict.axes.values()
-            rows[f"{unit}: {depth}"].append(verdict)
+            # One miss gives so low a bound that it would look like a saving.
+            if verdict.composed.runs > 1:
+                rows[f"{unit}: {depth}"].append(verdict)
     arms = {"alone": PLAIN_ARMS["alone"], "curriculum": ("With a curriculum", "#de8f05", "P")}
     return ratios_figure(rows, arms)
 

@@ -30,11 +30,13 @@ def over_sum_by_trace(name: str) -> str:
 def ratio(
     name: str, arm: str, setting: str = "", baseline: str = "alone", column: str = r"Ratio of N\*"
 ) -> str:
-    return row_of(report_tables(name)["comparisons"], Arm=arm, Baseline=baseline, Setting=setting)[column]
+    (task,) = set(runs_of(name).query("role == 'composed'")["task"])
+    rows = report_tables(name)["comparisons"]
+    return row_of(rows, Task=task, Arm=arm, Baseline=baseline, Setting=setting)[column]
 
 
-def capped(name: str, cap: str) -> str:
-    return row_of(report_tables(name)["steps"], Task=name, Arm="alone", Steps=cap)[r"N\*"]
+def capped(name: str, cap: str, arm: str = "alone") -> str:
+    return row_of(report_tables(name)["steps"], Task=name, Arm=arm, Steps=cap)[r"N\*"]
 
 
 def accuracies(name: str, arm: str, budget: str = "") -> str:

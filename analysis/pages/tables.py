@@ -93,7 +93,7 @@ def paper(names: list[str]) -> str:
     """A column for each family, whose composed task has the family's name."""
     columns = {}
     for name in names:
-        parts = [each.task for each in analysis_of(name).requirements if each.role == "subtask"]
+        parts = sorted(set(runs_of(name).query("role == 'subtask'")["task"]))
         arms = {arm: title for arm, title in ARMS.items() if arm in set(runs_of(name)["arm"])}
         columns[name.upper()] = {
             "Sub-tasks": "<br>".join(f"`{part}` {need(name, part)}" for part in parts),

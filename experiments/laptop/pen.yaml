@@ -15,10 +15,7 @@ arms:
     format: scratchpad
     train: *short
     search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
-  # Its seeds are fresh: none was used in choosing the recipe.
-  renaming:
-    data: {relabel: true}
-    train: *short
-    seeds: [20]
-    search: {low: 64, high: 320, limit: 64k, precision: 2, min_runs: 6, max_runs: 16, parallel: 1}
+  # Its seeds are fresh: none was used in choosing the recipe or these budgets. 10 samples are H1's bound,
+  # and 2,500 are about what direct training needs.
+  renaming: {data: {relabel: true}, budgets: [10, 40, 125, 320, 2500], seeds: [30, 31]}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
