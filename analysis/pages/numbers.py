@@ -106,8 +106,8 @@ def cost_of_cap(name: str, cap: str) -> str:
 
 NUMBERS: dict[str, Callable[..., str]] = {
     **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
-    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, growth_if_unfitted_passed)},
-    **{number.__name__: number for number in (cost_of_verdict, cost_of_cap)},
+    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace)},
+    **{number.__name__: number for number in (growth_if_unfitted_passed, cost_of_verdict, cost_of_cap)},
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
     "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),
 }

@@ -1,0 +1,9 @@
+# The pilot that chose the cap and the budgets of laptop/pen's arm `renaming`. Its search finds only a bound.
+family: pen
+measure_subtasks: false
+train: {max_steps: 16k}
+seeds: [20]
+arms:
+  renaming:
+    data: {relabel: true}
+    search: {low: 64, high: 320, limit: 64k, precision: 2, min_runs: 6, max_runs: 16, parallel: 1}
