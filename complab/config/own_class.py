@@ -8,6 +8,7 @@ import re
 import sys
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from complab.errors import InputError, excerpt, suggest
@@ -62,22 +63,27 @@ def _part(pinned: str, name: str) -> str:
 def _find(place: str, name: str) -> tuple[type, str]:
     if place.lower().endswith(".py"):
         file = load_file(Path(place))
-        module, digest = file.module, source_digest([*file.sources.values(), *file.helpers])
-    else:
-        extend_path()
-        with blamed_on(place, fix="A package must be installed, or on PYTHONPATH"):
-            module = importlib.import_module(place)
-        top = place.partition(".")[0]
-        digest = source_digest(own) if (own := own_sources({top})) else _package_digest(top)
-    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    if name not in classes:
-        fix = (
-            "Give a class, not a function or an instance."
-            if hasattr(module, name)
-            else suggest(name, classes)
-        )
-        raise InputError(f"{place} has no class {excerpt(name)}. {fix}")
-    return classes[name], digest
+        return _class_in(file.module, place, name), source_digest([*file.sources.values(), *file.helpers])
+    extend_path()
+    with blamed_on(place, fix="A package must be installed, or on PYTHONPATH"):
+        module = importlib.import_module(place)
+    kind = _class_in(module, place, name)
+    # A package may export a class that another one defines, and by no import statement.
+    top, home = (dotted.partition(".")[0] for dotted in (place, kind.__module__))
+    own = own_sources({top, home})
+    return kind, source_digest(own) if own else _package_digest(top if home == "torch" else home)
+
+
+def _class_in(module: ModuleType, place: str, name: str) -> type:
+    """Looked up with `getattr`, since packages such as `transformers` import a class at its first use."""
+    with blamed_on(place, f"importing {name}"):
+        found = getattr(module, name, None)
+    if isinstance(found, type):
+        return found
+    fix = suggest(name, [key for key, value in vars(module).items() if isinstance(value, type)])
+    if found is not None:
+        fix = "Give a class, not a function or an instance."
+    raise InputError(f"{place} has no class {excerpt(name)}. {fix}")
 
 
 def _package_digest(name: str) -> str:

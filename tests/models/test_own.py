@@ -115,6 +115,20 @@ def test_run_ids_follow_the_source_and_the_args_but_not_the_path(tmp_path, monke
     assert len(ids) == 4
 
 
+def test_a_lazily_exported_class_is_found_and_run_ids_follow_its_source(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_front.py").write_text(
+        "def __getattr__(name):\n    return getattr(__import__('own_back'), name)"
+    )
+    ids = set()
+    for hidden in ("=64", "=8"):
+        (tmp_path / "own_back.py").write_text(SOURCE.replace("=64", hidden))
+        ids.add(spec_of(model={"class": "own_front:Recurrent"}).id)
+    assert len(ids) == 2
+    with pytest.raises(InputError, match="own_front has no class 'Absent'"):
+        spec_of(model={"class": "own_front:Absent"})
+
+
 def test_arms_and_axes_change_single_args_and_can_go_back_to_llama():
     arms = {"gru": {"model": {"args": {"batch_first": True}}}, "llama": {"model": "50k"}}
     axes = {"arms.gru.model.args.hidden": [4, 8], "arms.gru.model.args.bidirectional": [False]}
