@@ -25,26 +25,62 @@ _FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-co
 _FLAGS += ["-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"]
 
 
+class KernelError(Exception):
+    """The kernels cannot be built or loaded. The message gives the cause and the fix."""
+
+
 @cache
 def library(processor: str = "native") -> ctypes.CDLL:
-    """Compiled once for each source, compiler and set of instructions: a cluster's nodes may share a home."""
+    """Compiled once for each source, compiler and set of instructions: a cluster's nodes may share a home.
+
+    A file's name ends in its checksum, since a damaged library can load and then compute wrong numbers.
+    """
     command = [*shlex.split(os.environ.get("CXX") or "c++"), *_FLAGS, f"-march={processor}"]
-    macros = _output_of([*command, "-dM", "-E", "-x", "c++", os.devnull])
-    key = hashlib.sha256(repr([command, sorted(macros.splitlines()), _SOURCE.read_bytes()]).encode())
+    macros = _run_compiler([*command, "-dM", "-E", "-x", "c++", os.devnull])
+    key = _checksum(repr([command, sorted(macros.splitlines()), _SOURCE.read_bytes()]).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "complab"
-    path = folder / f"kernels-{key.hexdigest()[:16]}.so"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            _output_of([*command, "-shared", str(_SOURCE), "-o", str(built := Path(scratch, path.name))])
+    try:
+        cached = next(filter(_is_intact, folder.glob(f"kernels-{key}-*.so")), None)
+        return ctypes.CDLL(str(cached or _build(command, folder, key)))
+    except OSError as error:
+        raise KernelError(
+            f"the kernel cache {folder} cannot be used ({error.strerror or error}). "
+            "Set XDG_CACHE_HOME to another folder"
+        ) from None
+
+
+def _build(command: list[str], folder: Path, key: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        built = Path(scratch, "kernels.so")
+        _run_compiler([*command, "-shared", str(_SOURCE), "-o", str(built)])
+        path = folder / f"kernels-{key}-{_checksum(built.read_bytes())}.so"
+        # Another worker may have loaded its own build by now, and on NFS a replaced file would crash it.
+        if not _is_intact(path):
             built.replace(path)
-    return ctypes.CDLL(str(path))
+    return path
 
 
-def _output_of(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
+def _is_intact(path: Path) -> bool:
+    try:
+        return path.stem.endswith(_checksum(path.read_bytes()))
+    except OSError:
+        return False
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _run_compiler(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise KernelError(
+            f"{command[0]} cannot be run ({error.strerror}). Install a C++ compiler, or name one in CXX"
+        ) from None
     if done.returncode:
-        raise OSError(done.stderr[-500:])
+        raise KernelError(f"{command[0]} ended with status {done.returncode}: {done.stderr[-200:]}")
     return done.stdout
 
 

@@ -1,5 +1,6 @@
 """What `--compile` does: our kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
 
+import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -57,10 +58,8 @@ def _take(
         compile_it()
     except Exception as error:
         model.fast_path = None
-        warn(
-            f"Compiling failed ({' '.join(str(error).split())[-300:]}), so this takes up to twice as long. "
-            "Install a C++ compiler, or name one in CXX."
-        )
+        cause = textwrap.shorten(str(error), 500).rstrip(".")
+        warn(f"Using plain torch, which takes up to twice as long. Compiling failed: {cause}.")
 
 
 def _compile(run: "Run") -> None:

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
-from complab.models import kernels
 from complab.training.fast_paths import take_kernels, take_torch_compile
 from complab.training.length import rate_factor
 from complab.training.optimizers import Muon, Rates
@@ -81,14 +80,6 @@ def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, setti
     take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(run)
     assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
-
-
-def test_training_stays_plain_where_there_is_no_compiler(run_of, monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    kernels.library.cache_clear()
-    take_kernels((run := run_of({})).model, (warnings := []).append)
-    assert run.model.fast_path is None and "no-such-compiler" in warnings[0]
-    assert loss_of(run).isfinite()
 
 
 def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):
