@@ -1,13 +1,12 @@
 """The `complab` command. Each command imports what it needs when it runs, so `--help` is instant."""
 
-import io
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from complab.cli import analyze, cancel, check, climb, prompt, run, status, sync, tasks, trace, trained
+from complab.cli.stdout import reserved_stdout
 from complab.errors import InputError
 
 app = typer.Typer(
@@ -54,16 +53,14 @@ def _complab(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's characters
     try:
-        app(prog_name="complab")
+        with reserved_stdout():
+            app(prog_name="complab")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
-        # As under `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)  # as under `| head`
     except OSError as error:
         print(
             f"error: {error}. Nothing finished is lost; put it right and run the command again.",
