@@ -96,16 +96,17 @@ def explain(
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="For the figure and JSON. By default `RUN/explanation`, for the report."),
+        typer.Option(help="For the figure and JSON. By default in `RUN/explanation`, for the report."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say where a trained model goes wrong, on which problems, and what its layers hold."""
     from complab import api
     from complab.cli.options import count_of, sizes_of
-    from complab.report.explanations import FOLDER
+    from complab.report.explanations import default_folder
 
-    changed, total, out = sizes_of(sizes), count_of(count, "-n") if count else None, out or run / FOLDER
+    changed, total = sizes_of(sizes), count_of(count, "-n") if count else None
+    out = out or default_folder(run, test, changed)
     explanation = api.explain_trained(_load(run), out, changed, total, test, not no_probes)
     print(json.dumps(explanation.to_json(), indent=2) if as_json else explanation)
     print(f"Figure and JSON: {out}", file=sys.stderr)

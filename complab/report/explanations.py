@@ -4,10 +4,14 @@ import base64
 import contextlib
 import json
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
 
+from complab.config.named_tests import size_label
 from complab.diagnosis.findings import FORMAT_VERSION, Findings
 from complab.diagnosis.sentences import sentences_of
 from complab.errors import InputError
@@ -18,14 +22,23 @@ from complab.storage.outputs import replace_outputs
 from complab.storage.runs import RunFolder
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from complab.report.figures.style import PaperFigure, Sheet
 
 FOLDER = "explanation"
 """In a run's folder."""
 EXPLANATION_FILES = tuple(f"explanation.{suffix}" for suffix in ("json", "pdf", "svg", "png"))
 MOST_SHOWN = 8
+
+
+def default_folder(run: Path, test: str | None, sizes: Mapping[str, Any]) -> Path:
+    """A folder for each set of problems, so that one explanation never replaces that of another set."""
+    return run / FOLDER / quote(_problems_label(test, sizes), safe="=,")
+
+
+def _problems_label(test: str | None, sizes: Mapping[str, Any]) -> str:
+    """Empty for the usual test set."""
+    chosen = sizes if test is None else {"test": test}
+    return ",".join(f"{name}={size_label(chosen[name])}" for name in sorted(chosen))
 
 
 class Explanation(Findings):
@@ -89,21 +102,37 @@ class Section:
 
 
 def explained_runs(curves: dict[str, list[DetailedRun]]) -> Section:
-    chosen = [(title, *found) for title, runs in curves.items() if (found := _choose(runs))]
-    return Section([_shown(*each) for each in chosen[:MOST_SHOWN]], len(chosen[MOST_SHOWN:]))
+    chosen = [(title, found) for title, runs in curves.items() if (found := _choose(runs))]
+    shown = [
+        _shown(f"{title}, {label}" if label else title, *found[label])
+        for title, found in chosen[:MOST_SHOWN]
+        for label in sorted(found)
+    ]
+    return Section(shown, len(chosen[MOST_SHOWN:]))
 
 
-def _choose(runs: list[DetailedRun]) -> tuple[DetailedRun, Explanation] | None:
-    """A run that the user has explained; or else the most accurate that errs, by what it stored itself."""
+def _choose(runs: list[DetailedRun]) -> dict[str, tuple[DetailedRun, Explanation]]:
+    """For each set of problems, a run that the user has explained, or else the most accurate that errs."""
     finished = sorted((run for run in runs if run.accuracy >= 0), key=lambda run: -run.accuracy)
     folders = [(run, run.detail.folder) for run in finished if run.detail.folder]
-    candidates = [(run, folder, folder / FOLDER / EXPLANATION_FILES[0]) for run, folder in folders]
-    candidates += [(run, folder, RunFolder(folder).findings) for run, folder in folders if run.accuracy < 1]
-    for run, folder, path in candidates:
+    explained = [
+        (run, folder, path)
+        for run, folder in folders
+        for pattern in (EXPLANATION_FILES[0], f"*/{EXPLANATION_FILES[0]}")
+        for path in sorted((folder / FOLDER).glob(pattern))
+    ]
+    stored = [(run, folder, RunFolder(folder).findings) for run, folder in folders if run.accuracy < 1]
+    chosen: dict[str, tuple[DetailedRun, Explanation]] = {}
+    for run, found in chain(_readable(explained), islice(_readable(stored), 1)):
+        chosen.setdefault(_problems_label(found.test, found.sizes), (run, found))
+    return chosen
+
+
+def _readable(files: list[tuple[DetailedRun, Path, Path]]) -> Iterator[tuple[DetailedRun, Explanation]]:
+    for run, folder, path in files:
         with contextlib.suppress(InputError):
             if (found := Explanation.read(path)).run_id == folder.name:
-                return run, found
-    return None
+                yield run, found
 
 
 def _shown(title: str, run: DetailedRun, explanation: Explanation) -> Shown:

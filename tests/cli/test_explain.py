@@ -242,3 +242,18 @@ def test_the_report_shows_the_best_run_that_errs_or_the_one_that_was_explained(o
     assert "writes &lt;b&gt;$" in before
     assert call("explain", folders[1]).returncode == 0
     assert folders[1].name in (after := section()) and "label &#39;&lt;read&gt;&#39;" in after
+
+
+def test_the_report_keeps_the_usual_explanation_beside_those_of_other_problems(tmp_path):
+    spec = spec_of({"sizes.digits": 4}, tests={"longer": {"sizes": {"digits": 6}}})
+    folder = train_here(spec, tmp_path)[1].path
+    for options in ([], ["--test", "longer"], ["--set", "digits=5-6"]):
+        assert call("explain", folder, "--no-probes", *options).returncode == 0
+    assert complab.Explanation.read(folder / "explanation/explanation.json").test is None
+    assert complab.Explanation.read(folder / "explanation/test=longer/explanation.json").test == "longer"
+    row = {"family": "hss", "task": "hss", "role": "composed", "arm": "alone", "budget": 64, "seed": 0}
+    table = read_table(pd.DataFrame([row | {"accuracy": 0.5, "run_id": folder.name}]))
+    sweep = SweepDetail("hss", "", {}, {folder.name: RunDetail(pd.DataFrame(), [], folder=folder)})
+    page = render_page(analyze_table(table), [], [], [sweep])
+    for problems in ("On hss the model", "On hss, test set longer, the model", "On hss with digits="):
+        assert page.count(problems) == 1
