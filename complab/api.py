@@ -25,7 +25,7 @@ from complab.stats.named_tests import named_sets
 from complab.storage.files import make_folder
 from complab.storage.outputs import check_free
 from complab.sweep.folder import Manifest, SweepFolder
-from complab.sweep.launch import Outcome, opened, run_sweep
+from complab.sweep.launch import Outcome, opened, read_accounts, run_sweep
 from complab.sweep.placing.resources import Resources
 from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
@@ -199,7 +199,8 @@ def analyze(
     notes = [note for manifest in manifests for note in manifest.warnings()]
     analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*found.warnings, *notes)), details)
     if out is not None:
-        write_outputs(analysis, Path(out), details, paths, table)
+        accounts = [line for folder, _ in sweeps for line in read_accounts(folder)]
+        write_outputs(analysis, Path(out), details, paths, table, accounts)
     return analysis
 
 

@@ -21,7 +21,7 @@ def climb(
     task: Annotated[str, typer.Option(help="The task to learn.")] = "pen",
     scale: Annotated[str, typer.Option(help="Size of generated problems: paper or laptop.")] = "paper",
     train: Annotated[
-        Path | None, typer.Option(help="JSON Lines or CSV with prompt and answer. Generated if left out.")
+        Path | None, typer.Option(help="A data file of prompts and answers. Generated if left out.")
     ] = None,
     test: Annotated[
         Path | None, typer.Option(help="The same for testing. If left out, 1,000 are generated.")
@@ -106,7 +106,7 @@ def _read(task: "Task", path: Path) -> "Samples":
     if differing:
         typer.echo(
             f"{path}: the rules of {task.name} disagree with {_count(len(differing), 'answer')}, "
-            f"first on line {differing[0]}. The file's answers are used.",
+            f"first on {differing[0]}. The file's answers are used.",
             err=True,
         )
     return samples

@@ -134,9 +134,9 @@ def solve(
     ],
 ) -> None:
     """Write the true answer to each prompt of a file, for the built-in tasks."""
-    from complab.tables.delimited import MAX_MEGABYTES
+    from complab.inputs.tabular import MAX_MEGABYTES
     from complab.tasks import registry
-    from complab.tasks.sample_files import read_samples
+    from complab.tasks.family_files import read_samples
 
     name = "standard input" if str(file) == "-" else str(file)
     with tempfile.TemporaryDirectory() as scratch:
@@ -144,7 +144,7 @@ def solve(
             file = Path(scratch, "input")
             file.write_bytes(sys.stdin.buffer.read(MAX_MEGABYTES * 2**20 + 1))
         try:
-            samples = read_samples(file, with_answers=False)
+            samples = read_samples(file, wanted=["prompt"]).samples
         except InputError as error:
             raise InputError(str(error).replace(str(file), name)) from None
     lines = []
@@ -152,5 +152,5 @@ def solve(
         try:
             lines.append(json.dumps({"prompt": item.prompt, "answer": registry.solve(item.prompt)}))
         except InputError as error:
-            raise InputError(f"{name}, line {item.line}: {error}") from None
+            raise InputError(f"{name}, {item.place}: {error}") from None
     print("\n".join(lines))

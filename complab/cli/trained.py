@@ -27,8 +27,13 @@ def evaluate(
         typer.Option(metavar="SIZE=A,B,...", help="A row for each value, as in `hops=1,2,3`."),
     ] = None,
     test: NamedTest = None,
-    file: Annotated[
-        Path | None, typer.Option(help="JSON Lines or CSV of prompts and answers to test on.")
+    file: Annotated[Path | None, typer.Option(help="A data file of prompts and answers to test on.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=HEADER", help="The file's name for a column, as in `prompt=question`."),
+    ] = None,
+    pattern: Annotated[
+        str | None, typer.Option(help="The form of a text file's samples, as in `{prompt}={answer}`.")
     ] = None,
     task: Annotated[
         str | None, typer.Option(help="Another of the tasks that the run was trained on.")
@@ -52,7 +57,11 @@ def evaluate(
         raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
     if test and (sizes or vary or count or file or task):
         raise InputError("--test: the set fixes the problems. Leave out the other options that choose them.")
+    if (column or pattern) and not file:
+        raise InputError("`--column` and `--pattern` describe a file. Add `--file`, or leave them out.")
     from complab.cli.options import count_of, sizes_of
+    from complab.inputs.fields import validated
+    from complab.tasks.family_files import FileForm
     from complab.trained import evaluation
     from complab.trained.predictions import check_path, record_of, write_predictions
 
@@ -63,7 +72,10 @@ def evaluate(
     if predictions:
         check_path(predictions)
     if file:
-        tested = [evaluation.on_file(trained, chosen, file, max_tokens)]
+        columns = dict(text.partition("=")[::2] for text in column or [])
+        lines = pattern and pattern.replace(r"\n", "\n").replace(r"\t", "\t")
+        form = validated(FileForm, {"columns": columns, "pattern": lines}, "--file")
+        tested = [evaluation.on_file(trained, chosen, file, form, max_tokens)]
     elif test:
         tested = evaluation.on_named_test(trained, test, max_tokens)
     else:

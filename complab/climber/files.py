@@ -6,21 +6,21 @@ from complab.climber.machines import CLIMBABLE
 from complab.climber.problems import Samples
 from complab.errors import InputError
 from complab.tasks.base import Task
+from complab.tasks.family_files import read_samples
 from complab.tasks.registry import parse_prompt
-from complab.tasks.sample_files import read_samples
 
 
-def read_file(task: Task, path: Path) -> tuple[Samples, list[int]]:
+def read_file(task: Task, path: Path) -> tuple[Samples, list[str]]:
     """A file's samples with its own answers, and the lines where those differ from the task's rules."""
     samples, differing = Samples(), []
-    for sample in read_samples(path):
+    for sample in read_samples(path).samples:
         try:
             body, by_rules = _parse(task, sample.prompt)
         except InputError as error:
-            raise InputError(f"{path}, line {sample.line}: {error}") from None
+            raise InputError(f"{path}, {sample.place}: {error}") from None
         samples.add(body, " ".join(sample.answer.split()))
         if samples.answers[-1] != by_rules:
-            differing.append(sample.line)
+            differing.append(sample.place)
     return samples, differing
 
 

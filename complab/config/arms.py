@@ -24,7 +24,9 @@ from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import validated
 from complab.tables.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
+from complab.tasks.family_files import FamilyFiles
 from complab.tasks.fixed import Fixed, is_all_training
+from complab.tasks.from_files import for_tokenizer
 
 DEFAULT_SEEDS = (0, 1, 2)
 
@@ -43,10 +45,9 @@ class CurveBuilder:
     def __init__(self, experiment: Experiment, origin: Origin, source: str, folder: Path) -> None:
         self.experiment, self.origin, self.source, self.folder = experiment, origin, source, folder
         try:
-            self.loaded = load_family(origin)
+            self.family = load_family(origin).family
         except InputError as error:
             raise InputError(f"{source}: family: {error}") from None
-        self.family = self.loaded.family
         self._check_layers()
 
     def curves(self) -> list[Curve]:
@@ -148,25 +149,38 @@ class CurveBuilder:
     def _layers(self, task: str, *more: Layer) -> list[Layer]:
         return [self.experiment, self.experiment.tasks.get(task, Sweep()), *more]
 
-    def _budget(self, task: str, given: int | str | None) -> int:
+    def _origin(self, task: str, arm: Layer, where: str) -> Origin:
+        """The tokenizer decides which rows of data files are one problem."""
+        if not isinstance(self.origin, FamilyFiles):
+            return self.origin
+        groups = merged_groups(
+            self.experiment.scale, self._layers(task, arm), where, self.folder, self.experiment.target
+        )
+        return for_tokenizer(self.origin, groups["data"].tokenizer)
+
+    def _budget(self, origin: Origin, task: str, given: int | str | None) -> int:
         if given != ALL_ROWS:
             return given if isinstance(given, int) else UNKNOWN_BUDGET
-        if not issubclass(kind := self.family.tasks[task], Fixed):
+        if not issubclass(kind := load_family(origin).family.tasks[task], Fixed):
             raise InputError(
                 f"{self.source}: the budget `{ALL_ROWS}` is for data files, and task {task} is generated. "
                 "Give a number."
             )
         return max(1, kind.supply["train"])
 
-    def _source(self, task: str, arm: Layer, where: str, budget: int, weight: float = 1.0) -> Source:
-        sized = merged_task(self.family.tasks[task], self.experiment.scale, self._layers(task, arm), where)
-        return Source.of(self.loaded, sized, budget, weight)
+    def _source(
+        self, origin: Origin, task: str, arm: Layer, where: str, budget: int | str | None, weight: float = 1.0
+    ) -> Source:
+        loaded = load_family(origin)
+        sized = merged_task(loaded.family.tasks[task], self.experiment.scale, self._layers(task, arm), where)
+        return Source.of(loaded, sized, self._budget(origin, task, budget), weight)
 
-    def _plain(self, name: str, task: str, arm: Layer, budget: int = UNKNOWN_BUDGET) -> RunSpec:
+    def _plain(self, name: str, task: str, arm: Layer, budget: int | str | None = None) -> RunSpec:
         """A transformer on `task` alone."""
         where = self.source if name == BASELINE_ARM else f"{self.source}, arm {name}"
+        origin = self._origin(task, arm, where)
         # A benchmark is tested on all of its test split, unless the experiment sets a size.
-        kind = self.family.tasks[task]
+        kind = load_family(origin).family.tasks[task]
         tested = kind.supply["test"] if issubclass(kind, Fixed) and kind.is_benchmark else 0
         whole = Layer(data={"test_size": tested} if tested else {})
         groups = merged_groups(
@@ -177,7 +191,7 @@ class CurveBuilder:
             self.experiment.target,
         )
         spec = RunSpec(
-            family=self.origin, sources=(self._source(task, arm, where, budget),), seed=0, **groups
+            family=origin, sources=(self._source(origin, task, arm, where, budget),), seed=0, **groups
         )
         stop_at, target = spec.train.stop_at, max(self.experiment.target, spec.train.target or 0)
         if stop_at is not None and stop_at <= target and stop_at < 1:
@@ -192,7 +206,7 @@ class CurveBuilder:
         if not (learner := LEARNERS[arm.learner]).has_network:
             unused = {key.removeprefix("data.") for key in unused_by(learner)}
             return RunSpec(
-                family=self.origin,
+                family=spec.family,
                 sources=spec.sources,
                 seed=0,
                 learner=arm.learner,
@@ -207,11 +221,11 @@ class CurveBuilder:
                     "Remove it, so that both stages train on the same problems."
                 )
             layer = Layer(sizes=arm.sizes, model=arm.model, data=arm.data | stage.data, train=stage.train)
-            before = self._plain(name, first, layer, self._budget(first, stage.budget))
+            before = self._plain(name, first, layer, stage.budget)
             spec = spec.changed(start_from=self._in_format(before, stage.format, f"arms.{name}.start_from"))
         spec = self._in_format(spec, arm.format, f"arms.{name}")
         mixed = tuple(
-            self._source(sub, arm, self.source, self._budget(sub, share.budget), share.weight)
+            self._source(spec.family, sub, arm, self.source, share.budget, share.weight)
             for sub, share in self._shares(name, arm).items()
         )
         if not mixed:
@@ -310,5 +324,5 @@ class CurveBuilder:
             )
         seeds = next((layer.seeds for layer in layers if layer.seeds), DEFAULT_SEEDS)
         role = COMPOSED if task == self.family.composed.name else SUBTASK
-        budgets = sorted({self._budget(task, budget) for budget in sweep.budgets or ()})
+        budgets = sorted({self._budget(template.family, task, budget) for budget in sweep.budgets or ()})
         return Curve(self.family.name, role, name, template, tuple(budgets), sweep.search, seeds)

@@ -10,7 +10,7 @@ from complab.errors import excerpt
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
 from complab.tables.columns import BASELINE_ARM
-from complab.tasks.family_files import FamilyFiles
+from complab.tasks.family_files import FamilyFiles, FileForm
 
 FORMAT_VERSION = 1
 MAX_BUDGET = 10**9
@@ -223,7 +223,7 @@ def _combinations(value: object) -> float | tuple[tuple[str, ...], ...]:
     return _no_repeats(tuple(tuple(map(str, parts)) for parts in listed))
 
 
-class Test(Settings):
+class Test(FileForm):
     sizes: Group = {}
     """Other problem sizes. Each value is also scored by itself."""
     combinations: Annotated[float | tuple[tuple[str, ...], ...], PlainValidator(_combinations)] | None = None
@@ -235,6 +235,8 @@ class Test(Settings):
     def _one_kind(self) -> Self:
         if sum(map(bool, (self.sizes, self.combinations, self.file))) != 1:
             raise ValueError("give one of `sizes`, `combinations` and `file`")
+        if (self.columns or self.pattern) and not self.file:
+            raise ValueError("`columns` and `pattern` describe a `file`. Remove them")
         return self
 
 
@@ -245,6 +247,8 @@ def _origin(value: object) -> object:
     if isinstance(value, str):
         return value
     if isinstance(value, dict):
+        if value.get("tokenizer"):
+            raise ValueError("`tokenizer` belongs under `data`. Move it there")
         return FamilyFiles.model_validate(value)
     raise ValueError(
         f"{excerpt(value)} is not a family. Give a name such as `hss`, or the path of a .py file"

@@ -11,6 +11,7 @@ from complab.inputs.fields import Settings
 from complab.tables.columns import TEST_PREFIX
 from complab.tasks.base import Task
 from complab.tasks.combinations import Combination
+from complab.tasks.family_files import FileForm
 from complab.tasks.registry import sized
 
 
@@ -33,6 +34,7 @@ class Portion(Settings):
     count: int = 0
     """How many problems to draw. None are drawn for a `file`, or for a set that the task has `supplied`."""
     file: str = ""
+    form: FileForm = FileForm()
     supplied: str = ""
     digest: str = ""
     """Of the problems that the task or the file gave when the run was planned."""
@@ -40,7 +42,7 @@ class Portion(Settings):
     @property
     def key(self) -> str:
         """What its score is stored under. It follows the problems, and not their name or place."""
-        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"file", "supplied"})
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"file", "form", "supplied"})
         return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
     def resized(self, task: Task) -> Task:

@@ -20,6 +20,7 @@ from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, TRAINED_PREFIX
 from complab.tasks.base import Task
 from complab.tasks.combinations import MOST_DRAWS, Combination, HeldOut, census, choose, has_combinations
 from complab.tasks.custom import Origin, load_family
+from complab.tasks.family_files import FileForm
 
 MAX_VALUES, MAX_PORTIONS = 100, 1000
 _LISTED, _FIRST_FEW = 64, 8
@@ -56,7 +57,8 @@ class TestPlanner:
                     tests += self._by_combinations(name, curve.role, task, spec)
                 elif test.file and curve.role == COMPOSED:
                     path = (self.folder / Path(test.file).expanduser()).resolve()
-                    tests.append(NamedTest(name=name, portions=(Portion(file=str(path)),)))
+                    form = FileForm(columns=test.columns, pattern=test.pattern)
+                    tests.append(NamedTest(name=name, portions=(Portion(file=str(path), form=form),)))
         check_distinct([test.name for test in tests], f"{self.source}: tests")
         curve.template = spec.changed(tests=tuple(tests)) if tests else spec
 

@@ -106,10 +106,10 @@ def _scoring_fault(task: Task, bodies: list[str], answers: list[str]) -> str | N
 
 
 def check_spacing(tasks: Sequence[Task]) -> None:
-    """The `word` tokenizer reads two spacings of a body alike, so one could be trained on and one tested."""
+    """The `word` tokenizer reads two spacings of a body alike, so a generator must not write both."""
     first: dict[str, str] = {}
     for task in tasks:
-        for body in task.rows if isinstance(task, Fixed) else _draw(task, _QUICK)[0]:
+        for body in () if isinstance(task, Fixed) else _draw(task, _QUICK)[0]:
             if (other := first.setdefault(" ".join(body.split()), body)) != body:
                 raise InputError(
                     f"data.tokenizer: `word` cannot tell {excerpt(body)} of task {task.name} from "

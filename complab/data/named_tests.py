@@ -3,34 +3,83 @@
 import contextlib
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from complab.config.named_tests import Portion, Tally
 from complab.config.run import RunSpec
 from complab.data.digests import task_digest
 from complab.data.seen import Seen, draw_for
 from complab.data.splits import Chunk, TooFewError
+from complab.data.tokenizer import token_key
 from complab.errors import InputError
+from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
-from complab.tasks.problem_files import read_problems
+from complab.tasks.family_files import FileForm, read_samples
+from complab.tasks.fixed import Fixed, accepting, problems_in, times_listed
 
 Judge = Callable[[Portion, Chunk], list[bool]]
 """Says which of a portion's problems a finished run gets right."""
 
 
+class FileProblems(NamedTuple):
+    task: Task
+    """The task that scores them. It accepts any answer that the file lists for a prompt."""
+    rows: list[tuple[str, str, str]]
+    """Each problem's place in the file, body and answer."""
+    several: dict[str, set[str]]
+    """The answers of each prompt that has more than one."""
+
+
+def read_problems(spec: RunSpec, task: Task, path: Path, form: FileForm) -> FileProblems:
+    """A user's file of test problems. Where `form` declares nothing, that of the run's data files applies."""
+    inherited = spec.family if form == FileForm() and isinstance(spec.family, FileForm) else form
+    form.check_used([read := read_samples(path, inherited)])
+    rows, key = problems_in(read, path, task), token_key(spec.data.tokenizer, task)
+    pairs = [(key(body), key(answer)) for _, body, answer in rows]
+    answers: dict[str, dict[str, tuple[str, str, str]]] = defaultdict(dict)
+    due, kept = times_listed(pairs), []
+    for row, (body, answer) in zip(rows, pairs, strict=True):
+        answers[body][answer] = row
+        due[body] -= 1
+        if due[body] >= 0:
+            kept.append(row)
+    listed = ([*own.values()] for own in answers.values() if len(own) > 1)
+    several = {own[0][1]: {answer for *_, answer in own} for own in listed}
+    return FileProblems(accepting(type(task), several, key).model_construct(**dict(task)), kept, several)
+
+
+def file_of(spec: RunSpec, portion: Portion) -> FileProblems:
+    return read_problems(spec, spec.tasks()[0], Path(portion.file), portion.form)
+
+
+def task_of(spec: RunSpec, portion: Portion) -> Task:
+    """The task that scores a portion."""
+    return file_of(spec, portion).task if portion.file else portion.resized(spec.tasks()[0])
+
+
 def listed_problems(spec: RunSpec, portion: Portion) -> list[tuple[str, str]]:
-    """Those of a portion that is not drawn."""
-    task = spec.tasks()[0]
+    """The bodies and answers of a portion that is not drawn."""
     if portion.file:
-        return [(body, answer) for _, body, answer in read_problems(Path(portion.file), task)]
-    return list(task.test_sets()[portion.supplied])
+        return [(body, answer) for _, body, answer in file_of(spec, portion).rows]
+    return list(spec.tasks()[0].test_sets()[portion.supplied])
 
 
 def portion_digest(spec: RunSpec, portion: Portion) -> str:
     if portion.count:
         return task_digest(portion.resized(spec.tasks()[0]), spec.sources[0].format != "direct")
-    return hashlib.sha256(json.dumps(listed_problems(spec, portion)).encode()).hexdigest()[:12]
+    described: list[object] = [*listed_problems(spec, portion)]
+    if portion.file:
+        described += map(sorted, file_of(spec, portion).several.values())
+    if spec.data.tokenizer == "word" and portion.file:
+        described.append("word")  # which problems count as trained on depends on it
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]
 
 
 def problems_of(spec: RunSpec, portion: Portion, seen: Seen | None) -> Chunk:
@@ -47,19 +96,38 @@ def problems_of(spec: RunSpec, portion: Portion, seen: Seen | None) -> Chunk:
     else:
         pairs = listed_problems(spec, portion)
         if seen and spec.data.split == "disjoint":
-            known, validated = seen.contains([body for body, _ in pairs]), _validated(spec, seen)
-            pairs = [
-                pair for pair, old in zip(pairs, known, strict=True) if not (old or pair[0] in validated)
-            ]
+            trained, validated = _spent(spec, [body for body, _ in pairs], seen)
+            pairs = list(compress(pairs, ~(trained | validated)))
     return [body for body, _ in pairs], [answer for _, answer in pairs]
 
 
-def _validated(spec: RunSpec, seen: Seen) -> set[str]:
-    """The problems that chose the checkpoint."""
-    count = spec.data.validation_size * spec.learning.has_network
-    return {
-        body for bodies, _ in draw_for(spec, spec.tasks()[0], "validation", count, seen) for body in bodies
-    }
+def _spent(spec: RunSpec, bodies: list[str], seen: Seen) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which bodies the run trained on, and which chose its checkpoint."""
+    task, count = spec.tasks()[0], spec.data.validation_size * spec.learning.has_network
+    key = token_key(spec.data.tokenizer, task)
+    validated = {key(body) for chunk, _ in draw_for(spec, task, "validation", count, seen) for body in chunk}
+    return seen.contains(bodies), np.array([key(body) in validated for body in bodies], np.bool_)
+
+
+def account_of(spec: RunSpec, portion: Portion, seen: Seen) -> str:
+    """How many of a listed portion's problems a run is scored on, and why it is not scored on the rest."""
+    task, bodies = spec.tasks()[0], [body for body, _ in listed_problems(spec, portion)]
+    total = len(
+        task.named_tests[portion.supplied] if portion.supplied and isinstance(task, Fixed) else bodies
+    )
+    trained, validated = _spent(spec, bodies, seen)
+    is_disjoint, for_training = spec.data.split == "disjoint", int(trained.sum())
+    scored = len(bodies) - int((trained | validated).sum()) * is_disjoint
+    text = f"{scored:,} of its {total:,} problems are scored"
+    if for_training:
+        text += (
+            f"; {for_training:,} are trained on, and {'dropped' if is_disjoint else 'stay in under `iid`'}"
+        )
+    if for_validation := total - scored - for_training * is_disjoint:
+        text += f"; {for_validation:,} are validation problems, and dropped"
+    if several := portion.file and len(file_of(spec, portion).several):
+        text += f". {several:,} prompts have several answers, and any of them is right"
+    return f"{text}."
 
 
 def tallies_of(spec: RunSpec, portions: Iterable[Portion], judge: Judge) -> Iterator[tuple[str, Tally]]:

@@ -1,7 +1,7 @@
 """The problems that a run trains on, and the validation and test problems that are kept clear of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from complab.config.run import RunSpec
 from complab.config.settings import Format
 from complab.data.relabelling import nameless
 from complab.data.splits import Chunk, draw_split, stream
+from complab.data.tokenizer import token_key
 from complab.inputs.fields import is_span
 from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
@@ -40,13 +41,14 @@ class Seen:
 
     The split's hash keeps nearly all of them from being tested. It cannot where two tasks of a family hash
     a body differently, where training renames its samples, or where an answer holds shorter problems.
+    Bodies with equal tokens are one problem.
     """
 
     def __init__(self, at_any_size: bool = False) -> None:
         self._at_any_size = at_any_size
         """A task may leave out of `spelled_out` what is too short for it to draw. Other test sets need it."""
-        self._marks: dict[Task | None, list[NDArray[np.uint64]]] = defaultdict(list)
-        """Fingerprints of the bodies under None, and of their nameless forms under a relabelled task."""
+        self._marks: dict[Task | Callable[[str], str], list[NDArray[np.uint64]]] = defaultdict(list)
+        """Fingerprints of the bodies by `token_key`, and of their nameless forms by relabelled task."""
 
     @classmethod
     def by(cls, spec: RunSpec | None, at_any_size: bool = False) -> "Seen":
@@ -77,7 +79,8 @@ class Seen:
     def _add(self, stage: RunSpec, task: Task, form: Format, bodies: list[str]) -> None:
         speller = _from_size_one(task) if self._at_any_size else task
         bodies = bodies + speller.spelled_out(bodies, form != "direct")
-        self._marks[None].append(fingerprints(bodies))
+        key = token_key(stage.data.tokenizer, task)
+        self._marks[key].append(fingerprints(map(key, bodies)))
         if stage.data.relabel:
             # A curriculum's easy samples are renamed as those of the full size are, perhaps over more keys.
             renamed_as = next(own for own in stage.tasks() if own.name == task.name)
@@ -85,9 +88,10 @@ class Seen:
 
     def contains(self, bodies: Sequence[str]) -> NDArray[np.bool_]:
         found = np.zeros(len(bodies), np.bool_)
-        for task, marks in self._marks.items():
+        for by, marks in self._marks.items():
             marks[:] = [np.concatenate(marks)]
-            found |= np.isin(fingerprints(nameless(task, bodies) if task else bodies), marks[0])
+            texts = nameless(by, bodies) if isinstance(by, Task) else map(by, bodies)
+            found |= np.isin(fingerprints(texts), marks[0])
         return found
 
 

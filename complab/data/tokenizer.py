@@ -1,7 +1,8 @@
 """The `char`, `key` and `word` tokenizers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from complab.errors import InputError, excerpt
 from complab.tasks.base import ANSWER_CUE, Task
-from complab.tasks.fixed import Fixed
+from complab.tasks.fixed import Fixed, single_spaced
 from complab.tasks.steps import ANSWER, MARKERS
 
 PAD, END = 0, 1
@@ -144,6 +145,25 @@ class Tokenizer:
     def decode_answer(self, task: Task, tokens: Sequence[int]) -> str:
         text = (" " if self.kind == "word" else "").join(self.pieces[token] for token in tokens)
         return task.respace(text) if self.kind == "key" else text
+
+
+def token_key(kind: str, task: Task) -> Callable[[str], str]:
+    """A function of a task's texts whose values are equal exactly when their tokens are.
+
+    `char` also stands for a pretrained tokenizer, since any text that it does not restore is refused.
+    """
+    return _key_for(_PATTERNS.get(kind, task.piece_pattern))
+
+
+@cache
+def _key_for(pattern: str) -> Callable[[str], str]:
+    find = re.compile(pattern).findall
+    quick: dict[str, Callable[[str], str]] = {
+        r"(?s:.)": str,
+        r"\S+": single_spaced,
+        r"\S": lambda text: "".join(text.split()),
+    }
+    return quick.get(pattern, lambda text: "\0".join(find(text)))
 
 
 def _words(task: Task, reserved: Sequence[str]) -> list[str]:

@@ -37,12 +37,13 @@ def write_outputs(
     sweeps: Sequence[SweepDetail] = (),
     inputs: Sequence[Path] = (),
     whole: pd.DataFrame | None = None,
+    accounts: Sequence[str] = (),
 ) -> None:
     """A table among `inputs` is left as it is. An analysis of one named test set needs the `whole` table."""
     from complab.report.rendering import render_report  # seaborn is slow to import, and `--json` needs none
 
     # Everything is made before anything is written, so that an interrupt leaves the old report whole.
-    contents = render_report(analysis, sweeps)
+    contents = render_report(analysis, sweeps, accounts)
     contents[VERDICTS] = (json.dumps(analysis.to_json(), indent=2, allow_nan=False) + "\n").encode()
     if not any((out / RESULTS).resolve() == path.resolve() for path in inputs):
         with tempfile.TemporaryDirectory() as scratch:

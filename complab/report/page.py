@@ -81,8 +81,12 @@ def render_page(
     pictures: Sequence[Picture],
     sweeps: Sequence[SweepDetail],
     on_sets: Mapping[str, Picture] | None = None,
+    accounts: Sequence[str] = (),
 ) -> str:
-    """`on_sets` has the main figure of each named test set that is to be shown."""
+    """`on_sets` has the main figure of each named test set that is to be shown.
+
+    `accounts` say what became of the rows of the sweeps' data files.
+    """
     runs = analysis.table
     if RUN_ID in runs:
         # Arms can share a run, which then has a row in each.
@@ -104,6 +108,7 @@ def render_page(
         tables={table.name: table for table in tables},
         mistakes=choose_mistakes(runs_by_curve(analysis.table, sweeps)),
         explained=explained_runs(runs_by_curve(analysis.table, sweeps)),
+        accounts=[("", line) for line in dict.fromkeys(accounts)],
         sweeps=sweeps,
         versions={name: _version(name) for name in ("complab", "numpy", "scipy", "pandas", "matplotlib")},
         limits=LIMITS,

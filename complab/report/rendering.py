@@ -25,7 +25,9 @@ _METADATA: dict[str, dict[str, Any]] = {
 _MARKUPS = {"tex": to_latex, "md": to_markdown}
 
 
-def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str, bytes]:
+def render_report(
+    analysis: Analysis, sweeps: Sequence[SweepDetail], accounts: Sequence[str] = ()
+) -> dict[str, bytes]:
     """Each file's content, by its path in the report's folder."""
     contents, pictures = dict[str, bytes](), []
     for name in FIGURE_NAMES:
@@ -43,7 +45,7 @@ def render_report(analysis: Analysis, sweeps: Sequence[SweepDetail]) -> dict[str
         figure = figures.draw(FIGURE_NAMES[0], on_set, ())
         svg = render_figure(figure, ["svg"])["svg"]
         on_sets[test] = Picture(FIGURE_NAMES[0], svg, figure.get_figwidth(), figure.notes)
-    return contents | {REPORT: render_page(analysis, tables, pictures, sweeps, on_sets).encode()}
+    return contents | {REPORT: render_page(analysis, tables, pictures, sweeps, on_sets, accounts).encode()}
 
 
 def render_figure(figure: PaperFigure, suffixes: Iterable[str] = _METADATA) -> dict[str, bytes]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import PydanticUserError
+from pydantic._internal._model_construction import ModelMetaclass
 
 from complab.errors import InputError, excerpt
 from complab.inputs.fields import Settings
@@ -27,7 +29,26 @@ class Head:
     """An answer token's target is due just before the model writes it; a body token's once it is read."""
 
 
-class Task(Settings):
+class _TaskType(ModelMetaclass):
+    """Rewords Pydantic's refusal of a class attribute that has no annotation."""
+
+    def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **kwargs: Any) -> Any:
+        try:
+            return super().__new__(mcs, name, bases, namespace, **kwargs)
+        except PydanticUserError as error:
+            found = re.search(r"[`'](\w+)", error.message)
+            if error.code not in ("model-field-missing-annotation", "model-field-overridden") or not found:
+                raise
+            field, value = found[1], namespace[found[1]]
+            is_span = isinstance(value, tuple) and [type(end) for end in value] == [int, int]
+            kind, given = "complab.Span" if is_span else type(value).__name__, excerpt(value)
+            raise InputError(
+                f"{name}.{field} needs an annotation. Write `{field}: {kind} = {given}` for a size that "
+                f"experiments can set, or `{field}: typing.ClassVar = {given}` for a constant"
+            ) from None
+
+
+class Task(Settings, metaclass=_TaskType):
     """A task at given sizes. Its fields are the sizes, and their defaults are the `paper` scale."""
 
     name: ClassVar[str]

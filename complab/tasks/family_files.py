@@ -1,13 +1,106 @@
-"""How an experiment names the data files of a family."""
+"""Data files of prompts and answers: how an experiment declares them, and how one is read."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from string import Formatter
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from complab.errors import excerpt
+from complab.errors import InputError, excerpt
+from complab.inputs import tabular
 from complab.inputs.fields import Settings
-from complab.tasks.sample_files import SPLIT_NAMES, target_beside
+
+Column = Literal["prompt", "answer", "steps", "split", "group"]
+COLUMNS: tuple[Column, ...] = get_args(Column)
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SCAN = "IN: {prompt} OUT: {answer}"
+_CHAT_COLUMNS = ("messages", "conversations")
+_JSON_START = re.compile(r'[\s\[]*\{\s*"[^\t\n]*\s*$', re.MULTILINE)
+_USUAL_HEADER = re.compile(
+    r"(prompt|input|output|source|src|target|tgt|question|answer|command|action|label)s?"
+)
+_Lines = list[tuple[int, str]]
+
+
+class Sample(NamedTuple):
+    place: str
+    """As in `line 3`."""
+    prompt: str = ""
+    """A table's cell is not stripped, since a whole prompt ends in a space."""
+    answer: str = ""
+    steps: str = ""
+    split: str = ""
+    group: str = ""
+
+
+class SampleFile(NamedTuple):
+    samples: list[Sample]
+    has_header: bool = False
+    read_by: str = ""
+    """`columns` or `pattern`, if that declaration applied to the file."""
+
+
+class LinePattern:
+    """One line of a `pattern`: fields, with literal text around and between them."""
+
+    def __init__(self, template: str) -> None:
+        self.fields, literals = list[str](), [""]
+        for literal, field, _, _ in Formatter().parse(template):
+            literals[-1] += literal
+            if field is not None:
+                self.fields.append(field)
+                literals.append("")
+        self._prefix, self._suffix = literals[0].strip(), literals[-1].strip() if self.fields else ""
+        if "" in (between := literals[1:-1]):
+            raise ValueError("two fields touch. Put the text that separates them in between")
+        self._separators = [re.compile(re.sub(r"(\\ )+", " +", re.escape(text))) for text in between]
+        longest_first = sorted({own.pattern for own in self._separators}, key=len, reverse=True)
+        self._split = re.compile(f"({'|'.join(longest_first) or '(?!)'})").split
+
+    def cells(self, line: str) -> list[str] | None:
+        """The text of each field. None if a separator is missing, or is ambiguous because it recurs."""
+        # A tab at the end of a line is either padding or the separator of an empty field.
+        for text in (line.rstrip().lstrip(" "), line.strip(" ")):
+            if text.startswith(self._prefix) and text.endswith(self._suffix):
+                parts = self._split(text[len(self._prefix) : len(text) - len(self._suffix)].strip(" "))
+                found = parts[1::2]
+                if len(found) == len(self._separators) and all(map(re.fullmatch, self._separators, found)):
+                    return parts[::2] if self.fields else None if parts[0] else []
+        return None
+
+
+def _line_patterns(pattern: str) -> list[LinePattern]:
+    return [LinePattern(line) for line in pattern.split("\n") if line.strip()]
+
+
+def _checked_pattern(pattern: str) -> str:
+    named = [field for line in _line_patterns(pattern) for field in line.fields if field]
+    if len(named) > len(set(named)) or not {"prompt", "answer"} <= set(named) <= set(COLUMNS):
+        raise ValueError(
+            "write {prompt} and {answer} once each. The other fields are {steps}, {split}, {group}, and {} "
+            "for text to ignore. A literal brace is doubled"
+        )
+    return pattern
+
+
+class FileForm(Settings):
+    columns: dict[Column, str | None] = {}
+    """For files with a header: the file's own name for each column, or null to ignore one."""
+    pattern: Annotated[str, AfterValidator(_checked_pattern)] | None = None
+    """For text files: one sample, such as `{prompt}={answer}`. It may span lines."""
+
+    def check_used(self, files: Iterable[SampleFile]) -> None:
+        """Files in a built-in form need no declaration, so a misspelt one could otherwise go unnoticed."""
+        for key in {key for key in ("columns", "pattern") if getattr(self, key)} - {f.read_by for f in files}:
+            raise InputError(f"`{key}` fits no file: {excerpt(getattr(self, key))}. Correct or remove it.")
 
 
 class Parallel(Settings):
@@ -48,7 +141,7 @@ TaskFiles = Annotated[File | dict[str, File], BeforeValidator(_files)]
 """One file, or one for each split and each named test set."""
 
 
-class FamilyFiles(Settings):
+class FamilyFiles(FileForm):
     name: str
     """The family's name in tables and plots."""
     composed: dict[str, TaskFiles]
@@ -57,11 +150,15 @@ class FamilyFiles(Settings):
     """Each sub-task's name and files."""
     tag: Annotated[str, Field(min_length=1)] | None = None
     """Opens the prompts of all its tasks, so that nothing but the body tells them apart."""
+    tokenizer: Literal["word"] | None = None
+    """Set from a run's `data.tokenizer`, where that makes rows with different spacing one problem."""
 
     @model_validator(mode="after")
     def _one_composed(self) -> Self:
         if len(self.composed) != 1:
             raise ValueError("a family has one composed task. Write `composed: {NAME: FILE}`")
+        if twice := self.composed.keys() & self.subtasks.keys():
+            raise ValueError(f"two tasks are called {min(twice)}. Give each its own name")
         return self
 
     def anchored(self, folder: Path) -> "FamilyFiles":
@@ -75,22 +172,187 @@ class FamilyFiles(Settings):
             values | {key: absolute(values[key]) for key in ("composed", "subtasks")}
         )
 
+    def files(self) -> dict[str, dict[str, File]]:
+        """By task, and then by split or named test set. A task's only file has the empty key."""
+        tasks = self.composed | self.subtasks
+        return {name: files if isinstance(files, dict) else {"": files} for name, files in tasks.items()}
+
     def paths(self) -> list[Path]:
-        tasks = (*self.composed.values(), *self.subtasks.values())
-        return [path for task in tasks for file in by_key(task).values() for path in paths_of(file) if path]
+        return [path for task in self.files().values() for file in task.values() for path in paths_of(file)]
 
 
 def absolute_path(path: str, folder: Path) -> Path:
     return (folder / Path(path).expanduser()).resolve()
 
 
-def by_key(files: File | dict[str, File]) -> dict[str, File]:
-    """A task's only file has the empty key."""
-    return files if isinstance(files, dict) else {"": files}
-
-
-def paths_of(file: File) -> tuple[Path, Path | None]:
-    """The file with the prompts, and any other with the answers."""
+def paths_of(file: File | Path) -> list[Path]:
+    """The file with the prompts, and any parallel file with the answers."""
     if isinstance(file, Parallel):
-        return Path(file.source), Path(file.target)
-    return Path(file), target_beside(Path(file))
+        return [Path(file.source), Path(file.target)]
+    target = {".src": ".tgt", ".SRC": ".TGT"}.get(Path(file).suffix)
+    return [Path(file), Path(file).with_suffix(target)] if target else [Path(file)]
+
+
+def split_named(cell: str, place: str) -> str:
+    """`train`, `validation` or `test`, from any of their usual spellings."""
+    try:
+        return SPLIT_NAMES[cell.strip().lower()]
+    except KeyError:
+        raise InputError(f"{place}: `split` is {excerpt(cell)}. Write train, validation or test.") from None
+
+
+def read_samples(
+    file: File | Path, form: FileForm | None = None, wanted: Sequence[Column] = ("prompt", "answer")
+) -> SampleFile:
+    """The `wanted` columns of a data file. Any but `prompt` and `answer` may be empty, on every row."""
+    (path, *target), form = paths_of(file), form or FileForm()
+    if target:
+        read = _parallel(path, *target)
+    else:
+        read = (not tabular.is_parquet(path) and _text(path, form)) or _table(path, form, wanted)
+    for name in wanted:
+        empty = [sample for sample in read.samples if not getattr(sample, name).strip()]
+        if empty and (name in ("prompt", "answer") or len(empty) < len(read.samples)):
+            raise InputError(f"{path}, {empty[0].place}: the {name} is missing. Add it, or remove the row.")
+    *others, last = read.samples
+    is_total = re.fullmatch(r"((grand )?totals?|sum|average|mean):?", last.prompt.strip(), re.IGNORECASE)
+    if is_total and others and not any(sample.prompt.isalpha() for sample in others):
+        raise InputError(f"{path}, {last.place}: this looks like a totals row. Remove it, or move it up.")
+    return read
+
+
+def _table(path: Path, form: FileForm, wanted: Sequence[Column]) -> SampleFile:
+    declared = {header for header in form.columns.values() if header}
+    rows = tabular.read_rows(path, [*COLUMNS, *_CHAT_COLUMNS, *declared])
+    places = [f"{rows.index.name} {number}" for number in rows.index]
+    # A file with none of the declared columns keeps the usual names, so that a family can mix the two.
+    applies = bool(declared & set(rows)) or not declared or "prompt" not in rows
+    own = form.columns if applies else {}
+    headers = {name: own.get(name, None if name in own.values() else name) for name in wanted}
+    cells = {name: rows[header].tolist() for name, header in headers.items() if header in rows}
+    if chat := next((name for name in _CHAT_COLUMNS if name in rows and "answer" not in cells), None):
+        turns = [_turns(cell, f"{path}, {place}") for cell, place in zip(rows[chat], places, strict=True)]
+        cells |= {"prompt": ["\n".join(t[:-1]) for t in turns], "answer": [t[-1] for t in turns]}
+    for name in wanted:
+        if name not in cells and (name in ("prompt", "answer") or own.get(name)) and not chat:
+            raise InputError(
+                f"{path}: no column {headers[name] or name!r} among {tabular.list_names([*rows.columns])}. "
+                f"Name it in `columns: {{{name}: HEADER}}`, or describe a text file with a `pattern` such as "
+                '"{prompt}={answer}".'
+            )
+    columns = (map(str.strip, cells.get(name, [""] * len(rows))) for name in COLUMNS[1:])
+    return SampleFile(list(map(Sample, places, cells["prompt"], *columns)), True, "columns" * applies)
+
+
+def _turns(cell: str, place: str) -> list[str]:
+    """The texts of a chat's messages, in OpenAI's or ShareGPT's keys. The last is the assistant's."""
+
+    def text(message: dict[str, Any]) -> str:
+        content = message["content" if "content" in message else "value"]
+        return (content if isinstance(content, str) else "".join(part["text"] for part in content)).strip()
+
+    try:
+        messages = json.loads(cell)
+        if messages[-1].get("role", messages[-1].get("from")).lower() in ("assistant", "gpt", "model"):
+            return list(map(text, messages))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(
+        f"{place}: {excerpt(cell)} is not a chat that ends with the assistant's answer. "
+        'List messages like {"role": "user", "content": "..."}.'
+    )
+
+
+def _text(path: Path, form: FileForm) -> SampleFile | None:
+    """By the first pattern that fits most of the first lines. None for a file with a header, or of JSON."""
+    if _JSON_START.match(text := tabular.read_rows_text(path)):
+        return None
+    lines, headers = _lines(text), [form.columns.get(name) or name for name in COLUMNS[:2]]
+    head = lines[: tabular.HEADER_WITHIN_LINES]
+    for _, line in head:
+        cells = set(map(tabular.header_key, re.split(r'[,\t;|"]', line[:10_000])))
+        if cells >= set(map(tabular.header_key, headers)) or cells >= {"prompt", "answer"}:
+            return None
+    tabs = Counter(line.rstrip().count("\t") for _, line in head if "\t" in line.strip()).most_common(1)
+    tsv = "{prompt}\t{answer}" + "\t{}" * (tabs[0][0] - 1) if tabs else None
+    for pattern in filter(None, (form.pattern, _SCAN, tsv)):
+        templates = _line_patterns(pattern)
+        if 2 * sum(any(t.cells(line) is not None for t in templates) for _, line in head) >= len(head):
+            samples = _matched(lines, pattern, path)
+            if pattern is tsv:
+                samples = [Sample(s.place, _unquoted(s.prompt), _unquoted(s.answer)) for s in samples]
+            if pattern is not _SCAN:
+                _refuse_header_or_index(samples, pattern.count("{") > 2, path)
+            return SampleFile(samples, read_by="pattern" * (pattern is form.pattern))
+    return SampleFile(_matched(lines, form.pattern, path)) if form.pattern and not form.columns else None
+
+
+def _lines(text: str) -> _Lines:
+    """The lines that are not blank, by number. Files joined with `cat` keep their byte-order marks."""
+    numbered = enumerate(text.replace("\xa0", " ").split("\n"), 1)
+    return [(number, line.strip("\ufeff")) for number, line in numbered if line.strip(" \t\x1a\ufeff")]
+
+
+def _matched(lines: _Lines, pattern: str, path: Path) -> list[Sample]:
+    templates, samples = _line_patterns(pattern), []
+    tabular.check_size(path, len(lines) // len(templates), 1)
+    for start in range(0, len(lines), len(templates)):
+        record, values = lines[start : start + len(templates)], dict[str, str]()
+        for template, (number, line) in zip(templates, record, strict=False):
+            if (cells := template.cells(line)) is None or len(record) < len(templates):
+                raise InputError(
+                    f"{path}, line {number}: {excerpt(line)} does not fit {pattern!r}: a part is missing, or "
+                    "a separator recurs. Correct or remove the line, or give another `pattern`."
+                )
+            values.update(zip(template.fields, map(str.strip, cells), strict=True))
+        values.pop("", None)
+        samples.append(Sample(f"line {record[0][0]}", **values))
+    return samples
+
+
+def _unquoted(cell: str) -> str:
+    """Spreadsheets put quotes around some cells. Benchmarks do not, so any other quote is text."""
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
+
+
+def _refuse_header_or_index(samples: list[Sample], has_more_fields: bool, path: Path) -> None:
+    """An undeclared header would pass for a sample, and a column of row numbers for the prompts."""
+    first, *others = head = [(sample.prompt, sample.answer) for sample in samples[:1000]]
+    uses = Counter(word for cells in head for word in set(" ".join(cells).split()))
+
+    def has_own_words(cells: tuple[str, str]) -> bool:
+        return all(word[0].isalpha() and uses[word] == 1 for word in " ".join(cells).split())
+
+    is_usual = all(_USUAL_HEADER.fullmatch(tabular.header_key(cell)) for cell in first)
+    if is_usual or (has_own_words(first) and 10 * sum(map(has_own_words, others)) < len(others) - 9):
+        raise InputError(
+            f"{path}, {samples[0].place}: {excerpt(first[0])} and {excerpt(first[1])} look like a header. "
+            "Name them in `columns: {prompt: HEADER, answer: HEADER}`. If the line is a sample, move it down."
+        )
+    counting = [str(number) for number in range(len(samples) + 1)]
+    if has_more_fields and [sample.prompt for sample in samples] in (counting[:-1], counting[1:]):
+        raise InputError(
+            f"{path}: the first column only numbers the rows. Skip it, as with "
+            '`pattern: "{}\\t{prompt}\\t{answer}"`.'
+        )
+
+
+def _parallel(source: Path, target: Path) -> SampleFile:
+    """Each line of `source` with the same line of `target`, blank lines apart."""
+    texts = [tabular.read_rows_text(path) for path in (source, target)]
+    prompts, answers = (dict(_lines(text)) for text in texts)
+    tabular.check_size(source, len(prompts), 1)
+    shared = min(text.count("\n", 0, -1) + 1 for text in texts)
+    lone = [
+        min(own.keys() - other, default=shared + 1) for own, other in ((prompts, answers), (answers, prompts))
+    ]
+    # Where each file has a gap that the other lacks, the lines between the two could pair up in two ways.
+    if len(prompts) != len(answers) or max(lone) <= shared:
+        line = min(prompts.keys() ^ answers.keys())
+        has, lacks = (source, target) if line in prompts else (target, source)
+        raise InputError(
+            f"{lacks}, line {line}: nothing stands beside that line of {has}. The source has "
+            f"{len(prompts):,} lines of text and the target {len(answers):,}. Keep the two files in step."
+        )
+    pairs = zip(prompts.items(), answers.values(), strict=True)
+    return SampleFile([Sample(f"line {n}", prompt.strip(), answer.strip()) for (n, prompt), answer in pairs])

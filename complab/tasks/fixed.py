@@ -1,15 +1,19 @@
-"""A task whose problems are the rows of files."""
+"""Tasks whose problems are the rows of files, and files of test problems for any task."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
-from typing import ClassVar, NamedTuple
+from pathlib import Path
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from complab.errors import InputError, excerpt
-from complab.tasks.base import Task
+from complab.tasks.base import ANSWER_CUE, Task
+from complab.tasks.family_files import SampleFile
 from complab.tasks.hashing import SPLITS, Split, split_numbers
+
+AnyTask = TypeVar("AnyTask", bound=Task)
 
 UNUSED = "unused"
 """In place of a split: for a training row that another file holds out, or one of a named test set alone."""
@@ -19,11 +23,18 @@ class Row(NamedTuple):
     """What a task's files say about one body. All but the answer may be empty."""
 
     answer: str
+    """The label that is trained on."""
     steps: tuple[str, ...]
     split: str
     group: str
     repeats: int = 0
     """Its further lines in a benchmark's file, which give it more weight."""
+    others: tuple[str, ...] = ()
+    """Further right answers."""
+
+    @property
+    def answers(self) -> set[str]:
+        return {self.answer, *self.others}
 
 
 class Fixed(Task):
@@ -36,6 +47,10 @@ class Fixed(Task):
     """The problems in each split. A repeated row counts once in training, and each time in the others."""
     shortfall: ClassVar[list[str]]
     """Why it has fewer rows to train on than a count of its lines suggests."""
+    account: ClassVar[str]
+    """What became of its files' rows, for the terminal and the report."""
+    has_odd_spacing: ClassVar[bool]
+    """Whether any text has white space other than single spaces, which the `word` tokenizer drops."""
     named_tests: ClassVar[dict[str, list[str]]]
     """The bodies of each named test set."""
     named_words: ClassVar[list[str]]
@@ -52,7 +67,11 @@ class Fixed(Task):
         return drawn, [self.rows[body].answer for body in drawn]
 
     def test_sets(self) -> dict[str, list[tuple[str, str]]]:
-        return {name: [(b, self.rows[b].answer) for b in bodies] for name, bodies in self.named_tests.items()}
+        # Validation chooses the checkpoint, so its rows cannot also test it.
+        return {
+            name: [(body, row.answer) for body in bodies if (row := self.rows[body]).split != "validation"]
+            for name, bodies in self.named_tests.items()
+        }
 
     def capped(self, split: Split, count: int) -> int:
         """How many problems `split` gives when it is asked for `count`."""
@@ -74,8 +93,7 @@ class Fixed(Task):
     @classmethod
     @cache
     def word_list(cls) -> list[str]:
-        texts = (text for body, row in cls.rows.items() for text in (body, row.answer, *row.steps))
-        return sorted({word for text in texts for word in text.split()})
+        return sorted({word for text in texts_of(cls.rows) for word in text.split()})
 
     @classmethod
     def has_steps(cls) -> bool:
@@ -118,3 +136,56 @@ def splits_of(rows: dict[str, Row]) -> dict[str, str]:
     """Each body's split: the one that its file gives it, or else by the hash of its group or of itself."""
     hashed = split_numbers(row.group or body for body, row in rows.items())
     return {body: row.split or SPLITS[n] for (body, row), n in zip(rows.items(), hashed, strict=True)}
+
+
+def texts_of(rows: dict[str, Row]) -> Iterator[str]:
+    return (text for body, row in rows.items() for text in (body, row.answer, *row.others, *row.steps))
+
+
+def single_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+def times_listed(pairs: Iterable[tuple[str, str]]) -> Counter[str]:
+    """How often a file lists each prompt. A row that gives it another answer is not a repeat."""
+    counts = Counter[str]()
+    for (prompt, _), times in Counter(pairs).items():
+        counts[prompt] = max(times, counts[prompt])
+    return counts
+
+
+def accepting(
+    kind: type[AnyTask], answers: Mapping[str, Set[str]], key: Callable[[str], str]
+) -> type[AnyTask]:
+    """`kind`, with each of a body's `answers` counted as right. Texts with the same `key` are equal."""
+    accepted = {key(body): set(map(key, own)) for body, own in answers.items()}
+
+    class Accepting(kind):  # type: ignore[valid-type, misc]
+        def is_right(self, body: str, answer: str, written: str) -> bool:
+            return key(written) in accepted.get(key(body), ()) or super().is_right(body, answer, written)
+
+    return Accepting if accepted else kind
+
+
+def problems_in(read: SampleFile, path: Path, task: Task) -> list[tuple[str, str, str]]:
+    """Each row's place, body and answer, checked by the task's solver. A prompt may be whole or bare."""
+    opening, cue, problems = task.prompt("").removesuffix(ANSWER_CUE), ANSWER_CUE.rstrip(), []
+    for line, prompt, answer, *_ in read.samples:
+        place, body = f"{path}, {line}", prompt.strip()
+        # A file task's own prompts may end in the cue.
+        if body.endswith(cue) and (body.startswith(opening) or not isinstance(task, Fixed)):
+            if not body.startswith(opening):
+                raise InputError(
+                    f"{place}: this is no `{task.tag}` prompt. Keep to problems of task {task.name}."
+                )
+            body = body.removeprefix(opening).removesuffix(cue)
+        try:
+            solved = task.solve(body)
+        except NotImplementedError:
+            solved = answer
+        except (ValueError, LookupError) as error:
+            raise InputError(f"{place}: malformed `{task.tag}` prompt: {error}.") from None
+        if solved != answer and not task.is_right(body, solved, answer):
+            raise InputError(f"{place}: the answer is {excerpt(solved)}, not {excerpt(answer)}. Correct it.")
+        problems.append((line, body, answer))
+    return problems

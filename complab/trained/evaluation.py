@@ -21,7 +21,7 @@ from complab.diagnosis.predictions import Prediction
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Span, validated
 from complab.tasks.base import Task
-from complab.tasks.problem_files import read_problems
+from complab.tasks.family_files import FileForm
 from complab.trained.loading import Trained
 from complab.training.generation import Output, generate, trace_columns
 from complab.training.predictions import predictions_of
@@ -76,7 +76,7 @@ def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple
         raise InputError(f"--test: this run has no test set {excerpt(name)}. {fix}")
     chunks = [(portion, named_tests.problems_of(spec, portion, seen)) for portion in tests[name].portions]
     found = [
-        (own, problems_of(trained, own.resized(spec.tasks()[0]), [chunk]))
+        (own, problems_of(trained, named_tests.task_of(spec, own), [chunk]))
         for own, chunk in chunks
         if chunk[0]
     ]
@@ -91,13 +91,14 @@ def on_named_test(trained: Trained, name: str, max_tokens: int | None) -> list[T
     return [({"sizes": portion.sizes, **row}, made) for portion, row, made in scored]
 
 
-def on_file(trained: Trained, task: Task, path: Path, max_tokens: int | None) -> Tested:
-    lines, bodies, answers = map(list, zip(*read_problems(path, task), strict=True))
-    for line, body, answer in zip(lines, bodies, answers, strict=True):
+def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens: int | None) -> Tested:
+    task, rows, _ = named_tests.read_problems(trained.spec, task, path, form)
+    _, bodies, answers = map(list, zip(*rows, strict=True))
+    for place, body, answer in rows:
         try:
             trained.tokenizer.encode(task, [body], [answer])
         except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
+            raise InputError(f"{path}, {place}: {error}") from None
     seen = seen_by(trained)
     row, predictions = _scores(trained, problems_of(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions

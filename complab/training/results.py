@@ -11,7 +11,7 @@ from complab.config.named_tests import Portion
 from complab.config.run import RunSpec
 from complab.config.settings import AUTO
 from complab.data.corpus import Problems
-from complab.data.named_tests import Judge
+from complab.data.named_tests import Judge, task_of
 from complab.data.order import Samples
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import Chunk
@@ -130,7 +130,7 @@ def stored_judge(job: Job) -> Judge:
 
     def judge(portion: Portion, chunk: Chunk) -> list[bool]:
         show_life()
-        problems = Problems.of(portion.resized(spec.tasks()[0]), spec.sources[0].format, tokenizer, [chunk])
+        problems = Problems.of(task_of(spec, portion), spec.sources[0].format, tokenizer, [chunk])
         check_context(problems.corpus.longest_context, spec.model.context)
         model.check_causal(problems.corpus.longest_context - 1)
         with autocast(device, precision):

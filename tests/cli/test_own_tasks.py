@@ -135,6 +135,12 @@ def test_faulty_steps_do_not_stop_a_sweep_that_never_writes_them(tmp_path):
         ("rng.randint", "rng.randomint", "sorting.py, line 8: AttributeError"),
         ("class Sort(", "class Sort((", "SyntaxError"),
         ('name = "sort"', "", "Sort has no name"),
+        (
+            'name = "sort"',
+            'name = "sort"\n    depth = 1',
+            "Sort.depth needs an annotation. Write `depth: int = 1`",
+        ),
+        ('name = "sort"', 'name = "sort"\n    length = (2, 3)', "Write `length: complab.Span = (2, 3)`"),
         ("family = ", "# ", "defines 0 families"),
         ("body, self.solve(body)", "body, 7", "Return two strings"),
         ("rng.choices", "__import__('random').choices", "the same seed gives different samples"),
@@ -177,6 +183,6 @@ def test_a_family_can_be_data_files(tmp_path):
         make_plan(load_document({**TINY, "family": family, "budgets": [850]}), Resources(device="cpu"))
     (tmp_path / "whole.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows[1:]))
     assert spec_of(family=family, arms={"mixed": {"subtasks": 600}}).id != spec.id
-    (tmp_path / "part.csv").write_text("prompt,answer\na,1\na,2\n")
+    (tmp_path / "part.csv").write_text("prompt,answer\na,1\nb,\n")
     with pytest.raises(InputError, match=r"part\.csv, line 3"):
         spec_of(family=family)

@@ -238,8 +238,8 @@ def test_without_a_test_file_the_usual_test_set_comes_out_of_training(tmp_path):
         (
             {"train": TRAIN, "test": WITH_DAX},
             {"budgets": [480]},
-            "only 369 distinct problems in its train split, since a repeated row counts once and 52 of its "
-            "rows make the validation split, but 480 are asked for. Lower the budget, as `all` does,",
+            "only 369 distinct problems in its train split, since 59 train rows repeat a prompt and 52 train "
+            "prompts make the missing validation split, but 480 are asked for. Lower the budget, as `all`",
         ),
     ],
 )
@@ -257,7 +257,3 @@ def test_other_mistakes_are_named(tmp_path):
     saved(tmp_path, "parts", ["dax up"], "IN: {} OUT: other\n")
     with pytest.raises(InputError, match="tasks dax and parts give 'dax up' different answers"):
         study_of(family=clashing)
-    split = family(tmp_path, train=PLAIN, test=WITH_DAX)
-    saved(tmp_path, "test", ["hop"], "IN: {} OUT: other\n")
-    with pytest.raises(InputError, match="train, line 1: the prompt 'hop' has the answer 'other'"):
-        study_of(family=split)

@@ -125,6 +125,6 @@ def test_too_few_unseen_problems_are_refused_before_training(tmp_path):
 def test_a_budget_that_only_held_out_rows_could_fill_is_refused_with_the_cause(tmp_path):
     family = files(tmp_path, whole=COLUMNS["split"], part=COLUMNS["none"])
     with pytest.raises(
-        InputError, match=r"only 374 distinct .* since another file holds out \d+ of its prompts"
+        InputError, match=r"only 374 distinct .* another task holds out \d+ of its train prompts"
     ):
         api.prepare(TINY | {"family": family, "arms": {"a": {"subtasks": 380}}}, tmp_path, SMALL, {})

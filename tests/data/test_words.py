@@ -44,7 +44,6 @@ def test_an_export_reads_and_writes_words(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([("say  w3 twice", "W3 W3")], "cannot tell 'say w3 twice' of task say from 'say  w3 twice'"),
         ([("stop", "<end>")], "has the word <end>"),
         ([("x" * 99, "y"), ("a " * 40, "b")], "samples reach 44 tokens"),
     ],

@@ -1,13 +1,15 @@
 """The forms in which benchmarks publish their samples."""
 
+import json
 import re
 
+import pandas as pd
 import pytest
 
 from complab import InputError
-from complab.tables import delimited
-from complab.tasks import headerless
-from complab.tasks.sample_files import read_samples
+from complab.inputs import tabular
+from complab.inputs.fields import validated
+from complab.tasks.family_files import COLUMNS, FileForm, read_samples
 
 PAIRS = [("hop , twice", "HOP HOP"), ('say "é" now', "say ( é )"), ("{ hop }", "007")]
 FORMS = {
@@ -18,12 +20,11 @@ FORMS = {
 }
 
 
-def read(folder, texts, encoding="utf-8"):
+def read(folder, texts, encoding="utf-8", **form):
     for name, text in texts.items():
         (folder / name).write_bytes(text.encode(encoding))
-    return [
-        (sample.line, sample.prompt, sample.answer) for sample in read_samples(folder / next(iter(texts)))
-    ]
+    samples = read_samples(folder / next(iter(texts)), FileForm(**form)).samples
+    return [(int(sample.place.removeprefix("line ")), sample.prompt, sample.answer) for sample in samples]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -71,19 +72,19 @@ SUMS = "".join(f"{n} + 1\t{n + 1}\n" for n in range(20))
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        ({"a.txt": "IN: a OUT: A\n\nIN: b\n"}, "a.txt, line 3: 'IN: b' is not of the form"),
+        ({"a.txt": "IN: a OUT: A\n\nIN: b\n"}, "a.txt, line 3: 'IN: b' does not fit"),
         ({"a.txt": "a title\nIN: a OUT: A\n"}, "a.txt, line 1"),
         ({"a.txt": "IN: a OUT: A\nIN: b OUT: \n"}, "a.txt, line 2"),
-        ({"a.txt": "IN: a OUT: AIN: b OUT: B\n"}, "a.txt, line 1"),
-        ({"a.tsv": "a A\nb\tB\nc\tC\n"}, "a.tsv, line 1: 1 cell"),
-        ({"a.tsv": "a\tA\nb\tb\tB\nc\tC\n"}, "a.tsv, line 2: 3 cell"),
-        ({"a.tsv": "a\tA\tx\nb\tx\nc\tC\tx\n"}, "a.tsv, line 2: 2 cell"),
+        ({"a.txt": "IN: a OUT: AIN: b OUT: B\nIN: c OUT: C"}, "a.txt, line 1"),
+        ({"a.tsv": "a A\nb\tB\nc\tC\n"}, "a.tsv, line 1: 'a A' does not fit"),
+        ({"a.tsv": "a\tA\nb\tb\tB\nc\tC\n"}, "a.tsv, line 2: "),
+        ({"a.tsv": "a\tA\tx\nb\tx\nc\tC\tx\n"}, "a.tsv, line 2: "),
         ({"a.tsv": "a\tA\tx\nb\t\tx\n"}, "a.tsv, line 2: the answer is missing"),
         ({"a.tsv": "Source\tTarget\na\tA\n"}, "a.tsv, line 1: 'Source' and 'Target' look like a header"),
         ({"a.tsv": f"Aufgabe\tLösung\n{SUMS}"}, "look like a header"),
         ({"a.tsv": "0\ta\tA\n1\tb\tB\n"}, "only numbers the rows"),
-        ({"a.tsv": f"{SUMS}Total\t210\n"}, "a.tsv, line 21: the row 'Total'"),
-        ({"a.csv": "a b,A\nc d,C\n"}, "or add a header"),
+        ({"a.tsv": f"{SUMS}Total\t210\n"}, "a.tsv, line 21: this looks like a totals row"),
+        ({"a.csv": "a b,A\nc d,C\n"}, "describe a text file with a `pattern`"),
         ({"a.src": "a\nb\nc\n", "a.tgt": "A\n\nC\n"}, "a.tgt, line 2: nothing stands beside"),
         ({"a.src": "a\nb\n", "a.tgt": "A\nB\nC\n"}, "a.src, line 3"),
         ({"a.src": "a\n\nc\nd\n", "a.tgt": "A\nB\nC\n\n"}, "a.src, line 2"),
@@ -97,8 +98,99 @@ def test_a_bad_line_is_named(tmp_path, texts, message):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_past_the_limit_of_rows_is_refused(tmp_path, monkeypatch, form):
-    for module in (delimited, headerless):
-        monkeypatch.setattr(module, "MAX_RECORDS", 2)
+    monkeypatch.setattr(tabular, "MAX_ROWS", 2)
     texts = {name: "\n".join(line.format(*pair) for pair in PAIRS) for name, line in FORMS[form].items()}
     with pytest.raises(InputError, match="more than the limit of 2 rows"):
         read(tmp_path, texts)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{prompt}={answer}",
+        "{answer} <- {prompt}",
+        "{prompt}\n{answer}",
+        "Q: {prompt}\n---\nA: {answer}.\n\n",
+        "{}\t{prompt}\t{answer}",
+        "{{{prompt}}} gives {answer} # {}",
+    ],
+)
+def test_a_pattern_reads_what_formatting_with_it_wrote(tmp_path, pattern):
+    text = "\n".join(pattern.format(n, prompt=p, answer=a) for n, (p, a) in enumerate(PAIRS))
+    assert [row[1:] for row in read(tmp_path, {"a.txt": text}, pattern=pattern)] == PAIRS
+
+
+def test_spaces_around_a_separator_tell_it_from_the_same_sign_in_a_field(tmp_path):
+    assert read(tmp_path, {"a.txt": "1-3 - -2"}, pattern="{prompt} - {answer}") == [(1, "1-3", "-2")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "message"),
+    [
+        ("{prompt}={answer}", "a=1\nb=2\nx=y=3\n", "line 3: 'x=y=3' does not fit"),
+        ("{prompt}={answer}", "a:1\nb:2\n", "line 1: 'a:1' does not fit"),
+        ("{prompt}\n{answer}", "1 1\n2\n1 2\n", "line 3: '1 2' does not fit"),
+        ("Q: {prompt}\nA: {answer}", "Q: a\nQ: b\nA: 2\nQ: c\n", "line 2: 'Q: b' does not fit"),
+        ("{prompt},{answer}", "input,target\n1,2\n", "look like a header"),
+        ("{prompt}{answer}", "", "two fields touch"),
+        ("{prompt}={anwser}", "", "write {prompt} and {answer} once each"),
+        ("{prompt}={answer", "", "pattern: "),
+    ],
+)
+def test_a_pattern_that_is_ambiguous_or_does_not_fit_is_refused(tmp_path, pattern, text, message):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match=re.escape(message)):
+        read_samples(tmp_path / "a.txt", validated(FileForm, {"pattern": pattern}, "family"))
+
+
+def chat(prompt, answer):
+    return {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]}
+
+
+ROWS = {
+    "usual": (lambda p, a: {"prompt": p, "answer": a}, {}),
+    "other headers": (
+        lambda p, a: {"Question": p, "answer": "no", "gold": a},
+        {"prompt": "question", "answer": "gold"},
+    ),
+    "swapped": (lambda p, a: {"answer": p, "prompt": a}, {"prompt": "answer", "answer": "prompt"}),
+    "ignored": (lambda p, a: {"prompt": p, "answer": a, "split": "gen"}, {"split": None}),
+    "nested": (lambda p, a: {"pair": {"en": p, "fr": a}}, {"prompt": "pair.en", "answer": "pair.fr"}),
+    "chat": (chat, {}),
+    "chat in parts": (lambda p, a: chat([{"type": "text", "text": p}], [{"type": "text", "text": a}]), {}),
+    "sharegpt": (
+        lambda p, a: {"conversations": [{"from": "human", "value": p}, {"from": "gpt", "value": a}]},
+        {},
+    ),
+}
+CONTAINERS = {
+    "jsonl": lambda rows, path: path.write_text("\n".join(map(json.dumps, rows))),
+    "array": lambda rows, path: path.write_text(json.dumps(rows, indent=2)),
+    "parquet": lambda rows, path: pd.DataFrame(rows).to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("kind", ROWS)
+def test_records_give_the_same_samples_in_each_container(tmp_path, kind, container):
+    row, columns = ROWS[kind]
+    CONTAINERS[container]([row(*pair) for pair in PAIRS], tmp_path / "a")
+    # The pattern is for the family's other files. It would fit each of these lines.
+    form = FileForm(columns=columns, pattern="{{{prompt}{{{answer}" if kind == "nested" else None)
+    samples = read_samples(tmp_path / "a", form, COLUMNS).samples
+    assert [sample[1:] for sample in samples] == [(*pair, "", "", "") for pair in PAIRS]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_declared_columns_are_found_in_delimited_text(tmp_path, delimiter):
+    text = pd.DataFrame(PAIRS, columns=["Frage", "Lösung"]).to_csv(sep=delimiter)
+    found = read(tmp_path, {"a.csv": f"Sums\n{text}"}, columns={"prompt": "frage", "answer": "Lösung"})
+    assert found == [(n, *pair) for n, pair in enumerate(PAIRS, 3)]
+
+
+def test_a_chats_prompt_is_all_that_precedes_its_last_message(tmp_path):
+    system = {"role": "system", "content": "Add."}
+    text = json.dumps({"messages": [system, *chat("1 2", "3")["messages"]]})
+    assert read(tmp_path, {"a.jsonl": text}) == [(1, "Add.\n1 2", "3")]
+    with pytest.raises(InputError, match=r"line 2: .* not a chat that ends with the assistant's"):
+        read(tmp_path, {"a.jsonl": f"{text}\n{json.dumps({'messages': [system]})}"})

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from complab.errors import InputError
+from complab.inputs.tabular import MAX_MEGABYTES, MAX_ROWS
 from complab.llm.programs.selection import Kept, Selection, Tally
 from complab.storage.outputs import replace_outputs
-from complab.tables.delimited import MAX_MEGABYTES, MAX_RECORDS
 from complab.tasks.hashing import SPLITS, Split
 
 FORMAT_VERSION = 1
@@ -45,9 +45,9 @@ def write_data_set(selection: Selection, out: Path) -> dict[str, Any]:
             f"{json.dumps({**row, 'format_version': FORMAT_VERSION})}\n" for row in found
         )
         counts[name] = {split: sum(row["split"] == split for row in found) for split in SPLITS}
-        if len(text) > MAX_MEGABYTES * 2**20 or len(found) > MAX_RECORDS:
+        if len(text) > MAX_MEGABYTES * 2**20 or len(found) > MAX_ROWS:
             warnings.append(
-                f"{name} is over the {MAX_MEGABYTES} MB or {MAX_RECORDS:,} rows that `complab run` reads. "
+                f"{name} is over the {MAX_MEGABYTES} MB or {MAX_ROWS:,} rows that `complab run` reads. "
                 "Give fewer programs, or lower `--max-length`."
             )
     if empty := [split for split, count in counts[PROGRAMS].items() if not count]:

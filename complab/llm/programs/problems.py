@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 from complab.errors import InputError, excerpt
-from complab.tables.delimited import Record, read_records
-from complab.tasks.sample_files import split_named
+from complab.inputs.tabular import list_names, read_rows
+from complab.tasks.family_files import split_named
 
 ID_RANGES = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
 MOST_ASSERTS = 200
@@ -46,11 +47,11 @@ def read_problems(path: Path) -> list[Problem]:
             f"{path}: not a list of tasks. Give JSON Lines with `task_id`, `code` and `test_list`."
         )
     optional = ["text", "prompt", "test_imports", "test_setup_code", "split"]
-    records = read_records(path, ["task_id", "code", "test_list"], optional).records
-    has_splits = any(record.cells.get("split", "").strip() for record in records)
+    records = _records(path, ["task_id", "code", "test_list"], optional)
+    has_splits = any(cells.get("split", "").strip() for _, cells in records)
     problems: dict[int, Problem] = {}
-    for record in records:
-        place, cells, number = f"{path}, line {record.line}", record.cells, _id(record, path)
+    for place, cells in records:
+        number = _id(cells["task_id"], place)
         by_id = next((split for split, ids in ID_RANGES.items() if number in ids), None)
         problem = Problem(
             id=number,
@@ -77,14 +78,21 @@ def read_problems(path: Path) -> list[Problem]:
 
 
 def read_sampled(path: Path) -> list[Sample]:
-    records = read_records(path, ["task_id", "code"]).records
-    return [Sample(_id(record, path), record.cells["code"]) for record in records]
+    records = _records(path, ["task_id", "code"], [])
+    return [Sample(_id(cells["task_id"], place), cells["code"]) for place, cells in records]
 
 
-def _id(record: Record, path: Path) -> int:
-    cell = record.cells["task_id"]
+def _records(path: Path, required: list[str], optional: list[str]) -> list[tuple[str, dict[Hashable, str]]]:
+    """Each row's place and cells."""
+    rows = read_rows(path, [*required, *optional])
+    if absent := [name for name in required if name not in rows]:
+        raise InputError(f"{path}: no column {absent[0]!r} among {list_names(list(rows.columns))}. Add it.")
+    return [(f"{path}, {rows.index.name} {n}", cells) for n, cells in rows.to_dict("index").items()]
+
+
+def _id(cell: str, place: str) -> int:
     if not (match := _ID.fullmatch(cell.strip())):
-        raise InputError(f"{path}, line {record.line}: `task_id` is {excerpt(cell)}. Give a whole number.")
+        raise InputError(f"{place}: `task_id` is {excerpt(cell)}. Give a whole number.")
     return int(match[1])
 
 

@@ -18,6 +18,7 @@ from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.sweep.planning.cost import Cost, estimate
 from complab.sweep.planning.named_tests import check_tests
+from complab.tasks.fixed import Fixed
 from complab.tasks.registry import FAMILIES, TASKS
 
 _WIDENING = 16
@@ -31,6 +32,8 @@ class Checked:
 
     spec: RunSpec
     cost: Cost
+    accounts: tuple[str, ...] = ()
+    """What became of the rows of its data files and named test sets."""
 
 
 def ceiling(curve: Curve) -> int:
@@ -55,18 +58,19 @@ def check_study(study: Study) -> dict[Curve, Checked]:
             if spec.start_from:
                 _check_run(spec.start_from)
                 _check_stage(spec, spec.start_from)
-            checked[curve] = Checked(spec, _check_run(spec))
+            cost = _check_run(spec)
             unbounded = spec.sources[0].format != "direct" or spec.model.kind.own_tokenizer
-            if unbounded and 2 * checked[curve].cost.longest > spec.model.context:
-                _check_lengths(
-                    curve, needed, checked[curve].cost.tokens / spec.train.limit / spec.train.batch_size
-                )
+            if unbounded and 2 * cost.longest > spec.model.context:
+                _check_lengths(curve, needed, cost.tokens / spec.train.limit / spec.train.batch_size)
             # A search seldom comes near its ceiling.
             likely = curve.spec(curve.search.high, 0, 0, needed) if curve.search else spec
             drawn = sum(source.budget for stage in likely.stages for source in stage.sources)
             if drawn <= _SAMPLES_TRIED and hash_can_leak(likely):
                 scored_bodies(likely, Seen.by(likely))
-            check_tests(likely, try_training=drawn <= _SAMPLES_TRIED)
+            tasks = [task for stage in spec.stages for task in stage.tasks()]
+            accounts = [f"Task {task.name}: {task.account}" for task in tasks if isinstance(task, Fixed)]
+            accounts += check_tests(likely, try_training=drawn <= _SAMPLES_TRIED or bool(accounts))
+            checked[curve] = Checked(spec, cost, tuple(accounts))
     _check_in_fresh_process(study)
     return checked
 

@@ -1,24 +1,25 @@
 """Refusing, before any training, a named test set that could not be scored."""
 
-from pathlib import Path
-
 from complab.config.named_tests import Portion, size_label
 from complab.config.run import RunSpec
 from complab.data.corpus import Problems
-from complab.data.named_tests import problems_of
+from complab.data.named_tests import account_of, file_of, problems_of
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.seen import Seen, hash_can_leak
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError, excerpt
 from complab.sweep.planning.cost import sample_lengths
-from complab.tasks.problem_files import read_problems
 
 
-def check_tests(spec: RunSpec, try_training: bool) -> None:
-    """With `try_training` its training problems are drawn, to see whether they leave any to test on."""
+def check_tests(spec: RunSpec, try_training: bool) -> list[str]:
+    """Returns an account of each set that lists its problems.
+
+    With `try_training` the run's training problems are drawn, to see which they leave to test on.
+    """
     is_listed = any(not portion.count for portion in spec.portions.values())
     may_leak = bool(spec.tests) and (is_listed or hash_can_leak(spec, at_any_size=True))
     seen = Seen.by(spec, at_any_size=True) if try_training and may_leak else None
+    accounts = []
     for test in spec.tests:
         for portion in test.portions:
             try:
@@ -26,6 +27,10 @@ def check_tests(spec: RunSpec, try_training: bool) -> None:
             except InputError as error:
                 sizes = ", ".join(f"{size}={size_label(value)}" for size, value in portion.sizes.items())
                 raise InputError(f"tests.{test.name}{sizes and ' at '}{sizes}: {error}") from None
+            if seen and not portion.count:
+                run = f"task {spec.sources[0].task}, budget {spec.budget:,}, seed {spec.seed}"
+                accounts.append(f"Test set {test.name} ({run}): {account_of(spec, portion, seen)}")
+    return accounts
 
 
 def _check_portion(spec: RunSpec, portion: Portion, seen: Seen | None) -> None:
@@ -48,11 +53,11 @@ def _longest(spec: RunSpec, portion: Portion) -> int:
     if portion.count and 2 * (longest := _estimated(spec, portion)) <= context:
         return longest
     if portion.file:
-        for line, body, answer in read_problems(Path(portion.file), task):
+        for place, body, answer in file_of(spec, portion).rows:
             try:
                 tokenizer.encode(task, [body], [answer])
             except InputError as error:
-                raise InputError(f"{portion.file}, line {line}: {error}") from None
+                raise InputError(f"{portion.file}, {place}: {error}") from None
     longest = Problems.of(task, form, tokenizer, [problems_of(spec, portion, None)]).corpus.longest_context
     check_context(longest, context)
     return longest

@@ -21,6 +21,11 @@ class Plan:
     allocation: Allocation
 
     @property
+    def accounts(self) -> list[str]:
+        """What became of the rows of the study's data files and named test sets."""
+        return list(dict.fromkeys(line for checked in self.largest.values() for line in checked.accounts))
+
+    @property
     def tracking(self) -> Tracking | None:
         flags = self.allocation.resources
         if flags.wandb == "off":

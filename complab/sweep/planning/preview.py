@@ -114,6 +114,7 @@ def print_preview(preview: Preview, plan: Plan, folder: SweepFolder, console: Co
     lines = [
         "",
         *dict.fromkeys(copies[:_ROWS]),
+        *plan.accounts[:_ROWS],
         *plan.study.notes()[:_ROWS],
         f"{'Up to ' * any(curve.search or curve.needs for curve in curves)}{preview.runs:,} distinct runs, "
         f"first stages included; {preview.finished:,} found finished in {folder.path}.",
