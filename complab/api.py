@@ -156,7 +156,7 @@ def analyze(
         distinct_runs,
     )
     tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
-    projects = list[Project]()
+    projects, notes = list[Project](), list[str]()
     for item in sources:
         if isinstance(item, pd.DataFrame):
             tables.append(read_table(item, layout))
@@ -164,9 +164,10 @@ def analyze(
             projects.append(read_project(item, layout))
             tables.append(projects[-1].table)
         elif Path(item).is_dir():
-            folder = SweepFolder(Path(item))
-            sweeps.append((folder, folder.read_manifest()))
-            tables.append(read_table(folder.table(sweeps[-1][1])))
+            folder, manifest, warnings = SweepFolder(Path(item)).to_analyze()
+            sweeps.append((folder, manifest))
+            notes += warnings
+            tables.append(read_table(folder.table(manifest)))
         else:
             if Path(item).suffix.lower() in (".yaml", ".yml", ".html") or Path(item).name == VERDICTS:
                 raise InputError(f"{item}: not a results table. Give a sweep's folder, or its results.csv.")
@@ -196,8 +197,7 @@ def analyze(
     if test is not None:
         # What a run's folder adds, such as its wrong answers, is about the usual test set.
         found, details = found.tests[test], tuple(dataclasses.replace(each, runs={}) for each in details)
-    notes = [note for manifest in manifests for note in manifest.warnings()]
-    analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*found.warnings, *notes)), details)
+    analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*notes, *found.warnings)), details)
     if out is not None:
         accounts = [line for folder, _ in sweeps for line in read_accounts(folder)]
         write_outputs(analysis, Path(out), details, paths, table, accounts)

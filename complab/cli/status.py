@@ -54,6 +54,9 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
         print(f"  {curve} gets no further runs: {ending}")
     if manifest.open_curves:
         print(f"{len(manifest.open_curves):,} curves have further runs to place.")
+    if earlier := sweep.earlier(manifest):
+        done = sum(bool(status.result) for status in earlier.statuses(earlier.read_manifest()).values())
+        print(f"The experiment that this one replaced has {done:,} done: `complab analyze {earlier.path}`.")
     if jobs:
         states = Counter(
             f"pending ({job.reason})" if job.state == "PENDING" else job.state.lower()

@@ -41,6 +41,7 @@ class Climb:
     job: Job
     result: Result | None = None
     ended: bool = False
+    data: None = None
 
     def finish(self) -> Result | None:
         return self.result

@@ -123,7 +123,7 @@ def without_copies(curves: list[Curve], path: str, source: str) -> list[Curve]:
     for line in along.values():
         template, group = line[0].template, path.partition(".")[0]
         # Another architecture drops LLaMA's keys and another class's `args`, and `args.lr` replaces the rate.
-        drops_keys = template.has_own_code or template.model.architecture != "llama"
+        drops_keys = template.own_classes or template.model.architecture != "llama"
         if (
             drops_keys
             and line[0].role != SUBTASK

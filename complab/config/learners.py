@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from complab.config.run import RunSpec
     from complab.data.named_tests import Judge
+    from complab.data.run_data import RunData
     from complab.storage.jobs import Job
     from complab.storage.runs import Result
 
@@ -18,6 +19,10 @@ class Attempt(Protocol):
 
     ended: bool
     """It has finished, or has saved a checkpoint because it was told to stop."""
+
+    @property
+    def data(self) -> "RunData | None":
+        """Its samples as tokens. None for a learner that reads text."""
 
     def finish(self) -> "Result | None":
         """Test it. None if it was stopped before its end."""

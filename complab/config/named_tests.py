@@ -22,6 +22,8 @@ class Tally(Settings):
     right: int
     seen: int
     """How many of the problems the run was trained on."""
+    digest: str = ""
+    """A digest of the problems and of how they are scored. Version 0.2 stored none."""
 
 
 class Portion(Settings):

@@ -6,13 +6,21 @@ A reference is `file.py:Class` or `package.module:Class`. A pinned one ends in `
 import importlib
 import re
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.user_code import blamed_on, extend_path, load_file, own_sources, source_digest
+from complab.inputs.user_code import (
+    blamed_on,
+    code_digest,
+    extend_path,
+    load_file,
+    own_sources,
+    source_digest,
+)
 
 _REFERENCE = re.compile(r"(?P<place>.+):(?P<name>\w+)(@(?P<digest>[0-9a-f]*))?")
 
@@ -42,6 +50,15 @@ def load_class(pinned: str) -> Any:
     return kind
 
 
+def same_code(stored: str, pinned: str) -> bool:
+    """Whether a stored run's class had the code that `pinned` has now.
+
+    Runs of version 0.2 hold a digest of the source with its comments.
+    """
+    verbatim = _find(place_of(pinned), name_of(pinned), source_digest)[1]
+    return _part(stored, "digest") in (_part(pinned, "digest"), verbatim)
+
+
 def place_of(pinned: str) -> str:
     return _part(pinned, "place")
 
@@ -60,10 +77,10 @@ def _part(pinned: str, name: str) -> str:
     return match[name] if match else ""
 
 
-def _find(place: str, name: str) -> tuple[type, str]:
+def _find(place: str, name: str, digest: Callable[[list[bytes]], str] = code_digest) -> tuple[type, str]:
     if place.lower().endswith(".py"):
         file = load_file(Path(place))
-        return _class_in(file.module, place, name), source_digest([*file.sources.values(), *file.helpers])
+        return _class_in(file.module, place, name), digest([*file.sources.values(), *file.helpers])
     extend_path()
     with blamed_on(place, fix="A package must be installed, or on PYTHONPATH"):
         module = importlib.import_module(place)
@@ -71,7 +88,7 @@ def _find(place: str, name: str) -> tuple[type, str]:
     # A package may export a class that another one defines, and by no import statement.
     top, home = (dotted.partition(".")[0] for dotted in (place, kind.__module__))
     own = own_sources({top, home})
-    return kind, source_digest(own) if own else _package_digest(top if home == "torch" else home)
+    return kind, digest(own) if own else _package_digest(top if home == "torch" else home)
 
 
 def _class_in(module: ModuleType, place: str, name: str) -> type:

@@ -31,9 +31,9 @@ class Source(Settings):
     weight: float = 1.0
     format: Format = "direct"
     digest: str = ""
-    """Of the samples that the task gave when the run was planned."""
+    """A digest of a few samples that the task gave when the run was planned."""
     revised: bool = False
-    """Whether this version of the task gave other samples before. Only then is `digest` part of the id."""
+    """Only in runs stored by version 0.2, where it made `digest` part of the id."""
 
     @classmethod
     def of(cls, family: Loaded, task: Task, budget: int, weight: float = 1.0) -> "Source":
@@ -74,10 +74,18 @@ class RunSpec(Settings):
     """The combinations that none of its training, validation and usual test problems has."""
     tests: tuple[NamedTest, ...] = ()
     """What it is scored on once it has finished. They change nothing else, so the id leaves them out."""
+    stored_as: str = ""
+    """The run's id, where its sweep's folder gives it another than its settings do; see `planning.reuse`."""
 
     @cached_property
     def id(self) -> str:
-        ignored: dict[str, Any] = {"family": True, "start_from": True, "tests": True}
+        if self.stored_as:
+            return self.stored_as
+        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()[:16]
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that the id hashes: those that can change the result and are not at their default."""
+        ignored: dict[str, Any] = dict.fromkeys(("family", "start_from", "tests", "stored_as"), True)
         ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         values |= {
@@ -87,17 +95,17 @@ class RunSpec(Settings):
         if self.start_from:
             values["start_from"] = self.start_from.id
         # A group whose only change was an ignored setting must hash like an untouched one.
-        canonical = json.dumps({key: value for key, value in values.items() if value != {}}, sort_keys=True)
-        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+        return {key: value for key, value in values.items() if value != {}}
 
     @property
     def learning(self) -> Learner:
         return LEARNERS[self.learner]
 
     @property
-    def has_own_code(self) -> bool:
-        """Whether its model or optimiser is a user's class."""
-        return bool(self.model.class_ or self.train.own_optimizer)
+    def own_classes(self) -> list[str]:
+        """The user's classes among its model and optimiser, as pinned references."""
+        optimizer = self.train.own_optimizer
+        return [pinned for pinned in (self.model.class_, optimizer and optimizer.class_) if pinned]
 
     @property
     def budget(self) -> int:

@@ -11,7 +11,7 @@ from complab.tasks.base import Task
 from complab.tasks.fixed import Fixed
 from complab.tasks.steps import trace_parts
 
-_SAMPLES, _WORKED = 256, 32
+_SAMPLES, _WORKED, _JUDGED = 256, 32, 64
 _CHARACTERS = 200_000
 """Long samples and traces are slow to make, so fewer of them are drawn."""
 
@@ -36,6 +36,26 @@ def check_unchanged(spec: RunSpec) -> None:
     for source, digest in zip(spec.sources, digests_of(spec), strict=True):
         if source.digest not in ("", digest):
             raise source.edited()
+
+
+def forget_digests() -> None:
+    task_digest.cache_clear()
+    scoring_digest.cache_clear()
+
+
+@cache
+def scoring_digest(task: Task) -> str:
+    """A digest of what a task's own `is_right` says of near misses. Empty under exact match."""
+    if isinstance(task, Fixed) or not task.has_own_scoring():
+        return ""
+    rng, verdicts = stream(0, 0, "near misses"), []
+    bodies, answers = task.draw(stream(0, 0, "digest"), _JUDGED)
+    for number, (body, answer) in enumerate(zip(bodies, answers, strict=True)):
+        other, cut = answers[number - 1], int(rng.integers(len(answer) + 1))
+        spliced = [answer[:cut], answer + other[cut:], answer[:cut] + other[cut:], other[:cut] + answer[cut:]]
+        for written in (*spliced, "".join(rng.permutation([*answer]))):
+            verdicts.append(bool(task.is_right(body, answer, written)))
+    return hashlib.sha256(bytes(verdicts)).hexdigest()[:8]
 
 
 @cache

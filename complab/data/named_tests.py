@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from complab.config.named_tests import Portion, Tally
 from complab.config.run import RunSpec
-from complab.data.digests import task_digest
+from complab.data.digests import scoring_digest, task_digest
 from complab.data.seen import Seen, draw_for
 from complab.data.splits import Chunk, TooFewError
 from complab.data.tokenizer import token_key
@@ -141,4 +141,24 @@ def tallies_of(spec: RunSpec, portions: Iterable[Portion], judge: Judge) -> Iter
             )
         bodies, _ = chunk = problems_of(spec, portion, seen)
         right = sum(judge(portion, chunk)) if bodies else 0
-        yield portion.key, Tally(problems=len(bodies), right=right, seen=int(seen.contains(bodies).sum()))
+        overlap, digest = int(seen.contains(bodies).sum()), _scored_digest(spec, portion, chunk)
+        yield portion.key, Tally(problems=len(bodies), right=right, seen=overlap, digest=digest)
+
+
+def still_valid(spec: RunSpec, tallies: Mapping[str, Tally]) -> dict[str, Tally]:
+    """The stored tallies of a run's portions whose problems and scoring are as they were."""
+    scored = {key: portion for key, portion in spec.portions.items() if key in tallies}
+    seen, valid = Seen.by(spec, at_any_size=True) if scored else None, {}
+    for key, portion in scored.items():
+        chunk, tally = problems_of(spec, portion, seen), tallies[key]
+        digest = _scored_digest(spec, portion, chunk)
+        if tally.digest in ("", digest) and tally.problems == len(chunk[0]):
+            valid[key] = tally.model_copy(update={"digest": digest})
+    return valid
+
+
+def _scored_digest(spec: RunSpec, portion: Portion, chunk: Chunk) -> str:
+    # Scoring again is cheap, so under a task's own scoring any edit of its code counts.
+    scoring = scoring_digest(portion.resized(spec.tasks()[0]))
+    described = [chunk, scoring and [scoring, spec.sources[0].version]]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]

@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from complab.errors import InputError
@@ -150,6 +151,25 @@ def extend_path() -> None:
 
 def source_digest(sources: list[bytes]) -> str:
     return hashlib.sha256(b"\0".join(sources).replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+def code_digest(sources: list[bytes]) -> str:
+    """A digest of Python sources that ignores comments, docstrings and layout."""
+    # Every worker would spend a minute parsing a large package.
+    return source_digest(sources if len(sources) > _MOST_FILES_FOLLOWED else list(map(_code_only, sources)))
+
+
+@cache
+def _code_only(source: bytes) -> bytes:
+    try:
+        return ast.unparse(_DropDocstrings().visit(ast.parse(source))).encode()
+    except (SyntaxError, ValueError):
+        return source  # a file of a package that nothing imports
+
+
+class _DropDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
 
 
 @contextmanager

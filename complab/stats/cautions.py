@@ -9,7 +9,7 @@ from complab.stats.outcomes import PassCounts, reaches
 from complab.stats.posterior import Posterior
 from complab.stats.runs import AT_THE_CAP, GAVE_UP, STOPPED_CLOSE, STOPPED_EARLY
 from complab.stats.tokens import is_uneven
-from complab.tables.columns import FIRST_STAGE_CUT, OTHER_SAMPLES
+from complab.tables.columns import FIRST_STAGE_CUT, MAX_STEPS, OTHER_SAMPLES, STOPPING_RULE
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
 _CLEARLY_LARGER = 1.4
@@ -114,6 +114,11 @@ def _stages(curve: CurveRuns) -> Iterator[str]:
 def _training(curve: CurveRuns, target: float) -> Iterator[str]:
     if diverged := sum(run.diverged for run in curve.runs):
         yield f"{diverged} of {len(curve.runs)} runs diverged. They count as failures."
+    if len({run.measures.get(STOPPING_RULE) for run in curve.runs if MAX_STEPS in run.measures}) > 1:
+        yield (
+            "its runs may have ended by different stopping rules. Repeat `complab run` in the older sweep, "
+            "which checks its runs and trains again those that today's rule would end otherwise."
+        )
     trained = Counter(task for run in curve.runs for task, _ in run.mixed)
     unlearned = Counter(task for run in curve.runs for task, score in run.mixed if not reaches(score, target))
     if unlearned:

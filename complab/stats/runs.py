@@ -23,6 +23,7 @@ from complab.tables.columns import (
     RUN_ID,
     STATUS,
     STOPPED,
+    STOPPING_RULE,
     SWEEP_TARGET,
     TEST_PREFIX,
     TRAIN_ACCURACY,
@@ -40,7 +41,7 @@ STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher targe
 AT_THE_CAP, STOPPED_CLOSE = "at the cap on steps", "close to it when validation ended them"
 _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
-_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT)
+_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, STOPPING_RULE, SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT)
 
 
 @dataclass(frozen=True, order=True)

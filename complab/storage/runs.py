@@ -6,7 +6,9 @@
 import contextlib
 import importlib.metadata
 import json
+import os
 import platform
+import re
 import time
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +24,8 @@ from complab.tables.columns import Mistake
 FORMAT_VERSION = 1
 MISTAKES_KEPT = 5
 _PACKAGES = ("complab", "torch", "pytorch-lightning", "numpy")
+_PINNED_PATH = re.compile(r"(?P<path>/.+?)(?P<pin>(:\w+)?@[0-9a-f]*|)")
+"""An absolute path, which for a class or a pretrained model ends in its name and digest."""
 _TALLIES = TypeAdapter(dict[str, Tally])
 
 
@@ -36,6 +40,18 @@ class Result(BaseModel):
     mistakes: list[Mistake] = []
     contexts: list[int] = []
     """For a format with steps: the context's length at each token written for the first test problem."""
+    judged: list[tuple[int, str, bool]] = []
+    """Under a task's own scoring, each test output that is not the label: its problem, text and verdict."""
+
+
+class Fingerprint(BaseModel):
+    """What a run's settings cannot show; see `sweep.fingerprint`."""
+
+    format_version: int = FORMAT_VERSION
+    samples: str
+    scoring: str
+    model: list[float]
+    made_by: str
 
 
 class Failure(BaseModel):
@@ -54,6 +70,21 @@ def versions() -> dict[str, str]:
     }
 
 
+def _moved(value: Any, old_folder: str, new_folder: str) -> Any:
+    """A stored spec, with each path replaced by the same path relative to `new_folder`, if that exists."""
+    if isinstance(value, dict):
+        return {
+            key: inner if key in ("args", "sizes") else _moved(inner, old_folder, new_folder)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_moved(inner, old_folder, new_folder) for inner in value]
+    if isinstance(value, str) and (match := _PINNED_PATH.fullmatch(value)):
+        path = os.path.normpath(Path(new_folder, os.path.relpath(match["path"], old_folder)))
+        return path + match["pin"] if Path(path).exists() else value
+    return value
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,19 +100,27 @@ class RunFolder:
         self.findings = path / "findings.json"
         self.result = path / "result.json"
         self.tallies = path / "tests.json"
+        self.fingerprint = path / "fingerprint.json"
 
     def sibling(self, run_id: str) -> "RunFolder":
         return RunFolder(self.path.parent / run_id)
 
     def prepare(self, spec: RunSpec) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        write_json(self.config, {"format_version": FORMAT_VERSION, "run": spec.model_dump(mode="json")})
+        self.write_spec(spec)
         for earlier in (self.failure, self.notices):
             earlier.unlink(missing_ok=True)
 
+    def write_spec(self, spec: RunSpec) -> None:
+        values = {"folder": str(self.path.resolve()), "run": spec.model_dump(mode="json")}
+        write_json(self.config, {"format_version": FORMAT_VERSION, **values})
+
     def read_spec(self) -> RunSpec:
+        """The run's settings. Files that have moved along with the folder are named where they are now."""
         try:
-            return RunSpec.model_validate(self._load(self.config)["run"])
+            values, here = self._load(self.config), str(self.path.resolve())
+            was = values.get("folder", here)
+            return RunSpec.model_validate(values["run"] if was == here else _moved(values["run"], was, here))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{self.path}: not a run folder. Give `SWEEP/runs/ID`, with a `run_id` from results.csv."
@@ -106,6 +145,15 @@ class RunFolder:
     def finish(self, result: Result) -> None:
         write_json(self.result, result.model_dump(mode="json"))
         self.tidy()
+
+    def write_fingerprint(self, fingerprint: Fingerprint) -> None:
+        write_json(self.fingerprint, fingerprint.model_dump())
+
+    def read_fingerprint(self) -> Fingerprint | None:
+        try:
+            return Fingerprint.model_validate(self._load(self.fingerprint))
+        except (FileNotFoundError, DamagedError, ValidationError):
+            return None
 
     def read_tallies(self) -> dict[str, Tally]:
         """By portion, for every named test set that it was ever scored on. Damaged ones are scored again."""

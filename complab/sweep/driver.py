@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from complab.config.curves import Curve
 from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.data.digests import scoring_digest
 from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
@@ -18,8 +19,9 @@ from complab.sweep.life_cycle import blocked, diagnose
 from complab.sweep.placing.executor import Ended, Executor
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
-from complab.sweep.planning.reuse import pin_samples, was_tested_on_seen
+from complab.sweep.planning.reuse import Reuse
 from complab.sweep.progress import Display
+from complab.training.length import StoppingRule
 
 _POLL_SECONDS = 0.5
 
@@ -44,8 +46,9 @@ class _Job:
 class Driver:
     def __init__(self, plan: Plan, folder: SweepFolder, executor: Executor, display: Display) -> None:
         self.plan, self.folder, self.executor, self.display = plan, folder, executor, display
-        self._first_digests = pin_samples(plan.study, folder)
-        self.planner = Planner(plan.study)
+        self._reuse = Reuse(plan.study, folder, record=True)
+        self.planner = Planner(plan.study, self._reuse.resolve)
+        self._earlier: str | None = None
         self.failures: dict[str, Failure] = {}
         self._results: dict[str, Result | None] = {}
         self._unfinished: dict[str, _Job] = {}
@@ -90,6 +93,11 @@ class Driver:
             changed = True
             for cell in cells:
                 self._want(cell.curve, cell.spec)
+        if first:
+            last = self.folder.last_manifest()
+            if summary := self._reuse.summary(self._results.keys(), last):
+                self.display.note(summary)
+            self._earlier = self.folder.keep_earlier(last, self._manifest().run_ids)
         if changed or len(self.planner.open) < was_open:
             self.folder.write_manifest(self._manifest())
 
@@ -158,8 +166,6 @@ class Driver:
     def _stored(self, spec: RunSpec, folder: RunFolder, as_stage: bool) -> Result | None:
         try:
             result = folder.read_result()
-            if result and was_tested_on_seen(folder, spec):
-                raise DamagedError(f"{folder.result} rests on problems that training gave away")
             with_weights = as_stage or (
                 result and spec.learning.has_network and folder.unscored(spec, result)
             )
@@ -248,6 +254,7 @@ class Driver:
 
     def _manifest(self) -> Manifest:
         study, cells = self.plan.study, self.planner.cells
+        scoring = {curve: scoring_digest(curve.template.tasks()[0]) for curve in study.curves}
         listed = [
             ListedCell(
                 **{name: getattr(cell.curve, name) for name in ("family", "task", "role", "arm", "axes")},
@@ -255,7 +262,7 @@ class Driver:
                 seed=cell.spec.seed,
                 run_id=cell.spec.id,
                 recipe=f"r{cell.curve.template.id}",
-                samples_digest=f"d{cell.spec.samples_digest}",
+                samples_digest=f"d{cell.spec.samples_digest}{scoring[cell.curve]}",
             )
             for cell in cells
         ]
@@ -269,7 +276,8 @@ class Driver:
             stages=sorted(stages - {cell.run_id for cell in listed}),
             open_curves=[curve.label for curve in self.planner.open],
             endings={curve.label: ending for curve, ending in self.planner.endings.items()},
-            first_digests=self._first_digests,
+            stopping_rule=StoppingRule.VERSION,
+            earlier=self._earlier,
             tests={f"r{c.template.id}": c.template.tests for c in study.curves if c.template.tests},
         )
 

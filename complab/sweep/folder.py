@@ -5,7 +5,9 @@ by an earlier experiment are kept for reuse but never enter them.
 """
 
 import contextlib
+import itertools
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +24,12 @@ from complab.storage.runs import Result, RunFolder
 from complab.tables.columns import (
     AXIS_PREFIX,
     COLUMNS,
+    MAX_STEPS,
     RECIPE,
     RUN_ID,
     SAMPLES_DIGEST,
     STATUS,
+    STOPPING_RULE,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
     RunDetail,
@@ -34,6 +38,8 @@ from complab.tables.columns import (
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"
+_EARLIER = "earlier/sweep-{}"
+"""A subfolder with a replaced experiment's `sweep.json`. Its runs are among the sweep's own."""
 
 
 class ListedCell(BaseModel):
@@ -67,10 +73,16 @@ class Manifest(BaseModel):
     """Curves that have runs still to place."""
     endings: dict[str, str]
     """Why each search ended, or why a curve has no runs."""
-    first_digests: dict[str, str] = {}
-    """Of the samples that each task gave when this folder first used it; see `planning.reuse`."""
     tests: dict[str, tuple[NamedTest, ...]] = {}
     """The named test sets, by recipe."""
+    stopping_rule: int | None = None
+    """The version of the rule that its runs were trained or checked under. Version 0.2 stored none."""
+    earlier: str | None = None
+    """The subfolder that lists the finished runs of the experiment that this one replaced."""
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(dict.fromkeys([*(cell.run_id for cell in self.cells), *self.stages]))
 
     def warnings(self) -> list[str]:
         """What the rows alone cannot show."""
@@ -108,9 +120,53 @@ class SweepFolder:
         self.path = path
         self.manifest = path / "sweep.json"
         self.stop_request = path / "stop.json"
+        self.runs = path / ("../../runs" if path.resolve().match(_EARLIER.format("*")) else "runs")
 
     def run(self, run_id: str) -> RunFolder:
-        return RunFolder(self.path / "runs" / run_id)
+        return RunFolder(self.runs / run_id)
+
+    def last_manifest(self) -> Manifest | None:
+        try:
+            return self.read_manifest()
+        except InputError:
+            return None
+
+    def keep_earlier(self, last: Manifest | None, wanted: Collection[str]) -> str | None:
+        """Copy the last experiment's manifest to a subfolder, if it has finished runs that are not `wanted`.
+
+        Returns the value for the next manifest's `earlier`.
+        """
+        if not last or not any(self.run(run_id).result.exists() for run_id in set(last.run_ids) - {*wanted}):
+            return last.earlier if last else None
+        name = next(
+            name for n in itertools.count(1) if not (self.path / (name := _EARLIER.format(n))).exists()
+        )
+        (self.path / name).mkdir(parents=True)
+        SweepFolder(self.path / name).write_manifest(last.model_copy(update={"earlier": None}))
+        return name
+
+    def earlier(self, manifest: Manifest) -> "SweepFolder | None":
+        folder = SweepFolder(self.path / manifest.earlier) if manifest.earlier else None
+        return folder if folder and folder.manifest.exists() else None
+
+    def to_analyze(self) -> tuple["SweepFolder", Manifest, list[str]]:
+        """The sweep that `complab analyze` reads here, and warnings about it.
+
+        That is the earlier experiment, if the present one was abandoned before any of its runs ended.
+        """
+        manifest = self.read_manifest()
+        earlier = self.earlier(manifest)
+        states = {status.state for status in self.statuses(manifest).values()} if earlier else set()
+        if not earlier or states.isdisjoint(("waiting", "running")):
+            return self, manifest, manifest.warnings()
+        if states != {"waiting"} or holder(self.path) or (self.path / "slurm").is_dir():
+            note = f"The experiment that this one replaced is kept: `complab analyze {earlier.path}`."
+            return self, manifest, [note, *manifest.warnings()]
+        note = (
+            f"These are the results of the earlier experiment in {self.path}, from before its last change. "
+            "The changed one was stopped before any of its runs ended."
+        )
+        return earlier, (kept := earlier.read_manifest()), [note, *kept.warnings()]
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_atomically(self.manifest, manifest.model_dump_json(indent=1))
@@ -136,8 +192,7 @@ class SweepFolder:
             ) from None
 
     def statuses(self, manifest: Manifest) -> dict[str, RunStatus]:
-        run_ids = dict.fromkeys([*(cell.run_id for cell in manifest.cells), *manifest.stages])
-        return {run_id: run_status(self.run(run_id)) for run_id in run_ids}
+        return {run_id: run_status(self.run(run_id)) for run_id in manifest.run_ids}
 
     def unscored(self, manifest: Manifest, statuses: dict[str, RunStatus]) -> dict[str, list[str]]:
         """By finished run, the named test sets that it has yet to be scored on."""
@@ -163,6 +218,8 @@ class SweepFolder:
             row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
+                if MAX_STEPS in result.columns and manifest.stopping_rule:
+                    row[STOPPING_RULE] = manifest.stopping_rule
                 if tests := manifest.tests.get(cell.recipe):
                     row |= columns_of(tests, self.run(cell.run_id).read_tallies(), status.state == "diverged")
             rows.append(row)

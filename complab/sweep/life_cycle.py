@@ -19,6 +19,7 @@ from complab.storage.claims import ClaimedError, claim
 from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
+from complab.sweep.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from complab.tracking.logger import RunLogger
@@ -95,7 +96,13 @@ class Stack:
                     job.log(row)
                 self._finish(member, job, lambda: stored)
             else:
-                self._started[member] = job, spec.learning.implementation.start(job)
+                is_fresh, attempt = (
+                    not job.folder.checkpoint.exists(),
+                    spec.learning.implementation.start(job),
+                )
+                if is_fresh and member.leads:
+                    job.folder.write_fingerprint(fingerprint(spec, attempt.data))
+                self._started[member] = job, attempt
         except ClaimedError:
             return False
         except Exception as error:

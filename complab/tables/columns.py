@@ -29,6 +29,9 @@ STOPPED = "stopped"
 MAX_STEPS = "max_steps"
 """The cap on the steps of a run that chose its own length. Empty for a fixed number of steps."""
 
+STOPPING_RULE = "stopping_rule"
+"""The version of the rule by which such a run ended."""
+
 TRAIN_TARGET = "train_target"
 """The validation accuracy by which such a run decided when to stop. By default the sweep's target."""
 

@@ -2,12 +2,13 @@
 
 import importlib.metadata
 import inspect
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.user_code import blamed_on, load_file, source_digest
+from complab.inputs.user_code import blamed_on, code_digest, load_file
 from complab.tasks.base import Family, Task
 from complab.tasks.family_files import FamilyFiles, absolute_path
 from complab.tasks.from_files import tasks_from_files
@@ -23,11 +24,12 @@ Origin = str | FamilyFiles
 @dataclass(frozen=True)
 class Loaded:
     family: Family
-    code_digest: str = ""
-    """Of the user's source. It enters run ids, so an edit never reuses old results."""
+    sources: list[bytes] = field(default_factory=list)
+    """The user's Python files that define it."""
 
-    def version(self, task: Task) -> int | str:
-        return f"{task.version}-{self.code_digest}" if self.code_digest else task.version
+    def version(self, task: Task, digest: Callable[[list[bytes]], str] = code_digest) -> int | str:
+        """The task's `version`, and for a user's code a digest of that."""
+        return f"{task.version}-{digest(self.sources)}" if self.sources else task.version
 
 
 def anchored(origin: Origin, folder: Path) -> Origin:
@@ -59,7 +61,7 @@ def _from_file(path: str) -> Loaded:
     family = checked_family(next(iter(families.values())), path)
     # An edit to an imported scorer changes no sample, so only its source can show it.
     scorers = file.helpers if any(task.has_own_scoring() for task in family.tasks.values()) else []
-    return Loaded(family, source_digest([*file.sources.values(), *scorers]))
+    return Loaded(family, [*file.sources.values(), *scorers])
 
 
 @cache
@@ -77,7 +79,7 @@ def _from_entry_point(name: str) -> Loaded:
             f"entry point {name}: {points[name].value} is not a complab.Family. Point it at one."
         )
     files = {inspect.getfile(task) for task in checked_family(family, f"entry point {name}").tasks.values()}
-    return Loaded(family, source_digest(sorted(Path(file).read_bytes() for file in files)))
+    return Loaded(family, sorted(Path(file).read_bytes() for file in files))
 
 
 def checked_family(family: Family, source: str) -> Family:

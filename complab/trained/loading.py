@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from complab.config.own_class import same_code
 from complab.config.run import RunSpec
 from complab.data.corpus import Problems, tokenize
 from complab.data.digests import digests_of
@@ -123,8 +124,10 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
     changes = {
         "its tasks have changed since it was trained, and are used as they are now. "
         "Their test problems may have been trained on.": edited,
-        "its model's source has changed since it was trained, and is used as it is now.": now.model
-        != spec.model,
+        "its model's source has changed since it was trained, and is used as it is now.": bool(
+            spec.model.class_
+        )
+        and not same_code(str(spec.model.class_), str(now.model.class_)),
     }
     return Trained(
         spec.id, now, model, tokenizer, edited, [f"{path}: {text}" for text in changes if changes[text]]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def check(spec: RunSpec, longest: int) -> None:
-    if spec.has_own_code:
+    if spec.own_classes:
         from complab.training.rehearsal import rehearse
 
         rehearse(

@@ -7,11 +7,14 @@ the run decides whether to go on, from validation and training data alone.
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from complab.config.run import RunSpec
 from complab.config.settings import TrainSettings
+from complab.data.run_data import RunData
 from complab.tables.columns import FITTED_FROM
 
 Ending = Literal["success", "converged", "limit"]
@@ -30,6 +33,8 @@ _ABOVE_CHANCE = 0.1
 """Closer to chance, accuracy forecasts nothing: it can stay there for long, and then leap to the target."""
 _FALLING_LOSS = 0.95
 """A validation loss that a doubling takes below this share can announce a leap while accuracy is flat."""
+_MORE_KEPT = 1.1
+"""Self-training still gains while its kept outputs grow by this factor as the steps double."""
 
 
 def rate_factor(step: int, settings: TrainSettings) -> float:
@@ -60,6 +65,45 @@ class Validation:
     """On validation data, summed over those tasks."""
     learning_others: bool = False
     """More may be to come: from self-training, or from a mixed-in task that is neither learned nor fitted."""
+
+
+class StoppingRule:
+    """Says from a run's history, the rows of `metrics.jsonl`, whether and why it ends at the last row."""
+
+    VERSION = 1
+    """The `stopping_rule` of results tables. Raise it with any change to when runs end."""
+
+    def __init__(self, spec: RunSpec, data: RunData) -> None:
+        self._spec = spec
+        goals = [each.answers for each in data.validation if each.task.name in spec.goal_tasks]
+        self._problems = len(goals[0])
+        # The highest among the goals, so that a run trains on while any of them is at chance.
+        self.chance = max(max(Counter(answers).values()) / len(answers) for answers in goals)
+
+    def __call__(self, history: Sequence[dict[str, Any]]) -> Ending | None:
+        return ending(self.validations(history), self._spec.train, self._problems, self.chance)
+
+    def validations(self, history: Sequence[dict[str, Any]]) -> list[Validation]:
+        spec = self._spec
+
+        def is_learning(row: dict[str, Any], task: str) -> bool:
+            fitted = row.get(f"train_accuracy/{task}", 1) >= FITTED_FROM
+            return not fitted and row[f"accuracy/{task}"] < (spec.train.target or 1)
+
+        def keeps_more(row: dict[str, Any]) -> bool:
+            earlier = (old["kept"] for old in history if 2 * old["step"] >= row["step"])
+            return "kept" in row and row["kept"] > _MORE_KEPT * next(earlier)
+
+        return [
+            Validation(
+                row["step"],
+                min(row[f"accuracy/{task}"] for task in spec.goal_tasks),
+                row["train_accuracy"],
+                sum(row[f"loss/{task}"] for task in spec.goal_tasks),
+                any(is_learning(row, source.task) for source in spec.sources[1:]) or keeps_more(row),
+            )
+            for row in history
+        ]
 
 
 def ending(

@@ -6,7 +6,7 @@ with its score on the test data, which no choice depends on. Only the steps them
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -48,8 +48,6 @@ from complab.training.self_training import SelfTraining
 
 _REPORT_SECONDS = 1.0
 _STEPS_BETWEEN_VOTES = 5
-_MORE_KEPT = 1.1
-"""Self-training still gains while its kept outputs grow by this factor as the steps double."""
 
 
 def advance(runs: Sequence["Run"]) -> None:
@@ -98,9 +96,7 @@ class Run:
         self.error: Exception | None = None
         """What ended it in a stack, kept for `finish` so that the other runs go on."""
         self.longest = int(self.data.train.lengths.max())
-        # The highest among the goals, so that a run trains on while any of them is at chance.
-        goals = [each.answers for each in self.data.validation if each.task.name in spec.goal_tasks]
-        self._chance = max(max(Counter(answers).values()) / len(answers) for answers in goals)
+        self._stopping_rule = length.StoppingRule(spec, self.data)
         self._check_ranks_agree()
         self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
@@ -152,7 +148,7 @@ class Run:
             # Keep the best weights on the CPU to save GPU memory, except in a stack, where copying is slow.
             home = self.device if self.job.placement.stack > 1 else "cpu"
             self.state.best_weights = {n: t.to(home, copy=True) for n, t in self.model.state_dict().items()}
-        progress.stopped = length.ending(self._validations(), settings, len(goals[0].right), self._chance)
+        progress.stopped = self._stopping_rule(progress.history)
         if progress.step in settings.rungs[:-1] and not progress.stopped:
             # Only recorded, to show how N* moves with the steps: no choice ever depends on it.
             progress.rung_accuracies[str(progress.step)] = accuracy_so_far(self)
@@ -223,26 +219,6 @@ class Run:
         if self.job.leads:
             self.job.folder.write_history(progress.history)
             self.job.log(row)
-
-    def _validations(self) -> list[length.Validation]:
-        def is_learning(row: dict[str, Any], task: str) -> bool:
-            fitted = row.get(f"train_accuracy/{task}", 1) >= FITTED_FROM
-            return not fitted and row[f"accuracy/{task}"] < (self.spec.train.target or 1)
-
-        def keeps_more(row: dict[str, Any]) -> bool:
-            earlier = (old["kept"] for old in self.progress.history if 2 * old["step"] >= row["step"])
-            return "kept" in row and row["kept"] > _MORE_KEPT * next(earlier)
-
-        return [
-            length.Validation(
-                row["step"],
-                min(row[f"accuracy/{task}"] for task in self.spec.goal_tasks),
-                row["train_accuracy"],
-                sum(row[f"loss/{task}"] for task in self.spec.goal_tasks),
-                any(is_learning(row, source.task) for source in self.spec.sources[1:]) or keeps_more(row),
-            )
-            for row in self.progress.history
-        ]
 
     def _told_to_stop(self) -> bool:
         if self.job.placement.processes == 1:

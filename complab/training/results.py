@@ -16,6 +16,7 @@ from complab.data.order import Samples
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import Chunk
 from complab.data.tokenizer import Tokenizer
+from complab.diagnosis.predictions import UNFINISHED
 from complab.models.base import Model, make_model
 from complab.models.weights import load_tensors
 from complab.storage.jobs import Job
@@ -93,7 +94,19 @@ def final_result(run: "Run") -> Result:
         columns=columns if direct else columns | generation.trace_columns(problems, outputs),
         mistakes=generation.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
         contexts=[] if direct else outputs[0].contexts,
+        judged=_judged(problems, outputs) if problems.task.has_own_scoring() else [],
     )
+
+
+def _judged(problems: Problems, outputs: list[generation.Output]) -> list[tuple[int, str, bool]]:
+    """What `is_right` says of each finished output that is not the label, for a later sweep to ask again."""
+    return [
+        (number, output.answer, bool(problems.task.is_right(body, answer, output.answer)))
+        for number, (body, answer, output) in enumerate(
+            zip(problems.bodies, problems.answers, outputs, strict=True)
+        )
+        if output.answer != answer and not output.answer.endswith(UNFINISHED)
+    ]
 
 
 def accuracy_so_far(run: "Run") -> float:

@@ -62,7 +62,7 @@ def test_a_trained_run_still_opens_after_an_edit(tmp_path):
     spec = spec_of(family=saved(tmp_path))
     result, folder = train_here(spec, tmp_path)
     assert call("eval", folder.path).stderr == ""
-    saved(tmp_path, SOURCE + "# A comment.\n")
+    saved(tmp_path, SOURCE + "EDITED = True\n")
     called = call("eval", folder.path, "--json")
     assert "its tasks have changed" in called.stderr
     scored = json.loads(called.stdout)

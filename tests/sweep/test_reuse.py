@@ -1,81 +1,328 @@
-"""A finished run is reused exactly while its tasks give the same samples."""
+"""A finished run is reused exactly while training it again would give the same result."""
 
+import contextlib
+import io
+import json
+import shutil
 import sys
+import threading
+import warnings
 
 import pytest
+from rich.console import Console
 
 import complab
 from complab import api
 from complab.data.digests import check_unchanged
+from complab.data.named_tests import problems_of
+from complab.data.seen import Seen
+from complab.inputs.user_code import code_digest, source_digest
+from complab.storage.runs import RunFolder
 from complab.sweep.driver import Driver
 from complab.sweep.folder import SweepFolder
-from complab.sweep.launch import opened
-from complab.sweep.planning.reuse import pin_samples, was_tested_on_seen
+from complab.sweep.life_cycle import Stack
+from complab.sweep.placing.executor import Ended
+from complab.sweep.planning.reuse import Reuse
+from complab.sweep.progress import Display
 from complab.tasks.hss import HighestSubsequenceSum
+from complab.training import length
+from tests.commands import call
 from tests.specs import TINY, spec_of, study_of, train_here
 
 FAMILY = """
-import pathlib, sys, complab
-HERE = pathlib.Path(__file__).parent
-sys.path.insert(0, str(HERE / "lib"))
-import reuse_far, reuse_near
-LETTERS = (HERE / "letters.txt").read_text()
+import json, pathlib, complab
+import reuse_helper
+SETTINGS = json.loads((pathlib.Path(__file__).parent / "settings.json").read_text())
 
 class Words(complab.Task):
     name = "words"
+    length: complab.Span = (6, 6)
+
+    def pieces(self):
+        return [*"abcdefgh"]
 
     def generate(self, rng):
-        body = "".join(rng.choices(LETTERS, k=reuse_near.LENGTH))
-        return body, reuse_far.answer(body)
+        body = "".join(rng.choices("abcdefgh", k=rng.randint(*self.length)))
+        return body, SETTINGS.get(body, reuse_helper.answer(body))
+
+    @classmethod
+    def steps(cls, body):
+        return [SETTINGS.get("steps of " + body, body[0])]
 
 family = complab.Family("words", composed=Words, subtasks=[])
 """
-EDITS = {"lib/reuse_far.py": "def answer(body): return body[::-1]", "letters.txt": "abcdefgz"}
+SCORED = FAMILY.replace(
+    "\nfamily =",
+    """
+    def is_right(self, body, answer, written):
+        if [body, written] == SETTINGS.get("also right"):
+            return True
+        return sum(a == b for a, b in zip(answer, written)) >= SETTINGS.get("agreeing", 1)
+
+family =""",
+)
+MODEL = """
+import json, pathlib
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.gain = json.loads((pathlib.Path(__file__).parent / "settings.json").read_text()).get("gain", 1)
+        self.embed, self.head = nn.Embedding(vocabulary, 8), nn.Linear(8, vocabulary)
+
+    def forward(self, tokens):
+        return self.head(self.gain * self.embed(tokens).cumsum(1))
+"""
+
+
+class InProcess:
+    """An executor that trains here, which spares each sweep the start of a worker."""
+
+    queues = False
+
+    def __init__(self, interrupt=False):
+        self.ended, self.interrupt = [], interrupt
+        self.stack = Stack(threading.Event(), lambda run, why: self.ended.append(Ended(run.path.name, why)))
+
+    def submit(self, folder, placement, after=None):
+        if self.interrupt:
+            raise KeyboardInterrupt
+        self.stack.add(folder, placement)
+        while self.stack.busy:
+            self.stack.advance()
+
+    def wait(self, seconds):
+        ended, self.ended[:] = [*self.ended], []
+        return ended
+
+    def room(self):
+        return True
+
+    def spare_room(self):
+        return 0
+
+    def holds(self, run_id):
+        return False
+
+    def active(self):
+        return set()
+
+    def hand_over(self):
+        pass
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.out = root, root / "sweeps/words"
+        self.experiment = TINY | {"family": "words.py"}
+
+    def write(self, name, content):
+        (self.root / name).write_text(content if isinstance(content, str) else json.dumps(content))
+
+    def run(self, interrupt=False, **changes):
+        """Returns the run ids, and what the sweep said."""
+        self.write("words.yaml", self.experiment | changes)
+        plan, _ = api.prepare(self.root / "words.yaml", self.out, {}, {"compile": "off", "workers": 1})
+        self.out.mkdir(parents=True, exist_ok=True)
+        folder, said = SweepFolder(self.out), io.StringIO()
+        driver = Driver(plan, folder, InProcess(interrupt), Display(Console(file=said)))
+        with contextlib.suppress(KeyboardInterrupt):
+            driver.run()
+        assert not driver.failures
+        return [cell.run_id for cell in folder.read_manifest().cells], said.getvalue()
+
+    def folder(self, run_id):
+        return SweepFolder(self.out).run(run_id)
 
 
 @pytest.fixture
-def family(tmp_path, monkeypatch):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/reuse_far.py").write_text("def answer(body): return body")
-    (tmp_path / "letters.txt").write_text("abcdefgh")
-    (tmp_path / "reuse_near.py").write_text("LENGTH = 5")
-    (tmp_path / "words.py").write_text(FAMILY)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    yield str(tmp_path / "words.py")
-    for name in ("reuse_far", "reuse_near"):
-        sys.modules.pop(name, None)
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr("complab.sweep.planning.checks.drawn_otherwise", lambda *_: ())  # it takes seconds
+    (tmp_path / "project").mkdir()
+    project = Project(tmp_path / "project")
+    project.write("words.py", FAMILY)
+    project.write("net.py", MODEL)
+    project.write("reuse_helper.py", "def answer(body): return body[:2]")
+    project.write("settings.json", {})
+    yield project
+    sys.modules.pop("reuse_helper", None)
+
+
+def last_training_body(folder):
+    return [chunk[0] for _, _, chunk in Seen().draw_training(folder.read_spec())][-1][-1]
+
+
+@pytest.mark.parametrize(
+    ("arm", "key"),
+    [
+        ({}, "{}"),
+        ({"format": "scratchpad"}, "steps of {}"),
+        ({"curriculum": {"size": "length", "start": 5, "steps": 2}}, "{}"),
+    ],
+)
+def test_one_changed_sample_sets_aside_the_runs_that_used_it_until_it_is_undone(project, arm, key):
+    project.experiment |= {"seeds": 2, "arms": {"a": arm}}
+    first, _ = project.run()
+    project.write("settings.json", {key.format(last_training_body(project.folder(first[0]))): "hhh"})
+    second, said = project.run()
+    assert second[0] not in first and second[1] == first[1]
+    assert said.startswith(
+        "Reusing 1 finished runs. Setting aside 1, which stay on disk: 1 because their samples have changed."
+    )
+    project.write("settings.json", {})
+    assert project.run()[0] == first
+
+
+def test_comments_and_code_that_changes_no_sample_train_nothing(project):
+    project.experiment |= {"model": {"class": "net.py:Net"}}
+    first, _ = project.run()
+    project.write("words.py", f"{FAMILY}\n\ndef unused():\n    return 1\n")
+    project.write(
+        "net.py", MODEL.replace("class Net(nn.Module):", 'class Net(nn.Module):  # mine\n    """A net."""')
+    )
+    again, said = project.run()
+    assert again == first and said == "Reusing 1 finished runs.\n"
+    with warnings.catch_warnings(action="error"):
+        complab.load(project.folder(first[0]).path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("net.py", MODEL.replace("cumsum(1)", "cumsum(1).tanh()")), ("settings.json", {"gain": 2})],
+)
+def test_a_model_that_computes_something_else_is_trained_again(project, name, content):
+    project.experiment |= {"model": {"class": "net.py:Net"}}
+    first, _ = project.run()
+    project.write(name, content)
+    second, said = project.run()
+    assert second != first and "1 because their model or optimiser has changed" in said
+
+
+def test_a_changed_scorer_is_noticed_even_for_a_single_output(project):
+    project.write("words.py", SCORED)
+    project.experiment |= {"train": TINY["train"] | {"steps": 40, "eval_every": 40}}
+    (first,), _ = project.run()
+    folder = project.folder(first)
+    mistake = next(each for each in folder.read_result().mistakes if not each.got.endswith("…"))
+    for settings in ({"agreeing": 2}, {"also right": [mistake.prompt.split()[1], mistake.got]}):
+        project.write("settings.json", settings)
+        (second,), said = project.run()
+        assert second != first and "1 because their answers are scored differently now" in said
+    project.write("settings.json", {})
+    assert project.run()[0] == [first]
+
+
+def test_a_named_test_set_is_scored_again_when_one_of_its_problems_changes(project):
+    project.experiment |= {"tests": {"longer": {"sizes": {"length": 9}}}}
+    (first,), _ = project.run()
+    assert "scored on" not in project.run()[1]
+    spec = project.folder(first).read_spec()
+    project.write("settings.json", {problems_of(spec, spec.tests[0].portions[0], None)[0][-1]: "hhh"})
+    (second,), said = project.run()
+    assert second == first and "scored on longer" in said
+
+
+def test_a_run_that_another_stopping_rule_ended_is_trained_again(project, monkeypatch):
+    project.experiment |= {"train": TINY["train"] | {"steps": "auto", "min_steps": 3, "max_steps": 12}}
+    with monkeypatch.context() as older:
+        older.setattr(length, "ending", lambda history, *_: "converged" if len(history) == 2 else None)
+        (first,), _ = project.run()
+    project.folder(first).fingerprint.unlink()
+    ids, said = project.run(seeds=2)
+    assert first not in ids and "1 because another stopping rule ended them" in said
+    table = complab.analyze(project.out).table
+    assert set(table["steps"]) == {12} and project.run(seeds=2)[0] == ids
+
+    unchecked = table.assign(seed=table["seed"] + 2, run_id=["a", "b"]).drop(columns="stopping_rule")
+    (requirement,) = complab.analyze([table, unchecked]).requirements
+    assert any("different stopping rules" in warning for warning in requirement.warnings)
+
+
+def test_a_second_stage_is_set_aside_with_its_first(project):
+    project.experiment |= {"arms": {"a": {"start_from": {"task": "words", "format": "scratchpad"}}}}
+    (first,), _ = project.run()
+    stage = project.folder(project.folder(first).read_spec().start_from.id)
+    project.write("settings.json", {f"steps of {last_training_body(stage)}": "hhh"})
+    (second,), said = project.run()
+    assert second != first and "1 because they differ in their first stage" in said
+    assert project.run()[0] == [second]
+
+
+def test_runs_of_version_0_2_are_reused_under_their_ids_and_then_outlast_a_comment(project, monkeypatch):
+    project.experiment |= {"model": {"class": "net.py:Net"}}
+    with monkeypatch.context() as older:
+        older.setattr("complab.inputs.user_code._code_only", lambda source: source)
+        assert code_digest([b"# a"]) == source_digest([b"# a"])
+        first, _ = project.run()
+    project.folder(first[0]).fingerprint.unlink()
+    assert project.run()[0] == first
+    project.write("words.py", f"{FAMILY}# a comment")
+    project.write("net.py", f"{MODEL}# a comment")
+    assert project.run()[0] == first
+
+
+def test_an_interrupted_change_leaves_the_earlier_answer_in_view(project):
+    project.experiment |= {"train": TINY["train"] | {"steps": "auto", "min_steps": 3, "max_steps": 3}}
+    project.run()
+    earlier = complab.analyze(project.out)
+    for target in (0.5, 0.6):
+        project.run(interrupt=True, target=target)
+    found = complab.analyze(project.out)
+    assert found.table.equals(earlier.table) and "earlier experiment" in found.warnings[0]
+    assert (
+        f"has 1 done: `complab analyze {project.out}/earlier/sweep-1`" in call("status", project.out).stdout
+    )
+    project.run(target=0.6)
+    assert complab.analyze(project.out).target == 0.6
+    assert complab.analyze(project.out / "earlier/sweep-1").table.equals(earlier.table)
+    assert "1 because they differ in `train.target`" in project.run(target=0.7)[1]
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_project_loads_its_models_from_where_it_is(project, tmp_path, move):
+    (run_id,), _ = project.run(model={"class": "net.py:Net"})
+    answers = complab.load(project.folder(run_id).path).predict(["abcdef"])
+    move(project.root, tmp_path / "moved")
+    trained = complab.load(tmp_path / "moved/sweeps/words/runs" / run_id)
+    assert trained.predict(["abcdef"]) == answers and trained.spec.family == str(tmp_path / "moved/words.py")
+
+
+def test_a_sweep_that_moves_alone_still_finds_its_project(project, tmp_path):
+    (run_id,), _ = project.run()
+    shutil.move(project.out, tmp_path / "elsewhere")
+    assert complab.load(tmp_path / "elsewhere/runs" / run_id).run_id == run_id
 
 
 def planned(out, **changes):
     study = study_of(**changes)
-    pin_samples(study, SweepFolder(out))
-    return study.curves[-1].spec(64, 0, 0, {})
+    return Reuse(study, SweepFolder(out), record=False).resolve(study.curves[-1].spec(64, 0, 0, {}))
 
 
-def test_a_notebook_that_has_imported_the_helpers_trains_again_after_each_edit(family, tmp_path):
-    sys.path += [str(tmp_path), str(tmp_path / "lib")]
-    __import__("reuse_near"), __import__("reuse_far")
-
-    def run_id():
-        table = complab.run({**TINY, "family": family}, tmp_path / "out", quiet=True, stack=2).table
-        assert table.status.item() == "done"
-        return table.run_id.item()
-
-    first = run_id()
-    (tmp_path / "lib/reuse_far.py").write_text(EDITS["lib/reuse_far.py"])
-    assert run_id() != first
-    (tmp_path / "lib/reuse_far.py").write_text("def answer(body): return body  # as before")
-    assert planned(tmp_path / "out", family=family).id == first
+def test_a_notebook_that_has_imported_a_helper_sees_each_edit(project, monkeypatch):
+    monkeypatch.syspath_prepend(project.root)
+    __import__("reuse_helper")
+    first, _ = project.run()
+    project.write("reuse_helper.py", "def answer(body): return body[-2:]")
+    assert project.run()[0] != first
 
 
-@pytest.mark.parametrize("with_digests", [True, False])
-@pytest.mark.parametrize("name", EDITS)
-def test_stored_runs_are_reused_until_their_samples_change(family, tmp_path, name, with_digests):
-    spec = planned(tmp_path, family=family) if with_digests else spec_of(family=family)
-    train_here(spec, tmp_path)
-    assert planned(tmp_path, family=family).id == spec.id == spec_of(family=family).id
-    (tmp_path / name).write_text(EDITS[name])
-    assert planned(tmp_path, family=family).id != spec.id
+def test_a_run_of_version_0_1_is_judged_by_the_mistakes_that_it_quotes(project):
+    family = str(project.root / "words.py")
+    spec = spec_of(family=family)
+    result, _ = train_here(spec, project.out)
+    assert planned(project.out, family=family).id == spec.id
+    project.write("settings.json", {result.mistakes[0].prompt.split()[1]: "hhh"})
+    assert planned(project.out, family=family).id != spec.id
+
+
+@pytest.mark.parametrize(("family", "leaked"), [("perm", True), ("pen", False)])
+def test_a_run_of_version_0_1_is_set_aside_if_it_had_seen_its_problems(tmp_path, family, leaked):
+    spec = spec_of({"data.relabel": True}, family=family)
+    folder = RunFolder(tmp_path / "runs" / spec.id)
+    folder.prepare(spec)
+    folder.result.write_text(json.dumps({"run_id": spec.id, "accuracy": 1, "stopped": "limit"}))
+    assert (planned(tmp_path, settings={"data.relabel": True}, family=family).id != spec.id) == leaked
 
 
 def test_an_edit_of_a_built_in_task_changes_only_the_runs_that_it_touches(tmp_path, monkeypatch):
@@ -90,32 +337,21 @@ def test_an_edit_of_a_built_in_task_changes_only_the_runs_that_it_touches(tmp_pa
         check_unchanged(before[1])
 
 
-def test_a_family_that_workers_would_draw_differently_is_refused(family, tmp_path):
-    (tmp_path / "words.py").write_text(FAMILY.replace("rng.choices(LETTERS", "rng.choices([*set(LETTERS)]"))
+def test_a_family_that_workers_would_draw_differently_is_refused(tmp_path):
+    source = FAMILY.replace('choices("abcdefgh"', 'choices([*set("abcdefgh")]').replace(
+        "import reuse_helper", ""
+    )
+    (tmp_path / "words.py").write_text(source.replace("reuse_helper.answer(body)", "body"))
+    (tmp_path / "settings.json").write_text("{}")
     with pytest.raises(complab.InputError, match="another process draws other samples"):
-        complab.run({**TINY, "family": family}, tmp_path / "out")
+        complab.run({**TINY, "family": str(tmp_path / "words.py")}, tmp_path / "out")
 
 
-@pytest.mark.parametrize(("family", "leaked"), [("perm", True), ("pen", False)])
-def test_a_run_stored_without_digests_is_distrusted_only_if_it_had_seen_its_problems(
-    tmp_path, family, leaked
-):
-    spec = spec_of({"data.relabel": True}, family=family)
-    folder = SweepFolder(tmp_path).run(spec.id)
-    folder.prepare(spec)
-    assert was_tested_on_seen(folder, spec) == leaked
-    folder.prepare(planned(tmp_path, settings={"data.relabel": True}, family=family))
-    assert not was_tested_on_seen(folder, spec)
-
-
-def test_sweeps_in_two_folders_are_not_pooled_if_a_task_changed_between_them(tmp_path, monkeypatch):
-    climbs = TINY | {"measure_subtasks": False, "arms": {"climber": {"learner": "climber"}}}
-    for out in "ab":
-        plan, _ = api.prepare(climbs, tmp_path / out, {"seeds": [ord(out)]}, {})
-        with opened(tmp_path / out) as folder:
-            driver = Driver(plan, folder, None, None)
-            driver.planner.advance({})
-            folder.write_manifest(driver._manifest())
-        monkeypatch.setattr(HighestSubsequenceSum, "tag", "another")
-    with pytest.raises(complab.InputError, match="other samples in one source"):
-        complab.analyze([tmp_path / "a", tmp_path / "b"])
+def test_sweeps_in_two_folders_are_not_pooled_if_their_scorers_differed(project):
+    project.write("words.py", SCORED)
+    project.run()
+    first, project.out = project.out, project.root / "second"
+    project.write("settings.json", {"agreeing": 2})
+    project.run(seeds=[1])
+    with pytest.raises(complab.InputError, match="samples"):
+        complab.analyze([first, project.out])

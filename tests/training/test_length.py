@@ -6,9 +6,10 @@ import pytest
 
 from benchmarks.length import replays
 from complab.config.settings import TrainSettings
+from complab.data.run_data import build_data
 from complab.sweep.lengths import Lengths
-from complab.training.length import Validation, ending, rate_factor
-from tests.specs import attempt, spec_of, start_run, train_here, train_stacked
+from complab.training.length import StoppingRule, Validation, ending, rate_factor
+from tests.specs import attempt, spec_of, train_here, train_stacked
 
 AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
 
@@ -73,11 +74,12 @@ def test_a_flat_run_goes_on_while_its_validation_loss_falls():
     assert ends([0.02] * 5, losses=[5, 4, 3, 2, 1]) == ("converged", 5)
 
 
-def test_chance_is_that_of_the_goal_which_is_easiest_to_guess(tmp_path):
+def test_chance_is_that_of_the_goal_which_is_easiest_to_guess():
     spec = spec_of(arms={"arm": {"subtasks": 64}})
     sse_first = spec.changed(sources=spec.sources[::-1])
     of_hss, of_sse, of_both = (
-        start_run(each, tmp_path)._chance for each in (spec, sse_first, sse_first.changed(goal="all"))
+        StoppingRule(each, build_data(each)).chance
+        for each in (spec, sse_first, sse_first.changed(goal="all"))
     )
     assert of_both == of_hss > of_sse
 

@@ -12,6 +12,7 @@ from complab.errors import InputError
 from complab.models.decoding import with_noise
 from complab.sweep.planning.checks import check_study
 from complab.tasks.hss import HighestSubsequenceSum
+from complab.training.length import StoppingRule
 from tests.specs import attempt, spec_of, start_run, study_of
 
 LONGER = {"train.steps": 90, "train.eval_every": 15, "train.optimizer": "adamw", "train.learning_rate": 0.02}
@@ -101,11 +102,11 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
 
 
 @pytest.mark.parametrize(("last", "ends"), [(105, True), (120, False)])
-def test_a_run_that_keeps_more_and_more_has_not_converged(tmp_path, last, ends):
-    run = start_run(spec_with(), tmp_path)
+def test_a_run_that_keeps_more_and_more_has_not_converged(last, ends):
+    rule = StoppingRule(spec_with(), build_data(spec_with()))
     flat = {"accuracy/hss": 0.1, "loss/hss": 2.0, "train_accuracy": 1}
-    run.progress.history = [flat | {"step": n, "kept": kept} for n, kept in ((1, 0), (2, 100), (4, last))]
-    assert run._validations()[-1].learning_others != ends
+    history = [flat | {"step": n, "kept": kept} for n, kept in ((1, 0), (2, 100), (4, last))]
+    assert rule.validations(history)[-1].learning_others != ends
 
 
 @pytest.mark.parametrize(

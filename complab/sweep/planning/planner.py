@@ -4,7 +4,7 @@ Every choice reads a fixed prefix of a curve's runs and waits until that prefix 
 runs depend neither on the number of workers nor on which finish first, and a rerun replays them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from complab.config.curves import Curve
@@ -37,8 +37,9 @@ class _NotYetError(Exception):
 
 
 class Planner:
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, resolve: Callable[[RunSpec], RunSpec] = lambda spec: spec) -> None:
+        """`resolve` gives each run the id that it has in the sweep's folder."""
+        self.study, self._resolve = study, resolve
         self.placed: dict[Curve, list[RunSpec]] = {curve: [] for curve in study.curves}
         self.open = list(study.curves)
         """The curves that may want more runs."""
@@ -83,7 +84,7 @@ class Planner:
             high = min(search.high, ceiling(curve))
             for budget, earlier in likely_runs(placed, search.low, high, search.precision):
                 seed = min(curve.seeds) + earlier
-                yield curve.spec(budget, seed, seed, {})
+                yield self._resolve(curve.spec(budget, seed, seed, {}))
 
     def _extend(self, curve: Curve, results: Results) -> None:
         """Place runs until the curve wants no more."""
@@ -97,7 +98,9 @@ class Planner:
         placed, search = self.placed[curve], curve.search
         if not search:
             placed += [
-                curve.spec(budget, seed, seed, needed) for seed in curve.seeds for budget in curve.budgets
+                self._resolve(curve.spec(budget, seed, seed, needed))
+                for seed in curve.seeds
+                for budget in curve.budgets
             ]
             return
         while True:
@@ -121,7 +124,8 @@ class Planner:
                 self.endings[curve] = str(choice)
                 return
             seed = min(curve.seeds) + sum(spec.budget == choice for spec in placed)
-            placed.append(curve.spec(choice, seed, curve.seeds[len(placed) % len(curve.seeds)], needed))
+            stage_seed = curve.seeds[len(placed) % len(curve.seeds)]
+            placed.append(self._resolve(curve.spec(choice, seed, stage_seed, needed)))
 
     def _finished(self, curve: Curve, count: int | None, results: Results) -> list[FinishedRun]:
         """The first `count` runs, or all if the curve ends sooner. A fixed grid counts only as a whole."""

@@ -17,7 +17,7 @@ from complab.sweep.folder import SweepFolder, run_status
 from complab.sweep.placing.allocation import gigabytes
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
-from complab.sweep.planning.reuse import pin_samples
+from complab.sweep.planning.reuse import Reuse
 from complab.sweep.planning.wall_time import NotTimedError, Work, wall_time
 
 _ROWS = 100
@@ -34,20 +34,23 @@ class Preview:
     seconds: dict[str, float] | None = None
     """`low` and `high`, for the unfinished runs."""
     why_not_timed: str | None = None
+    reuse: str | None = None
+    """How many finished runs are reused, and why others are set aside."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": 1, **dataclasses.asdict(self)}
 
 
 def preview_of(plan: Plan, folder: SweepFolder) -> Preview:
-    pin_samples(plan.study, folder)
-    planner, results = Planner(plan.study), dict[str, Result]()
+    reuse = Reuse(plan.study, folder, record=False)
+    planner, results = Planner(plan.study, reuse.resolve), dict[str, Result]()
     # Finished runs let a search place its next ones.
     while cells := planner.advance(results):
         for spec in (spec for cell in cells for spec in cell.spec.stages):
             if spec.id not in results and (result := run_status(folder.run(spec.id)).result):
                 results[spec.id] = result
     preview, works, counted = Preview(finished=len(results)), list[Work](), set[str]()
+    preview.reuse = reuse.summary(results.keys(), folder.last_manifest())
     for curve, placed in planner.placed.items():
         for specs in ([spec.start_from for spec in placed if spec.start_from], placed):
             new = {spec.id: spec for spec in specs if spec.id not in counted}
@@ -118,6 +121,7 @@ def print_preview(preview: Preview, plan: Plan, folder: SweepFolder, console: Co
         *plan.study.notes()[:_ROWS],
         f"{'Up to ' * any(curve.search or curve.needs for curve in curves)}{preview.runs:,} distinct runs, "
         f"first stages included; {preview.finished:,} found finished in {folder.path}.",
+        *filter(None, [preview.reuse]),
         f"At their step limits: {format_count(preview.tokens)} tokens and {preview.flops:.2g} FLOPs in all. "
         "The table's tokens and memory are per run.",
         _time(preview, plan),

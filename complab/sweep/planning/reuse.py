@@ -1,51 +1,173 @@
-"""Making sure that a finished run is reused only while its tasks still give the same samples.
+"""Deciding which stored runs an experiment reuses.
 
-A run's id names each task by its version. A sweep's folder remembers which samples that version stood
-for. Once a task gives others, their digest joins the ids, so its runs are new ones.
+A stored run with the same settings is reused if training it again would give the same result: it has today's
+fingerprint, its outputs are scored as they were, and the stopping rule ends it where it ended. Otherwise it
+is set aside. It stays on disk under its id, and the new run takes another.
 """
 
 import contextlib
+import hashlib
 import itertools
 import json
-from collections import defaultdict
-from functools import cache
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Set
+from typing import Any
 
 from complab.config.named_tests import NamedTest
-from complab.config.run import RunSpec, Source
+from complab.config.own_class import same_code
+from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.data.digests import digests_of, task_digest
-from complab.data.named_tests import portion_digest
+from complab.data.digests import digests_of, forget_digests
+from complab.data.named_tests import portion_digest, still_valid
+from complab.data.run_data import RunData, build_data
 from complab.data.seen import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.errors import InputError
-from complab.storage.runs import RunFolder
-from complab.sweep.folder import SweepFolder, run_status
-from complab.tasks.base import Task
+from complab.inputs.user_code import blamed_on, source_digest
+from complab.storage.runs import Result, RunFolder
+from complab.sweep.fingerprint import fingerprint, forget_models, maker, same_model
+from complab.sweep.folder import Manifest, SweepFolder, run_status
+from complab.tasks.custom import load_family
+from complab.training import length
 
-_RUNS_COMPARED = 4
+_SAMPLES = "their samples have changed"
+_SCORING = "their answers are scored differently now"
+_MODEL = "their model or optimiser has changed"
+_STOPPING = "another stopping rule ended them"
+_LEAKED = "they were tested on problems that training gave away"
+_UNVERIFIABLE = "their task has changed, and they have no fingerprint to compare"
+_UNWANTED = "this experiment does not ask for them"
+
+_CODE_DIGEST = re.compile(r'[-@][0-9a-f]{12}(?=")')
+"""At the end of a task's version, or of a pinned class."""
 
 
-def pin_samples(study: Study, folder: SweepFolder) -> dict[str, str]:
-    """Give the study's sources their digests. Returns each task's first digest in the folder."""
-    task_digest.cache_clear()  # a notebook may have reloaded a task since the last sweep
-    first, stored = dict[str, str](), cache(lambda: _StoredRuns(folder))
-    with contextlib.suppress(InputError):
-        first |= folder.read_manifest().first_digests
+class Reuse:
+    """The runs in a sweep's folder, as candidates for a study's runs.
+
+    With `record`, a stored run that passes gets today's fingerprint, and loses the scores of named test sets
+    that have changed.
+    """
+
+    def __init__(self, study: Study, folder: SweepFolder, record: bool) -> None:
+        self._study, self._folder, self._record = study, folder, record
+        pin_samples(study)
+        self._stored: dict[str, RunSpec] = {}
+        self._by_settings: dict[str, list[str]] = defaultdict(list)
+        for path in sorted(folder.runs.glob("*")):
+            with contextlib.suppress(InputError):  # a result that has lost its config.json still counts
+                self._stored[path.name] = RunFolder(path).read_spec()
+                self._by_settings[_settings_of(self._stored[path.name])].append(path.name)
+        self._ids: dict[tuple[str, ...], str] = {}
+        self._set_aside: dict[str, str] = {}
+        """By run id, why it is not reused."""
+
+    def resolve(self, spec: RunSpec) -> RunSpec:
+        """`spec` under the id of the stored run that it reuses, or else under an id that is free."""
+        if spec.start_from:
+            spec = spec.changed(start_from=self.resolve(spec.start_from))
+        if (key := (spec.id, *spec.portions)) not in self._ids:
+            self._ids[key] = self._reusable_id(spec) or self._free_id(spec)
+        return _stored_as(spec, self._ids[key])
+
+    def summary(self, reused: Set[str], earlier: Manifest | None) -> str | None:
+        """How many finished runs are reused, and why those of the folder's last experiment are not."""
+        reasons = dict(self._why_unused(earlier, reused)) if earlier else {}
+        listed = set(earlier.run_ids if earlier else self._set_aside) - reused
+        reasons |= {run_id: self._set_aside[run_id] for run_id in sorted(listed) if run_id in self._set_aside}
+        counts = Counter(why for run_id, why in reasons.items() if self._is_finished(run_id))
+        if not (reused or counts):
+            return None
+        causes = "; ".join(f"{count:,} because {why}" for why, count in counts.most_common())
+        set_aside = f" Setting aside {counts.total():,}, which stay on disk: {causes}." if counts else ""
+        return f"Reusing {len(reused):,} finished runs.{set_aside}"
+
+    def _reusable_id(self, spec: RunSpec) -> str | None:
+        candidates = self._by_settings[_settings_of(spec)]
+        for run_id in sorted(candidates, key=lambda run_id: not self._is_finished(run_id)):
+            with blamed_on(str(spec.family), f"checking run {run_id}"):
+                why = self._why_stale(_stored_as(spec, run_id), self._stored[run_id])
+            if not why:
+                return run_id
+            self._set_aside[run_id] = why
+        return None
+
+    def _free_id(self, spec: RunSpec) -> str:
+        further = (hashlib.sha256(f"{spec.id} {n}".encode()).hexdigest()[:16] for n in itertools.count(1))
+        return next(run_id for run_id in itertools.chain([spec.id], further) if run_id not in self._stored)
+
+    def _why_stale(self, spec: RunSpec, stored: RunSpec) -> str | None:
+        folder = self._folder.run(spec.id)
+        if not all(map(same_code, stored.own_classes, spec.own_classes)):
+            return _MODEL
+        then, result = folder.read_fingerprint(), run_status(folder).result
+        if then and then.made_by and then.made_by == maker(spec):
+            self._update_config(spec, stored)
+            return None
+        if not then and (why := _why_unfit_without_fingerprint(spec, stored, result)):
+            return why
+        if not (then or result or folder.checkpoint.exists()):
+            return None  # it has not started
+        data = build_data(spec) if spec.learning.has_network else None
+        now = fingerprint(spec, data)
+        if then and then.samples != now.samples:
+            return _SAMPLES
+        if (then and then.scoring != now.scoring) or (data and result and not _scored_alike(data, result)):
+            return _SCORING
+        if then and not same_model(then, now):
+            return _MODEL
+        if data and result and not _ends_alike(spec, data, result, folder.read_history()):
+            return _STOPPING
+        if self._record:
+            tallies = folder.read_tallies()
+            # Under `made_by` this check is not made again, so the scores that it cannot cover must go.
+            others = {} if now.made_by else {k: v for k, v in tallies.items() if k not in spec.portions}
+            if (valid := others | still_valid(spec, tallies)) != tallies:
+                folder.write_tallies(valid)
+            folder.write_fingerprint(now)
+        self._update_config(spec, stored)
+        return None
+
+    def _update_config(self, spec: RunSpec, stored: RunSpec) -> None:
+        """Have `complab.load` find the run's code where it is now, and know it for unchanged."""
+        if self._record and spec.model_dump(exclude={"tests"}) != stored.model_dump(exclude={"tests"}):
+            self._folder.run(spec.id).write_spec(spec)
+
+    def _why_unused(self, earlier: Manifest, reused: Set[str]) -> Iterator[tuple[str, str]]:
+        curves = {(curve.task, curve.arm, str(curve.axes)): curve for curve in self._study.curves}
+        for cell in earlier.cells:
+            if cell.run_id in reused or not (stored := self._stored.get(cell.run_id)):
+                continue
+            changed = []
+            if curve := curves.get((cell.task, cell.arm, str(cell.axes))):
+                budgets = {source.task: source.budget for stage in stored.stages for source in stage.sources}
+                needed = {need.task: budgets.get(need.task, 1) for need in curve.needs}
+                now = curve.spec(stored.budget, stored.seed, stored.stages[-1].seed, needed)
+                changed = _changed_keys(self.resolve(now), stored)
+            yield cell.run_id, f"they differ in {', '.join(changed[:4])}" if changed else _UNWANTED
+
+    def _is_finished(self, run_id: str) -> bool:
+        return self._folder.run(run_id).result.exists()
+
+
+def pin_samples(study: Study) -> None:
+    """Give the study's sources and named test sets their digests."""
+    # A notebook may have reloaded a task or a model since its last sweep.
+    forget_digests()
+    forget_models()
 
     def pinned(spec: RunSpec) -> RunSpec:
-        sources = []
-        for key, source, task, digest in zip(
-            _keys(spec), spec.sources, spec.tasks(), digests_of(spec), strict=True
-        ):
-            if key not in first:
-                first[key] = stored().first_digest(key, source, task) or digest
-            sources.append(source.model_copy(update={"digest": digest, "revised": digest != first[key]}))
+        sources = tuple(
+            source.model_copy(update={"digest": digest})
+            for source, digest in zip(spec.sources, digests_of(spec), strict=True)
+        )
         tests = tuple(_pinned_test(spec, test) for test in spec.tests)
-        stage = spec.start_from and pinned(spec.start_from)
-        return spec.changed(sources=tuple(sources), start_from=stage, tests=tests)
+        return spec.changed(
+            sources=sources, start_from=spec.start_from and pinned(spec.start_from), tests=tests
+        )
 
     for curve in study.curves:
         curve.template = pinned(curve.template)
-    return first
 
 
 def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
@@ -53,50 +175,66 @@ def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
     return test.model_copy(update={"portions": tuple(portions)})
 
 
-def was_tested_on_seen(folder: RunFolder, spec: RunSpec) -> bool:
-    """Whether a stored run held out problems that it had seen, as one stored without digests may have."""
-    with contextlib.suppress(InputError):  # a result that has lost its config.json still counts
-        if hash_can_leak(spec) and not folder.read_spec().sources[0].digest:
-            return bool(Seen.by(spec).contains(scored_bodies(spec, None)).any())
-    return False
+def _stored_as(spec: RunSpec, run_id: str) -> RunSpec:
+    return spec if run_id == spec.id else spec.changed(stored_as=run_id)
 
 
-def _name(source: Source) -> str:
-    return f"{source.task} {source.version} {json.dumps(source.sizes, sort_keys=True)}"
+def _settings_of(spec: RunSpec) -> str:
+    """What a run's id hashes, without the digests of code and samples."""
+    values = spec.identity()
+    for source in values["sources"]:
+        source.pop("digest", None)
+        source.pop("revised", None)
+    return _CODE_DIGEST.sub("", json.dumps(values, sort_keys=True))
 
 
-def _keys(spec: RunSpec) -> list[str]:
-    """For each source, all that its digest depends on apart from the task's own code and files."""
-    return [
-        " ".join([_name(source), source.format, *(() if number else spec.model.aux_heads)])
-        for number, source in enumerate(spec.sources)
-    ]
+def _changed_keys(now: RunSpec, stored: RunSpec) -> list[str]:
+    """The dotted keys of the settings in which two runs differ."""
+
+    def flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+        if path == "sources":
+            yield from (pair for source in value for pair in flattened(source))
+        elif isinstance(value, dict):
+            yield from (pair for key in value for pair in flattened(value[key], f"{path}.{key}".lstrip(".")))
+        else:
+            yield path, str(value)
+
+    ours, theirs = (set(flattened(json.loads(_settings_of(spec)))) for spec in (now, stored))
+    names = {"start_from": "their first stage", "version": "their task's version or data file"}
+    return sorted({names.get(path, f"`{path}`") for path, _ in ours ^ theirs})
 
 
-class _StoredRuns:
-    """What a folder's runs tell of a task that its `sweep.json` has no digest of."""
+def _scored_alike(data: RunData, result: Result) -> bool:
+    test = data.test[0]
+    return all(
+        test.task.is_right(test.bodies[problem], test.answers[problem], written) == right
+        for problem, written, right in result.judged
+    )
 
-    def __init__(self, folder: SweepFolder) -> None:
-        self._digests: dict[str, str] = {}
-        self._undigested: dict[str, list[tuple[RunSpec, RunFolder]]] = defaultdict(list)
-        for path in sorted(folder.path.glob("runs/*")):
-            with contextlib.suppress(InputError):
-                spec = RunFolder(path).read_spec()
-                for key, source in zip(_keys(spec), spec.sources, strict=True):
-                    if source.digest and not source.revised:
-                        self._digests[key] = source.digest
-                if not spec.sources[0].digest:
-                    self._undigested[_name(spec.sources[0])].append((spec, RunFolder(path)))
 
-    def first_digest(self, key: str, source: Source, task: Task) -> str | None:
-        """Runs without a digest are judged by the few test problems that their results quote as mistakes."""
-        results = ((spec, run_status(run).result) for spec, run in self._undigested[_name(source)])
-        quoting = ((spec, result.mistakes) for spec, result in results if result and result.mistakes)
-        for spec, mistakes in itertools.islice(quoting, _RUNS_COMPARED):
-            drawn = draw_for(spec, task, "test", spec.data.test_size)
-            now = {
-                (task.prompt(body), answer) for chunk in drawn for body, answer in zip(*chunk, strict=True)
-            }
-            if any((mistake.prompt, mistake.expected) not in now for mistake in mistakes):
-                return "unknown"
-        return self._digests.get(key)
+def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict[str, Any]]) -> bool:
+    """Whether today's stopping rule, replayed on a run's history, ends it where and as it ended."""
+    if result.stopped == "diverged" or not history or history[-1]["step"] != result.columns.get("steps"):
+        return True
+    rule = length.StoppingRule(spec, data)
+    *earlier, last = (rule(history[:count]) for count in range(1, len(history) + 1))
+    return last == result.stopped and not any(earlier)
+
+
+def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Result | None) -> str | None:
+    """A run that has not started, or is of version 0.2 or 0.1, needs its tasks as they were planned."""
+    family = load_family(spec.family)
+    for task, now, then in zip(spec.tasks(), spec.sources, stored.sources, strict=True):
+        if then.version not in (now.version, family.version(task, source_digest)):
+            return _UNVERIFIABLE
+        if then.digest not in ("", now.digest):
+            return _SAMPLES
+    if stored.sources[0].digest or not result:
+        return None
+    # Version 0.1 stored no digest, but its results quote a few test problems.
+    if hash_can_leak(spec) and Seen.by(spec).contains(scored_bodies(spec, None)).any():
+        return _LEAKED
+    task = spec.tasks()[0]
+    drawn = draw_for(spec, task, "test", spec.data.test_size)
+    tested = {(task.prompt(body), answer) for chunk in drawn for body, answer in zip(*chunk, strict=True)}
+    return None if all((each.prompt, each.expected) in tested for each in result.mistakes) else _SAMPLES
