@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
@@ -48,46 +48,36 @@ class SampleFile(NamedTuple):
     """`columns` or `pattern`, if that declaration applied to the file."""
 
 
-class LinePattern:
-    """One line of a `pattern`: fields, with literal text around and between them."""
-
-    def __init__(self, template: str) -> None:
-        self.fields, literals = list[str](), [""]
+def _regex(pattern: str) -> re.Pattern[str]:
+    """What matches one sample's lines, joined. No field may hold a separator, so a match is unambiguous."""
+    lines = []
+    for template in filter(str.strip, pattern.split("\n")):
+        fields, literals = list[str](), [""]
         for literal, field, _, _ in Formatter().parse(template):
             literals[-1] += literal
             if field is not None:
-                self.fields.append(field)
+                fields.append(f"?P<{field}>" if field else "?:")
                 literals.append("")
-        self._prefix, self._suffix = literals[0].strip(), literals[-1].strip() if self.fields else ""
-        if "" in (between := literals[1:-1]):
+        if "" in literals[1:-1]:
             raise ValueError("two fields touch. Put the text that separates them in between")
-        self._separators = [re.compile(re.sub(r"(\\ )+", " +", re.escape(text))) for text in between]
-        longest_first = sorted({own.pattern for own in self._separators}, key=len, reverse=True)
-        self._split = re.compile(f"({'|'.join(longest_first) or '(?!)'})").split
-
-    def cells(self, line: str) -> list[str] | None:
-        """The text of each field. None if a separator is missing, or is ambiguous because it recurs."""
-        # A tab at the end of a line is either padding or the separator of an empty field.
-        for text in (line.rstrip().lstrip(" "), line.strip(" ")):
-            if text.startswith(self._prefix) and text.endswith(self._suffix):
-                parts = self._split(text[len(self._prefix) : len(text) - len(self._suffix)].strip(" "))
-                found = parts[1::2]
-                if len(found) == len(self._separators) and all(map(re.fullmatch, self._separators, found)):
-                    return parts[::2] if self.fields else None if parts[0] else []
-        return None
-
-
-def _line_patterns(pattern: str) -> list[LinePattern]:
-    return [LinePattern(line) for line in pattern.split("\n") if line.strip()]
+        separators = [re.sub(r"(\\ )+", " +", re.escape(text)) for text in literals[1:-1]]
+        cell = f"(?:(?!{'|'.join(separators)}).)*" if separators else ".*"
+        suffix = re.escape(literals[-1].strip()) if fields else ""
+        cells = (
+            f"({field}{cell}){after}" for field, after in zip(fields, [*separators, suffix], strict=False)
+        )
+        lines.append(f" *+{re.escape(literals[0].strip())} *+{''.join(cells)}[ \t]*")
+    return re.compile("\n".join(lines))
 
 
 def _checked_pattern(pattern: str) -> str:
-    named = [field for line in _line_patterns(pattern) for field in line.fields if field]
+    named = [field for _, field, _, _ in Formatter().parse(pattern) if field]
     if len(named) > len(set(named)) or not {"prompt", "answer"} <= set(named) <= set(COLUMNS):
         raise ValueError(
             "write {prompt} and {answer} once each. The other fields are {steps}, {split}, {group}, and {} "
             "for text to ignore. A literal brace is doubled"
         )
+    _regex(pattern)
     return pattern
 
 
@@ -233,8 +223,12 @@ def _table(path: Path, form: FileForm, wanted: Sequence[Column]) -> SampleFile:
     if chat := next((name for name in _CHAT_COLUMNS if name in rows and "answer" not in cells), None):
         turns = [_turns(cell, f"{path}, {place}") for cell, place in zip(rows[chat], places, strict=True)]
         cells |= {"prompt": ["\n".join(t[:-1]) for t in turns], "answer": [t[-1] for t in turns]}
+    for name in cells.keys() & {"prompt", "answer"}:
+        if isinstance(first := cells[name][0], tabular.JsonList) and '"role": ' in first:
+            pairs = zip(cells[name], places, strict=True)
+            cells[name] = ["\n".join(_turns(cell, f"{path}, {at}", name == "answer")) for cell, at in pairs]
     for name in wanted:
-        if name not in cells and (name in ("prompt", "answer") or own.get(name)) and not chat:
+        if name not in cells and (name in ("prompt", "answer") or own.get(name)):
             raise InputError(
                 f"{path}: no column {headers[name] or name!r} among {tabular.list_names([*rows.columns])}. "
                 f"Name it in `columns: {{{name}: HEADER}}`, or describe a text file with a `pattern` such as "
@@ -244,8 +238,8 @@ def _table(path: Path, form: FileForm, wanted: Sequence[Column]) -> SampleFile:
     return SampleFile(list(map(Sample, places, cells["prompt"], *columns)), True, "columns" * applies)
 
 
-def _turns(cell: str, place: str) -> list[str]:
-    """The texts of a chat's messages, in OpenAI's or ShareGPT's keys. The last is the assistant's."""
+def _turns(cell: str, place: str, answered: bool = True) -> list[str]:
+    """The texts of a chat's messages, in OpenAI's or ShareGPT's keys. If `answered`, the assistant's is last."""
 
     def text(message: dict[str, Any]) -> str:
         content = message["content" if "content" in message else "value"]
@@ -253,7 +247,8 @@ def _turns(cell: str, place: str) -> list[str]:
 
     try:
         messages = json.loads(cell)
-        if messages[-1].get("role", messages[-1].get("from")).lower() in ("assistant", "gpt", "model"):
+        speaker = messages[-1].get("role", messages[-1].get("from")).lower()
+        if not answered or speaker in ("assistant", "gpt", "model"):
             return list(map(text, messages))
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
@@ -276,13 +271,13 @@ def _text(path: Path, form: FileForm) -> SampleFile | None:
     tabs = Counter(line.rstrip().count("\t") for _, line in head if "\t" in line.strip()).most_common(1)
     tsv = "{prompt}\t{answer}" + "\t{}" * (tabs[0][0] - 1) if tabs else None
     for pattern in filter(None, (form.pattern, _SCAN, tsv)):
-        templates = _line_patterns(pattern)
-        if 2 * sum(any(t.cells(line) is not None for t in templates) for _, line in head) >= len(head):
+        matches = [match for _, match in _matches(head, pattern, path)]
+        if 2 * sum(map(bool, matches)) >= len(matches):
             samples = _matched(lines, pattern, path)
             if pattern is tsv:
-                samples = [Sample(s.place, _unquoted(s.prompt), _unquoted(s.answer)) for s in samples]
+                samples = _from_tsv(samples, "{}" in pattern, path)
             if pattern is not _SCAN:
-                _refuse_header_or_index(samples, pattern.count("{") > 2, path)
+                _refuse_header(samples, path)
             return SampleFile(samples, read_by="pattern" * (pattern is form.pattern))
     return SampleFile(_matched(lines, form.pattern, path)) if form.pattern and not form.columns else None
 
@@ -293,47 +288,57 @@ def _lines(text: str) -> _Lines:
     return [(number, line.strip("\ufeff")) for number, line in numbered if line.strip(" \t\x1a\ufeff")]
 
 
+def _matches(lines: _Lines, pattern: str, path: Path) -> Iterator[tuple[int, re.Match[str] | None]]:
+    """Each sample's first line, and its match."""
+    regex = _regex(pattern)
+    fit, height = regex.fullmatch, regex.pattern.count("\n") + 1
+    tabular.check_size(path, len(lines) // height, 1)
+    for start in range(0, len(lines), height):
+        yield lines[start][0], fit("\n".join(line for _, line in lines[start : start + height]))
+
+
 def _matched(lines: _Lines, pattern: str, path: Path) -> list[Sample]:
-    templates, samples = _line_patterns(pattern), []
-    tabular.check_size(path, len(lines) // len(templates), 1)
-    for start in range(0, len(lines), len(templates)):
-        record, values = lines[start : start + len(templates)], dict[str, str]()
-        for template, (number, line) in zip(templates, record, strict=False):
-            if (cells := template.cells(line)) is None or len(record) < len(templates):
-                raise InputError(
-                    f"{path}, line {number}: {excerpt(line)} does not fit {pattern!r}: a part is missing, or "
-                    "a separator recurs. Correct or remove the line, or give another `pattern`."
-                )
-            values.update(zip(template.fields, map(str.strip, cells), strict=True))
-        values.pop("", None)
-        samples.append(Sample(f"line {record[0][0]}", **values))
+    samples = []
+    for number, match in _matches(lines, pattern, path):
+        if not match:
+            raise InputError(
+                f"{path}, line {number}: {excerpt(dict(lines)[number])} does not fit {pattern!r}: a part is "
+                "missing, or a separator recurs. Correct or remove the sample, or give another `pattern`."
+            )
+        samples.append(Sample(f"line {number}", **{k: cell.strip() for k, cell in match.groupdict().items()}))
     return samples
 
 
-def _unquoted(cell: str) -> str:
-    """Spreadsheets put quotes around some cells. Benchmarks do not, so any other quote is text."""
-    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
+def _from_tsv(samples: list[Sample], has_more_columns: bool, path: Path) -> list[Sample]:
+    """Undeclared columns are taken by position, so row numbers or categories must not come first."""
+
+    def unquoted(cell: str) -> str:
+        """Spreadsheets put quotes around some cells. Benchmarks do not, so any other quote is text."""
+        return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
+
+    prompts, counting = [sample.prompt for sample in samples], list(map(str, range(len(samples) + 1)))
+    are_few = 2 * len(set(prompts)) < len({sample.answer for sample in samples})
+    if has_more_columns and (are_few or prompts in (counting[:-1], counting[1:])):
+        raise InputError(
+            f"{path}: the first column looks like row numbers or categories. Say which columns to read, as "
+            'in `pattern: "{}\\t{prompt}\\t{answer}"`.'
+        )
+    return [Sample(sample.place, unquoted(sample.prompt), unquoted(sample.answer)) for sample in samples]
 
 
-def _refuse_header_or_index(samples: list[Sample], has_more_fields: bool, path: Path) -> None:
-    """An undeclared header would pass for a sample, and a column of row numbers for the prompts."""
+def _refuse_header(samples: list[Sample], path: Path) -> None:
+    """An undeclared header would pass for a sample."""
     first, *others = head = [(sample.prompt, sample.answer) for sample in samples[:1000]]
     uses = Counter(word for cells in head for word in set(" ".join(cells).split()))
 
     def has_own_words(cells: tuple[str, str]) -> bool:
-        return all(word[0].isalpha() and uses[word] == 1 for word in " ".join(cells).split())
+        return all(cells) and all(word[0].isalpha() and uses[word] == 1 for word in " ".join(cells).split())
 
     is_usual = all(_USUAL_HEADER.fullmatch(tabular.header_key(cell)) for cell in first)
     if is_usual or (has_own_words(first) and 10 * sum(map(has_own_words, others)) < len(others) - 9):
         raise InputError(
             f"{path}, {samples[0].place}: {excerpt(first[0])} and {excerpt(first[1])} look like a header. "
             "Name them in `columns: {prompt: HEADER, answer: HEADER}`. If the line is a sample, move it down."
-        )
-    counting = [str(number) for number in range(len(samples) + 1)]
-    if has_more_fields and [sample.prompt for sample in samples] in (counting[:-1], counting[1:]):
-        raise InputError(
-            f"{path}: the first column only numbers the rows. Skip it, as with "
-            '`pattern: "{}\\t{prompt}\\t{answer}"`.'
         )
 
 
