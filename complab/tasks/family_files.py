@@ -60,9 +60,10 @@ def _regex(pattern: str) -> re.Pattern[str]:
                 literals.append("")
         if "" in literals[1:-1]:
             raise ValueError("two fields touch. Put the text that separates them in between")
-        separators = [re.sub(r"(\\ )+", " +", re.escape(text)) for text in literals[1:-1]]
-        cell = f"(?:(?!{'|'.join(separators)}).)*" if separators else ".*"
+        separators = [re.sub(r"(\\ )+", "(?<! ) ++", re.escape(text)) for text in literals[1:-1]]
         suffix = re.escape(literals[-1].strip()) if fields else ""
+        # Only a suffix needs backtracking, which is quadratic in a run of spaces.
+        cell = (f"(?:(?!{'|'.join(separators)}).)*" if separators else ".*") + "+" * (not suffix)
         cells = (
             f"({field}{cell}){after}" for field, after in zip(fields, [*separators, suffix], strict=False)
         )
@@ -239,7 +240,7 @@ def _table(path: Path, form: FileForm, wanted: Sequence[Column]) -> SampleFile:
 
 
 def _turns(cell: str, place: str, answered: bool = True) -> list[str]:
-    """The texts of a chat's messages, in OpenAI's or ShareGPT's keys. If `answered`, the assistant's is last."""
+    """A chat's messages as text, from OpenAI's or ShareGPT's keys. If `answered`, the assistant's is last."""
 
     def text(message: dict[str, Any]) -> str:
         content = message["content" if "content" in message else "value"]

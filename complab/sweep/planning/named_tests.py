@@ -38,8 +38,10 @@ def _check_portion(spec: RunSpec, portion: Portion, seen: Seen | None) -> None:
         _estimated(spec, portion)
     one = portion.model_copy(update={"count": min(portion.count, 1)})
     if not problems_of(spec, one, seen)[0]:
+        cause = f" {account_of(spec, portion, seen)}" if seen and not portion.count else ""
         raise InputError(
-            f"it has no problem that a budget of {spec.budget:,} leaves to test on. Change or remove it."
+            f"it has no problem that a budget of {spec.budget:,} leaves to test on.{cause} "
+            "Change or remove it."
         )
     if spec.learning.has_network:
         spec.learning.implementation.check(spec, _longest(spec, portion))
