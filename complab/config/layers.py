@@ -8,8 +8,9 @@ from typing import Any
 from complab.config.experiment import Layer
 from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
 from complab.config.own_class import pin_class
+from complab.config.own_optimizer import defaults_under
 from complab.config.presets import MODELS, SCALE_DEFAULTS
-from complab.config.settings import GROUPS, DataSettings, TrainSettings
+from complab.config.settings import GROUPS, DataSettings, OwnOptimizer, TrainSettings
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import check_fields, validated
 from complab.tasks.base import Family, Task
@@ -56,7 +57,9 @@ def merged_groups(
         return {
             "data": validated(DataSettings, data, "", "data"),
             "model": validated(ModelSettings, kind.resolve(model, folder), "", "model"),
-            "train": _merged_train(defaults.get("train", {}) | kind.train, layers).resolved(folder, target),
+            "train": _merged_train(defaults.get("train", {}) | kind.train, layers, folder).resolved(
+                folder, target
+            ),
         }
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
@@ -88,7 +91,7 @@ def _merged_model(
     return kind, {key: value for key, value in values.items() if key in kind.keys}
 
 
-def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer]) -> TrainSettings:
+def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer], folder: Path) -> TrainSettings:
     given = copy.deepcopy({key: value for layer in layers for key, value in layer.train.items()})
     args = optimizer.get("args", {}) if isinstance(optimizer := given.get("optimizer"), dict) else {}
     if "lr" in args:
@@ -99,9 +102,15 @@ def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer]) -> TrainSet
         if last.keys() >= {"optimizer", "learning_rate"}:
             raise InputError("train.learning_rate: `optimizer.args.lr` sets it too. Keep one.")
         given["learning_rate"] = last.get("learning_rate", args.pop("lr"))
-    # Our default decay suits only our optimizers: in SGD, it would be a strong L2 penalty.
-    own_defaults = {"weight_decay": 0} if isinstance(given.get("optimizer"), dict) else {}
-    return validated(TrainSettings, defaults | own_defaults | given, "", "train")
+    if isinstance(optimizer, dict):
+        defaults = defaults | defaults_under(
+            validated(OwnOptimizer, optimizer, "", "train.optimizer"), folder
+        )
+    elif given.get("learning_rate", True) is None:
+        raise InputError(
+            "train.learning_rate: only an optimiser given by `class` can do without. Give a number."
+        )
+    return validated(TrainSettings, defaults | given, "", "train")
 
 
 def merged_task(task: type[Task], scale: str, layers: Sequence[Layer], source: str) -> Task:

@@ -79,8 +79,8 @@ class TrainSettings(Settings):
     """The tokens that the loss covers."""
     optimizer: Annotated[Literal["adamw", "muon"] | OwnOptimizer, BeforeValidator(_optimizer)] = "adamw"
     """`muon` takes the blocks' matrices and leaves the rest to AdamW."""
-    learning_rate: Positive = 1e-4
-    """AdamW's peak rate."""
+    learning_rate: Positive | None = 1e-4
+    """AdamW's peak rate, or that of a class. With `null` a class keeps its own rate, and has no schedule."""
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""
     weight_decay: Annotated[Real, Field(ge=0)] = 0.1

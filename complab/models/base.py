@@ -136,13 +136,20 @@ class Model(nn.Module):
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """With dropout off and no gradients."""
-        was_training = self.training
+        was_training, modes = self.training, {module: module.training for module in self.modules()}
         self.eval()
         try:
             with torch.no_grad():
                 yield
         finally:
             self.train(was_training)
+            for module, mode in modes.items():  # a user's model may keep a frozen part in `eval()`
+                module.training = mode
+
+
+def is_exempt_from_decay(name: str, weight: Tensor) -> bool:
+    """Whether a weight has Mamba's mark, or is an `A_log`, which `transformers` leaves unmarked."""
+    return getattr(weight, "_no_weight_decay", False) or name.rpartition(".")[2] == "A_log"
 
 
 def _layers_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:

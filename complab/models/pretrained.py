@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -70,6 +71,13 @@ class Pretrained(Model):
         self.inner.generation_config.eos_token_id = end
         self.inner.save_pretrained(out)
 
+    @cached_property
+    def _reads_padding(self) -> bool:
+        """Whether masked tokens change its logits, as in RWKV. Prompts are then batched by length."""
+        tokens = torch.tensor([[0, 2], [1, 2]], device=self.device)
+        logits = [self.inner(row, attention_mask=(row == 2).long()).logits[:, -1] for row in tokens.split(1)]
+        return not torch.equal(*logits)
+
     @torch.inference_mode()
     def generate(
         self,
@@ -80,11 +88,12 @@ class Pretrained(Model):
         reduction: Reduction | None = None,
         perturb: Perturb = unchanged,
     ) -> list[list[int]]:
-        by_room = defaultdict(list)
+        batches = defaultdict(list)
         for number, prompt in enumerate(prompts):
-            by_room[min(limit, context - len(prompt))].append(number)
+            length = len(prompt) if self._reads_padding else None
+            batches[min(limit, context - len(prompt)), length].append(number)
         outputs: dict[int, list[int]] = {}
-        for room, numbers in by_room.items():
+        for (room, _), numbers in batches.items():
             rows = [torch.tensor(prompts[number], device=self.device) for number in numbers]
             tokens, mask = (
                 pad_sequence(values, batch_first=True, padding_side="left")

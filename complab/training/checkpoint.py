@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from complab.config.settings import TrainSettings
+from complab.models.base import is_exempt_from_decay
 from complab.models.operators import using_kernels
 from complab.models.weights import load_tensors, save_tensors
 from complab.training.objective import Objective
@@ -36,8 +37,9 @@ class State:
         self.objective, self.progress = objective, Progress()
         self.weights: Named = {name: w for name, w in objective.named_parameters() if w.requires_grad}
         matrices = {f"model.{name}": parts for name, parts in objective.model.matrices().items()}
+        decayed = {name for name, weight in self.weights.items() if not is_exempt_from_decay(name, weight)}
         self.optimizer = make_optimizer(
-            self.weights, {n: p for n, p in matrices.items() if n in self.weights}, settings
+            self.weights, {name: parts for name, parts in matrices.items() if name in decayed}, settings
         )
         self.best_weights: Named = {}
         self.extras: Named = {}

@@ -24,6 +24,7 @@ from complab.data.run_data import RunData, build_data
 from complab.data.splits import stream
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
+from complab.models.seeding import seeded
 from complab.models.weights import adopt, load_tensors, save_tensors
 from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Result
@@ -70,7 +71,8 @@ def take_stretch(runs: Sequence["Run"], take_steps: TakeSteps, most: int) -> boo
         try:
             run.count_steps(stretch, seconds)
             if length.validation_is_due(run.progress.step, run.spec.train):
-                run.validate(loss)
+                with run.state.optimizer.evaluating():
+                    run.validate(loss)
             run.save_or_end()
         except Exception as error:
             if len(runs) == 1:
@@ -88,7 +90,8 @@ class Run:
         self.answer_only = spec.train.loss == "answer"
         self.data = build_data(spec)
         self.objective = _first_objective(job, self.data).to(self.device)
-        self.model, self.state = self.objective.model, State(self.objective, spec.train)
+        with seeded(spec.seed):  # a user's optimiser may draw a random projection, say
+            self.model, self.state = self.objective.model, State(self.objective, spec.train)
         self.precision = resolve_precision(spec.train.precision, job.placement.device, self.model)
         if job.folder.checkpoint.exists():
             self.state.load(job.folder.checkpoint)

@@ -4,20 +4,24 @@ A built-in optimiser changes only the tensors that `step` is given, and takes it
 tensors. So `torch.vmap` can apply the same code to a stack of runs.
 """
 
-import json
+import contextlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from complab.config.own_class import load_class, name_of, place_of
+from complab.config.own_optimizer import has_modes
 from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
+from complab.models.base import is_exempt_from_decay
 from complab.models.operators import ADAM_BETAS, adamw_update, clip, muon_update
 from complab.training.length import rate_factor
+from complab.training.serialization import deserialize, serialize
 
 Named = dict[str, Tensor]
 
@@ -35,7 +39,7 @@ class Rates(NamedTuple):
     @classmethod
     def at(cls, step: int, settings: TrainSettings) -> "Rates":
         factor = rate_factor(step, settings)
-        peaks = settings.learning_rate, settings.muon_learning_rate
+        peaks = settings.learning_rate or 0.0, settings.muon_learning_rate
         return cls(step + 1, factor * peaks[0], factor * peaks[1], settings.weight_decay, settings.clip)
 
 
@@ -45,6 +49,8 @@ class Optimizer(ABC):
         self.matrices = matrices
         self.state: Named = {}
         """Under the names that checkpoints give it."""
+        self.skipped: dict[str, int] = {}
+        """By weight, the steps in which it had no gradient. As in `torch.optim`, they leave it untouched."""
 
     def step(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> Tensor:
         """Clip `gradients`, which may lack unused weights, and update in place. Returns their norm."""
@@ -55,12 +61,20 @@ class Optimizer(ABC):
     @abstractmethod
     def update(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> None: ...
 
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Give the model the weights to score and keep, where those differ from the trained ones."""
+        yield
+
     def state_dict(self) -> Named:
-        return self.state
+        return self.state | {f"skipped/{name}": torch.tensor(count) for name, count in self.skipped.items()}
 
     def load_state_dict(self, stored: Named) -> None:
-        for name in self.state.keys() & stored.keys():
-            self.state[name].copy_(stored[name])
+        for name, tensor in stored.items():
+            if name in self.state:
+                self.state[name].copy_(tensor)
+            elif name.startswith("skipped/"):
+                self.skipped[name.removeprefix("skipped/")] = int(tensor)
 
 
 class AdamW(Optimizer):
@@ -78,15 +92,23 @@ class AdamW(Optimizer):
             }
 
     def update(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> None:
-        first, second = ADAM_BETAS
-        rate, debias = rates.learning_rate / (1 - first**rates.number), 1 - second**rates.number
-        by_decay: dict[bool, list[tuple[Tensor, ...]]] = {False: [], True: []}
+        alike: dict[tuple[bool, int], list[tuple[Tensor, ...]]] = {}
         for name, slot in self._slots.items():
+            skipped = self.skipped.get(name, 0)
             if name in gradients:
-                moments = state[f"{slot}.exp_avg"], state[f"{slot}.exp_avg_sq"]
-                by_decay[name in self.matrices].append((weights[name], gradients[name], *moments))
-        adamw_update(by_decay[False], rate, debias, 1)
-        adamw_update(by_decay[True], rate, debias, 1 - rates.learning_rate * rates.weight_decay)
+                tensors = (
+                    weights[name],
+                    gradients[name],
+                    state[f"{slot}.exp_avg"],
+                    state[f"{slot}.exp_avg_sq"],
+                )
+                alike.setdefault((name in self.matrices, skipped), []).append(tensors)
+            else:
+                self.skipped[name] = skipped + 1
+        for (is_decayed, skipped), group in alike.items():
+            first, second = (1 - beta ** (rates.number - skipped) for beta in ADAM_BETAS)
+            decay_factor = 1 - rates.learning_rate * rates.weight_decay if is_decayed else 1
+            adamw_update(group, rates.learning_rate / first, second, decay_factor)
 
 
 class Muon(Optimizer):
@@ -98,7 +120,7 @@ class Muon(Optimizer):
     def __init__(self, weights: Named, matrices: dict[str, int], settings: TrainSettings) -> None:
         super().__init__(weights, matrices, settings)
         self._rest = AdamW({n: w for n, w in weights.items() if n not in matrices}, {}, settings, number=1)
-        self.state = dict(self._rest.state)
+        self.state, self.skipped = dict(self._rest.state), self._rest.skipped
         by_shape = defaultdict(list)
         for name, parts in matrices.items():
             by_shape[len(weights[name]) // parts, weights[name].shape[1]].append(name)
@@ -112,10 +134,15 @@ class Muon(Optimizer):
         self._rest.update(weights, gradients, state, rates)
         kept = 1 - rates.muon_learning_rate * rates.weight_decay
         for slot, names in self._batches.items():
-            found = [
-                gradients[name] if name in gradients else torch.zeros_like(weights[name]) for name in names
-            ]
-            muon_update([weights[name] for name in names], found, state[slot], rates.muon_learning_rate, kept)
+            batches = [(names, state[slot])]
+            if any(name not in gradients for name in names):
+                momenta = state[slot].split([self.matrices[name] for name in names])
+                batches = [
+                    ([name], own) for name, own in zip(names, momenta, strict=True) if name in gradients
+                ]
+            for batch, momentum in batches:
+                matrices, found = [weights[name] for name in batch], [gradients[name] for name in batch]
+                muon_update(matrices, found, momentum, rates.muon_learning_rate, kept)
 
 
 class OwnOptimizer(Optimizer):
@@ -130,50 +157,62 @@ class OwnOptimizer(Optimizer):
             raise InputError(
                 f"train.optimizer.class: {name} is not a `torch.optim.Optimizer`. Give a subclass of it."
             )
-        decayed = matrices if settings.weight_decay else {}
-        groups = [[w for n, w in weights.items() if (n in decayed) == wanted] for wanted in (False, True)]
-        doing, fix = f"{name}(parameters, lr, **args)", "Correct `train.optimizer`"
+        decayed = {weights[name] for name in matrices if settings.weight_decay}
+        exempt = {
+            w for n, w in weights.items() if own.args.get("weight_decay") and is_exempt_from_decay(n, w)
+        }
+        others = set(weights.values()) - decayed - exempt
+        groups = [[w for w in weights.values() if w in members] for members in (others, decayed, exempt)]
+        rate = {"lr": settings.learning_rate} if settings.learning_rate else {}
+        doing, fix = f"{name}(parameters, {'lr, ' * len(rate)}**args)", "Correct `train.optimizer`"
         with blamed_on(place_of(own.class_), doing, fix):
-            self.inner = kind(
-                [{"params": group} for group in groups if group], lr=settings.learning_rate, **own.args
-            )
+            self.inner = kind([{"params": group} for group in groups if group], **rate, **own.args)
+            self._has_modes = has_modes(kind)
+            self._set_mode("train")
         if "weight_decay" in self.inner.defaults:
-            hidden = set(groups[1])
             for group in self.inner.param_groups:
-                ours = settings.weight_decay if group["params"][0] in hidden else 0
-                group["weight_decay"] = ours or own.args.get("weight_decay", 0)
+                first = group["params"][0]
+                decay = settings.weight_decay if first in decayed else own.args.get("weight_decay", 0)
+                group["weight_decay"] = 0 if first in exempt else decay
         elif settings.weight_decay:
             raise InputError(f"train.weight_decay: {name} has no weight decay. Remove the key.")
         # A class may give its groups rates of their own.
-        self._shares = [group["lr"] / settings.learning_rate for group in self.inner.param_groups]
+        self._shares = [group["lr"] / rate["lr"] for group in self.inner.param_groups] if rate else []
+        self._device = next(iter(weights.values())).device
 
     def update(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> None:
-        for group, share in zip(self.inner.param_groups, self._shares, strict=True):
-            group["lr"] = share * rates.learning_rate
+        for number, share in enumerate(self._shares):
+            self.inner.param_groups[number]["lr"] = share * rates.learning_rate
         self.inner.step()
 
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self._set_mode("eval")
+        yield
+        self._set_mode("train")
+
+    def _set_mode(self, mode: str) -> None:
+        if self._has_modes:
+            with torch.no_grad():
+                getattr(self.inner, mode)()
+
     def state_dict(self) -> Named:
-        """Its tensors, and all else as JSON that refers to them, since checkpoints hold no pickles."""
-        tensors: Named = {}
-
-        def refer(value: object) -> dict[str, str]:
-            if not isinstance(value, Tensor):
-                raise TypeError(f"its state holds a {type(value).__name__}, which a checkpoint cannot")
-            tensors[name := f"optimizer/{len(tensors)}"] = value
-            return {"$tensor": name}
-
-        outline = json.dumps(self.inner.state_dict(), default=refer).encode()
-        return tensors | {"optimizer/outline": torch.frombuffer(bytearray(outline), dtype=torch.uint8)}
+        """Taken in `train()` mode, since a round trip through `eval()` would round the weights."""
+        # Many classes count their steps in an attribute, which `state_dict` leaves out.
+        numbers = {name: value for name, value in vars(self.inner).items() if isinstance(value, int | float)}
+        return serialize(self.inner.state_dict(), "optimizer") | serialize(numbers, "attributes")
 
     def load_state_dict(self, stored: Named) -> None:
-        def look_up(value: dict[str, Any]) -> Any:
-            if "$tensor" in value:
-                return stored[value["$tensor"]]
-            return {int(key) if key.isdecimal() else key: inner for key, inner in value.items()}
-
-        self.inner.load_state_dict(
-            json.loads(stored["optimizer/outline"].numpy().tobytes(), object_hook=look_up)
-        )
+        saved = deserialize(stored, "optimizer", self._device)
+        self.inner.load_state_dict(saved)
+        if "attributes/outline" not in stored:
+            return  # a checkpoint of version 0.2
+        vars(self.inner).update(deserialize(stored, "attributes", self._device))
+        if type(self.inner).load_state_dict is torch.optim.Optimizer.load_state_dict:
+            # torch has cast each tensor to its weight's dtype, and turned each string into another.
+            weights = [weight for group in self.inner.param_groups for weight in group["params"]]
+            for number in saved["state"].keys() & range(len(weights)):
+                self.inner.state[weights[number]] = saved["state"][number]
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"adamw": AdamW, "muon": Muon, "class": OwnOptimizer}

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from complab.config.model import ModelSettings
 from complab.config.own_class import name_of, place_of
 from complab.config.settings import TrainSettings
+from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
@@ -17,7 +18,7 @@ from complab.models.seeding import seeded
 from complab.training.checkpoint import State
 from complab.training.generation import ROOM
 from complab.training.objective import Objective
-from complab.training.optimizers import Rates
+from complab.training.optimizers import Named, Rates
 
 _CHECKED_TOKENS = 128
 """The check is made again at full length when a run ends, on its own device."""
@@ -47,12 +48,39 @@ def rehearse(model_json: str, train_json: str, vocabulary: int, longest: int) ->
             )
             with blamed_on(place_of(of_model), doing), model.evaluating():
                 model(tokens.new_zeros(1, most))
-        state = State(Objective(model, AuxHeads(settings, {}, 0)), train)
-        doing = f"a step and a checkpoint of {name_of(of_optimizer)}"
-        with (
-            blamed_on(place_of(of_optimizer), doing, "Choose another `train.optimizer`, or correct it"),
-            tempfile.TemporaryDirectory() as scratch,
+    doing = f"a step and a checkpoint of {name_of(of_optimizer)}"
+    with (
+        blamed_on(place_of(of_optimizer), doing, "Choose another `train.optimizer`, or correct it"),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        if not _resumes_exactly(
+            Objective(model, AuxHeads(settings, {}, 0)), train, Path(scratch, "checkpoint")
         ):
-            state.step(Rates.at(0, train))
-            state.save(Path(scratch, "checkpoint"))
-            state.load(Path(scratch, "checkpoint"))
+            raise InputError(
+                f"train.optimizer.class: {name_of(of_optimizer)} takes another step after a checkpoint, so a "
+                "resumed run would differ. Keep all its state in `self.state` or `param_groups`."
+            )
+
+
+def _resumes_exactly(objective: Objective, train: TrainSettings, checkpoint: Path) -> bool:
+    """Whether a fresh optimiser takes the same second step from a checkpoint as the one that saved it."""
+    gradients = {weight: weight.grad for weight in objective.parameters() if weight.grad is not None}
+
+    def weights_after_step(state: State, number: int) -> Named:
+        for weight, gradient in gradients.items():
+            weight.grad = gradient * (-0.5) ** number
+        with seeded(number):
+            state.step(Rates.at(number, train))
+        return {name: weight.detach().nan_to_num() for name, weight in state.weights.items()}
+
+    with seeded(0):
+        first = State(objective, train)
+    weights_after_step(first, 0)
+    with seeded(0), first.optimizer.evaluating():
+        pass
+    first.save(checkpoint)
+    undisturbed = weights_after_step(first, 1)
+    with seeded(0):
+        second = State(objective, train)
+    second.load(checkpoint)
+    return all(map(torch.equal, weights_after_step(second, 1).values(), undisturbed.values()))

@@ -80,6 +80,8 @@ def test_the_example_in_the_docs_ends_in_a_figure_of_both_models(tmp_path):
         ({"model": "mine.py:Recurrent"}, "For your own model write"),
         ({"model.args.hidden": 4}, "model.args: does not apply to LLaMA"),
         ({"model": {"architecture": "lstm", "heads": 2}}, "model.heads: does not apply to the LSTM"),
+        ({"train.optimizer": own("Forgetful")}, "Forgetful takes another step after a checkpoint"),
+        ({"train.learning_rate": None}, "only an optimiser given by `class` can do without"),
         ({"train.optimizer": "sgd"}, "must be 'adamw', 'muon' or like"),
         ({"train.optimizer": {"class": "torch.optim:LBFGS"}}, "LBFGS failed with .*closure"),
         ({"train.optimizer": {"class": "torch.nn:GRU"}}, "GRU is not a `torch.optim.Optimizer`"),

@@ -31,6 +31,7 @@ def save_model(folder, kind, seed=0):
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     options = {
         "gpt2": {"max_position_embeddings": 96},
+        "rwkv": {},
         # It caps its logits after the head.
         "gemma2": {"num_key_value_heads": 1, "head_dim": 8, "intermediate_size": 48, "pad_token_id": 0},
     }
@@ -163,3 +164,10 @@ def test_an_incomplete_folder_is_named(folders, tmp_path, removed, message):
     shutil.copytree(folders["gpt2"], tmp_path / "m", ignore=shutil.ignore_patterns(removed))
     with pytest.raises(InputError, match=message):
         check_study(study_of(arms=arms(tmp_path / "m")))
+
+
+def test_a_recurrent_model_decodes_a_prompt_alike_beside_a_longer_one(tmp_path):
+    model = start_run(spec_of(model={"pretrained": str(save_model(tmp_path / "m", "rwkv"))}), tmp_path).model
+    prompts = [[5], [6, 4], [9, 8, 7, 6, 5, 4, 3]]
+    alone = [model.generate([prompt], 8, 0, 64)[0] for prompt in prompts]
+    assert model.generate(prompts, 8, 0, 64) == alone
