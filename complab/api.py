@@ -13,6 +13,7 @@ from rich.text import Text
 from complab.config.document import load_document
 from complab.config.objects import with_references
 from complab.errors import InputError, excerpt, suggest
+from complab.inputs.counts import parse_count
 from complab.inputs.fields import validated
 from complab.inputs.user_code import import_path
 from complab.inputs.yaml_text import plain
@@ -32,7 +33,7 @@ from complab.sweep.planning.plan import Plan, make_plan
 from complab.sweep.planning.preview import preview_of
 from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
 from complab.tables.layout import Layout
-from complab.tables.reader import merge_tables, read_table
+from complab.tables.reader import check_options, merge_tables, read_table
 from complab.tasks.base import Family
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
@@ -133,6 +134,9 @@ def analyze(
     composed: str | Collection[str] = (),
     percent: bool = False,
     distinct_runs: bool = False,
+    last: str | None = None,
+    wide: str | None = None,
+    total: int | str | None = None,
 ) -> NotebookAnalysis:
     """Requirements and verdicts from sweep folders, tables, DataFrames or `wandb:ENTITY/PROJECT`.
 
@@ -143,6 +147,8 @@ def analyze(
     The rest describe tables that complab did not write. `columns` maps our column names to a table's own,
     and `fill` to a value for a column that it lacks. `ignore` has headers to leave out, and `composed` the
     composed tasks. With `percent` accuracies run to 100, and with `distinct_runs` no row is a copy.
+    `last` names the epoch or step column of a log. With `wide` ("arm" or "seed") each arm or seed has a
+    column of accuracies. With `total`, budgets are shares of that many samples.
     """
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     if not sources:
@@ -154,6 +160,9 @@ def analyze(
         _names("composed", composed),
         percent,
         distinct_runs,
+        last,
+        wide,
+        None if total is None else _count("total", total),
     )
     tables, paths, sweeps = [], [], list[tuple[SweepFolder, Manifest]]()
     projects, notes = list[Project](), list[str]()
@@ -173,6 +182,7 @@ def analyze(
                 raise InputError(f"{item}: not a results table. Give a sweep's folder, or its results.csv.")
             paths.append(Path(item))
             tables.append(read_table(Path(item), layout))
+    check_options(layout, tables)
     manifests = [manifest for _, manifest in sweeps]
     stored: list[Manifest | Project] = [*manifests, *projects]
     targets = [each.target for each in stored if each.target] + _values_of(SWEEP_TARGET, tables)
@@ -197,6 +207,7 @@ def analyze(
     if test is not None:
         # What a run's folder adds, such as its wrong answers, is about the usual test set.
         found, details = found.tests[test], tuple(dataclasses.replace(each, runs={}) for each in details)
+    notes += table.attrs["warnings"]
     analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*notes, *found.warnings)), details)
     if out is not None:
         accounts = [line for folder, _ in sweeps for line in read_accounts(folder)]
@@ -286,6 +297,13 @@ def _names(keyword: str, given: Any) -> list[str]:
     if not isinstance(given, Collection):
         raise InputError(f"`{keyword}` must be a name or a list of names, not {excerpt(given)}.")
     return [given] if isinstance(given, str) else [str(name) for name in given]
+
+
+def _count(keyword: str, given: object) -> int:
+    try:
+        return parse_count(given)
+    except ValueError as error:
+        raise InputError(f"--{keyword}: {error}.") from None
 
 
 def _values_of(column: str, tables: list[pd.DataFrame]) -> list[Any]:

@@ -13,7 +13,7 @@ from complab.errors import InputError
 def analyze(
     sources: Annotated[
         list[str],
-        typer.Argument(help="Sweep folders; CSV, TSV or JSON Lines tables; or `wandb:ENTITY/PROJECT`."),
+        typer.Argument(help="Sweep folders; CSV, JSON or Parquet tables; or `wandb:ENTITY/PROJECT`."),
     ],
     out: Annotated[
         Path | None, typer.Option(help="Write the table, verdicts, report and figures here.")
@@ -45,6 +45,19 @@ def analyze(
     distinct_runs: Annotated[
         bool, typer.Option("--distinct-runs", help="Every row is a separate run, whatever its seed.")
     ] = False,
+    last: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="For a log with a row per epoch or step: the column that counts them."
+        ),
+    ] = None,
+    wide: Annotated[
+        str | None,
+        typer.Option(metavar="arm|seed", help="Each arm, or each seed, has a column of accuracies."),
+    ] = None,
+    total: Annotated[
+        str | None, typer.Option(metavar="N", help="Budgets are shares of N samples, such as 0.2 or 20%.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdicts as JSON.")] = False,
 ) -> None:
     """Estimate sample requirements and judge H1-H4, from sweeps or from anyone's table."""
@@ -66,6 +79,9 @@ def analyze(
         composed=composed or (),
         percent=percent,
         distinct_runs=distinct_runs,
+        last=last,
+        wide=wide,
+        total=total,
     )
     if as_json:
         print(json.dumps(analysis.to_json(), indent=2))

@@ -1,59 +1,297 @@
-"""A table as text, under our column names, that knows where each cell came from."""
+"""The schema of the results table: how the text of each column becomes values, or a message."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeVar
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from complab.errors import InputError
+from complab.errors import InputError, excerpt
+from complab.tables import columns as c
 
-T = TypeVar("T")
+MAX_NAME_LENGTH = 200
+NO_VALUE = {"", "-", "\u2013", "\u2014", "nan", "na", "n/a", "#n/a", "<na>", "none", "null"}
+STATUSES = {
+    **dict.fromkeys(("done", "", "finished", "complete", "completed", "success", "succeeded", "ok"), "done"),
+    **dict.fromkeys(("failed", "crashed", "killed", "preempted", "cancelled", "canceled", "error"), "failed"),
+    **dict.fromkeys(("running", "preempting"), "running"),
+    **dict.fromkeys(("waiting", "pending", "queued"), "waiting"),
+    "diverged": "diverged",
+}
+ROLES = {
+    **dict.fromkeys(("subtask", "subtasks", "sub"), c.SUBTASK),
+    **dict.fromkeys(("composed", "composedtask", "composite", "composition", "compositional"), c.COMPOSED),
+    "": "",
+}
+_FLAGS = {
+    **dict.fromkeys(("true", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "no", "n", "0", "0.0", "falsch", "faux", "falso", *NO_VALUE), False),
+}
+_NUMBER = re.compile(r"([-+]?)([\d.,' _]{0,40}\d[.,]?)(e[-+]?\d{1,3})? ?([kmb%]?)", re.ASCII)
+_WHOLE_PART = re.compile(r"\d*|[1-9]\d{0,2}([.,' _])(\d{2,3}\1)*\d{3}")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "%": Decimal("0.01")}
+_IF_TOTAL = "If the row is a total, remove it."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cells:
+    """A table as stripped text under our column names. Each row's label is its position in `places`."""
+
     source: str
-    columns: dict[str, list[str]]
+    text: pd.DataFrame
     places: list[str]
-    """Each row's address for messages, such as `results.csv, line 7`."""
+    """Addresses for messages, such as `results.csv, line 7`."""
     headers: dict[str, str] = field(default_factory=dict)
-    """The source's own name for a column, where it is not ours."""
-    delimiter: str | None = None
-    original_headers: list[str] = field(default_factory=list)
-    """The headers as they were found, for messages."""
+    """The source's own header for a column, where it is not ours."""
     percent: bool = False
-    """Whether the user says that accuracies are percentages."""
+    total: int | None = None
+    delimiter: str | None = None
 
-    def column(self, name: str) -> list[str]:
-        """The cells of a column. One that was left out reads as empty."""
-        return self.columns.get(name) or [""] * len(self.places)
+    def __contains__(self, name: str) -> bool:
+        return name in self.text
 
-    def is_percent(self, name: str) -> bool:
-        return self.percent or "%" in self.headers.get(name, "")
+    def __getitem__(self, name: str) -> pd.Series:
+        """The cells of a column. An absent column reads as empty."""
+        return self.text[name] if name in self.text else pd.Series("", self.text.index, object)
 
-    def error(self, row: int, name: str, problem: str) -> InputError:
+    def error(self, row: Any, name: str, problem: str) -> InputError:
         return InputError(f"{self.places[row]}, column {self.headers.get(name, name)!r}: {problem}")
 
-    def parse(self, name: str, parser: Callable[[str], T], cells: list[str] | None = None) -> list[T]:
-        """`parser` over the stripped cells of a column. Its ValueError is given the cell's address."""
-        cells = self.column(name) if cells is None else cells
-        parsed: dict[str, T] = {}
+    def refuse(self, is_bad: pd.Series, name: str, problem: str) -> None:
+        """Raise for the first bad row. `{cell}` in the problem stands for its text."""
+        if is_bad.any():
+            row = is_bad.idxmax()
+            raise self.error(row, name, problem.replace("{cell}", excerpt(self[name][row]), 1))
+
+    def parse(self, name: str, parser: Callable[[str], Any], dtype: Any = None) -> pd.Series:
+        """Apply `parser` to a column, and add the cell's address to its ValueError."""
+        cells, parsed = self[name].tolist(), {}
         for cell in dict.fromkeys(cells):
             try:
-                parsed[cell] = parser(cell.strip())
+                parsed[cell] = parser(cell)
             except ValueError as error:
-                raise self.error(cells.index(cell), name, f"{error}.") from None
-        return [parsed[cell] for cell in cells]
+                raise self.error(self.text.index[cells.index(cell)], name, f"{error}.") from None
+        return pd.Series([parsed[cell] for cell in cells], self.text.index, dtype)
+
+    def table_mark(self) -> str | None:
+        """The decimal mark of the accuracies. Failing that a point, unless semicolons hint at a comma."""
+        marks = {mark for mark in ".," if mark in "".join(self["accuracy"].tolist())}
+        return None if len(marks) > 1 else marks.pop() if marks else None if self.delimiter == ";" else "."
 
 
 def as_text(column: pd.Series) -> list[str]:
-    """The cells as a file would hold them, so that frames and files pass the same checks."""
+    """The cells as a file would hold them, so that DataFrames and files pass the same checks."""
     # Widening float32 would turn 0.95 into 0.949999988, which misses a target of 0.95.
-    is_narrow = str(column.dtype).lower() in ("float16", "float32")
-    values = column.to_numpy(str(column.dtype).lower(), na_value=np.nan) if is_narrow else column.tolist()
+    dtype = str(column.dtype).lower().removesuffix("[pyarrow]")
+    narrow = {"float16": "float16", "float32": "float32", "float": "float32"}.get(dtype)
+    values = column.to_numpy(narrow, na_value=np.nan) if narrow else column.tolist()
     return [
         "" if is_empty else str(value).replace("\r\n", "\n").replace("\r", "\n")
         for value, is_empty in zip(values, column.isna().tolist(), strict=True)
     ]
+
+
+def read_column(cells: Cells, name: str) -> pd.Series:
+    """The values of any column but the four that name a curve."""
+    if name == "budget":
+        return _read_budgets(cells)
+    if name == "seed":
+        # A run that has an id needs no seed. A table without either has one run at each budget.
+        seeds, unnamed = _read_counts(cells, name), cells[c.RUN_ID] == ""
+        cells.refuse(seeds.isna() & unnamed & (name in cells), name, f"no value. Give one. {_IF_TOTAL}")
+        seeds = seeds.mask(seeds.isna() & unnamed, 0)
+        return seeds if seeds.hasnans else seeds.astype("int64")
+    if c.is_share(name):
+        return _read_shares(cells, name)
+    if name in (c.SWEEP_TARGET, c.TRAIN_TARGET):
+        return cells.parse(name, parse_share, float)
+    if name == c.SWEEP_CONSTANT:
+        return _read_counts(cells, name)
+    if name == c.STATUS:
+        return cells.parse(name, lambda text: parse_word(text, STATUSES, "a status"))
+    if name == c.IMPROVING:
+        return cells.parse(name, lambda text: parse_word(text, _FLAGS, "true or false"), bool)
+    if name == c.FIRST_STAGE_CUT:
+        return cells.parse(name, lambda text: int(parse_word(text, _FLAGS, "1 or 0")) if text else math.nan)
+    if name == c.RUN_ID:
+        return cells.parse(name, lambda text: parse_name(text) or None)
+    if name.startswith(c.AXIS_PREFIX):
+        return _read_axis(cells, name)
+    # No N* depends on these, and in someone else's table they may mean something else.
+    with suppress(InputError):
+        if name.startswith("aux."):
+            return _read_shares(cells, name)
+        if name in c.COUNTS and not pd.api.types.is_numeric_dtype(_read_other(cells, name)):
+            return _read_counts(cells, name).astype(float)
+    return _read_other(cells, name)
+
+
+def parse_name(text: str) -> str:
+    if len(text) > MAX_NAME_LENGTH:
+        raise ValueError(f"{excerpt(text)} is over {MAX_NAME_LENGTH} characters long. Shorten it")
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text):
+        raise ValueError(f"{excerpt(text)} contains a line break or control character. Remove it")
+    return unicodedata.normalize("NFC", text)
+
+
+def parse_word(text: str, words: dict[str, Any], kind: str) -> Any:
+    for spelling in (text.lower(), re.sub(r"[-_]", "", c.spelling_key(text))):
+        if spelling in words:
+            return words[spelling]
+    choices = ", ".join(str(word).lower() for word in dict.fromkeys(words.values()) if word != "")
+    raise ValueError(f"{excerpt(text)} is not {kind}. Write one of {choices}, or --ignore the column")
+
+
+def check_spellings(cells: Cells, name: str, names: pd.Series, scopes: Iterable[str] | None = None) -> None:
+    """Refuse two spellings of one name, which would split a curve in two."""
+    keys = names.map({text: c.spelling_key(text) for text in set(names)})
+    first = names.groupby([keys] if scopes is None else [scopes, keys]).transform("first")
+    for row in names.index[names != first][:1]:
+        problem = f"{excerpt(names[row])} is nearly the same as {excerpt(first[row])}"
+        raise cells.error(row, name, f"{problem}. Spell them alike, or give them clearly different names.")
+
+
+def parse_number(text: str, mark: str | None) -> tuple[Decimal, str]:
+    """A number as spreadsheets write it, and its unit. `mark` is the decimal mark, if that is known."""
+    if not (shape := _shape(text)):
+        raise ValueError(f"{excerpt(text)} is not a number. Write it like 2000 or 0.95")
+    sign, digits, exponent, unit = shape.groups("")
+    if not _EITHER_WAY.fullmatch(digits):
+        mark = decimal_mark([digits]) or "."
+    elif exponent or (unit and "." in digits):  # nobody groups thousands in 1.250e5 or 1.250M
+        mark = digits[-4]
+    elif mark is None:
+        small, large = float(digits.replace(",", ".")), digits[:-4] + digits[-3:]
+        raise ValueError(f"{excerpt(text)} could mean {small:g} or {large}. Write the one that you mean")
+    whole, _, fraction = digits.partition(mark)
+    if not (_WHOLE_PART.fullmatch(whole) and re.fullmatch(r"\d*", fraction)):
+        raise ValueError(f"{excerpt(text)} is not a number. Write it like 2000 or 0.95")
+    whole = re.sub(r"\D", "", whole)
+    return Decimal(f"{sign}0{whole}.{fraction}{exponent}") * _UNITS[unit], unit
+
+
+def parse_share(text: str, is_percent: bool = False) -> float:
+    """A share from 0 to 1, or NaN for none. `is_percent` gives the unit of a bare number."""
+    if text.lower() in NO_VALUE:
+        return math.nan
+    # No share reaches a thousand, so a lone mark is always the decimal one.
+    number, unit = parse_number(text, "," if "," in text else ".")
+    if is_percent and not unit:
+        number /= 100
+    if not 0 <= number <= 1:
+        raise ValueError(f"{excerpt(text)} is not a share from 0 to 1, or from 0% to 100%")
+    return float(abs(number))
+
+
+def as_numbers(column: pd.Series) -> pd.Series:
+    """The cells as floats, with NaN for whatever is no number. For checks, which refuse no cell."""
+    numbers = dict.fromkeys(column.tolist(), math.nan)
+    mark = decimal_mark(numbers) or "."
+    for cell in numbers:
+        with suppress(ValueError):
+            numbers[cell] = float(parse_number(cell, mark)[0])
+    return column.map(numbers).astype(float)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that the cells prove, or None if they prove neither or both."""
+    proven = set()
+    for shape in filter(None, (_shape(cell) for cell in set(cells) if not cell.isdigit())):
+        if (marks := re.findall("[.,]", shape[2])) and not _EITHER_WAY.fullmatch(shape[2]):
+            groups_thousands = marks.count(marks[-1]) > 1
+            proven.add(".,".replace(marks[-1], "") if groups_thousands else marks[-1])
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _shape(text: str) -> re.Match[str] | None:
+    # Normalising flattens superscripts, so ten to the fifth would read as 105.
+    if re.search("[\xb9\xb2\xb3\u2070-\u209f]", text):
+        return None
+    plain = unicodedata.normalize("NFKC", text).lower()
+    return _NUMBER.fullmatch(plain.replace("\u2212", "-").replace("\u2019", "'").lstrip("'"))
+
+
+def _read_counts(cells: Cells, name: str, fix: str = "") -> pd.Series:
+    own_mark, table_mark = decimal_mark(cells[name]), cells.table_mark()
+
+    def parse(text: str) -> int | None:
+        if text.lower() in NO_VALUE:
+            return None
+        # The table's decimal mark shows that the other one groups thousands. It cannot show that
+        # `20.000` is twenty: a count has no need of decimals, so that may be a column pasted in.
+        number, unit = parse_number(text, own_mark or (None if str(table_mark) in text else table_mark))
+        if unit == "%" or number != number.to_integral_value() or abs(number) >= 2**63:
+            raise ValueError(f"{excerpt(text)} is not a whole number below 2^63, like 2000 or 2k{fix}")
+        return int(number)
+
+    return cells.parse(name, parse, "Int64")
+
+
+def _read_budgets(cells: Cells) -> pd.Series:
+    if cells.total is None:
+        budgets = _read_counts(cells, "budget", ". If budgets are shares of N samples, add --total N")
+    else:
+        is_percent = "%" in cells.headers.get("budget", "")
+        budgets = (cells.total * cells.parse("budget", lambda text: parse_share(text, is_percent))).round()
+    cells.refuse(budgets.isna(), "budget", f"no value. Give the number of training samples. {_IF_TOTAL}")
+    cells.refuse(budgets < 1, "budget", "{cell} is less than one sample. Correct it, or remove the row.")
+    return budgets.astype("int64")
+
+
+def _read_shares(cells: Cells, name: str) -> pd.Series:
+    # What a crashed or unfinished run last logged is no result.
+    finished = ~read_column(cells, c.STATUS).isin(c.MISSING_STATUSES)
+    cells = replace(cells, text=cells[name][finished].to_frame(name))
+    is_percent = cells.percent or "%" in cells.headers.get(name, "")
+    bare = as_numbers(cells[name].str.replace(",", ".")).mask(cells[name].str.contains("%"))
+    if is_percent and 0 < bare.max() <= 1:
+        # No run scores at most 1% on these and more than that on its test set.
+        is_percent = name not in (c.TRAIN_ACCURACY, c.VALIDATION_ACCURACY)
+        fix = "drop --percent" if name == "accuracy" else "write percentages in every accuracy column"
+        problem = f"{{cell}} could be a share or a percentage, as none is above 1. Add % to each, or {fix}."
+        cells.refuse((bare > 0) & is_percent, name, problem)
+    fix = "If all accuracies are percentages, add --percent. Else write it like 0.95 or 95%."
+    cells.refuse((bare > 1) & (bare <= 100) & (not is_percent), name, f"{{cell}} is more than 1. {fix}")
+    shares = cells.parse(name, lambda text: parse_share(text, is_percent), float)
+    cells.refuse(
+        shares.isna() & (name == "accuracy"),
+        name,
+        "no value. If the table is a log with a row per epoch or step, add --last COLUMN. Else give a value "
+        "(0 for a run that diverged), or write failed, running or waiting in a column 'status'.",
+    )
+    return shares.reindex(finished.index)
+
+
+def _read_axis(cells: Cells, name: str) -> pd.Series:
+    """Numbers if every value is one, so that 3 and 3.0 are one point. Otherwise names, such as `28m`."""
+    own_mark, table_mark = decimal_mark(cells[name]), cells.table_mark()
+    filled = cells[name][cells[name] != ""]
+    is_list = own_mark == "," and table_mark == "."  # among decimal points, `1,2` is two values
+    if is_list or as_numbers(filled).hasnans or filled.str.contains("[kmb%]", case=False).any():
+        names = cells.parse(
+            name, lambda text: text.lower() if text.lower() in ("true", "false") else parse_name(text)
+        )
+        check_spellings(cells, name, names)
+        return names.where(names != "")
+    numbers = cells.parse(name, lambda text: text and parse_number(text, own_mark or table_mark)[0], object)
+    is_whole = all(number != "" and abs(number) < 2**63 and number == int(number) for number in set(numbers))
+    return numbers.mask(numbers == "").astype("int64" if is_whole else float)
+
+
+def _read_other(cells: Cells, name: str) -> pd.Series:
+    """A column that is only passed on. It becomes numbers where that loses nothing, so not `007`."""
+    distinct = set(cells[name].tolist())
+    if distinct <= {"True", "False"}:
+        return cells[name] == "True"
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cell) for cell in distinct):
+        return cells.parse(name, int)
+    if all(re.fullmatch(r"(?a)|-?((0|[1-9]\d{0,15})(\.\d+)?(e[-+]\d{2,3})?|inf)", cell) for cell in distinct):
+        return cells.parse(name, lambda text: float(text or "nan"))
+    return cells.parse(name, lambda text: text or None)

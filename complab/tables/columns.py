@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 FORMAT_VERSION = 1
+VERSION_COLUMN = "format_version"
 
 COLUMNS = ("family", "task", "role", "arm", "budget", "seed", "accuracy")
 SUBTASK, COMPOSED = "subtask", "composed"
@@ -96,8 +98,30 @@ MEASURES = (
 )
 """Numbers that add to a report where a table has them. No N* in samples depends on them."""
 
-NAMED = (*COLUMNS, STATUS, IMPROVING, RUN_ID, SWEEP_TARGET, SWEEP_CONSTANT, OVERLAP)
+VALIDATION_ACCURACY = "validation_accuracy"
+SHARES = (
+    *("accuracy", TRAIN_ACCURACY, VALIDATION_ACCURACY, ACCURACY_AT_FIT, "group_accuracy", OVERLAP),
+    *(TRACE_ACCURACY, "trace_rate", "unfinished"),
+)
+SHARE_PREFIXES = (MIXED_PREFIX, ACCURACY_AT_PREFIX, TEST_PREFIX, f"{OVERLAP}.")
+COUNTS = (*(name for name in MEASURES if name not in SHARES), OTHER_SAMPLES, MAX_STEPS)
+
+PREFIXES = (AXIS_PREFIX, *SHARE_PREFIXES)
+NAMED = (
+    *(*COLUMNS, *SHARES[1:], *COUNTS, STATUS, IMPROVING, STOPPED, RUN_ID, FIRST_STAGE, FIRST_STAGE_CUT),
+    *(SWEEP_TARGET, SWEEP_CONSTANT, TRAIN_TARGET),
+)
 """The columns that are found in any spelling, and that a user can map from other headers."""
+
+
+def is_share(name: str) -> bool:
+    """Whether a column is read like `accuracy`."""
+    return name in SHARES or name.startswith(SHARE_PREFIXES)
+
+
+def curve_columns(names: Iterable[str]) -> list[str]:
+    """The columns that say which curve a row lies on."""
+    return ["family", "task", "arm", *(name for name in names if name.startswith(AXIS_PREFIX))]
 
 
 def spelling_key(name: str) -> str:

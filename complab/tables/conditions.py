@@ -1,138 +1,169 @@
-"""Finding the columns that split a curve into conditions, whose runs must not be pooled."""
+"""Finding the columns whose values are conditions of an experiment, so that their runs are not pooled.
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
+Only values count, never a column's name. A condition is *planned*: its values meet at budget after budget,
+where a measurement's drift with the budget or differ in every run. And accuracy *depends* on it, which it
+does not on a host name that happens to alternate. A randomly searched setting has a test of its own.
+"""
 
-from complab.tables.cells import Cells
-from complab.tables.columns import (
-    ACCURACY_AT_PREFIX,
-    AXIS_PREFIX,
-    FIRST_STAGE,
-    FIRST_STAGE_CUT,
-    MAX_STEPS,
-    MEASURES,
-    MIXED_PREFIX,
-    NAMED,
-    RECIPE,
-    SAMPLES_DIGEST,
-    STOPPED,
-    TEST_PREFIX,
-)
-from complab.tables.numbers import is_blank
-from complab.tables.values import is_missing
+import shlex
+from collections import Counter, defaultdict
+from statistics import mode
 
+import pandas as pd
+from scipy.special import fdtrc, ndtr
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"\b({'|'.join(pattern.split())})\b")
+from complab.errors import InputError
+from complab.inputs.tabular import list_names
+from complab.tables import columns as c
+from complab.tables.cells import STATUSES
+
+SIGNIFICANCE = 0.1
+NOISE_FLOOR = 0.01
+"""The least standard deviation of accuracy between runs, so that a trifling gap is never significant."""
+
+_Curve = dict[int, dict[object, list[float]]]
+"""Accuracies by budget and by the column's value."""
 
 
-REPEAT = _words(r"seeds? trial repeat repetition rep replicate fold run random.state")
-_BOOKKEEPING = _words(
-    r"""time timestamp date created updated runtime duration elapsed host hostname node gpus? cpus? cuda
-    (?<!per.)device hardware os python user username author notes? comments? remarks? description tags?
-    sweep job slurm commit git compiled seeds? fold trial replicate
-    converged success passed solved stopped stop diverged grokked fitted"""
-)
-_MEASUREMENT = _words(
-    r"""loss acc accuracy f1 auc recall score errors? correct mse ppl perplexity std mean step epoch best
-    last final seconds? secs? minutes hours ms memory norm flos flops tokens throughput speed
-    restarts evaluations index unnamed"""
-)
-_SETTING = _words(
-    r"""method model architecture arch algorithm algo approach variant condition treatment strategy task
-    dataset optimi[sz]er format lr learning.rate weight.decay dropout batch.size layers depth width hidden"""
-)
-_LOCATION = _words("path dir file checkpoint url id")
-_DECIMAL = re.compile(r"\s*[-+]?(inf|[\d.,]+(e[-+]?\d+)?) ?%?\s*", re.IGNORECASE)
-_RECURRING_SHARE = 0.75
-_NEVER_CONDITIONS = (*NAMED, RECIPE, SAMPLES_DIGEST, FIRST_STAGE, FIRST_STAGE_CUT, *MEASURES)
+def other_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that have no meaning of their own here."""
+    known = {*c.NAMED, c.RECIPE, c.SAMPLES_DIGEST}
+    # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
+    known -= set() if c.STOPPED in table else {c.MAX_STEPS}
+    return [
+        name for name in table.columns if name not in known and not name.startswith((*c.PREFIXES, "aux."))
+    ]
 
 
-def header_words(header: str) -> str:
-    """`trainSize` and `train_size` as `train size`."""
-    return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])", header)).lower()
-
-
-def curve_rows(cells: Cells) -> list[list[int]]:
-    """The finished runs of each curve."""
-    names = ["family", "task", "arm", *(name for name in cells.columns if name.startswith(AXIS_PREFIX))]
-    curves = defaultdict(list)
-    keys = zip(*(map(str.strip, cells.column(name)) for name in names), strict=True)
-    for row, (key, missing) in enumerate(zip(keys, is_missing(cells), strict=True)):
-        if not missing:
-            curves[key].append(row)
-    return list(curves.values())
-
-
-def find_conditions(cells: Cells, is_merged: bool = False) -> dict[str, list[str]]:
-    """Such columns, each with its values on a curve that it splits.
+def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) -> list[str]:
+    """Refuse a table whose curves pool conditions. Return a warning for each doubtful column.
 
     In a table that `is_merged`, an empty cell only says that a source lacks the column.
     """
-    budgets, recipes = cells.column("budget"), cells.column(RECIPE)
-    # The recipe hashes all of a run's settings, so a curve that has one is checked by that instead.
-    curves = [rows for rows in curve_rows(cells) if not all(recipes[row] for row in rows)]
-    found = {}
-    for header, column in cells.columns.items():
-        if header in _NEVER_CONDITIONS or header.startswith(
-            (AXIS_PREFIX, MIXED_PREFIX, ACCURACY_AT_PREFIX, TEST_PREFIX)
+    table = table[table["accuracy"].notna()]
+    curve = table.groupby(c.curve_columns(table.columns), dropna=False).ngroup()
+    if c.RECIPE in table:
+        # The recipe hashes all of a run's settings, so a curve that has one is checked by that instead.
+        table = table[table[c.RECIPE].isna().groupby(curve).transform("any")]
+    runs = list(zip(curve[table.index], table["budget"].tolist(), table["accuracy"].tolist(), strict=True))
+    problems, warnings = [], []
+    for name in other_columns(table):
+        column, quoted = table[name], shlex.quote(name)
+        values = list(map(str, column.dropna().unique()))
+        statuses = {STATUSES.get(value.lower()) for value in values}
+        if None not in statuses and statuses - {"done"}:
+            fix = f"If it is their status, add --column status={quoted}. If not, add --ignore {quoted}."
+            problems.append(f"{source}: column {name!r} says that some runs did not finish. {fix}")
+        splits = [_split(runs, column)] if 1 < len(values) < len(table) else []
+        if column.hasnans and not is_merged:  # an empty cell may also mean "as above" or "off"
+            splits += [_split(runs, column.ffill()), _split(runs, column.map(str))]
+        planned = list(filter(_is_planned, splits))
+        flags = f"--column arm={quoted} or --column {shlex.quote(f'axis.{name}={name}')}"
+        fix = f"({list_names(values, 4)}). If these are conditions, keep them apart with {flags}."
+        is_index = column.dtype.kind == "i" and len(values) > 2
+        if any(_matters(curves, is_index) for curves in planned) or _is_searched(column, table, curve):
+            problems.append(
+                f"{source}: column {name!r} splits a curve into runs of different accuracy {fix} If they "
+                f"number repeats, add --column seed={quoted}. If they are the epochs of a log, use --last. "
+                f"Only if they are results of a run or bookkeeping, add --ignore {quoted}."
+            )
+        elif planned or (column.dtype.kind == "O" and splits and any(map(_recurs, splits[0]))):
+            warnings.append(f"A curve pools runs that differ in {name!r} {fix}")
+    if problems:
+        raise InputError("\n".join(problems[:12]))
+    return warnings
+
+
+def _split(runs: list[tuple[int, int, float]], column: pd.Series) -> list[_Curve]:
+    curves: dict[int, _Curve] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for (curve, budget, accuracy), value, known in zip(runs, column.tolist(), column.notna(), strict=True):
+        if known:
+            curves[curve][budget][value].append(accuracy)
+    return list(curves.values())
+
+
+def _recurs(curve: _Curve) -> bool:
+    """Whether the curve has several values, each in more than one run."""
+    sizes = Counter(value for groups in curve.values() for value, runs in groups.items() for _ in runs)
+    return len(sizes) > 1 and min(sizes.values()) > 1
+
+
+def _is_planned(curves: list[_Curve]) -> bool:
+    """Whether, at the budgets where values meet, most runs belong to values that come back there.
+
+    A value comes back if it is at most of those budgets, and either at nearly every budget of its curve
+    or with its usual number of runs. An outcome such as "converged" instead shares out a budget's runs.
+    """
+    planned = total = 0
+    for curve in curves:
+        mixed = [groups for groups in curve.values() if len(groups) > 1]
+        meetings = Counter(value for groups in mixed for value in groups)
+        sizes, alone = defaultdict(list), {}
+        for groups in curve.values():
+            for value, runs in groups.items():
+                sizes[value].append(len(runs))
+                if len(groups) == 1:
+                    alone[value] = len(runs)
+        usual = {
+            value: alone.get(value, mode(own))
+            for value, own in sizes.items()
+            if sum(own) > 1 and 2 * meetings[value] > len(mixed)
+        }
+        for groups in mixed:
+            regular = [
+                len(runs)
+                for value, runs in groups.items()
+                if value in usual and (len(runs) == usual[value] or len(sizes[value]) > 0.8 * len(curve))
+            ]
+            planned += sum(regular) if len(regular) > 1 else 0
+            total += sum(map(len, groups.values()))
+    return planned > 0.6 * total
+
+
+def _matters(curves: list[_Curve], is_index: bool) -> bool:
+    """Whether F tests find gaps in accuracy between the values: consistent ones, or ones at some budgets.
+
+    Without replicates any clear gap counts, unless the values may only number repeats (`is_index`).
+    """
+    gaps = pd.DataFrame(
+        (number, budget, str(value), accuracy)
+        for number, curve in enumerate(curves)
+        for budget, groups in curve.items()
+        for value, runs in groups.items()
+        for accuracy in runs
+        if len(groups) > 1
+    ).set_axis(["curve", "budget", "value", "gap"], axis="columns")
+    points = gaps.groupby(["curve", "budget"])["gap"]
+    gaps["gap"] -= points.transform("mean")
+    for scope in (["curve"], ["curve", "budget"]):
+        groups = gaps.groupby([*scope, "value"])["gap"]
+        means = groups.transform("mean")
+        between_df = groups.ngroups - gaps.groupby(scope).ngroups
+        within_df = len(gaps) - points.ngroups - between_df
+        if within_df <= 0 and is_index:
+            continue
+        noise = max(((gaps["gap"] - means) ** 2).sum() / max(within_df, 1), NOISE_FLOOR**2)
+        if (
+            fdtrc(between_df, within_df if within_df > 0 else 1e6, (means**2).sum() / between_df / noise)
+            < SIGNIFICANCE
         ):
-            continue
-        # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
-        if header == MAX_STEPS and STOPPED in cells.columns:
-            continue
-        words, distinct = header_words(header.rpartition(".")[2]), set(column)
-        if not curves or len(distinct) < 2 or _BOOKKEEPING.search(words):
-            continue
-        is_numeric = all(_DECIMAL.fullmatch(cell) or is_blank(cell) for cell in distinct)
-        # W&B's own counters start with an underscore, and logged metrics are named like `train/loss`.
-        if is_numeric and (_MEASUREMENT.search(words) or REPEAT.search(words) or re.search("^_|/", header)):
-            continue
-        is_setting = bool(_SETTING.search(words)) and not _LOCATION.search(words)
-        if len(distinct) == len(column) and not is_setting:
-            continue
-        for values in _readings([cell.strip() for cell in column], is_numeric, is_merged):
-            split = (_split(rows, values, budgets, is_numeric, is_setting) for rows in curves)
-            if conditions := next(filter(None, split), None):
-                found[header] = conditions
-                break
-    return found
+            return True
+    return False
 
 
-def _readings(column: list[str], is_numeric: bool, is_merged: bool) -> Iterator[list[str | None]]:
-    """An empty cell may mean no value, "as above" or "off"."""
-    values = [cell or None for cell in column]
-    yield values
-    if "" in column and not is_merged:
-        yield [cell or None for cell in accumulate(column, _as_above)]
-        if not is_numeric:
-            yield list(column)
+def _is_searched(column: pd.Series, table: pd.DataFrame, curve: pd.Series) -> bool:
+    """Whether a number that seldom repeats predicts accuracy at a budget far better than along its curve.
 
-
-def _as_above(above: str, cell: str) -> str:
-    return cell or above
-
-
-def _split(
-    rows: list[int], values: list[str | None], budgets: list[str], is_numeric: bool, is_setting: bool
-) -> list[str]:
-    """The values on one curve, if they are conditions."""
-    budgets_of = defaultdict(list)
-    for row in rows:
-        if (value := values[row]) is not None:
-            budgets_of[value].append(budgets[row])
-    if len(budgets_of) < 2:
-        return []
-    groups = list(budgets_of.values())
-    # A value that depends only on the budget, as a batch size may, does not split the runs of any budget.
-    share_a_budget = sum(len(set(group)) for group in groups) > len(set().union(*groups))
-    if is_setting and (share_a_budget or not is_numeric):
-        return list(budgets_of)
-    # A condition's values recur at several budgets, whereas names and measurements differ in every run.
-    spanning = [group for group in groups if len(set(group)) > 1]
-    is_strict = is_numeric or "" in budgets_of
-    recurring = spanning if is_strict else [group for group in groups if len(group) > 1]
-    covers = sum(map(len, recurring)) >= _RECURRING_SHARE * sum(map(len, groups))
-    return list(budgets_of) if share_a_budget and spanning and len(recurring) > 1 and covers else []
+    A randomly searched learning rate does. A loss follows accuracy along the curve too.
+    """
+    if column.dtype.kind != "f" or 2 * column.nunique() < len(column):
+        return False
+    pairs = pd.DataFrame({"value": column, "accuracy": table["accuracy"]}).dropna()
+    correlations = []
+    for groups in (pairs.groupby([curve, table["budget"]]), pairs.groupby(curve)):
+        ranks = groups.rank() - (groups.transform("count") + 1) / 2
+        spread = (ranks**2).sum().prod() ** 0.5
+        correlation = abs(ranks.prod(axis="columns").sum()) / spread if spread else 0
+        correlations.append((correlation, len(pairs) - groups.ngroups))
+    (within, freedom), (along, _) = correlations
+    return bool(within > along + 0.3 and ndtr(-within * freedom**0.5) < 0.001)

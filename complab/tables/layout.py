@@ -1,20 +1,254 @@
-"""What a user says about someone's table, so that it need not be edited."""
+"""From anyone's table to a row per run under our column names, as the user's options describe it."""
 
+import hashlib
+import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from complab.errors import InputError, excerpt, suggest
+from complab.inputs.tabular import check_size, header_key, list_names
+from complab.tables import columns as c
+from complab.tables.cells import NO_VALUE, Cells, as_numbers, decimal_mark, parse_number
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
+    """What a user says about a table, so that it need not be edited. See `complab.analyze`."""
+
     columns: Mapping[str, str] = field(default_factory=dict)
-    """The table's header for each of our names, as in `{"budget": "train_size", "axis.lr": "lr"}`."""
-    fill: Mapping[str, object] = field(default_factory=dict)
-    """By our name, the value of a column that the table lacks, or of its empty cells."""
+    fill: Mapping[str, str] = field(default_factory=dict)
     ignore: Collection[str] = ()
-    """Headers to leave out."""
     composed: Collection[str] = ()
-    """The composed tasks. Any other task without a role is then a sub-task."""
     percent: bool = False
-    """Whether accuracies run from 0 to 100."""
     distinct_runs: bool = False
-    """Whether rows without an id are separate runs, whatever their seeds."""
+    last: str | None = None
+    wide: str | None = None
+    total: int | None = None
+
+    def __post_init__(self) -> None:
+        self.columns, self.fill = _by_our_names(self.columns, "--column"), _by_our_names(self.fill, "--fill")
+        if self.wide not in (None, "arm", "seed"):
+            raise InputError(f"--wide {self.wide}: say what the accuracy columns stand for, arm or seed.")
+        if self.total is not None and not 0 < self.total < 2**53:
+            raise InputError(f"--total {self.total}: give the number of samples that budgets are shares of.")
+        used = set(map(header_key, self.columns.values()))
+        for header in self.ignore:
+            if header_key(header) in used:
+                raise InputError(f"--ignore {header}: another option reads that column. Drop one of the two.")
+
+    def options(self) -> list[str]:
+        """The options that were given, but for `--composed`, which is checked against any source."""
+        flags = {"column": self.columns, "fill": self.fill, "percent": self.percent, "total": self.total}
+        flags |= {"distinct-runs": self.distinct_runs, "last": self.last, "wide": self.wide}
+        return [
+            *(f"--{flag}" for flag in flags if flags[flag]),
+            *(f"--ignore {name}" for name in self.ignore),
+        ]
+
+
+def arrange(cells: Cells, layout: Layout) -> Cells:
+    """Apply the layout. The result has the columns `budget` and `accuracy`."""
+    found = {header_key(name): name for name in cells.text}
+    last = layout.last and found.get(header_key(layout.last), layout.last)
+    ignored = [name for name in cells.text if header_key(name) in set(map(header_key, layout.ignore))]
+    headers = {ours: found.get(header_key(theirs), theirs) for ours, theirs in layout.columns.items()}
+    cells = replace(cells, text=cells.text.drop(columns=[name for name in ignored if name != last]))
+    headers = _implied_headers(cells, headers) | headers
+    required = [name for name in ("budget", *["accuracy"] * (not layout.wide)) if name not in layout.fill]
+    _refuse_absent(cells, {name: name for name in required} | headers | ({"--last": last} if last else {}))
+    if cells.delimiter == ",":
+        _refuse_split_numbers(cells, headers)
+    if last == headers.get("accuracy", "accuracy"):
+        raise InputError(
+            f"--last {last}: that would pick each run's best test score. Name the epoch or step."
+        )
+    cells = replace(_rename(cells, headers, last), percent=layout.percent, total=layout.total)
+    for name, value in layout.fill.items():
+        cells.text[name] = cells[name].replace("", value)
+    if layout.wide:
+        cells = _melt(cells, layout.wide, last)
+    if last:
+        cells = _last_rows(cells, last)
+        cells.text = cells.text.drop(columns=[last] * (last in ignored))
+    if layout.distinct_runs:
+        # The ids hash the table, so that they differ between sources, and a source given twice counts once.
+        digest = hashlib.sha256(repr(cells.text.to_dict("list")).encode()).hexdigest()[:8]
+        ids = [cell or f"{digest}-{row}" for row, cell in enumerate(cells[c.RUN_ID], start=1)]
+        cells.text = cells.text.rename(columns={"seed": "original seed"}).assign(run_id=ids)
+    return cells
+
+
+def _by_our_names(mapping: Mapping[str, object], flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in mapping.items():
+        if (ours := _our_name(str(key))) is None:
+            fix = suggest(str(key), [*c.NAMED, *(f"{prefix}NAME" for prefix in c.PREFIXES)])
+            raise InputError(f"{flag} {key}={value}: our name comes first, and {key!r} is not one. {fix}")
+        if value is None or not header_key(str(value)):
+            raise InputError(f"{flag} {key}=: something must follow the `=`, as in {flag} task=name.")
+        if found.setdefault(ours, str(value).strip()) != str(value).strip():
+            raise InputError(f"{flag} gives {ours} twice, as {found[ours]} and as {value}. Keep one.")
+    return found
+
+
+_BY_KEY = {header_key(name): name for name in c.NAMED}
+
+
+def _our_name(header: str) -> str | None:
+    start, _, rest = header.partition(".")
+    prefix = next((prefix for prefix in c.PREFIXES if header_key(prefix) == f"{header_key(start)}."), None)
+    return prefix + rest.strip() if prefix and rest.strip() else _BY_KEY.get(header_key(header))
+
+
+def _implied_headers(cells: Cells, headers: Mapping[str, str]) -> dict[str, str]:
+    """Other people's names for our columns, where they can mean nothing else."""
+    implied = {c.STATUS: "State"} if "State" in cells else {}
+    for name in cells.text:
+        if "%" in name and (ours := _our_name(re.sub(r"[(\[]?%[)\]]?", "", name))):
+            implied[ours] = name
+        is_id = name.lower() == "id" or (name == "Name" and "State" in cells)
+        if is_id and "seed" not in (*cells.text, *headers) and cells[name].is_unique and all(cells[name]):
+            implied[c.RUN_ID] = name
+    return {
+        ours: name for ours, name in implied.items() if ours not in cells and name not in headers.values()
+    }
+
+
+def _refuse_absent(cells: Cells, needed: Mapping[str, str]) -> None:
+    """List the columns that could be meant. A guess at one of them could be the training accuracy."""
+    problems = []
+    for ours, theirs in needed.items():
+        if theirs in cells:
+            continue
+        others = [name for name in cells.text if name not in ("seed", *needed.values())]
+        meaning, fix = {
+            "accuracy": ("the test accuracy", ", or add --wide arm or --wide seed if each has a column"),
+            "budget": ("the number of training samples", ", or one number with --fill budget=N"),
+        }.get(ours, ("it", ""))
+        if ours in ("accuracy", "budget", "--last"):
+            others = [name for name in others if as_numbers(cells[name][:1000]).notna().any()] or others
+        flag = "--last HEADER" if ours == "--last" else f"--column {ours}=HEADER"
+        problems.append(
+            f"{cells.source}: no column {theirs!r}. Name the one that holds {meaning} with {flag}{fix}. "
+            f"The candidates are: {list_names(others, 40) or 'none'}."
+        )
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def _refuse_split_numbers(cells: Cells, headers: Mapping[str, str]) -> None:
+    """Unquoted, `0,95` and `2,000` are two cells each, and fit the header if rows omit the last column."""
+    following = dict(zip(cells.text.columns, cells.text.columns[1:], strict=False))
+    spilled = cells.text.iloc[:, -1].str.fullmatch(r"[\d.]+%?")
+    # Patterns for a cell joined to the next: it may be one number; it looks like one; it cannot be one.
+    for name, possible, likely, impossible in (
+        (
+            "accuracy",
+            r"0,\d+%?|1,0+|\d\d,\d\d?%?",
+            r"0,0*[1-9]\d*|(?![01],)\d+,\d+%",
+            r"(?!0,|1,0+$)[\d.]+,\d+",
+        ),
+        ("budget", r"\d{1,3},\d{3}", r"\d+,0\d\d", r"\d{4,},.*|.*,00[1-9]"),
+    ):
+        if (header := headers.get(name, name)) in following:
+            pairs = (cells[header] + "," + cells[following[header]]).str
+            is_split = pairs.fullmatch(likely) & (not pairs.fullmatch(impossible).any())
+            if pairs.fullmatch(possible).equals(spilled) and not spilled.all():
+                is_split |= spilled
+            fix = "Write numbers like 0.95 and 2000, or quote them. If they are two, add .0 to this one."
+            problem = (
+                "{cell} and the next cell look like one number with a decimal comma or thousands separator"
+            )
+            cells.refuse(is_split, header, f"{problem}. {fix}")
+
+
+def _rename(cells: Cells, headers: dict[str, str], last: str | None) -> Cells:
+    columns = {ours: cells[theirs] for ours, theirs in headers.items()}
+    for theirs, column in cells.text.items():
+        # `--column axis.size=budget` must not take the budget away.
+        is_needed = theirs in ("task", "budget", "accuracy", last) and theirs not in headers
+        if theirs in headers.values() and not is_needed:
+            continue
+        name = _our_name(str(theirs)) or str(theirs)
+        # These describe the column `accuracy` that was there, not the one that takes its place.
+        is_stale = name.startswith("accuracy_at") and "accuracy" in cells and "accuracy" in headers
+        columns[f"original {theirs}" if name in columns or is_stale else name] = column
+    return replace(cells, text=pd.DataFrame(columns, dtype=object), headers=headers)
+
+
+def _melt(cells: Cells, kind: str, last: str | None) -> Cells:
+    """A row for each filled cell of the columns that are not ours."""
+    wide = [name for name in cells.text if not _our_name(name) and name != last]
+    if not wide or kind in cells or "accuracy" in cells:
+        raise InputError(
+            f"{cells.source}: --wide {kind} needs a column of accuracies for each {kind}, and no column "
+            f"{kind!r} or 'accuracy'. Drop --wide, or --ignore that column."
+        )
+    # A mean or a setting beside the seeds must not pass for one more run.
+    if kind == "seed" and len({re.sub(r"\d+", "0", name) for name in wide}) > 1:
+        raise InputError(
+            f"{cells.source}: --wide seed needs headers that differ only in a number, such as seed0 and "
+            f"seed1, but these are {list_names(wide)}. Use --ignore for those that are no seeds."
+        )
+    text = cells.text.melt(
+        [name for name in cells.text if name not in wide], wide, kind, "accuracy", ignore_index=False
+    )
+    text = text[~text["accuracy"].str.lower().isin(NO_VALUE - {"nan"})]
+    check_size(cells.source, *text.shape)
+    places = [f"{cells.places[row]}, under {excerpt(name)}" for row, name in text[kind].items()]
+    if kind == "seed":
+        # The seed is the number in which the headers differ, as in `seed0/top1`.
+        numbers = pd.DataFrame({name: re.findall(r"\d+", name) or ["0"] for name in wide})
+        position = numbers.nunique(axis="columns").idxmax()
+        text[kind] = text[kind].map({name: numbers[name][position] for name in wide})
+    headers = cells.headers | ({"accuracy": "accuracy (%)"} if all("%" in name for name in wide) else {})
+    return replace(cells, text=text.reset_index(drop=True), places=places, headers=headers)
+
+
+def _last_rows(cells: Cells, last: str) -> Cells:
+    """A row for each run of a log, with the latest value of each column, since loggers write sparse rows."""
+    for name in ("budget", "seed"):
+        if len(logged := set(cells[name]) - {""}) == 1:
+            cells.text[name] = logged.pop()
+    has_score = (cells.text[list(filter(c.is_share, cells.text))] != "").any(axis="columns")
+    cells = replace(cells, text=cells.text[has_score | (cells["budget"] != "")])
+    mark = decimal_mark(cells[last]) or cells.table_mark()
+    time = cells.parse(last, lambda text: float(parse_number(text, mark)[0]) if text else None, float)
+    # Some loggers write 100 in one row and 100.0 in the next.
+    keys = [cells[name].str.removesuffix(".0") for name in ("budget", "seed")]
+    keys += [cells[name] for name in (*c.curve_columns(cells.text), c.RUN_ID)]
+    run = time.groupby(keys).ngroup()
+    _refuse_mixed_runs(cells, last, run[cells["accuracy"] != ""], time[cells["accuracy"] != ""])
+    order = time.sort_values(kind="stable", na_position="first").index
+    text = cells.text.loc[order]
+    latest = text.mask(text == "").groupby(run).last().fillna("")
+    # Messages then name the row of the accuracy.
+    scored_last = order[(text["accuracy"] != "").argsort(kind="stable")]
+    latest.index = pd.Index(scored_last.to_series().groupby(run).last().tolist())
+    return replace(cells, text=latest.sort_index())
+
+
+def _refuse_mixed_runs(cells: Cells, last: str, run: pd.Series, time: pd.Series) -> None:
+    """Refuse a log in which what seems one run is several, all but one of which would be lost."""
+    text, others = cells.text.loc[run.index], [name for name in cells.text if name not in (last, "accuracy")]
+    fix = "Use --column to make that the seed, run_id, arm or an axis.NAME"
+    cells.refuse(time.isna() & run.duplicated(keep=False), last, "no value beside an accuracy. Give one.")
+    # A counter has each value once in a run. A validation score need only have one best row.
+    rivals = time.notna() if (time % 1 == 0).all() else time == time.groupby(run).transform("max")
+    scores = pd.DataFrame({"run": run, "time": time, "accuracy": text["accuracy"]})[rivals].drop_duplicates()
+    for row in scores.index[scores.duplicated(["run", "time"])][:1]:
+        tied = text[(run == run[row]) & (time == time[row])]
+        differing = list_names([name for name in others if tied[name].nunique() > 1]) or "nothing else"
+        problem = f"the run has another accuracy at this value, at {cells.places[tied.index[0]]}"
+        raise cells.error(
+            row, last, f"{problem}. The rows differ in {differing}. {fix}, or give --last a finer counter."
+        )
+    for name in others:
+        spans = time.groupby([run, text[name]]).agg(["min", "max"]).groupby(level=0)
+        interleaved = spans["min"].max() < spans["max"].min()
+        if (several := spans.size() > 1).any() and interleaved[several].all() and not _our_name(name):
+            raise InputError(
+                f"{cells.source}: each value of {name!r} has a log of its own. {fix}, or --ignore it."
+            )

@@ -2,21 +2,29 @@
 
 import csv
 import io
-from pathlib import Path
+import re
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from complab.errors import InputError
-from complab.storage.files import write_atomically
 from complab.tables.cells import as_text
-from complab.tables.columns import FORMAT_VERSION
-from complab.tables.formulas import guard
-from complab.tables.sources import VERSION_COLUMN
+from complab.tables.columns import FORMAT_VERSION, VERSION_COLUMN
+
+# Text that already looks guarded is guarded again, so that removing one apostrophe always restores it.
+_RISKY = re.compile(r"'*(\s*[=+\-@]|\t)")
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write CSV in one step, with the format's version and no cell that a spreadsheet would run."""
+def guard(text: str) -> str:
+    """Keep text from running as a formula in a spreadsheet."""
+    return f"'{text}" if _RISKY.match(text) else text
+
+
+def unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and _RISKY.match(text) else text
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """The table as CSV, with the format's version and no cell that a spreadsheet would run."""
     columns = {
         guard(str(name)): as_text(column) if is_numeric_dtype(column) else list(map(guard, as_text(column)))
         for name, column in table.items()
@@ -26,7 +34,4 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows(zip(*columns.values(), strict=True))
-    try:
-        write_atomically(path, text.getvalue())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+    return text.getvalue()

@@ -77,7 +77,10 @@ def _rows(runs: list[Any], source: str) -> pd.DataFrame:
     for run in runs:
         # What an unfinished run logged last is not its result.
         finished = run.state == "finished"
-        values = flattened({"id": run.id, **(run.summary_metrics if finished else {}), **run.config})
-        row = {key: value for key, value in values.items() if key[:1] != "_" and not isinstance(value, list)}
+        summary = flattened(run.summary_metrics if finished else {})
+        # A list in the config, such as the layers' widths, can be a condition. One in the summary is not.
+        metrics = {key: value for key, value in summary.items() if not isinstance(value, list)}
+        values = {"id": run.id, **metrics, **flattened(run.config)}
+        row = {key: value for key, value in values.items() if key[:1] != "_"}
         rows.append(row | {STATUS: "done" if finished else "running" if run.state == "running" else "failed"})
     return pd.DataFrame(rows, dtype=object)

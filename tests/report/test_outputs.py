@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 from html.parser import HTMLParser
 
@@ -52,6 +54,22 @@ def test_the_files_of_a_report(report):
         *(f"figures/{name}.{suffix}" for name in figures for suffix in ("pdf", "svg", "png")),
         *(f"tables/{name}.{suffix}" for name in tables for suffix in ("tex", "md")),
     }
+
+
+@pytest.mark.parametrize("writes", [0, 2])
+def test_a_full_disk_leaves_the_earlier_report_whole(report, unfinished, tmp_path, monkeypatch, writes):
+    out = shutil.copytree(report, tmp_path / "report")
+    room = iter(range(writes))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(InputError, match="No space left"):
+        write_outputs(unfinished, out)
+    assert files(out) == files(report)
+    assert all((out / name).read_bytes() == (report / name).read_bytes() for name in files(report))
 
 
 def test_the_page_stands_alone_and_keeps_users_text_as_text(report, analysis, sweep):

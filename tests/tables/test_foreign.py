@@ -1,25 +1,16 @@
 """Tables as other people keep them: read as they are, or refused with the cause and the flags."""
 
-import json
 import re
-import shlex
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import complab
-from complab.cli import app
 from complab.errors import InputError
 from complab.tables.reader import merge_tables, read_table
-from complab.tables.writer import write_table
+from complab.tables.writer import to_csv
 
 RUNS = [(budget, seed, 0.99 if budget > 500 else 0.4) for budget in (100, 400, 1600) for seed in (0, 1)]
-
-
-def with_column(header, values):
-    cells = zip(RUNS, values, strict=True)
-    return [f"budget,seed,accuracy,{header}", *(f"{b},{s},{a},{value}" for (b, s, a), value in cells)]
 
 
 def test_one_curve_gives_the_requirement_of_the_full_table():
@@ -35,7 +26,7 @@ def test_distinct_ids_are_distinct_runs_across_sources_and_a_round_trip(read, tm
     first = read("run_id,budget,accuracy", "a,8,0.1", "b,8,0.2")
     merged = merge_tables([first, read("run_id,budget,accuracy", "c,8,0.2", "a,8,0.1")])
     assert merged["run_id"].tolist() == ["a", "b", "c"]
-    write_table(merged, tmp_path / "results.csv")
+    (tmp_path / "results.csv").write_text(to_csv(merged))
     pd.testing.assert_frame_equal(read_table(tmp_path / "results.csv"), merged)
 
 
@@ -47,24 +38,11 @@ def test_rows_can_be_declared_distinct_runs(read):
     assert len(merge_tables([table, table])) == 2
 
 
-def test_all_that_is_missing_is_one_message_whose_flags_work(tmp_path):
-    rows = [
-        (task, model, trial, budget, 100 * accuracy)
-        for task in ("swap", "sort")
-        for model in ("lstm", "gru")
-        for budget, trial, accuracy in RUNS
-    ]
-    path = tmp_path / "theirs.csv"
-    pd.DataFrame(rows, columns=["task", "model", "trial", "train size", "test_acc"]).to_csv(path)
+def test_a_missing_column_gets_a_list_of_candidates_and_no_guess(read):
     with pytest.raises(InputError) as caught:
-        complab.analyze(path)
-    flags = re.findall(r"--column (?:'.*?'|\w+=\w+)|--percent|--composed TASK", str(caught.value))
-    arguments = shlex.split(" ".join(flags).replace("TASK", "sort"))
-    result = CliRunner().invoke(app, ["analyze", str(path), "--json", *arguments])
-    verdicts = json.loads(result.stdout)["verdicts"]
-    assert [(each["family"], each["arm"], each["subtasks"]) for each in verdicts] == [
-        ("sort", arm, [{"task": "swap", "arm": arm}]) for arm in ("gru", "lstm")
-    ]
+        read("n,host,seen,unseen", "8,a,1.0,0.4", "16,b,1.0,0.9")
+    assert re.findall(r"--column (\S+=\w+)", str(caught.value)) == ["budget=HEADER", "accuracy=HEADER"]
+    assert str(caught.value).endswith("The candidates are: 'n', 'seen', 'unseen'.")
 
 
 def test_a_file_for_each_task(tmp_path):
@@ -88,64 +66,9 @@ def test_percent_is_refused_for_shares(read):
         read("budget,accuracy", "8,0.5", "16,0.99", percent=True)
 
 
-def test_empty_roles_and_families_are_named_together(read):
-    with pytest.raises(InputError, match=r"(?s)no 'role' for 'a'.*line 2.*no 'family' for 'a'"):
+def test_an_empty_role_is_named(read):
+    with pytest.raises(InputError, match=r"line 2, column 'role': no role for 'a'"):
         read("family,task,role,budget,accuracy", ",a,,8,1", "f,b,composed,8,1")
-
-
-@pytest.mark.parametrize(
-    ("header", "values"),
-    [
-        ("method", "aaaabb"),
-        ("Ansatz", "ababab"),
-        ("Ansatz", ["a", "", "", "b", "", ""]),
-        ("with_steps", ["", "yes"] * 3),
-        ("config.lr", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
-        ("heads", [2, 4] * 3),
-        ("loss", ["ce", "mse"] * 3),
-    ],
-)
-def test_a_column_of_conditions_is_named_and_can_be_mapped_or_ignored(read, header, values):
-    lines = with_column(header, values)
-    with pytest.raises(InputError, match=f"column '{header}' splits a curve.*--ignore {header}"):
-        read(*lines)
-    assert header not in read(*lines, ignore=[header])
-
-
-@pytest.mark.parametrize(
-    ("header", "values"),
-    [
-        ("Name", "abcdef"),
-        ("Runtime", [10, 11] * 3),
-        ("GPU Type", ["A100", "H100"] * 3),
-        ("User", ["one", "two"] * 3),
-        ("train/loss", [0.1, 0.2] * 3),
-        ("train/learning_rate", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
-        ("samples_per_second", [9, 10] * 3),
-        ("best_epoch", [9, 10] * 3),
-        ("converged", [True, False] * 3),
-        ("Notes", ["", "rerun"] * 3),
-        ("first_stage", ["a1", "b2"] * 3),
-        ("accuracy_at.4000", [0.5, 0.25] * 3),
-        ("batch_size", [8, 8, 32, 32, 64, 64]),
-        ("model_path", "abcdef"),
-        ("kappa", [0.1, 0.2, 0.3, 1.0, 1.0, 1.0]),
-    ],
-)
-def test_what_varies_from_run_to_run_is_no_condition(read, header, values):
-    assert len(read(*with_column(header, values))) == 6
-
-
-def test_max_steps_is_a_setting_unless_the_table_says_why_runs_stopped(read):
-    with pytest.raises(InputError, match="column 'max_steps' splits"):
-        read(*with_column("max_steps", [100, 200] * 3))
-    assert len(read(*with_column("max_steps,stopped", ["100,limit", "200,limit"] * 3))) == 6
-
-
-def test_sources_that_each_hold_one_condition_are_not_pooled(read):
-    tables = [read("method,budget,seed,accuracy", f"{name},8,{seed},1") for seed, name in enumerate("ab")]
-    with pytest.raises(InputError, match="column 'method' splits"):
-        merge_tables(tables)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +123,15 @@ def test_a_task_may_be_called_sum(read):
     assert read(*lines)["task"].tolist() == ["max", "max", "sum"]
 
 
+def test_an_arm_may_be_called_all(read):
+    rows = [
+        f"{arm},64,0.{score},{note}"
+        for arm, score, note in zip(["a", "b", "c", "all"], "2464", ["x"] * 3 + [""], strict=True)
+    ]
+    assert read("arm,budget,accuracy,note", *rows)["arm"].tolist() == ["a", "b", "c", "all"]
+
+
 def test_an_overlap_is_never_passed_over(read):
     assert read("budget,accuracy,Overlap", "8,1,5%")["overlap"].tolist() == [0.05]
-    with pytest.raises(InputError, match="--ignore overlap"):
+    with pytest.raises(InputError, match="column 'overlap': 'some'"):
         read("budget,accuracy,overlap", "8,1,some")

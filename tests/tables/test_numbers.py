@@ -45,13 +45,13 @@ def test_the_rest_of_a_column_settles_what_a_point_means(read, other, budget):
         ("2.5\t0\t0.5", "'budget': '2.5' is not a whole number"),
         ("20,00,0\t0\t0.5", "'budget': '20,00,0' is not a number"),
         ("10\u2075\t0\t0.5", "'budget': .* is not a number"),
-        ("0\t0\t0.5", "'budget': '0' is too small"),
-        ("1e300\t0\t0.5", "'budget': '1e300' is too large"),
+        ("0\t0\t0.5", "'budget': '0' is less than one sample"),
+        ("1e300\t0\t0.5", "'budget': '1e300' is not a whole number below"),
         ("\t0\t0.5", "'budget': the cell is empty"),
         ("8\tone\t0.5", "'seed': 'one' is not a number"),
-        ("8\t0\t95", "'accuracy': '95' is more than 1. If it is a percentage, write 95% or 0.95"),
-        ("8\t0\t101%", "'accuracy': '101%' is not an accuracy"),
-        ("8\t0\t-0.1", "'accuracy': '-0.1' is not an accuracy"),
+        ("8\t0\t95", "'accuracy': '95' is more than 1. .*--percent"),
+        ("8\t0\t101%", "'accuracy': '101%' is not a share"),
+        ("8\t0\t-0.1", "'accuracy': '-0.1' is not a share"),
         ("8\t0\tinf", "'accuracy': 'inf' is not a number"),
         ("8\t0\tNaN", "'accuracy': no value"),
     ],
@@ -88,3 +88,34 @@ def test_single_precision_does_not_push_an_accuracy_under_the_target():
 def test_axes_are_numbers_where_every_value_is_one(read, cells, accuracy, values):
     table = read(f"{HEADER}\taxis.x", *(f"pen\t8\t0\t{accuracy}\t{cell}" for cell in cells))
     assert table["axis.x"].tolist() == values
+
+
+SHARES = ["train_accuracy", "validation_accuracy", "accuracy_at_fit", "group_accuracy", "trace_accuracy"]
+SHARES += ["accuracy.longer", "accuracy_at.500", "mixed.part", "aux.carry", "overlap", "overlap.longer"]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "other", "percent"), [("30", "60", True), ("30%", "60%", False), ("0,3", "0,6", False)]
+)
+def test_every_accuracy_column_is_read_like_accuracy(read, accuracy, other, percent):
+    table = read(
+        ";".join(["budget;accuracy", *SHARES]), f"8;{accuracy}" + f";{other}" * len(SHARES), percent=percent
+    )
+    assert table.loc[0, ["accuracy", *SHARES]].tolist() == [0.3] + [0.6] * len(SHARES)
+
+
+def test_a_training_accuracy_is_found_in_any_spelling_and_unit(read):
+    assert read("budget,accuracy,Train Accuracy (%)", "8,0.3,60")["train_accuracy"][0] == 0.6
+    assert (
+        read("budget,accuracy,fit", "8,0.3,0.6", columns={"train_accuracy": "fit"})["train_accuracy"][0]
+        == 0.6
+    )
+    assert read("budget,accuracy,train_accuracy", "8,30,0.6", percent=True)["train_accuracy"][0] == 0.6
+    with pytest.raises(InputError, match="'train_accuracy': '60' is more than 1"):
+        read("budget,accuracy,train_accuracy", "8,0.3,60")
+
+
+def test_counts_and_flags_that_the_analysis_uses_are_read_as_people_write_them(read):
+    table = read("budget,accuracy,other_samples,max_steps,first_stage_cut", '8,0.5,"1,200",16k,True')
+    assert table.loc[0, ["other_samples", "max_steps", "first_stage_cut"]].tolist() == [1200, 16000, 1]
+    assert table["first_stage_cut"].dtype != bool

@@ -39,21 +39,11 @@ def test_a_wandb_export(read):
     assert table["original accuracy"][0] == 1
 
 
-@pytest.mark.parametrize(
-    ("header", "ours", "cells"),
-    [
-        ("Arms", "arm", ["alone", "mixed"]),
-        ("run_status", "status", ["done", "failed"]),
-        ("axes.size", "axis.size", ["a", "b"]),
-        ("axis_size", "axis.size", ["a", "b"]),
-    ],
-)
-def test_a_header_that_is_nearly_ours_is_not_passed_over(read, header, ours, cells):
-    lines = [f"task,budget,accuracy,{header}", f"pen,1,0,{cells[0]}", f"pen,2,1,{cells[1]}"]
-    with pytest.raises(InputError, match=f"runs.csv.*nearly '{ours}'.*--column {ours}={header}"):
+def test_a_status_under_another_header_is_not_passed_over(read):
+    lines = ["budget,accuracy,outcome", "1,0,finished", "2,1,crashed"]
+    with pytest.raises(InputError, match="--column status=outcome"):
         read(*lines)
-    assert read(*lines, columns={ours: header})[ours].tolist() == cells
-    assert header in read(*lines[:2])
+    assert read(*lines, columns={"status": "outcome"})["status"].tolist() == ["done", "failed"]
 
 
 def test_optional_columns_are_typed(read):
@@ -68,13 +58,12 @@ def test_optional_columns_are_typed(read):
     [
         ("f,,composed,alone,2,0,1", "'task': the cell is empty"),
         ("f,t,main,alone,2,0,1", "'role': 'main' is not a role"),
-        ("f,t,subtask,alone,2,0,1", "'role': 't' is 'subtask' here but 'composed' at .*line 2"),
+        ("f,t,subtask,alone,2,0,1", "'role': the task has another role"),
         ("F,t,composed,alone,2,0,1", "'family': 'F' is nearly the same as 'f'"),
         ("f,t,composed,my  arm,2,0,1", "'arm': 'my  arm' is nearly the same"),
         ("f,\uff54.,composed,alone,2,0,1", "'task': .* is nearly the same as 't'"),
         ("f,t,composed,,2,0,1", "'arm': the cell is empty"),
         ("f,t\x1b[2J,composed,alone,2,0,1", "'task': .* control character"),
-        ("f,t,composed,alone,1.0,0,1", "'seed': .* also appear at .*line 2, with the same seed 0"),
     ],
 )
 def test_a_row_that_does_not_fit_the_others_is_named(read, row, message):
@@ -83,17 +72,17 @@ def test_a_row_that_does_not_fit_the_others_is_named(read, row, message):
 
 
 def test_repeats_ask_for_a_seed_or_an_axis(read):
-    with pytest.raises(InputError, match="no column 'seed' or 'run_id'"):
+    with pytest.raises(InputError, match=r"line 3: .* no seed, is at .*line 2.*--column seed=HEADER"):
         read("task,budget,accuracy", "pen,8,0.1", "pen,8,0.2")
-    with pytest.raises(InputError, match=r"--column axis\.lr=lr"):
+    with pytest.raises(InputError, match=r"differ in 'lr', 'name'.*--column axis\.NAME"):
         read("name,task,budget,seed,accuracy,lr", "a,pen,8,0,0,1", "b,pen,8,0,1,2", "c,pen,8,1,1,2")
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({}, "no column 'accuracy' .* --column accuracy=test_acc"),
-        ({"accuracy": "test_ac"}, "no column 'test_ac' .* --column accuracy=test_acc"),
+        ({}, "no column 'accuracy'.* candidates are: 'task', 'test_acc'"),
+        ({"accuracy": "test_ac"}, "no column 'test_ac'.* candidates are: 'task', 'test_acc'"),
         ({"acuracy": "test_acc"}, "Did you mean 'accuracy'"),
         ({"accuracy": ""}, "something must follow"),
         ({"accuracy": "test_acc"}, "line 2, column 'test_acc': 'high' is not a number"),
@@ -134,7 +123,7 @@ def test_merging_counts_a_run_once_per_curve_and_prefers_it_finished(read):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("pen,8,0,0.9,a", "another budget, seed or accuracy"), ("pen,8,0,0.5,b", "same seed")],
+    [("pen,8,0,0.9,a", "another budget, seed or accuracy"), ("pen,8,0,0.5,b", "same curve, budget and seed")],
 )
 def test_merging_refuses_sources_that_disagree(read, row, message):
     header = "task,budget,seed,accuracy,run_id"
@@ -144,7 +133,7 @@ def test_merging_refuses_sources_that_disagree(read, row, message):
 
 def test_merging_refuses_two_spellings_of_an_axis(read):
     tables = [read(f"task,budget,accuracy,axis.{name}", "pen,8,1,3") for name in ("lr", "LR")]
-    with pytest.raises(InputError, match=r"source 2, run 1, column 'axis\.LR': there is also"):
+    with pytest.raises(InputError, match=r"'axis\.LR' and 'axis\.lr' are nearly one"):
         merge_tables(tables)
 
 

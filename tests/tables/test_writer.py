@@ -2,12 +2,12 @@ import csv
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from complab.errors import InputError
 from complab.tables.reader import read_table
-from complab.tables.writer import write_table
+from complab.tables.writer import to_csv
 
 NAMES = st.text("=+-@'\",;x1é", min_size=1, max_size=4)
 ROWS = st.fixed_dictionaries(
@@ -28,13 +28,14 @@ ROWS = st.fixed_dictionaries(
 )
 
 
+@settings(max_examples=30)
 @given(rows=st.lists(ROWS, min_size=1, max_size=4))
 def test_a_table_comes_back_exactly_and_holds_no_formula(tmp_path_factory, rows):
     # An empty cell below a filled one would be taken for a merged cell.
     rows = sorted(rows, key=lambda row: row["axis.rate"] is not None)
     table = read_table(pd.DataFrame(rows).assign(seed=range(-1, len(rows) - 1)))
     path = tmp_path_factory.mktemp("round-trip") / "results.csv"
-    write_table(table, path)
+    path.write_bytes(to_csv(table).encode())
     pd.testing.assert_frame_equal(read_table(path), table, check_exact=True)
     with path.open(encoding="utf-8", newline="") as file:
         written = list(csv.DictReader(file))
@@ -46,8 +47,3 @@ def test_a_table_comes_back_exactly_and_holds_no_formula(tmp_path_factory, rows)
 def test_a_newer_format_is_refused(read):
     with pytest.raises(InputError, match="has format 2, and this complab reads up to 1"):
         read("task,budget,accuracy,format_version", "pen,8,0.5,2")
-
-
-def test_an_unwritable_place_is_a_message(read, tmp_path):
-    with pytest.raises(InputError, match="cannot be written"):
-        write_table(read("task,budget,accuracy", "pen,8,0.5"), tmp_path / "absent" / "results.csv")

@@ -9,7 +9,7 @@ from typing import Any
 from complab.llm.prompting.scoring import METRICS, OUTCOMES, Outcome, Score, mismatches
 from complab.report.tables import Table
 from complab.shares import Share
-from complab.tables.formulas import guard
+from complab.tables.writer import guard
 
 FORMAT_VERSION = 1
 
