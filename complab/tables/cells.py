@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -36,8 +36,8 @@ _FLAGS = {
 _NUMBER = re.compile(r"([-+]?)([\d.,' _]{0,40}\d[.,]?)(e[-+]?\d{1,3})? ?([kmb%]?)", re.ASCII)
 _WHOLE_PART = re.compile(r"\d*|[1-9]\d{0,2}([.,' _])(\d{2,3}\1)*\d{3}")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "%": Decimal("0.01")}
-_IF_TOTAL = "If the row is a total, remove it."
+_UNITS: dict[str, int | Decimal] = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "%": Decimal("0.01")}
+_IF_TOTAL = "If the row is no run, but a total or units, remove it."
 
 
 @dataclass
@@ -57,6 +57,9 @@ class Cells:
     def __contains__(self, name: str) -> bool:
         return name in self.text
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.text.columns)
+
     def __getitem__(self, name: str) -> pd.Series:
         """The cells of a column. An absent column reads as empty."""
         return self.text[name] if name in self.text else pd.Series("", self.text.index, object)
@@ -67,7 +70,7 @@ class Cells:
     def refuse(self, is_bad: pd.Series, name: str, problem: str) -> None:
         """Raise for the first bad row. `{cell}` in the problem stands for its text."""
         if is_bad.any():
-            row = is_bad.idxmax()
+            row: Any = is_bad.idxmax()
             raise self.error(row, name, problem.replace("{cell}", excerpt(self[name][row]), 1))
 
     def parse(self, name: str, parser: Callable[[str], Any], dtype: Any = None) -> pd.Series:
@@ -235,10 +238,14 @@ def _read_counts(cells: Cells, name: str, fix: str = "") -> pd.Series:
 
 
 def _read_budgets(cells: Cells) -> pd.Series:
+    is_percent, fix = (
+        "%" in cells.headers.get("budget", ""),
+        "If budgets are shares of N samples, add --total N",
+    )
     if cells.total is None:
-        budgets = _read_counts(cells, "budget", ". If budgets are shares of N samples, add --total N")
+        cells.refuse((cells["budget"] != "") & is_percent, "budget", f"the header says percent. {fix}.")
+        budgets = _read_counts(cells, "budget", f". {fix}")
     else:
-        is_percent = "%" in cells.headers.get("budget", "")
         budgets = (cells.total * cells.parse("budget", lambda text: parse_share(text, is_percent))).round()
     cells.refuse(budgets.isna(), "budget", f"no value. Give the number of training samples. {_IF_TOTAL}")
     cells.refuse(budgets < 1, "budget", "{cell} is less than one sample. Correct it, or remove the row.")

@@ -9,6 +9,7 @@ import shlex
 from collections import Counter, defaultdict
 from statistics import mode
 
+import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, ndtr
 
@@ -27,7 +28,7 @@ _Curve = dict[int, dict[object, list[float]]]
 
 def other_columns(table: pd.DataFrame) -> list[str]:
     """The columns that have no meaning of their own here."""
-    known = {*c.NAMED, c.RECIPE, c.SAMPLES_DIGEST}
+    known = {*c.NAMED, c.RECIPE, c.SAMPLES_DIGEST, "original seed"}
     # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
     known -= set() if c.STOPPED in table else {c.MAX_STEPS}
     return [
@@ -46,7 +47,7 @@ def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) 
         # The recipe hashes all of a run's settings, so a curve that has one is checked by that instead.
         table = table[table[c.RECIPE].isna().groupby(curve).transform("any")]
     runs = list(zip(curve[table.index], table["budget"].tolist(), table["accuracy"].tolist(), strict=True))
-    problems, warnings = [], []
+    searched, problems, warnings = _searched(table, curve), [], []
     for name in other_columns(table):
         column, quoted = table[name], shlex.quote(name)
         values = list(map(str, column.dropna().unique()))
@@ -61,7 +62,7 @@ def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) 
         flags = f"--column arm={quoted} or --column {shlex.quote(f'axis.{name}={name}')}"
         fix = f"({list_names(values, 4)}). If these are conditions, keep them apart with {flags}."
         is_index = column.dtype.kind == "i" and len(values) > 2
-        if any(_matters(curves, is_index) for curves in planned) or _is_searched(column, table, curve):
+        if any(_matters(curves, is_index) for curves in planned) or name in searched:
             problems.append(
                 f"{source}: column {name!r} splits a curve into runs of different accuracy {fix} If they "
                 f"number repeats, add --column seed={quoted}. If they are the epochs of a log, use --last. "
@@ -151,19 +152,17 @@ def _matters(curves: list[_Curve], is_index: bool) -> bool:
     return False
 
 
-def _is_searched(column: pd.Series, table: pd.DataFrame, curve: pd.Series) -> bool:
-    """Whether a number that seldom repeats predicts accuracy at a budget far better than along its curve.
+def _searched(table: pd.DataFrame, curve: pd.Series) -> set[str]:
+    """The columns of fractions that predict accuracy at a budget far better than along the curve.
 
     A randomly searched learning rate does. A loss follows accuracy along the curve too.
     """
-    if column.dtype.kind != "f" or 2 * column.nunique() < len(column):
-        return False
-    pairs = pd.DataFrame({"value": column, "accuracy": table["accuracy"]}).dropna()
+    numbers = table[["accuracy", *other_columns(table)]].select_dtypes(float)
     correlations = []
-    for groups in (pairs.groupby([curve, table["budget"]]), pairs.groupby(curve)):
-        ranks = groups.rank() - (groups.transform("count") + 1) / 2
-        spread = (ranks**2).sum().prod() ** 0.5
-        correlation = abs(ranks.prod(axis="columns").sum()) / spread if spread else 0
-        correlations.append((correlation, len(pairs) - groups.ngroups))
-    (within, freedom), (along, _) = correlations
-    return bool(within > along + 0.3 and ndtr(-within * freedom**0.5) < 0.001)
+    for groups in (numbers.groupby(curve), numbers.groupby([curve, table["budget"]])):
+        ranks = (groups.rank() - (groups.transform("count") + 1) / 2).fillna(0).to_numpy()
+        spreads = np.linalg.norm(ranks, axis=0).clip(min=1e-9)
+        correlations.append(abs(ranks[:, 0] @ ranks) / spreads[0] / spreads)
+    along, within = correlations
+    chance = ndtr(-within * np.sqrt((numbers.count().to_numpy() - groups.ngroups).clip(min=0)))
+    return set(numbers.columns[(within > along + 0.3) & (chance < 0.01 / len(numbers.columns))])

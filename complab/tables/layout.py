@@ -50,11 +50,11 @@ class Layout:
 
 def arrange(cells: Cells, layout: Layout) -> Cells:
     """Apply the layout. The result has the columns `budget` and `accuracy`."""
-    found = {header_key(name): name for name in cells.text}
+    found = {header_key(name): name for name in cells}
     last = layout.last and found.get(header_key(layout.last), layout.last)
-    ignored = [name for name in cells.text if header_key(name) in set(map(header_key, layout.ignore))]
+    ignored = {found.get(header_key(name)) for name in layout.ignore}
     headers = {ours: found.get(header_key(theirs), theirs) for ours, theirs in layout.columns.items()}
-    cells = replace(cells, text=cells.text.drop(columns=[name for name in ignored if name != last]))
+    cells = replace(cells, text=cells.text.drop(columns=[name for name in cells if name in ignored - {last}]))
     headers = _implied_headers(cells, headers) | headers
     required = [name for name in ("budget", *["accuracy"] * (not layout.wide)) if name not in layout.fill]
     _refuse_absent(cells, {name: name for name in required} | headers | ({"--last": last} if last else {}))
@@ -105,11 +105,11 @@ def _our_name(header: str) -> str | None:
 def _implied_headers(cells: Cells, headers: Mapping[str, str]) -> dict[str, str]:
     """Other people's names for our columns, where they can mean nothing else."""
     implied = {c.STATUS: "State"} if "State" in cells else {}
-    for name in cells.text:
+    for name in cells:
         if "%" in name and (ours := _our_name(re.sub(r"[(\[]?%[)\]]?", "", name))):
             implied[ours] = name
         is_id = name.lower() == "id" or (name == "Name" and "State" in cells)
-        if is_id and "seed" not in (*cells.text, *headers) and cells[name].is_unique and all(cells[name]):
+        if is_id and "seed" not in (*cells, *headers) and cells[name].is_unique and all(cells[name]):
             implied[c.RUN_ID] = name
     return {
         ours: name for ours, name in implied.items() if ours not in cells and name not in headers.values()
@@ -122,7 +122,7 @@ def _refuse_absent(cells: Cells, needed: Mapping[str, str]) -> None:
     for ours, theirs in needed.items():
         if theirs in cells:
             continue
-        others = [name for name in cells.text if name not in ("seed", *needed.values())]
+        others = [name for name in cells if name not in ("seed", *needed.values())]
         meaning, fix = {
             "accuracy": ("the test accuracy", ", or add --wide arm or --wide seed if each has a column"),
             "budget": ("the number of training samples", ", or one number with --fill budget=N"),
@@ -179,8 +179,9 @@ def _rename(cells: Cells, headers: dict[str, str], last: str | None) -> Cells:
 
 
 def _melt(cells: Cells, kind: str, last: str | None) -> Cells:
-    """A row for each filled cell of the columns that are not ours."""
-    wide = [name for name in cells.text if not _our_name(name) and name != last]
+    """A row for each filled cell of the columns that hold numbers and are not ours."""
+    wide = [name for name in cells if not _our_name(name) and name != last]
+    wide = [name for name in wide if as_numbers(cells[name]).notna().any()]
     if not wide or kind in cells or "accuracy" in cells:
         raise InputError(
             f"{cells.source}: --wide {kind} needs a column of accuracies for each {kind}, and no column "
@@ -193,16 +194,19 @@ def _melt(cells: Cells, kind: str, last: str | None) -> Cells:
             f"seed1, but these are {list_names(wide)}. Use --ignore for those that are no seeds."
         )
     text = cells.text.melt(
-        [name for name in cells.text if name not in wide], wide, kind, "accuracy", ignore_index=False
+        [name for name in cells if name not in wide], wide, kind, "accuracy", ignore_index=False
     )
     text = text[~text["accuracy"].str.lower().isin(NO_VALUE - {"nan"})]
     check_size(cells.source, *text.shape)
-    places = [f"{cells.places[row]}, under {excerpt(name)}" for row, name in text[kind].items()]
+    places = [
+        f"{cells.places[row]}, under {excerpt(name)}"
+        for row, name in zip(text.index, text[kind], strict=True)
+    ]
     if kind == "seed":
         # The seed is the number in which the headers differ, as in `seed0/top1`.
         numbers = pd.DataFrame({name: re.findall(r"\d+", name) or ["0"] for name in wide})
         position = numbers.nunique(axis="columns").idxmax()
-        text[kind] = text[kind].map({name: numbers[name][position] for name in wide})
+        text[kind] = text[kind].map(numbers.T[position])
     headers = cells.headers | ({"accuracy": "accuracy (%)"} if all("%" in name for name in wide) else {})
     return replace(cells, text=text.reset_index(drop=True), places=places, headers=headers)
 
@@ -212,27 +216,27 @@ def _last_rows(cells: Cells, last: str) -> Cells:
     for name in ("budget", "seed"):
         if len(logged := set(cells[name]) - {""}) == 1:
             cells.text[name] = logged.pop()
-    has_score = (cells.text[list(filter(c.is_share, cells.text))] != "").any(axis="columns")
+    has_score = (cells.text[[name for name in cells if c.is_share(name)]] != "").any(axis="columns")
     cells = replace(cells, text=cells.text[has_score | (cells["budget"] != "")])
     mark = decimal_mark(cells[last]) or cells.table_mark()
     time = cells.parse(last, lambda text: float(parse_number(text, mark)[0]) if text else None, float)
     # Some loggers write 100 in one row and 100.0 in the next.
     keys = [cells[name].str.removesuffix(".0") for name in ("budget", "seed")]
-    keys += [cells[name] for name in (*c.curve_columns(cells.text), c.RUN_ID)]
+    keys += [cells[name] for name in (*c.curve_columns(cells), c.RUN_ID)]
     run = time.groupby(keys).ngroup()
     _refuse_mixed_runs(cells, last, run[cells["accuracy"] != ""], time[cells["accuracy"] != ""])
     order = time.sort_values(kind="stable", na_position="first").index
     text = cells.text.loc[order]
     latest = text.mask(text == "").groupby(run).last().fillna("")
     # Messages then name the row of the accuracy.
-    scored_last = order[(text["accuracy"] != "").argsort(kind="stable")]
+    scored_last = (text["accuracy"] != "").sort_values(kind="stable").index
     latest.index = pd.Index(scored_last.to_series().groupby(run).last().tolist())
     return replace(cells, text=latest.sort_index())
 
 
 def _refuse_mixed_runs(cells: Cells, last: str, run: pd.Series, time: pd.Series) -> None:
     """Refuse a log in which what seems one run is several, all but one of which would be lost."""
-    text, others = cells.text.loc[run.index], [name for name in cells.text if name not in (last, "accuracy")]
+    text, others = cells.text.loc[run.index], [name for name in cells if name not in (last, "accuracy")]
     fix = "Use --column to make that the seed, run_id, arm or an axis.NAME"
     cells.refuse(time.isna() & run.duplicated(keep=False), last, "no value beside an accuracy. Give one.")
     # A counter has each value once in a run. A validation score need only have one best row.

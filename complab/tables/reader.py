@@ -44,7 +44,7 @@ def read_table(
     """
     layout = layout or Layout()
     cells = _load(source, layout, name)
-    headers = set(map(header_key, cells.text))
+    headers = set(map(header_key, cells))
     layout = replace(layout, ignore=[header for header in layout.ignore if header_key(header) in headers])
     if c.VERSION_COLUMN in cells:
         cells.parse(c.VERSION_COLUMN, _check_version)
@@ -52,7 +52,7 @@ def read_table(
         # Our own tables have a row per run, in our units, even beside a table that has not.
         layout = Layout(layout.columns, layout.fill, layout.ignore, layout.composed)
     cells = arrange(cells, layout)
-    _refuse_totals(cells)
+    _refuse_totals(cells, layout.wide)
     _refuse_merged_cells(cells)
     _complete_names(cells, layout.composed, "task" if isinstance(source, pd.DataFrame) else Path(source).stem)
     table = _validate(cells)
@@ -93,6 +93,8 @@ def _load(source: Path | pd.DataFrame, layout: Layout, name: str) -> Cells:
         check_size(name, *source.shape)
         if source.empty:
             raise InputError(f"{name}: there are no rows. Add at least one.")
+        levels = [level for level in source.index.names if level and level not in source.columns]
+        source = source.reset_index(levels) if levels else source
         positions = match_header(list(map(str, source.columns)), wanted, name)
         columns = {header: as_text(source.iloc[:, position]) for header, position in positions.items()}
         places = [
@@ -131,9 +133,10 @@ def _check_version(text: str) -> None:
         raise ValueError(f"{problem}. Upgrade complab")
 
 
-def _refuse_totals(cells: Cells) -> None:
+def _refuse_totals(cells: Cells, wide: str | None) -> None:
     """Refuse a closing row whose budget is new, and like its accuracy sums up the rows above."""
-    budgets, accuracies = as_numbers(cells["budget"]), as_numbers(cells["accuracy"])
+    rows = cells.text[cells[wide] == cells[wide].iloc[-1]] if wide else cells.text
+    budgets, accuracies = as_numbers(rows["budget"]), as_numbers(rows["accuracy"])
     for end in range(max(3, len(budgets) - 5), len(budgets) * (c.RECIPE not in cells)):
         is_new = budgets.iloc[end] not in budgets.iloc[:end].to_numpy()
         for summary in ("sum", "mean", "median"):
@@ -150,7 +153,7 @@ def _refuse_totals(cells: Cells) -> None:
 def _refuse_merged_cells(cells: Cells) -> None:
     """A spreadsheet saves a merged cell as its value in the first row, and empty cells below."""
     task, arm = cells["task"], cells["arm"]
-    for name in ("role", "budget", *c.curve_columns(cells.text)):
+    for name in ("role", "budget", *c.curve_columns(cells)):
         above = cells[name].shift(fill_value="")
         # A value that is written out in two rows of a task, one under the other, was not merged.
         is_repeated = (above == above.shift()) & (
@@ -174,7 +177,7 @@ def _complete_names(cells: Cells, composed: Collection[str], default_task: str) 
             f"{cells.source}: no column 'task', although the roles differ. Add --column task=HEADER."
         )
     task = cells["task"] if "task" in cells else family.replace("", default_task)
-    cells.refuse(task == "", "task", "the cell is empty. Name the task, or remove the row.")
+    cells.refuse(task == "", "task", "the cell is empty. Name the task, or remove a row that is no run.")
     # A file that is called add.csv need not hold our task of that name.
     builtin = builtin_roles() if "task" in cells else {}
     our_family, our_role = (
@@ -202,14 +205,12 @@ def _complete_names(cells: Cells, composed: Collection[str], default_task: str) 
 
 def _validate(cells: Cells, is_merged: bool = False) -> pd.DataFrame:
     axes: dict[str, str] = {}
-    for name in c.curve_columns(cells.text):
+    for name in c.curve_columns(cells):
         if (other := axes.setdefault(c.spelling_key(name), name)) != name:
             raise InputError(f"{cells.source}: {name!r} and {other!r} are nearly one axis. Spell them alike.")
     columns = _read_names(cells)
     columns |= {
-        name: read_column(cells, name)
-        for name in dict.fromkeys([*c.COLUMNS, *cells.text])
-        if name not in columns
+        name: read_column(cells, name) for name in dict.fromkeys([*c.COLUMNS, *cells]) if name not in columns
     }
     table = pd.DataFrame(columns)
     curve = table.groupby(c.curve_columns(table.columns), dropna=False).ngroup()

@@ -64,7 +64,7 @@ def test_a_table_alone_gives_the_memorisation_figure_with_runs_that_never_fit(fo
 
 
 def test_steps_that_are_not_plain_numbers_are_not_read_as_never():
-    found = complab.analyze(pd.DataFrame([run("a", 10, 0.5, fitted_step="1,200")]))
+    found = complab.analyze(pd.DataFrame([run("a", 10, 0.5, fitted_step="late")]))
     assert not figures.memorisation(found).axes
     assert found.warnings[0].startswith("Column fitted_step is not used")
 

@@ -132,7 +132,7 @@ def test_the_logs_of_lightnings_csv_logger(tmp_path):
 
 
 def test_a_blank_cell_of_a_wide_table_is_no_run(read):
-    table = read("budget,base,mine", "10,0.1,", "20,0.2,-", "40,0.3,0.9", wide="arm")
+    table = read("budget,base,mine,note", "10,0.1,,rerun", "20,0.2,-", "40,0.3,0.9", wide="arm")
     assert table[["arm", "budget", "accuracy"]].to_numpy().tolist() == [
         *(["base", 10, 0.1], ["base", 20, 0.2], ["base", 40, 0.3], ["mine", 40, 0.9])
     ]
@@ -142,10 +142,12 @@ def test_a_blank_cell_of_a_wide_table_is_no_run(read):
     ("lines", "layout", "message"),
     [
         (["budget,s0,s1,mean", "8,0.1,0.3,0.2"], {"wide": "seed"}, "'s0', 's1', 'mean'.*--ignore"),
-        (["budget,base,host", "8,0.1,a"], {"wide": "arm"}, "line 2, under 'host'"),
+        (["budget,base,gpus", "8,0.1,a", "9,0.2,1"], {"wide": "arm"}, "line 2, under 'gpus'"),
+        ([",budget,a", ",10,0.1", ",20,0.2", ",60,0.9", "Mean,30,0.4"], {"wide": "arm"}, "line 5.*a total"),
         (["budget,accuracy,loss", "8,0.1,0.2"], {"wide": "arm"}, "Drop --wide"),
         (["budget,base", "8,0.1"], {"wide": "task"}, "arm or seed"),
         (["budget,accuracy", "0.5,0.1"], {}, "--total N"),
+        (["Budget (%),accuracy", "20,0.1"], {}, "--total N"),
         (["budget,accuracy", "20,0.1"], {"total": 100}, "'20' is not a share"),
         (["budget,accuracy", "0.001,0.1"], {"total": 100}, "less than one sample"),
         (["budget,accuracy,step", "8,0.1,1"], {"last": "epoch"}, "no column 'epoch'.*'step'"),

@@ -159,3 +159,8 @@ def test_a_digest_of_samples_matches_itself_and_an_empty_one_and_is_no_condition
     merged = merge_tables([*tables, digested(0, "d2e5", arm="mixed")])
     assert merged["samples_digest"].fillna("").tolist() == ["d1e5"] * 6 + [""] * 6 + ["d2e5"] * 3
     assert len(read_table(merged)) == 15
+
+
+def test_a_named_index_is_a_column():
+    frame = pd.DataFrame({"arm": ["a", "b"], "budget": [8, 16], "accuracy": 0.5})
+    assert read_table(frame.set_index("arm"))["arm"].tolist() == ["a", "b"]
