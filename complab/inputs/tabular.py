@@ -5,7 +5,6 @@ import io
 import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -23,11 +22,13 @@ MAX_CELLS = 10_000_000
 MAX_LINES = 2_000_000
 MAX_KEY_LENGTH = 1000
 HEADER_WITHIN_LINES = 50
+_BLANK = " \t\n\xa0\x1a\ufeff"
 
-# Array punctuation, comment lines and Markdown fences.
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*+")
-_JSON_START = re.compile(_BETWEEN_OBJECTS.pattern + r"\{")
-_Record = tuple[int, dict[str, Any]]
+# A comment or a Markdown fence may come first. A tab after the first key marks a TSV whose prompts are JSON.
+JSON_START = re.compile(r'(?:\s*+(?:#|//|```).*)*+[\s\[]*+\{\s*+"[^\t\n]*+\s*$', re.MULTILINE)
+
+_Table = tuple[list[str], dict[int, list[str]]]
+"""A header, and the rows by their number in the file."""
 
 
 class JsonList(str):
@@ -42,17 +43,30 @@ def read_rows(path: Path, names: Collection[str] = ()) -> pd.DataFrame:
     Nested objects become columns such as `config.lr`, and a list becomes a `JsonList`.
 
     The index holds each row's number in the file, and `index.name` is its unit for messages: "line", or
-    "row" for Parquet. `attrs["delimiter"]` is set for delimited text.
+    "row" for Parquet and JSON arrays. `attrs["delimiter"]` is None unless the file is delimited text.
     """
+    unit, delimiter = "line", None
     if is_parquet(path):
-        rows = _from_records(_parquet_records(path), path, "row", names)
-    elif _JSON_START.match(text := read_rows_text(path)):
-        rows = _from_records(_json_records(text, path), path, "line", names)
+        unit = "row"
+        header, rows = _from_records(_parquet_records(path), path, unit)
+    elif not JSON_START.match(text := read_rows_text(path)):
+        lines = io.StringIO(text).readlines()
+        start, delimiter = _find_header(lines[:HEADER_WITHIN_LINES], names)
+        header, rows = _from_delimited(lines, start, delimiter, path)
+    elif text.lstrip().startswith("["):
+        unit = "row"
+        header, rows = _from_records(dict(enumerate(_json(text, path), start=1)), path, unit)
     else:
-        rows = _from_delimited(text, path, names)
-    if rows.empty:
+        samples = numbered_lines(text)
+        check_size(path, len(samples), 1)
+        header, rows = _from_records({n: _json(line, path, n) for n, line in samples.items()}, path, unit)
+    positions = match_header(header, names, path)
+    if not (rows and positions):
         raise InputError(f"{path}: there are no rows. Expected a header and at least one row.")
-    return rows
+    frame = pd.DataFrame(list(rows.values()), pd.Index(rows, name=unit), dtype=object)
+    frame = frame[list(positions.values())].set_axis(list(positions), axis="columns")
+    frame.attrs["delimiter"] = delimiter
+    return frame
 
 
 def is_parquet(path: Path) -> bool:
@@ -74,6 +88,11 @@ def read_rows_text(path: Path) -> str:
     if text.count("\n") > MAX_LINES:
         raise InputError(f"{path}: more than the limit of {MAX_LINES:,} lines. Split the file.")
     return text
+
+
+def numbered_lines(text: str) -> dict[int, str]:
+    """The lines that are not blank, by number. Files joined with `cat` keep their byte-order marks."""
+    return {n: line.strip("\ufeff") for n, line in enumerate(text.split("\n"), 1) if line.strip(_BLANK)}
 
 
 def check_size(source: object, rows: int, columns: int) -> None:
@@ -110,10 +129,8 @@ def list_names(names: Collection[str], most: int = 12) -> str:
     return ", ".join(excerpt(name, 40) for name in islice(names, most)) + ", ..." * (len(names) > most)
 
 
-def _from_delimited(text: str, path: Path, names: Collection[str]) -> pd.DataFrame:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_MEGABYTES * 2**20))
-    lines = io.StringIO(text).readlines()
-    start, delimiter = _find_header(lines[:HEADER_WITHIN_LINES], names)
+def _from_delimited(lines: list[str], start: int, delimiter: str, path: Path) -> _Table:
+    """The rows under the header `lines[start]`. pandas' parser would drop the quotes of `"a" or "b"`."""
     # Where the header has a space after every delimiter, the space is layout and not text.
     is_spaced = 0 < lines[start].count(delimiter) == lines[start].count(f"{delimiter} ")
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
@@ -125,8 +142,7 @@ def _from_delimited(text: str, path: Path, names: Collection[str]) -> pd.DataFra
         for row in reader:
             check_size(path, len(rows), max(len(header), len(row)))
             # Files joined with `cat` repeat their header, and one pasted from Markdown ends in a fence.
-            is_blank = not "".join(row).strip(" \t\n\xa0\x1a")
-            if not is_blank and [row[0].lstrip("\ufeff"), *row[1:]] not in (header, ["```"]):
+            if "".join(row).strip(_BLANK) and [row[0].lstrip("\ufeff"), *row[1:]] not in (header, ["```"]):
                 rows[line] = row
             line = start + reader.line_num + 1
     except csv.Error:
@@ -145,11 +161,7 @@ def _from_delimited(text: str, path: Path, names: Collection[str]) -> pd.DataFra
                 "comma or thousands separator, or remove the extra cells."
             )
         row[:] = row[: len(header)] + [""] * (len(header) - len(row))
-    positions = match_header(header, names, f"{path}, line {start + 1}")
-    frame = pd.DataFrame(list(rows.values()), pd.Index(rows, name="line"), range(len(header)), dtype=object)
-    frame = frame[list(positions.values())].set_axis(list(positions), axis="columns")
-    frame.attrs["delimiter"] = delimiter
-    return frame
+    return header, rows
 
 
 def _find_header(lines: list[str], names: Collection[str]) -> tuple[int, str]:
@@ -157,6 +169,7 @@ def _find_header(lines: list[str], names: Collection[str]) -> tuple[int, str]:
 
     Dialect sniffers go by the body, and so split or unquote prompts that are full of punctuation.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_MEGABYTES * 2**20))
     declared = re.match(r'"?sep=(.)"?[,;\t]*\n', lines[0], re.IGNORECASE)
     wanted = set(map(header_key, names))
 
@@ -175,37 +188,17 @@ def _find_header(lines: list[str], names: Collection[str]) -> tuple[int, str]:
     return max(candidates, key=score)
 
 
-def _json_records(text: str, path: Path) -> list[_Record]:
-    """The objects by line, whether they come one a line, indented or in an array."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    records: list[_Record] = []
-    start, end, line = 0, 0, 1
-    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
-        try:
-            record, end = decoder.raw_decode(text, start)
-            if not isinstance(record, dict):
-                raise ValueError("not an object")
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(
-                f'{path}, line {line}: bad JSON ({reason}). Write one object a line, like {{"name": 1}}.'
-            ) from None
-        records.append((line, record))
-        check_size(path, len(records), len(record))
-    return records
+def _json(text: str, path: Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}, line {first_line + getattr(error, 'lineno', 1) - 1}: bad JSON "
+            f'({getattr(error, "msg", error)}). Write one object a line, like {{"name": 1}}, or one array.'
+        ) from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"the key {excerpt(key)} appears twice")
-    return record
-
-
-def _parquet_records(path: Path) -> list[_Record]:
+def _parquet_records(path: Path) -> dict[int, Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -221,43 +214,40 @@ def _parquet_records(path: Path) -> list[_Record]:
             column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
             for column in table.columns
         ]
-        return list(enumerate(pa.table(columns, table.column_names).to_pylist(), start=1))
+        return dict(enumerate(pa.table(columns, table.column_names).to_pylist(), start=1))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: bad Parquet ({excerpt(str(error), 100)}). Save it again.") from None
 
 
-def _from_records(records: list[_Record], path: Path, unit: str, names: Collection[str]) -> pd.DataFrame:
-    wanted = {header_key(name): name for name in names}
-    headers: dict[str, str] = {}
-    rows = []
-    for number, record in records:
-        row: dict[str, str] = {}
+def _from_records(records: dict[int, Any], path: Path, unit: str) -> _Table:
+    header: dict[str, str] = {}
+    rows = {}
+    for number, record in records.items():
         try:
-            for key, cell in _flatten(record):
-                if key not in headers:
-                    headers[key] = wanted.get(header_key(key), key.strip())
-                    check_size(path, len(records), len(headers))
-                if headers[key] in row:
-                    raise InputError(f"{path}, {unit} {number}: {excerpt(key)} appears twice. Remove one.")
-                row[headers[key]] = cell
+            rows[number] = row = dict(_flatten(record))
             # An escape can spell half a character, which no file or terminal would take later.
             "".join([*row, *row.values()]).encode()
-        except (UnicodeError, RecursionError, OverflowError) as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{path}, {unit} {number}: bad JSON ({error}). Correct the record.") from None
-        rows.append(row)
-    columns = {name: [row.get(name, "") for row in rows] for name in dict.fromkeys(headers.values()) if name}
-    return pd.DataFrame(columns, pd.Index([number for number, _ in records], name=unit), dtype=object)
+        header |= row
+        check_size(path, len(records), len(header))
+    return list(header), {number: [row.get(key, "") for key in header] for number, row in rows.items()}
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(record: object, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A record's cells as text. `pd.json_normalize` would turn the answer 12 into 12.0 beside a null."""
+    if not isinstance(record, dict):
+        raise ValueError("not an object")
     for key, value in record.items():
         if len(prefix) + len(key) > MAX_KEY_LENGTH:
-            raise OverflowError(f"a key is past the limit of {MAX_KEY_LENGTH:,} characters")
+            raise ValueError(f"a key is past the limit of {MAX_KEY_LENGTH:,} characters")
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list):
             yield prefix + key, JsonList(json.dumps(value, ensure_ascii=False, default=str))
         elif isinstance(value, bool):
             yield prefix + key, str(value).lower()
+        elif isinstance(value, bytes):  # Some Parquet writers store text as binary.
+            yield prefix + key, value.decode(errors="backslashreplace")
         else:
             yield prefix + key, "" if value is None else str(value)

@@ -33,9 +33,12 @@ _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "no", "n", "0", "0.0", "falsch", "faux", "falso", *NO_VALUE), False),
 }
-_NUMBER = re.compile(r"([-+]?)([\d.,' _]{0,40}\d[.,]?)(e[-+]?\d{1,3})? ?([kmb%]?)", re.ASCII)
-_WHOLE_PART = re.compile(r"\d*|[1-9]\d{0,2}([.,' _])(\d{2,3}\1)*\d{3}")
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = re.compile(r"([-+]?(?:\d{1,40}\.?\d{0,60}|\.\d{1,60})(?:e[-+]?\d{1,3})?)\s?([kmb%]?)")
+_THOUSANDS = {
+    ".": re.compile(r"[1-9]\d{0,2}([,\s'\u2019_]\d{3})+(?=$|\.)"),
+    ",": re.compile(r"[1-9]\d{0,2}([.\s'\u2019_]\d{3})+(?=$|,)"),
+}
+"""The whole part of a number with thousands separators, by decimal mark."""
 _UNITS: dict[str, int | Decimal] = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "%": Decimal("0.01")}
 _IF_TOTAL = "If the row is no run, but a total or units, remove it."
 
@@ -83,10 +86,16 @@ class Cells:
                 raise self.error(self.text.index[cells.index(cell)], name, f"{error}.") from None
         return pd.Series([parsed[cell] for cell in cells], self.text.index, dtype)
 
-    def table_mark(self) -> str | None:
-        """The decimal mark of the accuracies. Failing that a point, unless semicolons hint at a comma."""
-        marks = {mark for mark in ".," if mark in "".join(self["accuracy"].tolist())}
-        return None if len(marks) > 1 else marks.pop() if marks else None if self.delimiter == ";" else "."
+    def decimal_mark(self, name: str) -> str:
+        """The decimal mark under which most of a column's cells are numbers. In a tie, the accuracies'."""
+        accuracies = "".join(self["accuracy"].tolist())
+        is_comma = "," in accuracies or (self.delimiter == ";" and "." not in accuracies)
+        marked = self[name][self[name].str.contains("[.,]")]
+        return max(",." if is_comma else ".,", key=lambda mark: _as_floats(marked, mark).count())
+
+    def numbers(self, name: str) -> pd.Series:
+        """A column as floats, with NaN for each cell that is no number."""
+        return _as_floats(self[name], self.decimal_mark(name))
 
 
 def as_text(column: pd.Series) -> list[str]:
@@ -102,7 +111,7 @@ def as_text(column: pd.Series) -> list[str]:
 
 
 def read_column(cells: Cells, name: str) -> pd.Series:
-    """The values of any column but the four that name a curve."""
+    """The values of any column but `family`, `task`, `role` and `arm`."""
     if name == "budget":
         return _read_budgets(cells)
     if name == "seed":
@@ -128,11 +137,11 @@ def read_column(cells: Cells, name: str) -> pd.Series:
     if name.startswith(c.AXIS_PREFIX):
         return _read_axis(cells, name)
     # No N* depends on these, and in someone else's table they may mean something else.
-    with suppress(InputError):
-        if name.startswith("aux."):
+    if name in c.COUNTS and cells.numbers(name).isna().equals(cells[name].str.lower().isin(NO_VALUE)):
+        return _integers_if_whole(cells.numbers(name))
+    if name.startswith("aux."):
+        with suppress(InputError):
             return _read_shares(cells, name)
-        if name in c.COUNTS and not pd.api.types.is_numeric_dtype(_read_other(cells, name)):
-            return _read_counts(cells, name).astype(float)
     return _read_other(cells, name)
 
 
@@ -161,23 +170,15 @@ def check_spellings(cells: Cells, name: str, names: pd.Series, scopes: Iterable[
         raise cells.error(row, name, f"{problem}. Spell them alike, or give them clearly different names.")
 
 
-def parse_number(text: str, mark: str | None) -> tuple[Decimal, str]:
-    """A number as spreadsheets write it, and its unit. `mark` is the decimal mark, if that is known."""
-    if not (shape := _shape(text)):
-        raise ValueError(f"{excerpt(text)} is not a number. Write it like 2000 or 0.95")
-    sign, digits, exponent, unit = shape.groups("")
-    if not _EITHER_WAY.fullmatch(digits):
-        mark = decimal_mark([digits]) or "."
-    elif exponent or (unit and "." in digits):  # nobody groups thousands in 1.250e5 or 1.250M
-        mark = digits[-4]
-    elif mark is None:
-        small, large = float(digits.replace(",", ".")), digits[:-4] + digits[-3:]
-        raise ValueError(f"{excerpt(text)} could mean {small:g} or {large}. Write the one that you mean")
-    whole, _, fraction = digits.partition(mark)
-    if not (_WHOLE_PART.fullmatch(whole) and re.fullmatch(r"\d*", fraction)):
-        raise ValueError(f"{excerpt(text)} is not a number. Write it like 2000 or 0.95")
-    whole = re.sub(r"\D", "", whole)
-    return Decimal(f"{sign}0{whole}.{fraction}{exponent}") * _UNITS[unit], unit
+def parse_number(text: str, mark: str) -> Decimal:
+    """A number with the decimal mark `mark`, optional thousands separators, and a unit such as `k` or `%`."""
+    plain = text.lower()
+    if whole := _THOUSANDS[mark].match(plain):
+        plain = re.sub(r"\D", "", whole[0]) + plain[whole.end() :]
+    number = _NUMBER.fullmatch(plain.replace(mark, "."))
+    if not number or (mark == "," and "." in plain):
+        raise ValueError(f"{excerpt(text)} is not a number. Write it like 2000 or 0{mark}95")
+    return Decimal(number[1]) * _UNITS[number[2]]
 
 
 def parse_share(text: str, is_percent: bool = False) -> float:
@@ -185,52 +186,39 @@ def parse_share(text: str, is_percent: bool = False) -> float:
     if text.lower() in NO_VALUE:
         return math.nan
     # No share reaches a thousand, so a lone mark is always the decimal one.
-    number, unit = parse_number(text, "," if "," in text else ".")
-    if is_percent and not unit:
+    number = parse_number(text, "," if "," in text else ".")
+    if is_percent and "%" not in text:
         number /= 100
     if not 0 <= number <= 1:
         raise ValueError(f"{excerpt(text)} is not a share from 0 to 1, or from 0% to 100%")
     return float(abs(number))
 
 
-def as_numbers(column: pd.Series) -> pd.Series:
-    """The cells as floats, with NaN for whatever is no number. For checks, which refuse no cell."""
-    numbers = dict.fromkeys(column.tolist(), math.nan)
-    mark = decimal_mark(numbers) or "."
-    for cell in numbers:
+def _as_floats(column: pd.Series, mark: str) -> pd.Series:
+    numbers = {}
+    for cell in set(column.tolist()):
         with suppress(ValueError):
-            numbers[cell] = float(parse_number(cell, mark)[0])
+            numbers[cell] = float(parse_number(cell, mark))
     return column.map(numbers).astype(float)
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that the cells prove, or None if they prove neither or both."""
-    proven = set()
-    for shape in filter(None, (_shape(cell) for cell in set(cells) if not cell.isdigit())):
-        if (marks := re.findall("[.,]", shape[2])) and not _EITHER_WAY.fullmatch(shape[2]):
-            groups_thousands = marks.count(marks[-1]) > 1
-            proven.add(".,".replace(marks[-1], "") if groups_thousands else marks[-1])
-    return proven.pop() if len(proven) == 1 else None
-
-
-def _shape(text: str) -> re.Match[str] | None:
-    # Normalising flattens superscripts, so ten to the fifth would read as 105.
-    if re.search("[\xb9\xb2\xb3\u2070-\u209f]", text):
-        return None
-    plain = unicodedata.normalize("NFKC", text).lower()
-    return _NUMBER.fullmatch(plain.replace("\u2212", "-").replace("\u2019", "'").lstrip("'"))
+def _integers_if_whole(numbers: pd.Series) -> pd.Series:
+    return numbers.astype("int64") if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers
 
 
 def _read_counts(cells: Cells, name: str, fix: str = "") -> pd.Series:
-    own_mark, table_mark = decimal_mark(cells[name]), cells.table_mark()
+    mark = cells.decimal_mark(name)
+    # A count needs no decimals, so `20.000` is twenty only beside a cell such as `2000.000`.
+    has_decimals = cells[name].str.fullmatch(rf"\d{{4,}}[{mark}]\d{{3}}").any()
 
     def parse(text: str) -> int | None:
         if text.lower() in NO_VALUE:
             return None
-        # The table's decimal mark shows that the other one groups thousands. It cannot show that
-        # `20.000` is twenty: a count has no need of decimals, so that may be a column pasted in.
-        number, unit = parse_number(text, own_mark or (None if str(table_mark) in text else table_mark))
-        if unit == "%" or number != number.to_integral_value() or abs(number) >= 2**63:
+        if not has_decimals and re.fullmatch(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}", text):
+            small, large = float(text.replace(mark, ".")), text.replace(mark, "")
+            raise ValueError(f"{excerpt(text)} could mean {small:g} or {large}. Write the one that you mean")
+        number = parse_number(text, mark)
+        if "%" in text or number != number.to_integral_value() or abs(number) >= 2**63:
             raise ValueError(f"{excerpt(text)} is not a whole number below 2^63, like 2000 or 2k{fix}")
         return int(number)
 
@@ -238,10 +226,8 @@ def _read_counts(cells: Cells, name: str, fix: str = "") -> pd.Series:
 
 
 def _read_budgets(cells: Cells) -> pd.Series:
-    is_percent, fix = (
-        "%" in cells.headers.get("budget", ""),
-        "If budgets are shares of N samples, add --total N",
-    )
+    is_percent = "%" in cells.headers.get("budget", "")
+    fix = "If budgets are shares of N samples, add --total N"
     if cells.total is None:
         cells.refuse((cells["budget"] != "") & is_percent, "budget", f"the header says percent. {fix}.")
         budgets = _read_counts(cells, "budget", f". {fix}")
@@ -257,7 +243,7 @@ def _read_shares(cells: Cells, name: str) -> pd.Series:
     finished = ~read_column(cells, c.STATUS).isin(c.MISSING_STATUSES)
     cells = replace(cells, text=cells[name][finished].to_frame(name))
     is_percent = cells.percent or "%" in cells.headers.get(name, "")
-    bare = as_numbers(cells[name].str.replace(",", ".")).mask(cells[name].str.contains("%"))
+    bare = pd.to_numeric(cells[name].str.replace(",", "."), errors="coerce")
     if is_percent and 0 < bare.max() <= 1:
         # No run scores at most 1% on these and more than that on its test set.
         is_percent = name not in (c.TRAIN_ACCURACY, c.VALIDATION_ACCURACY)
@@ -277,19 +263,18 @@ def _read_shares(cells: Cells, name: str) -> pd.Series:
 
 
 def _read_axis(cells: Cells, name: str) -> pd.Series:
-    """Numbers if every value is one, so that 3 and 3.0 are one point. Otherwise names, such as `28m`."""
-    own_mark, table_mark = decimal_mark(cells[name]), cells.table_mark()
-    filled = cells[name][cells[name] != ""]
-    is_list = own_mark == "," and table_mark == "."  # among decimal points, `1,2` is two values
-    if is_list or as_numbers(filled).hasnans or filled.str.contains("[kmb%]", case=False).any():
-        names = cells.parse(
-            name, lambda text: text.lower() if text.lower() in ("true", "false") else parse_name(text)
-        )
-        check_spellings(cells, name, names)
-        return names.where(names != "")
-    numbers = cells.parse(name, lambda text: text and parse_number(text, own_mark or table_mark)[0], object)
-    is_whole = all(number != "" and abs(number) < 2**63 and number == int(number) for number in set(numbers))
-    return numbers.mask(numbers == "").astype("int64" if is_whole else float)
+    """An axis as numbers, so that 3 and 3.0 are one point, or as names if any value is like `28m`."""
+    numbers = cells.numbers(name)
+    # Among decimal points, `1,2` is a list.
+    is_list = cells.decimal_mark(name) == "," and cells["accuracy"].str.contains(".", regex=False).any()
+    if numbers.isna().equals(cells[name] == "") and not (
+        is_list or cells[name].str.contains("[kmbKMB%]").any()
+    ):
+        return _integers_if_whole(numbers)
+    names = cells.parse(name, parse_name)
+    names = names.mask(names.str.lower().isin(["true", "false"]), names.str.lower())
+    check_spellings(cells, name, names)
+    return names.where(names != "")
 
 
 def _read_other(cells: Cells, name: str) -> pd.Series:

@@ -6,8 +6,6 @@ does not on a host name that happens to alternate. A randomly searched setting h
 """
 
 import shlex
-from collections import Counter, defaultdict
-from statistics import mode
 
 import numpy as np
 import pandas as pd
@@ -21,9 +19,7 @@ from complab.tables.cells import STATUSES
 SIGNIFICANCE = 0.1
 NOISE_FLOOR = 0.01
 """The least standard deviation of accuracy between runs, so that a trifling gap is never significant."""
-
-_Curve = dict[int, dict[object, list[float]]]
-"""Accuracies by budget and by the column's value."""
+_POINT = ["curve", "budget"]
 
 
 def other_columns(table: pd.DataFrame) -> list[str]:
@@ -46,7 +42,7 @@ def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) 
     if c.RECIPE in table:
         # The recipe hashes all of a run's settings, so a curve that has one is checked by that instead.
         table = table[table[c.RECIPE].isna().groupby(curve).transform("any")]
-    runs = list(zip(curve[table.index], table["budget"].tolist(), table["accuracy"].tolist(), strict=True))
+    runs = table[["budget", "accuracy"]].assign(curve=curve[table.index])
     searched, problems, warnings = _searched(table, curve), [], []
     for name in other_columns(table):
         column, quoted = table[name], shlex.quote(name)
@@ -55,99 +51,72 @@ def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) 
         if None not in statuses and statuses - {"done"}:
             fix = f"If it is their status, add --column status={quoted}. If not, add --ignore {quoted}."
             problems.append(f"{source}: column {name!r} says that some runs did not finish. {fix}")
-        splits = [_split(runs, column)] if 1 < len(values) < len(table) else []
+        readings = [column] if 1 < len(values) < len(table) else []
         if column.hasnans and not is_merged:  # an empty cell may also mean "as above" or "off"
-            splits += [_split(runs, column.ffill()), _split(runs, column.map(str))]
-        planned = list(filter(_is_planned, splits))
+            readings += [column.ffill(), column.map(str)]
+        designs = [runs.assign(value=pd.factorize(reading)[0])[reading.notna()] for reading in readings]
+        planned = list(filter(_is_planned, designs))
         flags = f"--column arm={quoted} or --column {shlex.quote(f'axis.{name}={name}')}"
         fix = f"({list_names(values, 4)}). If these are conditions, keep them apart with {flags}."
         is_index = column.dtype.kind == "i" and len(values) > 2
-        if any(_matters(curves, is_index) for curves in planned) or name in searched:
+        if any(_matters(design, is_index) for design in planned) or name in searched:
             problems.append(
                 f"{source}: column {name!r} splits a curve into runs of different accuracy {fix} If they "
                 f"number repeats, add --column seed={quoted}. If they are the epochs of a log, use --last. "
                 f"Only if they are results of a run or bookkeeping, add --ignore {quoted}."
             )
-        elif planned or (column.dtype.kind == "O" and splits and any(map(_recurs, splits[0]))):
+        elif planned or (column.dtype.kind == "O" and designs and _recurs(designs[0])):
             warnings.append(f"A curve pools runs that differ in {name!r} {fix}")
     if problems:
         raise InputError("\n".join(problems[:12]))
     return warnings
 
 
-def _split(runs: list[tuple[int, int, float]], column: pd.Series) -> list[_Curve]:
-    curves: dict[int, _Curve] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for (curve, budget, accuracy), value, known in zip(runs, column.tolist(), column.notna(), strict=True):
-        if known:
-            curves[curve][budget][value].append(accuracy)
-    return list(curves.values())
+def _recurs(runs: pd.DataFrame) -> bool:
+    """Whether some curve has several values, each in more than one run."""
+    sizes = runs.groupby(["curve", "value"]).size().groupby("curve")
+    return bool(((sizes.size() > 1) & (sizes.min() > 1)).any())
 
 
-def _recurs(curve: _Curve) -> bool:
-    """Whether the curve has several values, each in more than one run."""
-    sizes = Counter(value for groups in curve.values() for value, runs in groups.items() for _ in runs)
-    return len(sizes) > 1 and min(sizes.values()) > 1
-
-
-def _is_planned(curves: list[_Curve]) -> bool:
-    """Whether, at the budgets where values meet, most runs belong to values that come back there.
+def _is_planned(runs: pd.DataFrame) -> bool:
+    """Whether, at the budgets with several values, most runs belong to values that come back there.
 
     A value comes back if it is at most of those budgets, and either at nearly every budget of its curve
     or with its usual number of runs. An outcome such as "converged" instead shares out a budget's runs.
     """
-    planned = total = 0
-    for curve in curves:
-        mixed = [groups for groups in curve.values() if len(groups) > 1]
-        meetings = Counter(value for groups in mixed for value in groups)
-        sizes, alone = defaultdict(list), {}
-        for groups in curve.values():
-            for value, runs in groups.items():
-                sizes[value].append(len(runs))
-                if len(groups) == 1:
-                    alone[value] = len(runs)
-        usual = {
-            value: alone.get(value, mode(own))
-            for value, own in sizes.items()
-            if sum(own) > 1 and 2 * meetings[value] > len(mixed)
-        }
-        for groups in mixed:
-            regular = [
-                len(runs)
-                for value, runs in groups.items()
-                if value in usual and (len(runs) == usual[value] or len(sizes[value]) > 0.8 * len(curve))
-            ]
-            planned += sum(regular) if len(regular) > 1 else 0
-            total += sum(map(len, groups.values()))
-    return planned > 0.6 * total
+    groups = runs.groupby([*_POINT, "value"]).size().reset_index(name="size")
+    is_mixed = groups.duplicated(_POINT, keep=False)
+    groups = groups.assign(mixed=groups["budget"].where(is_mixed), size_alone=groups["size"].mask(is_mixed))
+    value, curve = groups.groupby(["curve", "value"]), groups.groupby("curve")
+    is_frequent = 2 * value["mixed"].transform("count") > curve["mixed"].transform("nunique")
+    is_everywhere = value["budget"].transform("count") > 0.8 * curve["budget"].transform("nunique")
+    is_usual = groups["size"] == value["size_alone"].transform("last").fillna(
+        value["size"].transform("median")
+    )
+    back = groups[is_frequent & (value["size"].transform("sum") > 1) & (is_everywhere | is_usual)]
+    return bool(
+        back["size"][back.duplicated(_POINT, keep=False)].sum() > 0.6 * groups["size"][is_mixed].sum()
+    )
 
 
-def _matters(curves: list[_Curve], is_index: bool) -> bool:
+def _matters(runs: pd.DataFrame, is_index: bool) -> bool:
     """Whether F tests find gaps in accuracy between the values: consistent ones, or ones at some budgets.
 
     Without replicates any clear gap counts, unless the values may only number repeats (`is_index`).
     """
-    gaps = pd.DataFrame(
-        (number, budget, str(value), accuracy)
-        for number, curve in enumerate(curves)
-        for budget, groups in curve.items()
-        for value, runs in groups.items()
-        for accuracy in runs
-        if len(groups) > 1
-    ).set_axis(["curve", "budget", "value", "gap"], axis="columns")
-    points = gaps.groupby(["curve", "budget"])["gap"]
-    gaps["gap"] -= points.transform("mean")
-    for scope in (["curve"], ["curve", "budget"]):
-        groups = gaps.groupby([*scope, "value"])["gap"]
-        means = groups.transform("mean")
-        between_df = groups.ngroups - gaps.groupby(scope).ngroups
-        within_df = len(gaps) - points.ngroups - between_df
+    runs = runs[runs.groupby(_POINT)["value"].transform("nunique") > 1]
+    points = runs.groupby(_POINT)["accuracy"]
+    runs = runs.assign(gap=runs["accuracy"] - points.transform("mean"))
+    for scope in (["curve"], _POINT):
+        groups = runs.groupby([*scope, "value"])["gap"]
+        effects = groups.transform("mean")
+        between_df = groups.ngroups - runs.groupby(scope).ngroups
+        within_df = len(runs) - points.ngroups - between_df
         if within_df <= 0 and is_index:
             continue
-        noise = max(((gaps["gap"] - means) ** 2).sum() / max(within_df, 1), NOISE_FLOOR**2)
-        if (
-            fdtrc(between_df, within_df if within_df > 0 else 1e6, (means**2).sum() / between_df / noise)
-            < SIGNIFICANCE
-        ):
+        variance = max(((runs["gap"] - effects) ** 2).sum() / max(within_df, 1), NOISE_FLOOR**2)
+        statistic = (effects**2).sum() / between_df / variance
+        if fdtrc(between_df, within_df if within_df > 0 else 1e6, statistic) < SIGNIFICANCE:
             return True
     return False
 

@@ -4,13 +4,14 @@ import hashlib
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import pandas as pd
 
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.tabular import check_size, header_key, list_names
 from complab.tables import columns as c
-from complab.tables.cells import NO_VALUE, Cells, as_numbers, decimal_mark, parse_number
+from complab.tables.cells import NO_VALUE, Cells, parse_number
 
 
 @dataclass
@@ -54,12 +55,13 @@ def arrange(cells: Cells, layout: Layout) -> Cells:
     last = layout.last and found.get(header_key(layout.last), layout.last)
     ignored = {found.get(header_key(name)) for name in layout.ignore}
     headers = {ours: found.get(header_key(theirs), theirs) for ours, theirs in layout.columns.items()}
-    cells = replace(cells, text=cells.text.drop(columns=[name for name in cells if name in ignored - {last}]))
-    headers = _implied_headers(cells, headers) | headers
-    required = [name for name in ("budget", *["accuracy"] * (not layout.wide)) if name not in layout.fill]
-    _refuse_absent(cells, {name: name for name in required} | headers | ({"--last": last} if last else {}))
     if cells.delimiter == ",":
         _refuse_split_numbers(cells, headers)
+    cells = replace(cells, text=cells.text.drop(columns=[name for name in cells if name in ignored - {last}]))
+    headers = _implied_headers(cells, headers, bool(layout.wide)) | headers
+    required = ["budget"] if layout.wide else ["budget", "accuracy"]
+    needed = {name: name for name in required if name not in layout.fill} | headers
+    _refuse_absent(cells, needed | {"--last": last} if last else needed)
     if last == headers.get("accuracy", "accuracy"):
         raise InputError(
             f"--last {last}: that would pick each run's best test score. Name the epoch or step."
@@ -71,7 +73,8 @@ def arrange(cells: Cells, layout: Layout) -> Cells:
         cells = _melt(cells, layout.wide, last)
     if last:
         cells = _last_rows(cells, last)
-        cells.text = cells.text.drop(columns=[last] * (last in ignored))
+        if last in ignored:
+            del cells.text[last]
     if layout.distinct_runs:
         # The ids hash the table, so that they differ between sources, and a source given twice counts once.
         digest = hashlib.sha256(repr(cells.text.to_dict("list")).encode()).hexdigest()[:8]
@@ -102,13 +105,13 @@ def _our_name(header: str) -> str | None:
     return prefix + rest.strip() if prefix and rest.strip() else _BY_KEY.get(header_key(header))
 
 
-def _implied_headers(cells: Cells, headers: Mapping[str, str]) -> dict[str, str]:
+def _implied_headers(cells: Cells, headers: Mapping[str, str], is_wide: bool) -> dict[str, str]:
     """Other people's names for our columns, where they can mean nothing else."""
     implied = {c.STATUS: "State"} if "State" in cells else {}
     for name in cells:
         if "%" in name and (ours := _our_name(re.sub(r"[(\[]?%[)\]]?", "", name))):
             implied[ours] = name
-        is_id = name.lower() == "id" or (name == "Name" and "State" in cells)
+        is_id = not is_wide and (name.lower() == "id" or (name == "Name" and "State" in cells))
         if is_id and "seed" not in (*cells, *headers) and cells[name].is_unique and all(cells[name]):
             implied[c.RUN_ID] = name
     return {
@@ -117,51 +120,41 @@ def _implied_headers(cells: Cells, headers: Mapping[str, str]) -> dict[str, str]
 
 
 def _refuse_absent(cells: Cells, needed: Mapping[str, str]) -> None:
-    """List the columns that could be meant. A guess at one of them could be the training accuracy."""
-    problems = []
-    for ours, theirs in needed.items():
-        if theirs in cells:
-            continue
-        others = [name for name in cells if name not in ("seed", *needed.values())]
-        meaning, fix = {
-            "accuracy": ("the test accuracy", ", or add --wide arm or --wide seed if each has a column"),
-            "budget": ("the number of training samples", ", or one number with --fill budget=N"),
-        }.get(ours, ("it", ""))
-        if ours in ("accuracy", "budget", "--last"):
-            others = [name for name in others if as_numbers(cells[name][:1000]).notna().any()] or others
-        flag = "--last HEADER" if ours == "--last" else f"--column {ours}=HEADER"
-        problems.append(
-            f"{cells.source}: no column {theirs!r}. Name the one that holds {meaning} with {flag}{fix}. "
-            f"The candidates are: {list_names(others, 40) or 'none'}."
-        )
+    """Refuse a table that lacks a column, and list its headers. A guess could pick the training accuracy."""
+    fixes = {
+        "accuracy": "the test accuracy with --column accuracy=HEADER, or add --wide arm or --wide seed",
+        "budget": "the number of training samples with --column budget=HEADER, or add --fill budget=N",
+        "--last": "the epoch or step with --last HEADER",
+    }
+    others = list_names([name for name in cells if name not in ("seed", *needed.values())], 40)
+    problems = [
+        f"{cells.source}: no column {theirs!r}. Name the one that holds "
+        f"{fixes.get(ours, f'it with --column {ours}=HEADER')}. The candidates are: {others or 'none'}."
+        for ours, theirs in needed.items()
+        if theirs not in cells
+    ]
     if problems:
         raise InputError("\n".join(problems))
 
 
 def _refuse_split_numbers(cells: Cells, headers: Mapping[str, str]) -> None:
-    """Unquoted, `0,95` and `2,000` are two cells each, and fit the header if rows omit the last column."""
-    following = dict(zip(cells.text.columns, cells.text.columns[1:], strict=False))
-    spilled = cells.text.iloc[:, -1].str.fullmatch(r"[\d.]+%?")
-    # Patterns for a cell joined to the next: it may be one number; it looks like one; it cannot be one.
-    for name, possible, likely, impossible in (
-        (
-            "accuracy",
-            r"0,\d+%?|1,0+|\d\d,\d\d?%?",
-            r"0,0*[1-9]\d*|(?![01],)\d+,\d+%",
-            r"(?!0,|1,0+$)[\d.]+,\d+",
-        ),
-        ("budget", r"\d{1,3},\d{3}", r"\d+,0\d\d", r"\d{4,},.*|.*,00[1-9]"),
-    ):
+    """Refuse a CSV whose last column is filled just where an unquoted `0,95` or `2,000` would spill over."""
+    following = dict(pairwise(cells))
+    *_, final = cells
+    is_spilled = cells[final].str.fullmatch(r"[\d.]+%?")
+    if is_spilled.all() and (_our_name(final) or final in headers.values()):
+        return
+    for name, number in (("accuracy", r"0,\d+%?|1,0+|\d\d,\d\d?%?"), ("budget", r"\d{1,3},\d{3}")):
         if (header := headers.get(name, name)) in following:
-            pairs = (cells[header] + "," + cells[following[header]]).str
-            is_split = pairs.fullmatch(likely) & (not pairs.fullmatch(impossible).any())
-            if pairs.fullmatch(possible).equals(spilled) and not spilled.all():
-                is_split |= spilled
-            fix = "Write numbers like 0.95 and 2000, or quote them. If they are two, add .0 to this one."
-            problem = (
-                "{cell} and the next cell look like one number with a decimal comma or thousands separator"
+            joined = cells[header] + "," + cells[following[header]]
+            # Where every row is full, `45,10` or `100,500` are more likely two numbers.
+            is_odd = not is_spilled.all() or joined.str.fullmatch(r"0,0*[1-9]\d*|\d+,0\d\d|.*%").any()
+            cells.refuse(
+                is_spilled & (is_odd and joined.str.fullmatch(number).equals(is_spilled)),
+                header,
+                "{cell} and the next cell look like one number with a decimal comma or thousands separator. "
+                "Write numbers like 0.95 and 2000, or quote them. If they are two, add .0 to this one.",
             )
-            cells.refuse(is_split, header, f"{problem}. {fix}")
 
 
 def _rename(cells: Cells, headers: dict[str, str], last: str | None) -> Cells:
@@ -179,9 +172,10 @@ def _rename(cells: Cells, headers: dict[str, str], last: str | None) -> Cells:
 
 
 def _melt(cells: Cells, kind: str, last: str | None) -> Cells:
-    """A row for each filled cell of the columns that hold numbers and are not ours."""
+    """A wide table in long form: a run for each filled cell of the numeric columns that are not ours."""
     wide = [name for name in cells if not _our_name(name) and name != last]
-    wide = [name for name in wide if as_numbers(cells[name]).notna().any()]
+    # `0.3*` and `0.3 +- 0.1` count, so that such a column is refused and not lost.
+    wide = [name for name in wide if cells[name].str.match(r"\.?\d|nan$", case=False).any()]
     if not wide or kind in cells or "accuracy" in cells:
         raise InputError(
             f"{cells.source}: --wide {kind} needs a column of accuracies for each {kind}, and no column "
@@ -217,9 +211,11 @@ def _last_rows(cells: Cells, last: str) -> Cells:
         if len(logged := set(cells[name]) - {""}) == 1:
             cells.text[name] = logged.pop()
     has_score = (cells.text[[name for name in cells if c.is_share(name)]] != "").any(axis="columns")
+    if not has_score.any():
+        raise InputError(f"{cells.source}: no row has an accuracy. Give the log of a run that was evaluated.")
     cells = replace(cells, text=cells.text[has_score | (cells["budget"] != "")])
-    mark = decimal_mark(cells[last]) or cells.table_mark()
-    time = cells.parse(last, lambda text: float(parse_number(text, mark)[0]) if text else None, float)
+    mark = cells.decimal_mark(last)
+    time = cells.parse(last, lambda text: float(parse_number(text, mark)) if text else None, float)
     # Some loggers write 100 in one row and 100.0 in the next.
     keys = [cells[name].str.removesuffix(".0") for name in ("budget", "seed")]
     keys += [cells[name] for name in (*c.curve_columns(cells), c.RUN_ID)]

@@ -12,16 +12,7 @@ from complab.errors import InputError, excerpt
 from complab.inputs.tabular import check_size, header_key, list_names, match_header, read_rows
 from complab.inputs.text import read_text
 from complab.tables import columns as c
-from complab.tables.cells import (
-    ROLES,
-    Cells,
-    as_numbers,
-    as_text,
-    check_spellings,
-    parse_name,
-    parse_word,
-    read_column,
-)
+from complab.tables.cells import ROLES, Cells, as_text, check_spellings, parse_name, parse_word, read_column
 from complab.tables.conditions import check_conditions, other_columns
 from complab.tables.layout import Layout, arrange
 from complab.tables.writer import unguard
@@ -52,7 +43,8 @@ def read_table(
         # Our own tables have a row per run, in our units, even beside a table that has not.
         layout = Layout(layout.columns, layout.fill, layout.ignore, layout.composed)
     cells = arrange(cells, layout)
-    _refuse_totals(cells, layout.wide)
+    if c.RECIPE not in cells:
+        _refuse_totals(cells, layout.wide)
     _refuse_merged_cells(cells)
     _complete_names(cells, layout.composed, "task" if isinstance(source, pd.DataFrame) else Path(source).stem)
     table = _validate(cells)
@@ -135,23 +127,21 @@ def _check_version(text: str) -> None:
 
 def _refuse_totals(cells: Cells, wide: str | None) -> None:
     """Refuse a closing row whose budget is new, and like its accuracy sums up the rows above."""
-    rows = cells.text[cells[wide] == cells[wide].iloc[-1]] if wide else cells.text
-    budgets, accuracies = as_numbers(rows["budget"]), as_numbers(rows["accuracy"])
-    for end in range(max(3, len(budgets) - 5), len(budgets) * (c.RECIPE not in cells)):
-        is_new = budgets.iloc[end] not in budgets.iloc[:end].to_numpy()
-        for summary in ("sum", "mean", "median"):
-            budget, accuracy = (
-                each.iloc[:end].agg(summary) / (each.iloc[end] or 1) for each in (budgets, accuracies)
+    rows = pd.DataFrame({name: cells.numbers(name) for name in ("budget", "accuracy")})
+    rows = rows[cells[wide] == cells[wide].iloc[-1]] if wide else rows
+    for row in rows.index[3:][-5:]:
+        above = rows.loc[: row - 1]
+        errors = (above.agg(["sum", "mean", "median"]) / rows.loc[row] - 1).abs()
+        matches = errors.index[(errors["budget"] < 0.005) & (errors["accuracy"] < 0.02)]
+        if len(matches) and rows["budget"][row] not in above["budget"].to_numpy():
+            raise InputError(
+                f"{cells.places[row]}: the row looks like a total, the {matches[0]} of the rows above. "
+                "Remove it. If it is a run, move it to the top."
             )
-            if is_new and abs(budget - 1) < 0.005 and abs(accuracy - 1) < 0.02:
-                raise InputError(
-                    f"{cells.places[budgets.index[end]]}: the row looks like a total, the {summary} of the "
-                    "rows above. Remove it. If it is a run, move it to the top."
-                )
 
 
 def _refuse_merged_cells(cells: Cells) -> None:
-    """A spreadsheet saves a merged cell as its value in the first row, and empty cells below."""
+    """Refuse merged cells, which a spreadsheet saves as a value in the first row and empty cells below."""
     task, arm = cells["task"], cells["arm"]
     for name in ("role", "budget", *c.curve_columns(cells)):
         above = cells[name].shift(fill_value="")

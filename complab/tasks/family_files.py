@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import mode
 from string import Formatter
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
@@ -23,7 +24,6 @@ SPLIT_NAMES = {
 }
 _SCAN = "IN: {prompt} OUT: {answer}"
 _CHAT_COLUMNS = ("messages", "conversations")
-_JSON_START = re.compile(r'[\s\[]*\{\s*"[^\t\n]*\s*$', re.MULTILINE)
 _USUAL_HEADER = re.compile(
     r"(prompt|input|output|source|src|target|tgt|question|answer|command|action|label)s?"
 )
@@ -32,7 +32,7 @@ _Lines = list[tuple[int, str]]
 
 class Sample(NamedTuple):
     place: str
-    """As in `line 3`."""
+    """The sample's address for messages, such as `line 3`."""
     prompt: str = ""
     """A table's cell is not stripped, since a whole prompt ends in a space."""
     answer: str = ""
@@ -42,6 +42,8 @@ class Sample(NamedTuple):
 
 
 class SampleFile(NamedTuple):
+    """A data file's samples, and how they were read."""
+
     samples: list[Sample]
     has_header: bool = False
     read_by: str = ""
@@ -49,7 +51,7 @@ class SampleFile(NamedTuple):
 
 
 def _regex(pattern: str) -> re.Pattern[str]:
-    """What matches one sample's lines, joined. No field may hold a separator, so a match is unambiguous."""
+    """A pattern as a regular expression. No field may hold a separator, so a match is unambiguous."""
     lines = []
     for template in filter(str.strip, pattern.split("\n")):
         fields, literals = list[str](), [""]
@@ -89,7 +91,7 @@ class FileForm(Settings):
     """For text files: one sample, such as `{prompt}={answer}`. It may span lines."""
 
     def check_used(self, files: Iterable[SampleFile]) -> None:
-        """Files in a built-in form need no declaration, so a misspelt one could otherwise go unnoticed."""
+        """Refuse a declaration that fits no file. Beside files that need none, a typo would go unnoticed."""
         for key in {key for key in ("columns", "pattern") if getattr(self, key)} - {f.read_by for f in files}:
             raise InputError(f"`{key}` fits no file: {excerpt(getattr(self, key))}. Correct or remove it.")
 
@@ -164,7 +166,7 @@ class FamilyFiles(FileForm):
         )
 
     def files(self) -> dict[str, dict[str, File]]:
-        """By task, and then by split or named test set. A task's only file has the empty key."""
+        """The files by task, then by split or named test set. A task's only file has the empty key."""
         tasks = self.composed | self.subtasks
         return {name: files if isinstance(files, dict) else {"": files} for name, files in tasks.items()}
 
@@ -236,7 +238,9 @@ def _table(path: Path, form: FileForm, wanted: Sequence[Column]) -> SampleFile:
                 '"{prompt}={answer}".'
             )
     columns = (map(str.strip, cells.get(name, [""] * len(rows))) for name in COLUMNS[1:])
-    return SampleFile(list(map(Sample, places, cells["prompt"], *columns)), True, "columns" * applies)
+    return SampleFile(
+        list(map(Sample, places, cells["prompt"], *columns)), True, "columns" if applies else ""
+    )
 
 
 def _turns(cell: str, place: str, answered: bool = True) -> list[str]:
@@ -260,61 +264,66 @@ def _turns(cell: str, place: str, answered: bool = True) -> list[str]:
 
 
 def _text(path: Path, form: FileForm) -> SampleFile | None:
-    """By the first pattern that fits most of the first lines. None for a file with a header, or of JSON."""
-    if _JSON_START.match(text := tabular.read_rows_text(path)):
+    """A text file's samples, by the first pattern that fits most of its first lines. None for a table."""
+    if tabular.JSON_START.match(text := tabular.read_rows_text(path)):
         return None
-    lines, headers = _lines(text), [form.columns.get(name) or name for name in COLUMNS[:2]]
+    lines, headers = _lines(text), [form.columns.get(name) or name for name in ("prompt", "answer")]
     head = lines[: tabular.HEADER_WITHIN_LINES]
     for _, line in head:
         cells = set(map(tabular.header_key, re.split(r'[,\t;|"]', line[:10_000])))
         if cells >= set(map(tabular.header_key, headers)) or cells >= {"prompt", "answer"}:
             return None
-    tabs = Counter(line.rstrip().count("\t") for _, line in head if "\t" in line.strip()).most_common(1)
-    tsv = "{prompt}\t{answer}" + "\t{}" * (tabs[0][0] - 1) if tabs else None
+    tabs = [line.rstrip().count("\t") for _, line in head if "\t" in line.strip()]
+    tsv = "{prompt}\t{answer}" + "\t{}" * (mode(tabs or [1]) - 1)
     for pattern in filter(None, (form.pattern, _SCAN, tsv)):
-        matches = [match for _, match in _matches(head, pattern, path)]
+        matches = [match for _, match in _matches(head, pattern)]
         if 2 * sum(map(bool, matches)) >= len(matches):
             samples = _matched(lines, pattern, path)
             if pattern is tsv:
                 samples = _from_tsv(samples, "{}" in pattern, path)
             if pattern is not _SCAN:
                 _refuse_header(samples, path)
-            return SampleFile(samples, read_by="pattern" * (pattern is form.pattern))
+            return SampleFile(samples, read_by="pattern" if pattern is form.pattern else "")
     return SampleFile(_matched(lines, form.pattern, path)) if form.pattern and not form.columns else None
 
 
 def _lines(text: str) -> _Lines:
-    """The lines that are not blank, by number. Files joined with `cat` keep their byte-order marks."""
-    numbered = enumerate(text.replace("\xa0", " ").split("\n"), 1)
-    return [(number, line.strip("\ufeff")) for number, line in numbered if line.strip(" \t\x1a\ufeff")]
+    return list(tabular.numbered_lines(text.replace("\xa0", " ")).items())
 
 
-def _matches(lines: _Lines, pattern: str, path: Path) -> Iterator[tuple[int, re.Match[str] | None]]:
-    """Each sample's first line, and its match."""
-    regex = _regex(pattern)
-    fit, height = regex.fullmatch, regex.pattern.count("\n") + 1
-    tabular.check_size(path, len(lines) // height, 1)
+def _height(pattern: str) -> int:
+    return sum(bool(line.strip()) for line in pattern.split("\n"))
+
+
+def _matches(lines: _Lines, pattern: str) -> Iterator[tuple[_Lines, re.Match[str] | None]]:
+    """Each sample's lines, and their match."""
+    regex, height = _regex(pattern), _height(pattern)
     for start in range(0, len(lines), height):
-        yield lines[start][0], fit("\n".join(line for _, line in lines[start : start + height]))
+        own = lines[start : start + height]
+        yield own, regex.fullmatch("\n".join(line for _, line in own))
 
 
 def _matched(lines: _Lines, pattern: str, path: Path) -> list[Sample]:
-    samples = []
-    for number, match in _matches(lines, pattern, path):
-        if not match:
+    tabular.check_size(path, len(lines) // _height(pattern), 1)
+    samples, spans = [], set()
+    for own, match in _matches(lines, pattern):
+        number, line = own[0]
+        # A blank line within only some samples may be an empty field, which would shift all that follow.
+        spans.add(own[-1][0] - number)
+        if not match or len(spans) > 1:
             raise InputError(
-                f"{path}, line {number}: {excerpt(dict(lines)[number])} does not fit {pattern!r}: a part is "
-                "missing, or a separator recurs. Correct or remove the sample, or give another `pattern`."
+                f"{path}, line {number}: {excerpt(line)} does not fit {pattern!r}: a part is missing, or a "
+                "separator recurs. Correct or remove the sample, or give another `pattern`."
             )
         samples.append(Sample(f"line {number}", **{k: cell.strip() for k, cell in match.groupdict().items()}))
     return samples
 
 
 def _from_tsv(samples: list[Sample], has_more_columns: bool, path: Path) -> list[Sample]:
-    """Undeclared columns are taken by position, so row numbers or categories must not come first."""
+    """A headerless TSV's samples, unquoted. Row numbers or categories in the first column are refused."""
 
     def unquoted(cell: str) -> str:
-        """Spreadsheets put quotes around some cells. Benchmarks do not, so any other quote is text."""
+        """A cell without the quotes that a spreadsheet puts around it. Any other quote is text."""
         return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
 
     prompts, counting = [sample.prompt for sample in samples], list(map(str, range(len(samples) + 1)))
@@ -328,7 +337,7 @@ def _from_tsv(samples: list[Sample], has_more_columns: bool, path: Path) -> list
 
 
 def _refuse_header(samples: list[Sample], path: Path) -> None:
-    """An undeclared header would pass for a sample."""
+    """Refuse a first sample that is an undeclared header: usual names, or words unlike any other row's."""
     first, *others = head = [(sample.prompt, sample.answer) for sample in samples[:1000]]
     uses = Counter(word for cells in head for word in set(" ".join(cells).split()))
 

@@ -28,7 +28,7 @@ class Row(NamedTuple):
     split: str
     group: str
     repeats: int = 0
-    """Its further lines in a benchmark's file, which give it more weight."""
+    """How often a benchmark's file repeats the row, which raises its sampling weight."""
     others: tuple[str, ...] = ()
     """Further right answers."""
 
@@ -38,27 +38,29 @@ class Row(NamedTuple):
 
 
 class Fixed(Task):
+    """A task whose problems are the rows of data files."""
+
     rows: ClassVar[dict[str, Row]]
-    """By body, in sorted order."""
+    """The rows by body, in sorted order."""
     bodies: ClassVar[list[str]]
     characters: ClassVar[list[str]]
     step_characters: ClassVar[list[str]]
     supply: ClassVar[Counter[str]]
     """The problems in each split. A repeated row counts once in training, and each time in the others."""
     shortfall: ClassVar[list[str]]
-    """Why it has fewer rows to train on than a count of its lines suggests."""
+    """The reasons why the train split has fewer problems than the files have rows."""
     account: ClassVar[str]
-    """What became of its files' rows, for the terminal and the report."""
+    """The number of rows in each split, and of those dropped, for the terminal and the report."""
     has_odd_spacing: ClassVar[bool]
     """Whether any text has white space other than single spaces, which the `word` tokenizer drops."""
     named_tests: ClassVar[dict[str, list[str]]]
     """The bodies of each named test set."""
     named_words: ClassVar[list[str]]
-    """The words that only those sets have."""
+    """The words that only the named test sets have."""
     is_benchmark: ClassVar[bool]
-    """Whether its files are split files or have no header. Their repeats then count."""
+    """Whether the task has a file for each split, or one without a header. Repeated rows then count."""
     only_trains: ClassVar[bool]
-    """Whether it is a sub-task whose rows are all training data."""
+    """Whether this is a sub-task whose rows are all training data."""
     is_capped: ClassVar[bool]
     """Whether `validation_size` and `test_size` are only upper limits, as they are beside a benchmark."""
 
@@ -112,7 +114,7 @@ class Fixed(Task):
 
 
 class Arranged(Fixed):
-    """Files with splits or groups. Their rows are dealt out by group, where others are drawn one by one."""
+    """A task from files with splits or groups. Its rows are sampled by group, not one by one."""
 
     @classmethod
     def problem(cls, body: str) -> str:

@@ -45,15 +45,17 @@ _TIMES_COMMONER, _FEWEST_USES = 5, 3
 
 @dataclass
 class _TaskRows:
+    """One task's rows while its splits are being decided. See `Fixed` for the fields that it shares."""
+
     tag: str | None
-    """The tag that all its prompts open with, if they are in complab's own format."""
+    """The tag that all prompts open with, if they are in complab's own format."""
     columns: tuple[str, ...]
-    """The optional columns that it fills."""
+    """The optional columns that the files fill."""
     is_benchmark: bool = False
     rows: dict[str, Row] = field(default_factory=dict)
     named_tests: dict[str, list[str]] = field(default_factory=dict)
     lines: int = 0
-    """The rows in its files, apart from named test sets."""
+    """The number of rows in the files, apart from named test sets."""
     shortfall: list[str] = field(default_factory=list)
 
     def bodies_in(self, split: str) -> list[str]:
@@ -61,7 +63,7 @@ class _TaskRows:
 
 
 def tasks_from_files(family: FamilyFiles) -> list[type[Fixed]]:
-    """The composed task, then the sub-tasks."""
+    """The task classes of a family of data files: the composed task, then the sub-tasks."""
     stats = [path.stat() if path.exists() else None for path in family.paths()]
     return _tasks(
         family.model_dump_json(), tuple(stat and (stat.st_ctime_ns, stat.st_size) for stat in stats)
@@ -77,7 +79,7 @@ def for_tokenizer(family: FamilyFiles, tokenizer: str) -> FamilyFiles:
 
 @cache
 def _tasks(described: str, stamps: object) -> list[type[Fixed]]:
-    """`stamps` only keep an edited file from being served from the cache."""
+    """The tasks of a family given as JSON. `stamps` keep an edited file from being served from the cache."""
     family = FamilyFiles.model_validate_json(described)
     files = {
         name: {
@@ -130,69 +132,67 @@ def _respell(tasks: Collection[_Files]) -> None:
 
 
 def _merge(files: _Files, tag: str | None) -> _TaskRows:
-    """One row for each prompt. One that is in several files is kept for test before validation and train."""
-    main = "" if "" in files else "train"
-    first = files[main][1].samples[0]
-    task = _TaskRows(tag, tuple(n for n in COLUMNS[2:] if getattr(first, n) or (main and n == "split")))
-    labels: dict[str, set[tuple[str, tuple[str, ...]]]] = defaultdict(set)
+    """A task's rows, one for each prompt. A prompt in several files goes to test, else to validation."""
+    is_split = "" not in files
+    main = files["train" if is_split else ""][1]
+    columns = tuple(n for n in COLUMNS[2:] if getattr(main.samples[0], n) or (is_split and n == "split"))
+    task = _TaskRows(tag, columns)
+    rows: dict[str, list[Row]] = defaultdict(list)
     split_of_group: dict[str, str] = {}
     repeats: dict[str, int] = {}
     for key in sorted(files, key=lambda key: SPLITS[::-1].index(key) if key in SPLITS else len(SPLITS)):
-        path, (samples, *_) = files[key]
+        path, read = files[key]
         for name in ("steps", "group"):
-            if bool(getattr(samples[0], name)) != (name in task.columns):
+            if bool(getattr(read.samples[0], name)) != (name in columns):
                 raise InputError(
                     f"{path}: only some of the task's files have `{name}`. Give it to all or none."
                 )
-        earlier = len(task.rows)
-        for sample in samples:
-            row = _row(sample, key, path)
-            kept = task.rows.setdefault(sample.prompt, row)
+        earlier = len(rows)
+        for sample in read.samples:
+            rows[sample.prompt].append(row := _row(sample, key, path))
+            kept = rows[sample.prompt][0]
             if kept.group != row.group or (not key and kept.split != row.split):
                 raise InputError(
                     f"{path}, {sample.place}: another row gives the prompt {excerpt(sample.prompt)} a "
                     "different split or group. Keep one of the two."
                 )
-            if (
-                row.group
-                and row.split != UNUSED
-                and split_of_group.setdefault(row.group, row.split) != row.split
-            ):
+            is_grouped = row.group and row.split != UNUSED
+            if is_grouped and split_of_group.setdefault(row.group, row.split) != row.split:
                 raise InputError(
                     f"{path}, {sample.place}: the group {excerpt(row.group)} is also in the "
                     f"{split_of_group[row.group]} split. Keep each group in one split, or ignore the column "
                     "with `columns: {group: null}`."
                 )
-            if kept[:2] != row[:2]:
-                labels[sample.prompt] |= {kept[:2], row[:2]}
-        counts = times_listed((sample.prompt, sample.answer) for sample in samples)
+        counts = times_listed((sample.prompt, sample.answer) for sample in read.samples)
         if key not in ("", *SPLITS):
             task.named_tests[key] = sorted(counts.elements())
             continue
-        if len(task.rows) == earlier:
+        if len(rows) == earlier:
             raise InputError(f"{path}: another file holds out all its prompts. Give `{key}` its own.")
-        task.lines += len(samples)
-        repeats |= {body: n - 1 for body, n in counts.items() if n > 1 and key in ("", task.rows[body].split)}
-        if extra := len(samples) - len(counts):
+        task.lines += len(read.samples)
+        repeats |= {body: n - 1 for body, n in counts.items() if n > 1 and key in ("", rows[body][0].split)}
+        if extra := len(read.samples) - len(counts):
             task.shortfall.append(f"{extra:,} {key and key + ' '}rows repeat a prompt")
-        if lost := len(counts) - (len(task.rows) - earlier):
+        if lost := len(counts) - (len(rows) - earlier):
             holder = "validation or test" if key == "train" else "test"
             task.shortfall.append(f"{lost:,} {key} prompts are dropped for being in the {holder} file too")
-    for (body, own), mark in zip(labels.items(), fingerprints(labels).tolist(), strict=True):
-        # The first in sorted order would be a pattern to learn, and the first in the file would change ids.
-        answer, steps = sorted(own)[mark // 10 % len(own)]
-        others = tuple(sorted({other for other, _ in own} - {answer}))
-        task.rows[body] = task.rows[body]._replace(answer=answer, steps=steps, others=others)
-    splits = {row.split for row in task.rows.values()}
+    splits = {own[0].split for own in rows.values()}
     # A single table with a header counts each row once, unless it leaves a split to be made.
-    task.is_benchmark = (
-        bool(main) or not files[main][1].has_header or not ("" in splits or splits >= {*SPLITS})
-    )
-    task.rows |= {
-        body: task.rows[body]._replace(repeats=n) for body, n in repeats.items() if task.is_benchmark
-    }
-    task.rows = dict(sorted(task.rows.items()))
+    task.is_benchmark = is_split or not main.has_header or not ("" in splits or splits >= {*SPLITS})
+    for body in sorted(rows):
+        task.rows[body] = _one_row(body, rows[body], repeats.get(body, 0) if task.is_benchmark else 0)
     return task
+
+
+def _one_row(body: str, rows: list[Row], repeats: int) -> Row:
+    """A prompt's rows as one. Of several answers, a hash of the prompt picks the label."""
+    if len(rows) == 1:
+        return rows[0]
+    labels = sorted({(row.answer, row.steps) for row in rows})
+    # The first in sorted order would be a pattern to learn, and the first in the file would change run ids.
+    answer, steps = labels[int(fingerprints([body])[0]) // 10 % len(labels)]
+    others = tuple(sorted({row.answer for row in rows} - {answer}))
+    return rows[0]._replace(answer=answer, steps=steps, repeats=repeats, others=others)
 
 
 def _row(sample: Sample, key: str, path: str) -> Row:
@@ -218,6 +218,7 @@ def _row(sample: Sample, key: str, path: str) -> Row:
 
 
 def _complete_splits(tasks: dict[str, _TaskRows]) -> None:
+    """Make the splits that each task's files leave out."""
     tests = [test for t in tasks.values() for test in (t.bodies_in("test"), *t.named_tests.values()) if test]
     trained = {name: task.bodies_in("train") for name, task in tasks.items()}
     for number, (name, task) in enumerate(tasks.items()):
@@ -232,7 +233,7 @@ def _complete_splits(tasks: dict[str, _TaskRows]) -> None:
 
 
 def _take_missing_splits(name: str, task: _TaskRows, tests: Sequence[list[str]], elsewhere: Set[str]) -> None:
-    """From the training rows, apart from those that a benchmark's point rests on, such as its primitives."""
+    """Hold out training rows for each missing split, but never a benchmark's primitives or rare words."""
     training = {body: row for body, row in task.rows.items() if row.split == "train"}
     missing = [split for split in _MOST_TAKEN if not task.bodies_in(split)]
     if not (training and missing):
@@ -318,7 +319,7 @@ def _share_splits(tasks: list[_TaskRows]) -> None:
 
 
 def _tags(tasks: dict[str, _TaskRows], shared: str | None) -> list[str]:
-    """Under one tag, a mixed arm must not see the same prompt with conflicting answers."""
+    """Each task's tag. A shared one is refused if a mixed arm would see a prompt with conflicting labels."""
     if shared is None:
         tags = [name if task.tag is None else task.tag for name, task in tasks.items()]
         return tags if len(set(tags)) == len(tags) else list(tasks)

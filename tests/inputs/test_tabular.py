@@ -38,8 +38,7 @@ def read(tmp_path):
         ("```csv\nprompt,answer\na b,007\n```\n", 3),
         ("prompt,answer\n\ufeffprompt,answer\na b,007\n", 3),
         ('\n{"Prompt": "a b", "answer": "007"}\n\n', 2),
-        ('# items\n```\n{"prompt": "a b", "answer": "007"}\n```', 3),
-        ('[\n {\n  "prompt": "a b",\n  "answer": "007"\n }\n]', 2),
+        ('[\n {\n  "prompt": "a b",\n  "answer": "007"\n }\n]', 1),
     ],
 )
 def test_layouts_give_the_same_record_with_its_real_line(read, text, line):
@@ -80,7 +79,8 @@ def test_json_values_become_text_and_nested_keys_are_joined(read):
         ('{"prompt": "a", "answer": 1}\n{"prompt": "b",\n', "line 2: bad JSON"),
         ('{"prompt": "a", "answer": 1}\n7\n', "line 2: bad JSON"),
         ('{"prompt": "\\ud800", "answer": 1}', "line 1: bad JSON"),
-        ('{"prompt": "a", "answer": 1, "answer": 2}', "line 1: .*'answer' appears twice"),
+        ('# items\n{"prompt": "a", "answer": 1}', "line 1: bad JSON"),
+        ('[\n{"prompt": "a", "answer": 1},\n', "line 3: bad JSON"),
     ],
     ids=lambda value: value[:20],
 )
@@ -116,8 +116,8 @@ def test_long_cells_and_cells_that_look_like_other_types_stay_text(read):
     assert [cells["answer"] for _, cells in rows] == answers
 
 
-def test_objects_on_one_line_are_all_kept(read):
-    assert [line for line, _ in read(json.dumps([{"prompt": "a"}, {"prompt": "b"}]))] == [1, 1]
+def test_the_objects_of_an_array_are_numbered(read):
+    assert [line for line, _ in read(json.dumps([{"prompt": "a"}, {"prompt": "b"}]))] == [1, 2]
 
 
 @pytest.mark.parametrize("kind", ["json", "parquet"])
@@ -128,6 +128,11 @@ def test_lists_are_told_from_text_that_looks_like_one(tmp_path, kind):
     text, listed, number = read_rows(path)[["text", "list", "meta.n"]].iloc[0]
     assert (text, json.loads(listed), number) == ('["a"]', [{"role": "user"}], "1")
     assert isinstance(listed, JsonList) and not isinstance(text, JsonList)
+
+
+def test_parquet_text_that_is_stored_as_binary_is_text(tmp_path):
+    pd.DataFrame({"prompt": ["é 1".encode()]}).to_parquet(path := tmp_path / "rows.parquet")
+    assert read_rows(path)["prompt"].tolist() == ["é 1"]
 
 
 def test_parquet_keeps_numbers_as_written_and_counts_rows(tmp_path):

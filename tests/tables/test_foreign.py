@@ -42,7 +42,7 @@ def test_a_missing_column_gets_a_list_of_candidates_and_no_guess(read):
     with pytest.raises(InputError) as caught:
         read("n,host,seen,unseen", "8,a,1.0,0.4", "16,b,1.0,0.9")
     assert re.findall(r"--column (\S+=\w+)", str(caught.value)) == ["budget=HEADER", "accuracy=HEADER"]
-    assert str(caught.value).endswith("The candidates are: 'n', 'seen', 'unseen'.")
+    assert str(caught.value).endswith("The candidates are: 'n', 'host', 'seen', 'unseen'.")
 
 
 def test_a_file_for_each_task(tmp_path):
@@ -103,6 +103,12 @@ def test_unquoted_commas_in_numbers_are_named(read, lines):
 
 def test_whole_accuracies_beside_other_numbers_are_not_taken_for_split_ones(read):
     assert read("budget,accuracy,steps", "100,0,300", "200,1,250")["accuracy"].tolist() == [0, 1]
+    assert read("budget,accuracy,seed", "100,0,1", "100,0,2")["seed"].tolist() == [1, 2]
+
+
+def test_ignoring_a_column_does_not_hide_the_decimals_that_spilled_into_it(read):
+    with pytest.raises(InputError, match="decimal comma"):
+        read("budget,accuracy,note", "100,0,41", "200,0,97", ignore=["note"])
 
 
 @pytest.mark.parametrize("row", ["Mean,700,0.6", "Total,2100,1.8", "average,700,0.60", ",700,0.6"])

@@ -131,6 +131,10 @@ def test_the_logs_of_lightnings_csv_logger(tmp_path):
         assert table["train_accuracy"].tolist() == [0.75] * 3
 
 
+def test_the_id_of_a_wide_row_is_no_run_id(read):
+    assert scores(read("id,budget,s0,s1", "a,8,0.1,0.2", wide="seed")) == {(8, 0): 0.1, (8, 1): 0.2}
+
+
 def test_a_blank_cell_of_a_wide_table_is_no_run(read):
     table = read("budget,base,mine,note", "10,0.1,,rerun", "20,0.2,-", "40,0.3,0.9", wide="arm")
     assert table[["arm", "budget", "accuracy"]].to_numpy().tolist() == [
@@ -145,6 +149,8 @@ def test_a_blank_cell_of_a_wide_table_is_no_run(read):
         (["budget,base,gpus", "8,0.1,a", "9,0.2,1"], {"wide": "arm"}, "line 2, under 'gpus'"),
         ([",budget,a", ",10,0.1", ",20,0.2", ",60,0.9", "Mean,30,0.4"], {"wide": "arm"}, "line 5.*a total"),
         (["budget,accuracy,loss", "8,0.1,0.2"], {"wide": "arm"}, "Drop --wide"),
+        (["budget,base,mine", "8,0.1,0.3*"], {"wide": "arm"}, "line 2, under 'mine'.*not a number"),
+        (["budget,accuracy,step", ",,1"], {"last": "step"}, "no row has an accuracy"),
         (["budget,base", "8,0.1"], {"wide": "task"}, "arm or seed"),
         (["budget,accuracy", "0.5,0.1"], {}, "--total N"),
         (["Budget (%),accuracy", "20,0.1"], {}, "--total N"),

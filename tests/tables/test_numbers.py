@@ -61,6 +61,16 @@ def test_a_doubtful_cell_is_named(read, cells, message):
         read(HEADER, "pen\t4\t0\t0", f"pen\t{cells}")
 
 
+def test_a_unit_in_another_cell_does_not_settle_what_a_point_means(read):
+    with pytest.raises(InputError, match=r"'20\.000' could mean 20 or 20000"):
+        read(HEADER, "pen\t1.5k\t0\t0.5", "pen\t20.000\t0\t0.9")
+
+
+def test_every_count_has_the_thousands_separator_of_the_budget(read):
+    table = read("budget;accuracy;other_samples;max_steps", "2.000;0,5;1.200;8.000")
+    assert table.loc[0, ["budget", "other_samples", "max_steps"]].tolist() == [2000, 1200, 8000]
+
+
 def test_a_percent_header_gives_the_unit_unless_the_values_look_like_shares(read):
     header, columns = "task,budget,Acc (%)", {"accuracy": "acc (%)"}
     assert read(header, "pen,4,0.5", "pen,8,95", columns=columns)["accuracy"].tolist() == [0.005, 0.95]

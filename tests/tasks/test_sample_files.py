@@ -132,6 +132,7 @@ def test_spaces_around_a_separator_tell_it_from_the_same_sign_in_a_field(tmp_pat
         ("{prompt}={answer}", "a:1\nb:2\n", "line 1: 'a:1' does not fit"),
         ("{prompt}\n{answer}", "1 1\n2\n1 2\n", "line 3: '1 2' does not fit"),
         ("Q: {prompt}\nA: {answer}", "Q: a\nQ: b\nA: 2\nQ: c\n", "line 1: 'Q: a' does not fit"),
+        ("{prompt}\n{answer}", "1 1\n2\n1 2\n\n1 3\n4\n1 4\n\n", "line 3: '1 2' does not fit"),
         ("{prompt},{answer}", "input,target\n1,2\n", "look like a header"),
         ("{prompt}{answer}", "", "two fields touch"),
         ("{prompt}={anwser}", "", "write {prompt} and {answer} once each"),
