@@ -17,7 +17,7 @@ from typing import Any
 from complab.climber.machines import CLIMBABLE
 from complab.climber.problems import Samples, draw_test, draw_train
 from complab.climber.search import climb
-from complab.config.climber import ClimberSettings
+from complab.config.settings import ClimberSettings
 from complab.tasks.registry import COMPOSITIONS, TASKS, sized
 
 FIRST_SEED = 1000

@@ -30,7 +30,7 @@ from benchmarks.trials import (
     score,
 )
 from benchmarks.true_curves import SCENARIOS, TARGET, Scenario, power_law
-from complab.stats.runs import FinishedRun, posterior_after
+from complab.stats.curves import FinishedRun, posterior_after
 
 SEEDS = (1, 2, 3, 4, 5)
 GRID_RUNS = len(BUDGETS) * SEEDS[-1]

@@ -16,7 +16,7 @@ import pandas as pd
 from benchmarks.markdown import show
 from complab.config.settings import TrainSettings
 from complab.sweep.folder import SweepFolder
-from complab.training.length import Validation, ending
+from complab.training.schedule import Validation, ending
 
 HISTORIES = Path(__file__).parent / "results" / "histories.csv"
 TARGET = 0.95
@@ -59,7 +59,9 @@ def _histories_of(sweep: SweepFolder) -> Iterator[dict[str, object]]:
     for cell in sweep.read_manifest().cells:
         if history := (run := sweep.run(cell.run_id)).read_history():
             spec, last = run.read_spec(), history[-1]["step"]
-            end = last if run.read_result() else max((r for r in spec.train.rungs if r <= last), default=0)
+            end = (
+                last if run.read_result() else max((r for r in spec.train.cycle_ends if r <= last), default=0)
+            )
             named = (cell.task, cell.budget, cell.seed, spec.data.validation_size, spec.train.min_steps)
             for row in (row for row in history if row["step"] <= end):
                 scores = {"accuracy": row[f"accuracy/{cell.task}"], "train_accuracy": row["train_accuracy"]}

@@ -8,9 +8,8 @@ import pandas as pd
 
 from benchmarks.true_curves import TARGET, Learner, Scenario, stopped_early
 from complab.stats.analysis import analyze_table
-from complab.stats.curves import CurveRuns
+from complab.stats.curves import CurveRuns, FinishedRun
 from complab.stats.estimates import Analysis, Estimate, Requirement
-from complab.stats.runs import FinishedRun
 from complab.stats.search import Stop, next_budget
 from complab.stats.verdicts import is_settled
 from complab.tables.columns import COLUMNS, COMPOSED, STOPPED, SUBTASK

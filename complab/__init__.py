@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from complab.api import analyze, dry_run, explain, figure, run
     from complab.errors import InputError
+    from complab.evaluation.loading import load
     from complab.inputs.fields import Span
     from complab.report.explanations import Explanation
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
-    from complab.trained.loading import load
 
 __all__ = [
     "Analysis",
@@ -48,7 +48,7 @@ _HOMES = {
     "dry_run": "api",
     "explain": "api",
     "figure": "api",
-    "load": "trained.loading",
+    "load": "evaluation.loading",
     "run": "api",
 }
 

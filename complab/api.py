@@ -25,10 +25,10 @@ from complab.stats.estimates import Analysis
 from complab.stats.named_tests import named_sets
 from complab.storage.files import make_folder
 from complab.storage.outputs import check_free
+from complab.sweep.executors.resources import Resources
+from complab.sweep.executors.slurm import check_can_submit
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.sweep.launch import Outcome, opened, read_accounts, run_sweep
-from complab.sweep.placing.resources import Resources
-from complab.sweep.placing.slurm.submission import check_can_submit
 from complab.sweep.planning.plan import Plan, make_plan
 from complab.sweep.planning.preview import preview_of
 from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
@@ -42,8 +42,8 @@ from complab.tracking.summary import log_summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from complab.report.figures.style import Sheet
-    from complab.trained.loading import Trained
+    from complab.evaluation.loading import Trained
+    from complab.report.figures.layout import Sheet
 
 PathLike = str | os.PathLike[str]
 TableSource = PathLike | pd.DataFrame
@@ -231,7 +231,7 @@ def figure(
     report's look. With "current", the rcParams in force are used instead, both now and when saving.
     """
     from complab.report import figures  # seaborn is slow to import
-    from complab.report.figures.style import read_style
+    from complab.report.figures.layout import read_style
 
     if not isinstance(analysis, Analysis):
         raise InputError(f"`figure` takes what `analyze` or `run` returns, not {excerpt(analysis)}.")
@@ -257,7 +257,7 @@ def explain(
 
     With `out` it also writes the figure and JSON.
     """
-    from complab.trained.loading import load  # torch is slow to import
+    from complab.evaluation.loading import load  # torch is slow to import
 
     if not (count is None or (isinstance(count, int) and count > 0)):
         raise InputError(f"`count` is a number of problems, at least 1, not {excerpt(count)}.")
@@ -274,7 +274,7 @@ def explain_trained(
     test: str | None,
     probes: bool,
 ) -> Explanation:
-    from complab.trained.explaining import findings_of
+    from complab.evaluation.explaining import findings_of
 
     if test is not None and (sizes or count):
         raise InputError("--test: the set fixes the problems. Leave out the sizes and the count.")

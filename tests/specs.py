@@ -3,9 +3,9 @@
 import threading
 
 from complab.config.document import load_document
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.config.study import expand
-from complab.storage.jobs import Job
+from complab.jobs import Job, implementation_of
 from complab.storage.runs import RunFolder
 
 TINY = {
@@ -27,33 +27,33 @@ def spec_of(settings=None, budget=64, seed=0, **changes):
     return study_of(settings, **changes).curves[-1].spec(budget, seed, seed, {})
 
 
-def job_of(spec, root, stop=None, **placement):
+def job_of(spec, root, stop=None, **runtime):
     folder = RunFolder(root / "runs" / spec.id)
     folder.prepare(spec)
-    return Job(spec, folder, Placement(**{"compile": "off", **placement}), stop or threading.Event())
+    return Job(spec, folder, Runtime(**{"compile": "off", **runtime}), stop or threading.Event())
 
 
-def start_run(spec, root, stop=None, **placement):
-    return spec.learning.implementation.start(job_of(spec, root, stop, **placement))
+def start_run(spec, root, stop=None, **runtime):
+    return implementation_of(spec).start(job_of(spec, root, stop, **runtime))
 
 
-def attempt(spec, root, stop=None, **placement):
+def attempt(spec, root, stop=None, **runtime):
     """Train in this process, to the end or until `stop` is set. Returns any result, and the run's folder."""
-    run = start_run(spec, root, stop, **placement)
+    run = start_run(spec, root, stop, **runtime)
     while not run.ended:
-        spec.learning.implementation.advance([run])
+        implementation_of(spec).advance([run])
     return run.finish(), run.job.folder
 
 
-def train_here(spec, root, **placement):
-    result, folder = attempt(spec, root, **placement)
+def train_here(spec, root, **runtime):
+    result, folder = attempt(spec, root, **runtime)
     folder.finish(result)
     return result, folder
 
 
 def finish_stack(runs):
     while going := [run for run in runs if not run.ended]:
-        going[0].spec.learning.implementation.advance(going)
+        implementation_of(going[0].spec).advance(going)
     for run in runs:
         run.job.folder.finish(run.finish())
     return [run.job.folder for run in runs]

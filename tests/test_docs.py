@@ -10,10 +10,10 @@ import typer
 import complab
 from complab.cli import app
 from complab.config import experiment, settings
-from complab.config.climber import ClimberSettings
 from complab.config.document import bundled, parse_setting
 from complab.config.layers import merged_groups
 from complab.config.model import AuxHead
+from complab.config.settings import ClimberSettings
 from complab.inputs.fields import keys_of
 from complab.tasks.family_files import FamilyFiles
 

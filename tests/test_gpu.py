@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from complab.sweep.placing.resources import find_hardware
+from complab.sweep.executors.resources import find_hardware
 from tests.cluster.sweeps import (
     ONE_RUN,
     STAGED,

@@ -8,8 +8,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from complab.sweep.placing.environment import worker_environment
-from complab.sweep.placing.resources import find_hardware
+from complab.sweep.executors.base import worker_environment
+from complab.sweep.executors.resources import find_hardware
 
 PARTS = (
     "training",
@@ -48,10 +48,10 @@ def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     import torch
 
     from benchmarks.speed import answer, data, decoding, overheads, release, training
-    from complab.config.placement import Placement
+    from complab.config.runtime import Runtime
 
     torch.set_flush_denormal(True)
-    placement = Placement.model_validate({"device": device})
+    runtime = Runtime.model_validate({"device": device})
     path = Path(__file__).parents[1] / "results" / f"speed-{device}.csv"
     rows = (
         {row["what"]: row for row in csv.DictReader(path.read_text().splitlines())} if path.exists() else {}
@@ -59,7 +59,7 @@ def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     print(f"| On {device} | Unit | Baseline | complab | Ratio | |\n|---|---|--:|--:|--:|---|")
     for part in parts:
         module = next(m for m in (training, decoding, data, overheads, release, answer) if hasattr(m, part))
-        for row in getattr(module, part)(placement):
+        for row in getattr(module, part)(runtime):
             cells = {
                 key: f"{float(f'{v:.3g}'):g}" if isinstance(v, float) else str(v or "")
                 for key, v in asdict(row).items()

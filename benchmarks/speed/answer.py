@@ -13,22 +13,22 @@ from collections.abc import Iterator
 
 import complab
 from benchmarks.speed.measuring import PLAIN, Row, seconds, spec_of
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 
 GRID_RUNS = 40
 LOW, HIGH = 250, 32_000
 
 
-def answer(placement: Placement) -> Iterator[Row]:
+def answer(runtime: Runtime) -> Iterator[Row]:
     search = {"low": LOW, "high": HIGH, "precision": 2, "max_runs": GRID_RUNS, "parallel": 1}
     experiment = {"family": "hss", "model": "50k", "measure_subtasks": False, "search": search}
     with tempfile.TemporaryDirectory() as scratch:
         began = time.perf_counter()
-        found = complab.run(experiment, scratch, quiet=True, workers=1, device=placement.device)
+        found = complab.run(experiment, scratch, quiet=True, workers=1, device=runtime.device)
         ours = time.perf_counter() - began
     steps, (requirement,) = found.table["steps"].astype(float), found.requirements
     plain = spec_of("hss", HIGH, {**PLAIN, "model.preset": "50k", "train.steps": round(steps.mean())})
-    job = [sys.executable, "-m", "benchmarks.speed.baseline", plain.model_dump_json(), placement.device]
+    job = [sys.executable, "-m", "benchmarks.speed.baseline", plain.model_dump_json(), runtime.device]
     theirs = GRID_RUNS * seconds(lambda: subprocess.run(job, check=True, capture_output=True))
     fewer = GRID_RUNS / len(steps)
     note = (

@@ -19,9 +19,9 @@ from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
-from complab.models.operators import ADAM_BETAS
 from complab.training.devices import autocast, resolve_precision
-from complab.training.length import rate_factor
+from complab.training.schedule import rate_factor
+from complab.training.updates import ADAM_BETAS
 
 _IGNORED = -100
 
@@ -35,9 +35,9 @@ class Baseline:
         self.model: Any = LlamaForCausalLM._from_config(config, attn_implementation="sdpa")
         self.model.load_state_dict(llama_weights(spec.model, ours.state_dict()))
         self.model.to(device)
-        self.optimizer = torch.optim.AdamW(
-            self.model.parameters(), spec.train.learning_rate, ADAM_BETAS, fused=True
-        )
+        assert spec.train.learning_rate
+        self.peak_rate = spec.train.learning_rate
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), self.peak_rate, ADAM_BETAS, fused=True)
 
     def step(self, corpus: Corpus, number: int, samples: Samples) -> None:
         rows = [
@@ -55,9 +55,7 @@ class Baseline:
             loss = self.model(tokens.to(self.device), labels=labels.to(self.device), use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip, foreach=True)
-        self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * rate_factor(
-            number, self.settings
-        )
+        self.optimizer.param_groups[0]["lr"] = self.peak_rate * rate_factor(number, self.settings)
         self.optimizer.step()
         self.optimizer.zero_grad()
 

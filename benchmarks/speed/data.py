@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from complab.config.document import load_document
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.config.study import expand
 from complab.data.run_data import build_data
 
@@ -21,7 +21,7 @@ AUTHORS_RATE = 660
 """Samples a second from the generator of Thomm et al. on one AVX2 core. It is not run here."""
 
 
-def data(placement: Placement) -> "Iterator[Row]":
+def data(runtime: Runtime) -> "Iterator[Row]":
     from benchmarks.speed.measuring import Row  # it imports torch, which the measured process must not
 
     for budget in (100_000, 1_000_000):

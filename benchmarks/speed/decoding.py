@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.data.run_data import RunData
 from complab.training.backends.single import take_step
 from complab.training.devices import autocast
@@ -21,19 +21,19 @@ _QUICK = {**PLAIN, "model.init": "fan-in", "train.optimizer": "muon"}
 """A plain LLaMA that learns enough in seconds to get some answers right, and to end them."""
 
 
-def _trained(family: str, settings: dict[str, Any], placement: Placement) -> tuple[Run, Baseline, RunData]:
+def _trained(family: str, settings: dict[str, Any], runtime: Runtime) -> tuple[Run, Baseline, RunData]:
     spec = spec_of(family, 2000, {**_QUICK, **settings})
     # Compiled, as a run of the default length is.
-    run = ready_run(spec, placement.model_copy(update={"compile": "on"}))
+    run = ready_run(spec, runtime.model_copy(update={"compile": "on"}))
     for step in run.next_steps(spec.train.limit):
         take_step(run, step)
-    return run, Baseline(spec, run.model, placement.device), run.data
+    return run, Baseline(spec, run.model, runtime.device), run.data
 
 
-def evaluation(placement: Placement) -> Iterator[Row]:
+def evaluation(runtime: Runtime) -> Iterator[Row]:
     mixed = {"arms.alone.subtasks": 2000, "data.validation_size": 8}
     laptop = {**mixed, "train.steps": 500, "data.test_size": 512}
-    yield _exact_match("Exact match, laptop PEN family", *_trained("pen", laptop, placement), _BATCH)
+    yield _exact_match("Exact match, laptop PEN family", *_trained("pen", laptop, runtime), _BATCH)
     paper = {
         **mixed,
         "scale": "paper",
@@ -43,7 +43,7 @@ def evaluation(placement: Placement) -> Iterator[Row]:
         "data.test_size": 64,
     }
     yield _exact_match(
-        "Exact match, paper PEN family, untrained 130K model", *_trained("pen", paper, placement), 64
+        "Exact match, paper PEN family, untrained 130K model", *_trained("pen", paper, runtime), 64
     )
 
 
@@ -63,14 +63,14 @@ def _exact_match(what: str, run: Run, baseline: Baseline, data: RunData, batch: 
     return Row(what, "samples/s", count / their_time, count / our_time, their_time / our_time, note)
 
 
-def scratchpads(placement: Placement) -> Iterator[Row]:
+def scratchpads(runtime: Runtime) -> Iterator[Row]:
     settings = {
         "arms.alone.format": "scratchpad",
         "train.steps": 250,
         "train.batch_size": 16,
         "data.test_size": 512,
     }
-    run, baseline, data = _trained("addition", settings, placement)
+    run, baseline, data = _trained("addition", settings, runtime)
     problems, outputs = data.test[0], dict[str, list[list[int]]]()
     prompts, limit = (
         [problems.corpus.prompt(i) for i in range(512)],

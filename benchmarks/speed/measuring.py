@@ -14,11 +14,11 @@ from unittest import mock
 import torch
 
 from complab.config.document import load_document
-from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime
 from complab.config.study import expand
+from complab.jobs import Job
 from complab.models import kernels
-from complab.storage.jobs import Job
 from complab.storage.runs import RunFolder
 from complab.training.fast_paths import choose_fast_path
 from complab.training.loop import Run
@@ -57,14 +57,16 @@ def spec_of(family: str, budget: int, settings: dict[str, Any], seed: int = 0) -
     return expand(document).curves[-1].spec(budget, seed, seed, {})
 
 
-def started(spec: RunSpec, placement: Placement) -> Run:
-    return Run(Job(spec, RunFolder(Path(tempfile.mkdtemp(dir=_SCRATCH.name))), placement))
+def started(spec: RunSpec, runtime: Runtime) -> Run:
+    return Run(Job(spec, RunFolder(Path(tempfile.mkdtemp(dir=_SCRATCH.name))), runtime))
 
 
-def ready_run(spec: RunSpec, placement: Placement) -> Run:
+def ready_run(spec: RunSpec, runtime: Runtime) -> Run:
     """A run as the single back end leaves it before its first step."""
-    run = started(spec, placement)
-    choose_fast_path(run)
+    run = started(spec, runtime)
+    choose_fast_path(
+        run.model, run.spec, run.job.runtime, run.precision, run.data.train, run.job.folder.notify
+    )
     return run
 
 

@@ -15,7 +15,7 @@ from pytorch_lightning import Trainer
 
 import complab
 from benchmarks.speed.measuring import Row, spec_of, started
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.training.checkpoint import State
 from complab.training.loop import Run, advance
 from complab.training.objective import Objective
@@ -41,10 +41,10 @@ def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
         yield spent
 
 
-def lightning(placement: Placement) -> Iterator[Row]:
+def lightning(runtime: Runtime) -> Iterator[Row]:
     """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
     bare = [(Objective, "loss"), (torch.Tensor, "backward"), (State, "step"), (Run, "score")]
-    saving = placement.model_copy(update={"checkpoint_seconds": 5})
+    saving = runtime.model_copy(update={"checkpoint_seconds": 5})
     for budget in (8, 8000):
         spec = spec_of(
             "hss",
@@ -68,7 +68,7 @@ def lightning(placement: Placement) -> Iterator[Row]:
         )
 
 
-def fixed_cost(placement: Placement) -> Iterator[Row]:
+def fixed_cost(runtime: Runtime) -> Iterator[Row]:
     experiment = {
         "family": "pen",
         "budgets": 2000,
@@ -77,7 +77,7 @@ def fixed_cost(placement: Placement) -> Iterator[Row]:
         "train": {"steps": 1},
     }
     with tempfile.TemporaryDirectory() as scratch:
-        complab.run(experiment, scratch, quiet=True, workers=1, device=placement.device)
+        complab.run(experiment, scratch, quiet=True, workers=1, device=runtime.device)
         ends = sorted(path.stat().st_mtime for path in Path(scratch).glob("runs/*/result.json"))
     gap = median(after - before for before, after in itertools.pairwise(ends))
     note = "a one-step laptop PEN run, its data and 1,756 scored problems included"

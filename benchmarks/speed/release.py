@@ -15,7 +15,7 @@ from pathlib import Path
 
 import complab
 from benchmarks.speed.measuring import Row
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 
 RELEASE = "bae74bf"
 ROOT = Path(__file__).parents[2]
@@ -45,16 +45,16 @@ def _run(code: Path, scratch: Path, *flags: str) -> tuple[float, float]:
     return time.perf_counter() - began, int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def whole_run(placement: Placement) -> Iterator[Row]:
+def whole_run(runtime: Runtime) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         (scratch / "pen.yaml").write_text(json.dumps(EXPERIMENT))
         subprocess.run(["git", "archive", "-o", scratch / "old.tar", RELEASE], cwd=ROOT, check=True)
         shutil.unpack_archive(scratch / "old.tar", scratch / "old")
-        codes, device = (scratch / "old", ROOT), f"--device={placement.device}"
+        codes, device = (scratch / "old", ROOT), f"--device={runtime.device}"
         for code in codes:  # so that both find what they compile in their caches
             _run(code, scratch, device, "--compile=on", "--set=train.steps=20")
-        forecast = complab.dry_run(EXPERIMENT, scratch / "dry", workers=1, threads=1, device=placement.device)
+        forecast = complab.dry_run(EXPERIMENT, scratch / "dry", workers=1, threads=1, device=runtime.device)
         theirs, ours = (_run(code, scratch, device) for code in codes)
     for what, unit, before, now in zip(("Time", "Peak memory"), ("s", "MB"), theirs, ours, strict=True):
         yield Row(

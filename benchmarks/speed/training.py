@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of, started
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.data.corpus import Corpus
 from complab.models.operators import linear, using_kernels
 from complab.sweep.planning.cost import estimate
@@ -24,28 +24,26 @@ from complab.training.loop import Run
 _STACK = 64
 
 
-def training(placement: Placement) -> Iterator[Row]:
-    on_cpu = placement.device == "cpu"
+def training(runtime: Runtime) -> Iterator[Row]:
+    on_cpu = runtime.device == "cpu"
     mixed = {**PLAIN, "arms.alone.subtasks": 2000}
-    yield _throughput("Training, 130K model, laptop PEN family", mixed, placement, 20, 9)
+    yield _throughput("Training, 130K model, laptop PEN family", mixed, runtime, 20, 9)
     large = {**mixed, "scale": "paper", "model.preset": "28m", "train.batch_size": 8 if on_cpu else 64}
-    yield _throughput("Training, 28M model, paper PEN family", large, placement, 1 if on_cpu else 10, 5)
+    yield _throughput("Training, 28M model, paper PEN family", large, runtime, 1 if on_cpu else 10, 5)
     if not on_cpu:
         largest = large | {"model.preset": "150m", "train.batch_size": 32}
-        yield _throughput("Training, 150M model, paper PEN family", largest, placement, 10, 5)
+        yield _throughput("Training, 150M model, paper PEN family", largest, runtime, 10, 5)
 
 
-def _throughput(
-    what: str, settings: dict[str, Any], placement: Placement, per_round: int, rounds: int
-) -> Row:
+def _throughput(what: str, settings: dict[str, Any], runtime: Runtime, per_round: int, rounds: int) -> Row:
     spec = spec_of("pen", 2000, settings)
-    run = ready_run(spec, placement)
-    baseline = Baseline(spec, run.model, placement.device)
+    run = ready_run(spec, runtime)
+    baseline = Baseline(spec, run.model, runtime.device)
     theirs, ours = tee(run.next_steps((rounds + 3) * per_round))
-    square = torch.randn(1024, 1024, device=placement.device)
+    square = torch.randn(1024, 1024, device=runtime.device)
 
     def products(native: bool) -> None:
-        with autocast(square.device, resolve_precision("auto", placement.device)), using_kernels(native):
+        with autocast(square.device, resolve_precision("auto", runtime.device)), using_kernels(native):
             for _ in range(10):
                 linear(square, square)
 
@@ -67,18 +65,18 @@ def _throughput(
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
 
 
-def stacks(placement: Placement) -> Iterator[Row]:
+def stacks(runtime: Runtime) -> Iterator[Row]:
     """Both sides are complab's trainer, in one process. The single run is compiled."""
-    if placement.device == "cpu":
+    if runtime.device == "cpu":
         return  # one run fills a core already
-    compiled = placement.model_copy(update={"compile": "on"})
+    compiled = runtime.model_copy(update={"compile": "on"})
     specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
     alone = ready_run(specs[0], compiled)
 
     def stretch_of(stack: list[Run]) -> None:
         take_steps(stack, [run.next_steps(100) for run in stack])
 
-    ways = {"uncompiled": placement, "replayed as a graph": compiled}
+    ways = {"uncompiled": runtime, "replayed as a graph": compiled}
     alone_time, *stack_times = side_by_side(
         5,
         lambda: [take_step(alone, step) for step in alone.next_steps(100)],
@@ -90,14 +88,14 @@ def stacks(placement: Placement) -> Iterator[Row]:
         yield Row(what, "steps/s", *rates, rates[1] / rates[0], "against one run at a time")
 
 
-def pencil(placement: Placement) -> Iterator[Row]:
+def pencil(runtime: Runtime) -> Iterator[Row]:
     """Both sides are complab's trainer. Only the layout of the same targets differs."""
     spec = spec_of(
         "qbf",
         8,
         {"sizes.variables": 6, "arms.alone.format": "pencil", "data.test_size": 8, "data.validation_size": 8},
     )
-    trees, plain = (ready_run(spec, placement.model_copy(update={"compile": "on"})) for _ in range(2))
+    trees, plain = (ready_run(spec, runtime.model_copy(update={"compile": "on"})) for _ in range(2))
     plain.data = replace(plain.data, train=_one_sequence_per_reduction(trees.data.train))
     whole = [(run, np.arange(len(run.data.train))) for run in (plain, trees)]
     losses = [run.objective.loss(run.data.train, samples, samples, True) for run, samples in whole]

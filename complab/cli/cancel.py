@@ -8,8 +8,8 @@ import typer
 
 def cancel(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
     """Stop a sweep and cancel its Slurm jobs. Finished runs and checkpoints are kept."""
-    from complab.sweep.cancelling import cancel_sweep
     from complab.sweep.folder import SweepFolder
+    from complab.sweep.launch import cancel_sweep
 
     sweep = SweepFolder(folder)
     if not (folder / "runs").is_dir():

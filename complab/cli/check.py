@@ -19,8 +19,8 @@ def check(
     from complab.cli.options import count_of, sizes_of
     from complab.config.experiment import Layer
     from complab.config.layers import check_layer, merged_groups, merged_task
-    from complab.data.capacity import check_supply, largest_budget
     from complab.data.faults import DRAWN_OTHERWISE, all_faults, drawn_otherwise, has_solver
+    from complab.data.splits import check_supply, largest_budget
     from complab.inputs.counts import format_count
     from complab.inputs.user_code import blamed_on
     from complab.tasks.custom import anchored, load_family

@@ -42,7 +42,7 @@ def climb(
     from complab.cli.options import count_of
     from complab.climber import problems, search
     from complab.climber.machines import machine_for
-    from complab.config.climber import ClimberSettings
+    from complab.config.settings import ClimberSettings
     from complab.tasks.registry import find_task, sized
 
     chosen = sized(find_task(task), scale, {})

@@ -72,8 +72,8 @@ def run(
     from complab.report.outputs import REPORT
     from complab.report.terminal import print_analysis
     from complab.sweep.driver import CancelledError
+    from complab.sweep.executors.resources import Resources
     from complab.sweep.folder import SweepFolder
-    from complab.sweep.placing.resources import Resources
     from complab.sweep.planning.preview import preview_of, print_preview
 
     flags = {name: given[name] for name in Resources.model_fields if given[name] is not None}

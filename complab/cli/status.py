@@ -13,9 +13,8 @@ _LISTED = 50
 def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
     """Count a sweep's runs: done, running, failed (with the cause) and waiting."""
     from complab.storage.claims import holder
+    from complab.sweep.executors.slurm_queue import Ledger, SlurmError
     from complab.sweep.folder import RunStatus, SweepFolder
-    from complab.sweep.placing.slurm.commands import SlurmError
-    from complab.sweep.placing.slurm.ledger import Ledger
 
     sweep = SweepFolder(folder)
     manifest = sweep.read_manifest()

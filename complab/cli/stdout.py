@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 _WRITERS = {"click", "contextlib", "rich", "typer"}
 """Packages that write on their caller's behalf."""
@@ -37,7 +37,7 @@ def _package_of(frame: FrameType) -> str:
 @contextlib.contextmanager
 def reserved_stdout() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stream = sys.stdout
+        stream: TextIO = sys.stdout
         if stream and sys.stderr and stream is sys.__stdout__:
             # Native code and child processes write to descriptor 1, which stays diverted until exit.
             # `errors` is for a console that lacks a name's characters.
@@ -45,5 +45,5 @@ def reserved_stdout() -> Iterator[None]:
                 os.fdopen(os.dup(1), "w", buffering=1, encoding=stream.encoding, errors="backslashreplace")
             )
             os.dup2(2, 1)
-        with contextlib.redirect_stdout(stream and _OwnOutput(stream)):
+        with contextlib.redirect_stdout(stream and cast(TextIO, _OwnOutput(stream))):
             yield

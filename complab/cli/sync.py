@@ -11,8 +11,8 @@ _LISTED = 10
 
 def sync(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
     """Send the finished runs of a `--wandb offline` sweep to W&B. What was sent before is skipped."""
+    from complab.sweep.executors.base import import_path
     from complab.sweep.folder import SweepFolder
-    from complab.sweep.placing.environment import import_path
     from complab.tracking.client import require_key
     from complab.tracking.sync import Backlog
 

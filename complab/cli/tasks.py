@@ -77,8 +77,7 @@ def sample(
     """Write samples of a task as JSON Lines."""
     from complab.cli.options import count_of, sizes_of
     from complab.config.settings import Format
-    from complab.data.capacity import check_supply
-    from complab.data.splits import draw_split
+    from complab.data.splits import check_supply, draw_split
     from complab.tasks.hashing import SPLITS
     from complab.tasks.registry import find_task, sized
     from complab.tasks.steps import trace_parts

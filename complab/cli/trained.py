@@ -11,7 +11,7 @@ from complab.cli.tasks import Sizes
 from complab.errors import InputError
 
 if TYPE_CHECKING:
-    from complab.trained.loading import Trained
+    from complab.evaluation.loading import Trained
 
 SOLVED_FROM = 0.95
 
@@ -60,32 +60,32 @@ def evaluate(
     if (column or pattern) and not file:
         raise InputError("`--column` and `--pattern` describe a file. Add `--file`, or leave them out.")
     from complab.cli.options import count_of, sizes_of
+    from complab.evaluation import testing
+    from complab.evaluation.testing import check_path, record_of, write_predictions
     from complab.inputs.fields import validated
     from complab.tasks.family_files import FileForm
-    from complab.trained import evaluation
-    from complab.trained.predictions import check_path, record_of, write_predictions
 
     fixed = sizes_of(sizes)
     varied = sizes_of([f"{text.replace('=', '=[', 1)}]" if "=" in text else text for text in vary or []])
     trained = _load(run, context)
-    chosen = evaluation.task_of(trained, task)
+    chosen = testing.task_of(trained, task)
     if predictions:
         check_path(predictions)
     if file:
         columns = dict(text.partition("=")[::2] for text in column or [])
         lines = pattern and pattern.replace(r"\n", "\n").replace(r"\t", "\t")
         form = validated(FileForm, {"columns": columns, "pattern": lines}, "--file")
-        tested = [evaluation.on_file(trained, chosen, file, form, max_tokens)]
+        tested = [testing.on_file(trained, chosen, file, form, max_tokens)]
     elif test:
-        tested = evaluation.on_named_test(trained, test, max_tokens)
+        tested = testing.on_named_test(trained, test, max_tokens)
     else:
         total = count_of(count, "-n") if count else trained.spec.data.test_size
-        tested = evaluation.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
+        tested = testing.on_sizes(trained, chosen, fixed, varied, total, max_tokens)
     if predictions:
         records = (record_of(chosen, each, row.get("sizes", {})) for row, made in tested for each in made)
         write_predictions(predictions, records)
     rows = [row for row, _ in tested]
-    summary = {"largest_solved": evaluation.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
+    summary = {"largest_solved": testing.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
     if as_json:
         named = {"format_version": 1, "run_id": trained.run_id, "task": chosen.name}
         print(json.dumps({**named, "rows": rows, **summary}, indent=2))
@@ -125,7 +125,7 @@ def explain(
 
 
 def _load(run: Path, context: int | None = None, fast: bool = True) -> "Trained":
-    from complab.trained.loading import load_trained
+    from complab.evaluation.loading import load_trained
     from complab.training.fast_paths import take_kernels
 
     trained = load_trained(run, context)
@@ -153,7 +153,7 @@ def export(
     out: Annotated[Path | None, typer.Option(help="An empty or new folder. By default `RUN/export`.")] = None,
 ) -> None:
     """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads."""
-    from complab.trained import export as exporting
+    from complab.evaluation import loading
 
-    exporting.export(_load(run, fast=False), out or run / "export")
+    loading.export(_load(run, fast=False), out or run / "export")
     print(f"Exported to {out or run / 'export'}", file=sys.stderr)

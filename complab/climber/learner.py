@@ -11,14 +11,14 @@ import numpy as np
 from complab.climber import search
 from complab.climber.machines import CLIMBABLE, machine_for
 from complab.climber.program import Program
-from complab.config.named_tests import Portion
+from complab.config.named_tests import EvalSubset
 from complab.config.run import RunSpec
+from complab.data.leakage import draw_for
 from complab.data.named_tests import Judge
-from complab.data.seen import draw_for
 from complab.data.splits import Chunk, stream
 from complab.errors import DamagedError, InputError
+from complab.jobs import Job
 from complab.storage.files import write_atomically
-from complab.storage.jobs import Job
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.storage.tensors import load_arrays, save_arrays
 from complab.tables.columns import Mistake
@@ -67,7 +67,7 @@ def judge(job: Job) -> Judge:
         with _ticking(folder):
             program = _climbed(spec, _draw(spec, "train", spec.budget)).program
 
-    def right(portion: Portion, chunk: Chunk) -> list[bool]:
+    def right(subset: EvalSubset, chunk: Chunk) -> list[bool]:
         with _ticking(folder):
             return [program.answer(body) == answer for body, answer in zip(*chunk, strict=True)]
 

@@ -10,7 +10,7 @@ from complab.climber.machines.base import Machine
 from complab.climber.moves import Moves
 from complab.climber.program import Program
 from complab.climber.scoring import Scored, Scorer
-from complab.config.climber import ClimberSettings
+from complab.config.settings import ClimberSettings
 
 FIRST_SAMPLES = 10
 FIRST_WORDS = 30

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from complab.config.arms import check_distinct
-from complab.config.curves import Curve
+from complab.config.arms import Curve, check_distinct
 from complab.config.experiment import Experiment, Layer
 from complab.config.presets import SHAPE
 from complab.errors import InputError, excerpt

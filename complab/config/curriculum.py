@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from complab.config.named_tests import Portion
+from complab.config.named_tests import EvalSubset
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import Count, Natural, Settings
 from complab.tasks.base import Task
@@ -25,7 +25,7 @@ class Curriculum(Settings):
         """`task` at each value below its own, easiest first."""
         values = range(self.start, self._span(task)[0])
         try:
-            return [Portion(sizes={self.size: n}).resized(task) for n in values]
+            return [EvalSubset(sizes={self.size: n}).resized(task) for n in values]
         except InputError as error:
             raise InputError(
                 f"it cannot start at {self.start}, so raise `curriculum.start`: {error}"

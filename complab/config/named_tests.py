@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from pydantic import Field
+
 from complab.inputs.fields import Settings
 from complab.tables.columns import TEST_PREFIX
 from complab.tasks.base import Task
@@ -15,7 +17,7 @@ from complab.tasks.family_files import FileForm
 from complab.tasks.registry import sized
 
 
-class Tally(Settings):
+class Counts(Settings):
     """Of one run on one portion."""
 
     problems: int
@@ -26,7 +28,7 @@ class Tally(Settings):
     """A digest of the problems and of how they are scored. Version 0.2 stored none."""
 
 
-class Portion(Settings):
+class EvalSubset(Settings):
     """Problems of the measured task that are scored together. A set by `sizes` has one for each size."""
 
     sizes: dict[str, Any] = {}
@@ -51,9 +53,9 @@ class Portion(Settings):
         return sized(type(task), "paper", task.model_dump() | self.sizes) if self.sizes else task
 
 
-class NamedTest(Settings):
+class NamedTest(Settings, validate_by_name=True):
     name: str
-    portions: tuple[Portion, ...]
+    subsets: tuple[EvalSubset, ...] = Field(alias="portions")
     facts: dict[str, str] = {}
     """The columns that need no scoring: `trained.SIZE` and `held_out.NAME`."""
 
@@ -63,17 +65,19 @@ def size_label(value: object) -> str:
     return "-".join(map(str, dict.fromkeys(value))) if isinstance(value, list | tuple) else str(value)
 
 
-def columns_of(tests: Sequence[NamedTest], tallies: Mapping[str, Tally], diverged: bool) -> dict[str, Any]:
+def columns_of(
+    tests: Sequence[NamedTest], test_counts: Mapping[str, Counts], diverged: bool
+) -> dict[str, Any]:
     """What the sets add to a finished run's row. A set that is not wholly scored gets no accuracy."""
     columns: dict[str, Any] = {}
     for test in tests:
         columns |= test.facts
-        found = [tally for portion in test.portions if (tally := tallies.get(portion.key))]
-        scored = len(found) == len(test.portions)
+        found = [counts for subset in test.subsets if (counts := test_counts.get(subset.key))]
+        scored = len(found) == len(test.subsets)
         within = defaultdict(list)
-        for number, portion in enumerate(test.portions):
+        for number, subset in enumerate(test.subsets):
             within[TEST_PREFIX + test.name].append(number)
-            for size, value in portion.sizes.items():
+            for size, value in subset.sizes.items():
                 within[f"{TEST_PREFIX}{test.name}.{size}={size_label(value)}"].append(number)
         for column, numbers in within.items():
             # Each size counts equally, as it does when a task draws from a range.
@@ -81,6 +85,6 @@ def columns_of(tests: Sequence[NamedTest], tallies: Mapping[str, Tally], diverge
             mean = fmean(found[n].right / found[n].problems for n in numbers) if known else None
             columns[column] = 0.0 if diverged else mean
         if scored:
-            problems = columns[f"problems.{test.name}"] = sum(tally.problems for tally in found)
-            columns[f"overlap.{test.name}"] = sum(tally.seen for tally in found) / max(1, problems)
+            problems = columns[f"problems.{test.name}"] = sum(counts.problems for counts in found)
+            columns[f"overlap.{test.name}"] = sum(counts.seen for counts in found) / max(1, problems)
     return columns

@@ -6,13 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from complab.config.climber import ClimberSettings
 from complab.config.curriculum import Curriculum, Level
 from complab.config.learners import LEARNERS, Learner
 from complab.config.model import ModelSettings
-from complab.config.named_tests import NamedTest, Portion
+from complab.config.named_tests import EvalSubset, NamedTest
 from complab.config.own_class import pin_class
-from complab.config.settings import DataSettings, Format, SelfTrainingSettings, TrainSettings
+from complab.config.settings import ClimberSettings, DataSettings, Format, SelfTrainingSettings, TrainSettings
 from complab.errors import InputError
 from complab.inputs.fields import Settings
 from complab.tasks.base import Task
@@ -123,9 +122,9 @@ class RunSpec(Settings):
         return hashlib.sha256(digests.encode()).hexdigest()[:12]
 
     @property
-    def portions(self) -> dict[str, Portion]:
+    def subsets(self) -> dict[str, EvalSubset]:
         """Those of all its named test sets, by key."""
-        return {portion.key: portion for test in self.tests for portion in test.portions}
+        return {subset.key: subset for test in self.tests for subset in test.subsets}
 
     @property
     def withheld(self) -> HeldOut | None:

@@ -1,4 +1,4 @@
-"""The `data`, `train` and `self_training` groups of an experiment.
+"""The `data`, `train`, `self_training` and `climber` groups of an experiment.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
 therefore never change. What users get by default is in `presets`, which overrides them for each scale.
@@ -103,7 +103,7 @@ class TrainSettings(Settings):
         return self.max_steps if self.steps == "auto" else self.steps
 
     @property
-    def rungs(self) -> list[int]:
+    def cycle_ends(self) -> list[int]:
         """The steps at which the rate has decayed to zero, and the run may end."""
         doublings = range(((self.limit - 1) // self.min_steps).bit_length() if self.steps == AUTO else 0)
         return [*(self.min_steps * 2**n for n in doublings), self.limit]
@@ -137,3 +137,18 @@ class SelfTrainingSettings(Settings):
 
 
 GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
+
+
+class ClimberSettings(Settings):
+    max_evaluations: Count = 500_000
+    """Tables to score before giving up."""
+    max_actions: Count = 50_000_000
+    """Machine actions to run before giving up, a skipped pass counting as one. It bounds the time."""
+    patience: Count = 5000
+    """Evaluations without a better score before a restart."""
+    penalty: Annotated[Real, Field(ge=0)] = 0.1
+    """An entry changed k times since the last gain keeps a tying change with chance 1 / (1 + penalty * k)."""
+    shorten: Natural = 1000
+    """Evaluations spent on each fitting table, to find a neighbour that fits with fewer actions."""
+    fits: Count = 3
+    """Fitting tables to find, each from its own start. The one that runs the fewest actions is kept."""

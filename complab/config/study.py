@@ -3,9 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
-from complab.config.arms import CurveBuilder
+from complab.config.arms import Curve, CurveBuilder
 from complab.config.axes import check_axes, label, without_copies
-from complab.config.curves import Curve
 from complab.config.document import Document
 from complab.config.experiment import Experiment
 from complab.config.testing import TestPlanner

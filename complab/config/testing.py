@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from complab.config.arms import check_distinct
-from complab.config.curves import Curve
+from complab.config.arms import Curve, check_distinct
 from complab.config.experiment import Experiment, Layer, Sweep
 from complab.config.layers import check_layer, merged_task
-from complab.config.named_tests import NamedTest, Portion, size_label
+from complab.config.named_tests import EvalSubset, NamedTest, size_label
 from complab.config.run import RunSpec
 from complab.errors import InputError, excerpt
 from complab.inputs.fields import is_span, parse_span
@@ -48,7 +47,7 @@ class TestPlanner:
         for name in task.test_sets():
             if name in self.experiment.tests:
                 raise InputError(f"{self.source}: tests.{name}: task {task.name} has such a set. Rename it.")
-            tests.append(NamedTest(name=name, portions=(Portion(supplied=name),)))
+            tests.append(NamedTest(name=name, subsets=(EvalSubset(supplied=name),)))
         for name, test in self.experiment.tests.items():
             with self._blaming(f"tests.{name} ({curve.label})"):
                 if test.sizes:
@@ -58,7 +57,7 @@ class TestPlanner:
                 elif test.file and curve.role == COMPOSED:
                     path = (self.folder / Path(test.file).expanduser()).resolve()
                     form = FileForm(columns=test.columns, pattern=test.pattern)
-                    tests.append(NamedTest(name=name, portions=(Portion(file=str(path), form=form),)))
+                    tests.append(NamedTest(name=name, subsets=(EvalSubset(file=str(path), form=form),)))
         check_distinct([test.name for test in tests], f"{self.source}: tests")
         curve.template = spec.changed(tests=tuple(tests)) if tests else spec
 
@@ -116,8 +115,8 @@ class TestPlanner:
         listed = [" ".join(combination) for combination in combinations]
         if len(listed) > _LISTED:
             listed = [f"{len(listed):,} combinations: {listed[0]}", *listed[1:_FIRST_FEW], "..."]
-        portion = Portion(combinations=tuple(combinations), count=spec.data.test_size)
-        return [NamedTest(name=name, portions=(portion,), facts={HELD_OUT_PREFIX + name: ", ".join(listed)})]
+        subset = EvalSubset(combinations=tuple(combinations), count=spec.data.test_size)
+        return [NamedTest(name=name, subsets=(subset,), facts={HELD_OUT_PREFIX + name: ", ".join(listed)})]
 
     @contextlib.contextmanager
     def _blaming(self, place: str) -> Iterator[None]:
@@ -145,7 +144,7 @@ def _by_sizes(name: str, sizes: dict[str, Any], spec: RunSpec) -> list[NamedTest
     for chosen in itertools.product(*values.values()):
         point = dict(zip(values, chosen, strict=True))
         try:
-            points.append(Portion(sizes=point).resized(task).model_dump(mode="json", include=set(point)))
+            points.append(EvalSubset(sizes=point).resized(task).model_dump(mode="json", include=set(point)))
             possible += point.items()
         except InputError as error:
             refusals.append((point, error))
@@ -155,13 +154,13 @@ def _by_sizes(name: str, sizes: dict[str, Any], spec: RunSpec) -> list[NamedTest
             raise refusal
     # Enough for each value of each size to be scored on about `test_size` problems.
     count = math.ceil(spec.data.test_size * most / len(points))
-    portions = {(portion := Portion(sizes=point, count=count)).key: portion for point in points}
+    subsets = {(subset := EvalSubset(sizes=point, count=count)).key: subset for point in points}
     # A size that is null follows from another, and has no value of its own to mark in a figure.
     trained = {size: own for size in values if (own := getattr(task, size)) is not None}
     if spec.curriculum and spec.curriculum.size in trained:
         trained[spec.curriculum.size] = spec.curriculum.covered(task)
     facts = {TRAINED_PREFIX + size: size_label(own) for size, own in trained.items()}
-    return [NamedTest(name=name, portions=tuple(portions.values()), facts=facts)]
+    return [NamedTest(name=name, subsets=tuple(subsets.values()), facts=facts)]
 
 
 def _values(task: Task, size: str, given: Any) -> list[Any]:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from complab.config.named_tests import Portion, Tally
+from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
 from complab.data.digests import scoring_digest, task_digest
-from complab.data.seen import Seen, draw_for
+from complab.data.leakage import Seen, draw_for
 from complab.data.splits import Chunk, TooFewError
 from complab.data.tokenizer import token_key
 from complab.errors import InputError
@@ -24,7 +24,7 @@ from complab.tasks.combinations import HeldOut
 from complab.tasks.family_files import FileForm, read_samples
 from complab.tasks.fixed import Fixed, accepting, problems_in, times_listed
 
-Judge = Callable[[Portion, Chunk], list[bool]]
+Judge = Callable[[EvalSubset, Chunk], list[bool]]
 """Says which of a portion's problems a finished run gets right."""
 
 
@@ -55,46 +55,46 @@ def read_problems(spec: RunSpec, task: Task, path: Path, form: FileForm) -> File
     return FileProblems(accepting(type(task), several, key).model_construct(**dict(task)), kept, several)
 
 
-def file_of(spec: RunSpec, portion: Portion) -> FileProblems:
-    return read_problems(spec, spec.tasks()[0], Path(portion.file), portion.form)
+def file_of(spec: RunSpec, subset: EvalSubset) -> FileProblems:
+    return read_problems(spec, spec.tasks()[0], Path(subset.file), subset.form)
 
 
-def task_of(spec: RunSpec, portion: Portion) -> Task:
+def task_of(spec: RunSpec, subset: EvalSubset) -> Task:
     """The task that scores a portion."""
-    return file_of(spec, portion).task if portion.file else portion.resized(spec.tasks()[0])
+    return file_of(spec, subset).task if subset.file else subset.resized(spec.tasks()[0])
 
 
-def listed_problems(spec: RunSpec, portion: Portion) -> list[tuple[str, str]]:
+def listed_problems(spec: RunSpec, subset: EvalSubset) -> list[tuple[str, str]]:
     """The bodies and answers of a portion that is not drawn."""
-    if portion.file:
-        return [(body, answer) for _, body, answer in file_of(spec, portion).rows]
-    return list(spec.tasks()[0].test_sets()[portion.supplied])
+    if subset.file:
+        return [(body, answer) for _, body, answer in file_of(spec, subset).rows]
+    return list(spec.tasks()[0].test_sets()[subset.supplied])
 
 
-def portion_digest(spec: RunSpec, portion: Portion) -> str:
-    if portion.count:
-        return task_digest(portion.resized(spec.tasks()[0]), spec.sources[0].format != "direct")
-    described: list[object] = [*listed_problems(spec, portion)]
-    if portion.file:
-        described += map(sorted, file_of(spec, portion).several.values())
-    if spec.data.tokenizer == "word" and portion.file:
+def portion_digest(spec: RunSpec, subset: EvalSubset) -> str:
+    if subset.count:
+        return task_digest(subset.resized(spec.tasks()[0]), spec.sources[0].format != "direct")
+    described: list[object] = [*listed_problems(spec, subset)]
+    if subset.file:
+        described += map(sorted, file_of(spec, subset).several.values())
+    if spec.data.tokenizer == "word" and subset.file:
         described.append("word")  # which problems count as trained on depends on it
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]
 
 
-def problems_of(spec: RunSpec, portion: Portion, seen: Seen | None) -> Chunk:
+def problems_of(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> Chunk:
     """Under the `disjoint` split, none has been `seen`. Where fewer exist than are asked for, it is all."""
     pairs: list[tuple[str, str]] = []
-    if portion.count:
+    if subset.count:
         held = spec.withheld
         only = (
-            HeldOut(frozenset(portion.combinations), held.composed) if held and portion.combinations else None
+            HeldOut(frozenset(subset.combinations), held.composed) if held and subset.combinations else None
         )
         with contextlib.suppress(TooFewError):
-            for chunk in draw_for(spec, portion.resized(spec.tasks()[0]), "test", portion.count, seen, only):
+            for chunk in draw_for(spec, subset.resized(spec.tasks()[0]), "test", subset.count, seen, only):
                 pairs += zip(*chunk, strict=True)
     else:
-        pairs = listed_problems(spec, portion)
+        pairs = listed_problems(spec, subset)
         if seen and spec.data.split == "disjoint":
             trained, validated = _spent(spec, [body for body, _ in pairs], seen)
             pairs = list(compress(pairs, ~(trained | validated)))
@@ -109,12 +109,10 @@ def _spent(spec: RunSpec, bodies: list[str], seen: Seen) -> tuple[NDArray[np.boo
     return seen.contains(bodies), np.array([key(body) in validated for body in bodies], np.bool_)
 
 
-def account_of(spec: RunSpec, portion: Portion, seen: Seen) -> str:
+def account_of(spec: RunSpec, subset: EvalSubset, seen: Seen) -> str:
     """How many of a listed portion's problems a run is scored on, and why it is not scored on the rest."""
-    task, bodies = spec.tasks()[0], [body for body, _ in listed_problems(spec, portion)]
-    total = len(
-        task.named_tests[portion.supplied] if portion.supplied and isinstance(task, Fixed) else bodies
-    )
+    task, bodies = spec.tasks()[0], [body for body, _ in listed_problems(spec, subset)]
+    total = len(task.named_tests[subset.supplied] if subset.supplied and isinstance(task, Fixed) else bodies)
     trained, validated = _spent(spec, bodies, seen)
     is_disjoint, for_training = spec.data.split == "disjoint", int(trained.sum())
     scored = len(bodies) - int((trained | validated).sum()) * is_disjoint
@@ -125,40 +123,40 @@ def account_of(spec: RunSpec, portion: Portion, seen: Seen) -> str:
         )
     if for_validation := total - scored - for_training * is_disjoint:
         text += f"; {for_validation:,} are validation problems, and dropped"
-    if several := portion.file and len(file_of(spec, portion).several):
+    if several := subset.file and len(file_of(spec, subset).several):
         text += f". {several:,} prompts have several answers, and any of them is right"
     return f"{text}."
 
 
-def tallies_of(spec: RunSpec, portions: Iterable[Portion], judge: Judge) -> Iterator[tuple[str, Tally]]:
+def count_correct(spec: RunSpec, subsets: Iterable[EvalSubset], judge: Judge) -> Iterator[tuple[str, Counts]]:
     """Each portion's key and tally."""
     seen = Seen.by(spec, at_any_size=True)
-    for portion in portions:
-        if portion.digest not in ("", portion_digest(spec, portion)):
+    for subset in subsets:
+        if subset.digest not in ("", portion_digest(spec, subset)):
             raise InputError(
-                f"{portion.file or f'task {spec.sources[0].task}'} has been edited since this run was "
+                f"{subset.file or f'task {spec.sources[0].task}'} has been edited since this run was "
                 "planned. Run the experiment again."
             )
-        bodies, _ = chunk = problems_of(spec, portion, seen)
-        right = sum(judge(portion, chunk)) if bodies else 0
-        overlap, digest = int(seen.contains(bodies).sum()), _scored_digest(spec, portion, chunk)
-        yield portion.key, Tally(problems=len(bodies), right=right, seen=overlap, digest=digest)
+        bodies, _ = chunk = problems_of(spec, subset, seen)
+        right = sum(judge(subset, chunk)) if bodies else 0
+        overlap, digest = int(seen.contains(bodies).sum()), _scored_digest(spec, subset, chunk)
+        yield subset.key, Counts(problems=len(bodies), right=right, seen=overlap, digest=digest)
 
 
-def still_valid(spec: RunSpec, tallies: Mapping[str, Tally]) -> dict[str, Tally]:
+def still_valid(spec: RunSpec, test_counts: Mapping[str, Counts]) -> dict[str, Counts]:
     """The stored tallies of a run's portions whose problems and scoring are as they were."""
-    scored = {key: portion for key, portion in spec.portions.items() if key in tallies}
+    scored = {key: subset for key, subset in spec.subsets.items() if key in test_counts}
     seen, valid = Seen.by(spec, at_any_size=True) if scored else None, {}
-    for key, portion in scored.items():
-        chunk, tally = problems_of(spec, portion, seen), tallies[key]
-        digest = _scored_digest(spec, portion, chunk)
-        if tally.digest in ("", digest) and tally.problems == len(chunk[0]):
-            valid[key] = tally.model_copy(update={"digest": digest})
+    for key, subset in scored.items():
+        chunk, counts = problems_of(spec, subset, seen), test_counts[key]
+        digest = _scored_digest(spec, subset, chunk)
+        if counts.digest in ("", digest) and counts.problems == len(chunk[0]):
+            valid[key] = counts.model_copy(update={"digest": digest})
     return valid
 
 
-def _scored_digest(spec: RunSpec, portion: Portion, chunk: Chunk) -> str:
+def _scored_digest(spec: RunSpec, subset: EvalSubset, chunk: Chunk) -> str:
     # Scoring again is cheap, so under a task's own scoring any edit of its code counts.
-    scoring = scoring_digest(portion.resized(spec.tasks()[0]))
+    scoring = scoring_digest(subset.resized(spec.tasks()[0]))
     described = [chunk, scoring and [scoring, spec.sources[0].version]]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]

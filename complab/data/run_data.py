@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from complab.config.run import RunSpec
-from complab.data.corpus import Corpus, Problems, tokenize
+from complab.data.corpus import Corpus, Problems, reduction_of, repeats_a_context, tokenize
 from complab.data.labels import Labeller
+from complab.data.leakage import Seen, draw_for
 from complab.data.pretrained import PretrainedTokenizer
-from complab.data.seen import Seen, draw_for
 from complab.data.tokenizer import Tokenizer
-from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
 from complab.tasks.base import Task
 from complab.tasks.hashing import Split

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from complab.config.named_tests import size_label
-from complab.diagnosis.findings import FORMAT_VERSION, Findings
-from complab.diagnosis.sentences import sentences_of
 from complab.errors import InputError
+from complab.evaluation.findings import FORMAT_VERSION, Findings
 from complab.inputs.counts import format_count
 from complab.report.runs import DetailedRun
+from complab.report.sentences import sentences_of
 from complab.storage.files import check_version
 from complab.storage.outputs import replace_outputs
 from complab.storage.runs import RunFolder
 
 if TYPE_CHECKING:
-    from complab.report.figures.style import PaperFigure, Sheet
+    from complab.report.figures.layout import PaperFigure, Sheet
 
 FOLDER = "explanation"
 """In a run's folder."""
@@ -73,7 +73,7 @@ class Explanation(Findings):
     def figure(self, style: "Sheet | Sequence[Sheet] | None" = None) -> "PaperFigure":
         """A matplotlib Figure. `style` is as for `complab.figure`."""
         from complab.report.figures.explanation import explanation  # seaborn is slow to import
-        from complab.report.figures.style import read_style
+        from complab.report.figures.layout import read_style
 
         return explanation(self, read_style(style))
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from complab.report.wording import task_text
-from complab.stats.curves import split_families, unreadable_measures
-from complab.stats.runs import FinishedRun
+from complab.stats.curves import FinishedRun, split_families, unreadable_measures
 from complab.tables.columns import (
     ACCURACY_AT_FIT,
     BEST_STEP,

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from complab.report import figures
-from complab.report.figures.style import PaperFigure, paper_style
+from complab.report.figures.layout import PaperFigure, paper_style
 from complab.report.markup import to_latex, to_markdown
 from complab.report.outputs import FIGURE_NAMES, REPORT
 from complab.report.page import LIMITS, Picture, render_page

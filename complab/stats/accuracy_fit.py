@@ -6,11 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
+from complab.stats.curves import FinishedRun
 from complab.stats.estimates import Floats, Line
-from complab.stats.outcomes import EDGES, accuracy_of, log_odds
-from complab.stats.posterior import Posterior
-from complab.stats.rises import NEVER_PASSES, median_scores
-from complab.stats.runs import FinishedRun
+from complab.stats.estimator import EDGES, NEVER_PASSES, Posterior, accuracy_of, log_odds, median_scores
 
 POINTS = 80
 BAND = (0.1, 0.9)

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from complab.inputs.counts import format_count
-from complab.stats.curves import CurveRuns
-from complab.stats.outcomes import PassCounts, reaches
-from complab.stats.posterior import Posterior
-from complab.stats.runs import AT_THE_CAP, GAVE_UP, STOPPED_CLOSE, STOPPED_EARLY
+from complab.stats.curves import AT_THE_CAP, GAVE_UP, STOPPED_CLOSE, STOPPED_EARLY, CurveRuns
+from complab.stats.estimator import PassCounts, Posterior, reaches
 from complab.stats.tokens import is_uneven
 from complab.tables.columns import FIRST_STAGE_CUT, MAX_STEPS, OTHER_SAMPLES, STOPPING_RULE
 

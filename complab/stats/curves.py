@@ -1,26 +1,191 @@
-"""Splits a results table into curves: the runs of one family, task, arm and combination of axis values."""
+"""Runs, and curves: the runs of one family, task, arm and combination of axis values."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from complab.errors import InputError
 from complab.stats.estimates import Axes
-from complab.stats.posterior import Posterior
-from complab.stats.runs import Ending, FinishedRun, finished_run, is_number, posterior_after
+from complab.stats.estimator import (
+    LEVELS,
+    SOME_MISS,
+    SOME_PASS,
+    Outcome,
+    Posterior,
+    Tally,
+    either,
+    outcome_of,
+    posterior_of,
+    reaches,
+    tally,
+)
 from complab.tables.columns import (
+    ACCURACY_AT_PREFIX,
     AXIS_PREFIX,
     COMPOSED,
+    FIRST_STAGE,
+    FIRST_STAGE_CUT,
+    FITTED_FROM,
+    HELD_OUT_PREFIX,
+    IMPROVING,
+    MAX_STEPS,
     MEASURES,
     MISSING_STATUSES,
+    MIXED_PREFIX,
     OTHER_SAMPLES,
+    OVERLAP,
     RUN_ID,
     STATUS,
+    STOPPED,
+    STOPPING_RULE,
+    SWEEP_TARGET,
+    TEST_PREFIX,
+    TRAIN_ACCURACY,
+    TRAIN_TARGET,
+    TRAINED_PREFIX,
 )
+
+Ending = Literal["as measured", "well", "badly"]
+"""How to read doubtful runs. Well: those that were cut short pass. Badly: those still training fail, and
+every test problem that was trained on was only memorised."""
+
+NEAR_MISS = 4
+"""Longer training has cut the error of a run that had fitted its training set by this factor."""
+STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher target"
+AT_THE_CAP, STOPPED_CLOSE = "at the cap on steps", "close to it when validation ended them"
+_USUAL_TARGET = 0.95
+_OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
+_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, STOPPING_RULE, SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT)
+
+
+@dataclass(frozen=True, order=True)
+class FinishedRun:
+    budget: int
+    seed: int
+    accuracy: float
+    diverged: bool = False
+    improving: bool = False
+    mixed: tuple[tuple[str, float], ...] = ()
+    """Accuracy on each sub-task that was trained beside the curve's task."""
+    id: str = ""
+    stopped: str = ""
+    first_stage: str = ""
+    """These three are empty where the table gives none."""
+    measures: dict[str, float] = field(default_factory=dict, compare=False)
+    """The other numbers of its row, by column."""
+    earlier: dict[int, float] = field(default_factory=dict, compare=False)
+    """By a cap on its steps, the accuracy that it would have had."""
+    named: dict[str, Any] = field(default_factory=dict, compare=False)
+    """Its cells about named test sets, by column."""
+
+    def passed(self, target: float) -> bool:
+        return not self.diverged and reaches(self.accuracy, target)
+
+    @property
+    def overlap(self) -> float:
+        return self.measures.get(OVERLAP, 0)
+
+    def own_target(self, default: float) -> float:
+        """The accuracy that decided when it stopped."""
+        return self.measures.get(TRAIN_TARGET, self.measures.get(SWEEP_TARGET, default))
+
+    @property
+    def stopped_at_target(self) -> bool:
+        """It ended because it was good enough, so its accuracy is only a lower bound."""
+        return self.stopped == "success" and self.passed(self.own_target(_USUAL_TARGET))
+
+    def cut_short(self, target: float) -> str | None:
+        """Why this miss may be for lack of steps and not of data. None for a pass or a true miss."""
+        if self.passed(target) or self.diverged:
+            return None
+        if self.stopped_at_target:
+            return STOPPED_EARLY
+        if self.measures.get(FIRST_STAGE_CUT):
+            return AT_THE_CAP if MAX_STEPS in self.measures else "after a first stage that was"
+        if self.stopped == "converged":
+            return None if reaches(target, self.own_target(target)) else GAVE_UP
+        is_close = reaches(self.accuracy, 1 - NEAR_MISS * (1 - target))
+        if self.stopped == "success":  # by validation's luck, or on a named test set that is harder
+            return STOPPED_CLOSE if is_close else None
+        at_limit = self.stopped == "limit"
+        if at_limit and MAX_STEPS in self.measures:
+            return AT_THE_CAP
+        if not reaches(self.measures.get(TRAIN_ACCURACY, 1), FITTED_FROM):
+            return "had not fitted their own training set"
+        if self.improving:
+            return "still improving"
+        if at_limit and TRAIN_ACCURACY not in self.measures:
+            return "at the step limit"
+        if at_limit and is_close:
+            return "close to it at the step limit"
+        return None
+
+    def outcome(self, target: float, ending: Ending = "as measured") -> Outcome:
+        if self.diverged:
+            return Outcome(0, 1)
+        if ending == "well" and self.cut_short(target):
+            return SOME_PASS
+        accuracy = self.accuracy
+        if ending == "badly":
+            accuracy = (accuracy - self.overlap) / (1 - self.overlap) if self.overlap < 1 else 0
+        outcome = outcome_of(accuracy, target)
+        # A run that stopped once it was good enough may have had further to go.
+        return outcome._replace(end=LEVELS) if outcome.passed and self.stopped == "success" else outcome
+
+
+def finished_run(row: Mapping[str, Any]) -> FinishedRun:
+    """From the filled cells of its row."""
+    numbers = {name: float(value) for name, value in row.items() if is_number(value)}
+
+    def named(prefix: str) -> list[tuple[str, float]]:
+        return sorted(
+            (name.removeprefix(prefix), numbers[name]) for name in numbers if name.startswith(prefix)
+        )
+
+    stopped = str(row.get(STOPPED, "")).strip().lower()
+    return FinishedRun(
+        budget=int(row["budget"]),
+        seed=int(row.get("seed", 0)),
+        accuracy=float(row.get("accuracy", 0)),
+        diverged="diverged" in (row.get(STATUS), stopped),
+        improving=bool(row.get(IMPROVING)),
+        mixed=tuple(named(MIXED_PREFIX)),
+        id=str(row.get(RUN_ID, "")),
+        stopped=stopped,
+        first_stage=str(row.get(FIRST_STAGE, "")),
+        measures={name: numbers[name] for name in _NUMBERS if name in numbers},
+        earlier={int(steps): value for steps, value in named(ACCURACY_AT_PREFIX) if steps.isdecimal()},
+        named={name: cell for name, cell in row.items() if name.startswith(_OF_NAMED_TESTS)},
+    )
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def outcomes_of(
+    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
+) -> Tally:
+    """`running` holds the budgets of runs that are still training."""
+    unfinished = [(budget, SOME_MISS) for budget in running if ending == "badly"]
+    return tally([*((run.budget, run.outcome(target, ending)) for run in runs), *unfinished])
+
+
+def posterior_after(
+    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
+) -> Posterior:
+    stages = Counter(run.first_stage for run in runs if run.first_stage)
+    shared = sum(count * (count - 1) for count in stages.values()) / len(runs) ** 2
+    found = posterior_of(outcomes_of(runs, target, ending, running), shared)
+    if ending != "as measured":
+        return found
+    hoped = [replace(run, accuracy=target) if run.cut_short(target) == STOPPED_EARLY else run for run in runs]
+    return found if hoped == list(runs) else either(found, posterior_of(outcomes_of(hoped, target), shared))
 
 
 @dataclass(frozen=True, eq=False)

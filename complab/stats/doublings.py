@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from complab.stats.curves import CurveRuns
+from complab.stats.curves import CurveRuns, FinishedRun, posterior_after
 from complab.stats.estimates import Estimate
-from complab.stats.runs import FinishedRun, posterior_after
 from complab.tables.columns import MAX_STEPS
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from complab.stats.curves import CurveRuns, split_families
 from complab.stats.estimates import Analysis, BySize, Generalisation, Requirement, Transfer
-from complab.stats.outcomes import reaches
+from complab.stats.estimator import reaches
 from complab.tables import columns
 from complab.tables.columns import COMPOSED, HELD_OUT_PREFIX, OVERLAP, TEST_PREFIX, TRAINED_PREFIX
 

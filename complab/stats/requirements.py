@@ -7,7 +7,7 @@ from complab.stats.cautions import curve_warnings
 from complab.stats.curves import CurveRuns
 from complab.stats.doublings import needs_by_steps
 from complab.stats.estimates import Estimate, Requirement
-from complab.stats.posterior import Posterior
+from complab.stats.estimator import Posterior
 from complab.stats.tokens import tokens_per_sample
 from complab.stats.totals import with_other_samples
 

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from complab.stats.estimates import CONCLUSIVE_FROM, Estimate, Floats, Growth, Line, Scaling
-from complab.stats.likelihood import MARGIN, location_prior
-from complab.stats.posterior import TAIL, Posterior, blur
+from complab.stats.estimator import MARGIN, TAIL, Posterior, blur, location_prior
 from complab.stats.requirements import FittedCurve
 
 SCATTER_PRIOR = {0.05: 0.4, 0.15: 0.3, 0.4: 0.2, 1.0: 0.1}

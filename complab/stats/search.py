@@ -1,4 +1,4 @@
-"""Where to place the next run of a curve, and when to stop. Pure functions of the outcomes so far."""
+"""The budget search: where to place a curve's next run, and when to stop."""
 
 import math
 from collections import Counter
@@ -8,12 +8,18 @@ from typing import Literal
 
 import numpy as np
 
+from complab.stats.curves import FinishedRun, outcomes_of, posterior_after
 from complab.stats.estimates import Floats
-from complab.stats.likelihood import STEP
-from complab.stats.model import fit_model
-from complab.stats.outcomes import Tally, pass_counts
-from complab.stats.posterior import TAIL, posterior_of
-from complab.stats.runs import FinishedRun, outcomes_of
+from complab.stats.estimator import STEP, TAIL, Tally, fit_model, pass_counts, posterior_of
+
+
+def needed_budget(runs: Sequence[FinishedRun], target: float) -> int | None:
+    """N* to two digits, or its upper bound. None if no tested budget was enough."""
+    if not runs or (posterior := posterior_after(runs, target)).beyond == "above":
+        return None
+    samples = posterior.estimate().high if posterior.beyond else 2 ** posterior.quantile(0.5)
+    return max(1, round(float(f"{samples:.2g}")))
+
 
 _LATTICE = (100, 125, 160, 200, 250, 320, 400, 500, 640, 800)
 _BETWEEN = (110, 140, 180, 220, 280, 360, 450, 560, 720, 900)

@@ -1,17 +1,141 @@
-"""Pairs each composed curve of a family with its sub-task curves, and judges it."""
+"""Verdicts: which of H1-H4 holds for a composed task and its sub-tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
+
+import numpy as np
 
 from complab.inputs.counts import format_count
 from complab.stats.cautions import advice_on_steps
-from complab.stats.curves import CurveRuns
-from complab.stats.estimates import CONCLUSIVE_FROM, Regions, Requirement, Verdict
-from complab.stats.hypotheses import left_open, most_probable, probabilities
-from complab.stats.ratios import ratio
+from complab.stats.curves import GAVE_UP, STOPPED_EARLY, CurveRuns, Ending
+from complab.stats.estimates import (
+    CONCLUSIVE_FROM,
+    HYPOTHESES,
+    Estimate,
+    Floats,
+    Regions,
+    Requirement,
+    Verdict,
+)
+from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, paired
 from complab.stats.requirements import FittedCurve
-from complab.stats.runs import GAVE_UP, STOPPED_EARLY, Ending
 from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES, builtin_roles
+
+EXTREME_WEIGHT = 0.15
+"""Of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may keep, so
+no verdict is conclusive that would flip if N* lay elsewhere on the open side of a bound."""
+
+DISCOUNT_RUNS = 5
+FEWEST_RUNS = 8
+"""Odds are raised to the power n / (n + DISCOUNT_RUNS), with n the runs on the thinnest curve, or this many
+if that is more. A few runs cannot show that a curve is shallow or bimodal, and on such curves the plain
+posterior is overconfident: with one seed, a tenth of the verdicts that it puts above 0.9 are wrong."""
+
+
+def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: float) -> dict[str, float]:
+    """By hypothesis, discounted for having few runs. They sum to 1."""
+    runs = max(FEWEST_RUNS, min(posterior.runs for posterior in (composed, *parts)))
+    weights = region_shares(composed, parts, constant) ** (runs / (runs + DISCOUNT_RUNS))
+    return dict(zip(HYPOTHESES, (weights / weights.sum()).tolist(), strict=True))
+
+
+def region_shares(composed: Posterior, parts: Sequence[Posterior], constant: float) -> Floats:
+    """The share of the joint posterior in each hypothesis's region."""
+    shares = _shares(composed, "likely", parts, "likely", constant)
+    if any(posterior.beyond for posterior in (composed, *parts)):
+        lowest, highest = _extremes(composed, parts, constant)
+        shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
+    return shares
+
+
+def most_probable(shares: dict[str, float]) -> str:
+    return max(shares, key=shares.__getitem__)
+
+
+def left_open(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[str, str] | None:
+    """The lowest and highest hypothesis that the bounds allow, or None if they agree on one."""
+    if not any(posterior.beyond for posterior in (composed, *parts)):
+        return None
+    lowest, highest = (HYPOTHESES[int(shares.argmax())] for shares in _extremes(composed, parts, constant))
+    return None if lowest == highest else (lowest, highest)
+
+
+def summed(parts: Sequence[Posterior], reading: Reading) -> Floats:
+    """Quantiles of the sum of independent N*."""
+    return reduce(partial(paired, np.add), _in_order(parts, reading))
+
+
+def _in_order(parts: Sequence[Posterior], reading: Reading) -> list[Floats]:
+    """Their quantiles, sorted so that rounding does not depend on the order of `parts`."""
+    return sorted((part.quantiles(reading) for part in parts), key=np.ndarray.tobytes)
+
+
+def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
+    return (
+        _shares(composed, "least", parts, "most", constant),
+        _shares(composed, "most", parts, "least", constant),
+    )
+
+
+def _shares(
+    composed: Posterior, reading: Reading, parts: Sequence[Posterior], parts_reading: Reading, constant: float
+) -> Floats:
+    needs = composed.quantiles(reading)
+
+    def chance_above(quantiles: Floats) -> Floats:
+        return 1 - np.searchsorted(quantiles, needs, side="right") / QUANTILES
+
+    in_h2 = 1 - np.prod([1 - chance_above(part) for part in _in_order(parts, parts_reading)], axis=0)
+    up_to_h3 = np.maximum(in_h2, chance_above(summed(parts, parts_reading))) if parts[1:] else in_h2
+    in_h1 = needs <= constant
+    return np.diff([0, *(np.maximum(in_h1, edge).mean() for edge in (0, in_h2, up_to_h3, 1))])
+
+
+NEGLIGIBLE = 1.1
+"""A bound inside a sum still allows a point estimate if it moves the ratio by less than this factor."""
+
+_FAR = 2.0 ** (NEVER / 2)
+"""A ratio beyond this, either way, has a curve without an N* in it."""
+
+
+def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
+    """N* of `top` over the summed N* of `bottom`. Each end holds wherever N* lies beyond a bound."""
+    if any(posterior.beyond for posterior in (top, *bottom)):
+        low, least, _ = _quantiles(top, "least", bottom, "most")
+        _, most, high = _quantiles(top, "most", bottom, "least")
+        value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
+    else:
+        low, value, high = _quantiles(top, "likely", bottom, "likely")
+    has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
+    if not (has_low and has_high):
+        return Estimate(None, low if has_low else None, high if has_high else None)
+    if value is not None:
+        return Estimate(value, low, high)
+    # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
+    return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
+
+
+def chance_fewer(first: Posterior, second: Posterior) -> float:
+    """That `first` has the smaller N*. Where bounds leave room, the value nearest to even odds."""
+    pairs = (
+        (first.quantiles(mine)[:, None], second.quantiles(theirs)) for mine, theirs in _OPPOSITE_READINGS
+    )
+    chances = [np.mean(mine < theirs) + np.mean(mine == theirs) / 2 for mine, theirs in pairs]
+    return float(np.clip(0.5, min(chances), max(chances)))
+
+
+_OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))
+
+
+def _quantiles(
+    top: Posterior, reading: Reading, bottom: Sequence[Posterior], bottom_reading: Reading
+) -> list[float]:
+    """The interval's low end, the median and the high end."""
+    return paired(
+        np.divide, top.quantiles(reading), summed(bottom, bottom_reading), (TAIL, 0.5, 1 - TAIL)
+    ).tolist()
+
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)
 SETTLED_FROM = 0.95

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from complab.config.named_tests import Portion, Tally
+from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
 from complab.storage.files import check_version, write_atomically, write_json
@@ -26,7 +26,7 @@ MISTAKES_KEPT = 5
 _PACKAGES = ("complab", "torch", "pytorch-lightning", "numpy")
 _PINNED_PATH = re.compile(r"(?P<path>/.+?)(?P<pin>(:\w+)?@[0-9a-f]*|)")
 """An absolute path, which for a class or a pretrained model ends in its name and digest."""
-_TALLIES = TypeAdapter(dict[str, Tally])
+_TEST_COUNTS = TypeAdapter(dict[str, Counts])
 
 
 class Result(BaseModel):
@@ -99,7 +99,7 @@ class RunFolder:
         self.failure = path / "failure.json"
         self.findings = path / "findings.json"
         self.result = path / "result.json"
-        self.tallies = path / "tests.json"
+        self.test_counts = path / "tests.json"
         self.fingerprint = path / "fingerprint.json"
 
     def sibling(self, run_id: str) -> "RunFolder":
@@ -155,24 +155,25 @@ class RunFolder:
         except (FileNotFoundError, DamagedError, ValidationError):
             return None
 
-    def read_tallies(self) -> dict[str, Tally]:
+    def read_test_counts(self) -> dict[str, Counts]:
         """By portion, for every named test set that it was ever scored on. Damaged ones are scored again."""
         try:
-            return _TALLIES.validate_python(self._load(self.tallies)["portions"])
+            return _TEST_COUNTS.validate_python(self._load(self.test_counts)["portions"])
         except (FileNotFoundError, DamagedError, ValidationError, KeyError):
             return {}
 
-    def write_tallies(self, tallies: dict[str, Tally]) -> None:
+    def write_test_counts(self, test_counts: dict[str, Counts]) -> None:
         write_json(
-            self.tallies, {"format_version": FORMAT_VERSION, "portions": _TALLIES.dump_python(tallies)}
+            self.test_counts,
+            {"format_version": FORMAT_VERSION, "portions": _TEST_COUNTS.dump_python(test_counts)},
         )
 
-    def unscored(self, spec: RunSpec, result: Result) -> list[Portion]:
+    def unscored(self, spec: RunSpec, result: Result) -> list[EvalSubset]:
         """What the finished run has yet to be scored on. One that diverged has no weights, and scores 0."""
         if not spec.tests or result.stopped == "diverged":
             return []
-        tallies = self.read_tallies()
-        return [portion for key, portion in spec.portions.items() if key not in tallies]
+        test_counts = self.read_test_counts()
+        return [subset for key, subset in spec.subsets.items() if key not in test_counts]
 
     def is_complete(self) -> bool:
         """Whether a worker has nothing left to do here."""
@@ -189,7 +190,14 @@ class RunFolder:
 
     def remove_drafts(self) -> None:
         """Those of a killed process. A checkpoint's can be gigabytes."""
-        for file in (self.checkpoint, self.weights, self.metrics, self.progress, self.result, self.tallies):
+        for file in (
+            self.checkpoint,
+            self.weights,
+            self.metrics,
+            self.progress,
+            self.result,
+            self.test_counts,
+        ):
             for draft in self.path.glob(f".{file.name}.*.draft"):
                 draft.unlink(missing_ok=True)
 

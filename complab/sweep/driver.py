@@ -5,23 +5,45 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
+from statistics import fmean
 
-from complab.config.curves import Curve
-from complab.config.placement import Placement
+from complab.config.arms import Curve
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime
 from complab.data.digests import scoring_digest
 from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
+from complab.sweep.executors.base import Ended, Executor
 from complab.sweep.folder import ListedCell, Manifest, SweepFolder
-from complab.sweep.lengths import Lengths
 from complab.sweep.life_cycle import blocked, diagnose
-from complab.sweep.placing.executor import Ended, Executor
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
 from complab.sweep.planning.reuse import Reuse
 from complab.sweep.progress import Display
-from complab.training.length import StoppingRule
+from complab.training.schedule import StoppingRule
+
+
+class Lengths:
+    """Expects a run to last as long as the finished runs that got as far as it has.
+
+    Those of its own kind count first, and then any that climb the same rungs.
+    """
+
+    def __init__(self) -> None:
+        self._finished: dict[object, list[int]] = defaultdict(list)
+
+    def add(self, kind: object, spec: RunSpec, steps: int) -> None:
+        for key in (kind, tuple(spec.train.cycle_ends)):
+            self._finished[key].append(steps)
+
+    def expected(self, kind: object, spec: RunSpec, step: int = 0) -> float:
+        for key in (kind, tuple(spec.train.cycle_ends)):
+            if longer := [steps for steps in self._finished[key] if steps > step]:
+                return min(fmean(longer), spec.train.limit)
+        # With no run to go by, it will pass one more rung. A fixed limit is its only one.
+        return min(spec.train.limit, 2 * min((r for r in spec.train.cycle_ends if r > step), default=step))
+
 
 _POLL_SECONDS = 0.5
 
@@ -34,7 +56,7 @@ class CancelledError(Exception):
 class _Job:
     spec: RunSpec
     folder: RunFolder
-    placement: Placement
+    runtime: Runtime
     label: str
     kind: tuple[Curve, bool]
     """Its curve, and whether it is a first stage. Runs of a kind are expected to be equally long."""
@@ -122,8 +144,8 @@ class Driver:
         job = self._job(curve, spec, as_stage)
         self._unfinished[spec.id] = job
         if result:
-            one_process = job.placement.model_copy(update={"processes": 1, "nodes": 1})
-            job.placement, job.step_flops, job.only_scores = one_process, 0, True
+            one_process = job.runtime.model_copy(update={"processes": 1, "nodes": 1})
+            job.runtime, job.step_flops, job.only_scores = one_process, 0, True
             self._ready.append(job)
             return
         if spec.start_from:
@@ -137,7 +159,7 @@ class Driver:
         what = "first stage" if as_stage else f"budget {spec.budget:,}"
         label, folder = f"{curve.label}, {what}, seed {spec.seed}", self.folder.run(spec.id)
         step_flops = self.plan.cost(curve, spec).flops / spec.train.limit
-        return _Job(spec, folder, self.plan.placement(curve, spec), label, (curve, as_stage), step_flops)
+        return _Job(spec, folder, self.plan.runtime(curve, spec), label, (curve, as_stage), step_flops)
 
     def _fill_stacks(self) -> None:
         """A search has only a few runs in flight, so a stack takes along those that it may want next."""
@@ -147,7 +169,7 @@ class Driver:
             with contextlib.suppress(OSError):  # it is reported if the run is ever wanted
                 job.folder.prepare(job.spec)
                 self._spare[job.spec.id] = job
-                self.executor.submit(job.folder, job.placement)
+                self.executor.submit(job.folder, job.runtime)
 
     def _spare_jobs(self) -> Iterator[_Job]:
         """One from each open search in turn."""
@@ -157,7 +179,7 @@ class Driver:
                 if spec and spec.id not in self._guessed and spec.id not in self._unfinished:
                     job = self._job(curve, spec)
                     if (
-                        job.placement.stack > 1
+                        job.runtime.stack > 1
                         and not job.folder.result.exists()
                         and spec.id not in self.failures
                     ):
@@ -195,7 +217,7 @@ class Driver:
                 self._settle(job, None, failure)
                 return
         self._running[job.spec.id] = job
-        self.executor.submit(job.folder, job.placement, after)
+        self.executor.submit(job.folder, job.runtime, after)
 
     def _collect(self, ended: Ended) -> None:
         if self._spare.pop(ended.run_id, None):

@@ -14,8 +14,8 @@ import numpy as np
 from complab.config.model import ModelSettings
 from complab.config.run import RunSpec
 from complab.data.digests import scoring_digest
+from complab.data.leakage import draw_for
 from complab.data.run_data import RunData
-from complab.data.seen import draw_for
 from complab.storage.runs import Fingerprint
 from complab.tasks.custom import load_family
 

@@ -199,8 +199,8 @@ class SweepFolder:
         found = {}
         for cell in manifest.cells:
             if (tests := manifest.tests.get(cell.recipe)) and statuses[cell.run_id].state == "done":
-                scored = self.run(cell.run_id).read_tallies()
-                found[cell.run_id] = [t.name for t in tests if any(p.key not in scored for p in t.portions)]
+                scored = self.run(cell.run_id).read_test_counts()
+                found[cell.run_id] = [t.name for t in tests if any(p.key not in scored for p in t.subsets)]
         return {run_id: names for run_id, names in found.items() if names}
 
     def table(self, manifest: Manifest) -> pd.DataFrame:
@@ -221,7 +221,9 @@ class SweepFolder:
                 if MAX_STEPS in result.columns and manifest.stopping_rule:
                     row[STOPPING_RULE] = manifest.stopping_rule
                 if tests := manifest.tests.get(cell.recipe):
-                    row |= columns_of(tests, self.run(cell.run_id).read_tallies(), status.state == "diverged")
+                    row |= columns_of(
+                        tests, self.run(cell.run_id).read_test_counts(), status.state == "diverged"
+                    )
             rows.append(row)
         # As objects, so that a column of whole numbers with gaps is not turned into floats.
         return pd.DataFrame(rows, dtype=object)

@@ -1,7 +1,8 @@
-"""Running a plan in a folder."""
+"""Starting a sweep in its folder, and cancelling it."""
 
 import contextlib
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +10,15 @@ from pathlib import Path
 from rich.console import Console
 
 from complab.errors import InputError
-from complab.storage.claims import ClaimedError, claim
+from complab.storage.claims import LAPSE_SECONDS, ClaimedError, claim, holder
 from complab.storage.files import make_folder, write_json
 from complab.storage.outputs import check_free, is_ours
 from complab.sweep.driver import Driver
-from complab.sweep.folder import SweepFolder
-from complab.sweep.placing.executor import Executor
-from complab.sweep.placing.local import LocalExecutor
-from complab.sweep.placing.slurm.commands import SlurmError
-from complab.sweep.placing.slurm.executor import SlurmExecutor
-from complab.sweep.placing.slurm.ledger import Ledger
+from complab.sweep.executors.base import Executor
+from complab.sweep.executors.local import LocalExecutor
+from complab.sweep.executors.slurm import SlurmExecutor
+from complab.sweep.executors.slurm_queue import Ledger, SlurmError
+from complab.sweep.folder import FORMAT_VERSION, SweepFolder
 from complab.sweep.planning.plan import Plan
 from complab.sweep.progress import Display
 
@@ -93,3 +93,20 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
                 "Add `--executor slurm` to follow them, or use `complab cancel` first."
             )
     return LocalExecutor(plan.allocation, display.note)
+
+
+def cancel_sweep(folder: SweepFolder) -> tuple[bool, int]:
+    """Whether a command was running there, and how many Slurm jobs were cancelled."""
+    was_running = holder(folder.path) is not None
+    # The sweep has to leave first, or it would answer each cancelled job with a search's next one.
+    if was_running:
+        write_json(folder.stop_request, {"format_version": FORMAT_VERSION})
+    deadline = time.monotonic() + LAPSE_SECONDS + 30
+    try:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ClaimedError), claim(folder.path):
+                return was_running, Ledger(folder.path).cancel()
+            time.sleep(0.2)
+    finally:
+        folder.stop_request.unlink(missing_ok=True)
+    raise InputError(f"{folder.path}: {holder(folder.path)} does not stop. End it, then cancel again.")

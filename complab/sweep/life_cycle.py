@@ -8,15 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from complab.config.learners import Attempt
 from complab.config.named_tests import columns_of
-from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime
 from complab.data.digests import check_unchanged
-from complab.data.named_tests import tallies_of
+from complab.data.named_tests import count_correct
 from complab.errors import DamagedError, InputError
+from complab.jobs import Attempt, Job, implementation_of, own_rank
 from complab.storage.claims import ClaimedError, claim
-from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
 from complab.sweep.fingerprint import fingerprint
@@ -30,14 +29,14 @@ _CLAIM_RETRY_SECONDS = 1.0
 @dataclass(eq=False)
 class _Member:
     folder: RunFolder
-    placement: Placement
+    runtime: Runtime
     claim: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     tracking: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     logger: "RunLogger | None" = None
 
     @property
-    def leads(self) -> bool:
-        return own_rank(self.placement) == 0
+    def is_rank_zero(self) -> bool:
+        return own_rank(self.runtime) == 0
 
 
 class Stack:
@@ -53,8 +52,8 @@ class Stack:
     def busy(self) -> bool:
         return bool(self._started or self._joining)
 
-    def add(self, folder: RunFolder, placement: Placement) -> None:
-        self._joining.append(_Member(folder, placement))
+    def add(self, folder: RunFolder, runtime: Runtime) -> None:
+        self._joining.append(_Member(folder, runtime))
 
     def advance(self) -> None:
         """Let new runs join, take all further, and see off those that have ended."""
@@ -66,7 +65,7 @@ class Stack:
             return
         jobs, attempts = zip(*self._started.values(), strict=True)
         try:
-            jobs[0].spec.learning.implementation.advance(attempts)
+            implementation_of(jobs[0].spec).advance(attempts)
         except Exception as error:
             for member in list(self._started):
                 self._leave(member, error)
@@ -77,18 +76,18 @@ class Stack:
     def _join(self, member: _Member) -> bool:
         """False while another process holds the folder, such as a worker of a killed sweep, still saving."""
         try:
-            if member.leads:
+            if member.is_rank_zero:
                 member.claim.enter_context(claim(member.folder.path))
             stored = _stored(member.folder)
-            if not (spec := _to_do(member.folder, stored, member.leads)):
+            if not (spec := _to_do(member.folder, stored, member.is_rank_zero)):
                 self._leave(member)
                 return True
-            job = Job(spec, member.folder, member.placement, self._stop)
-            if member.placement.tracking and member.leads:
+            job = Job(spec, member.folder, member.runtime, self._stop)
+            if member.runtime.tracking and member.is_rank_zero:
                 from complab.tracking.logger import RunLogger  # slow to import
 
                 member.logger = member.tracking.enter_context(
-                    RunLogger(spec, member.folder, member.placement.tracking)
+                    RunLogger(spec, member.folder, member.runtime.tracking)
                 )
                 job = replace(job, log=member.logger.log_metrics)
             if stored:
@@ -98,9 +97,9 @@ class Stack:
             else:
                 is_fresh, attempt = (
                     not job.folder.checkpoint.exists(),
-                    spec.learning.implementation.start(job),
+                    implementation_of(spec).start(job),
                 )
-                if is_fresh and member.leads:
+                if is_fresh and member.is_rank_zero:
                     job.folder.write_fingerprint(fingerprint(spec, attempt.data))
                 self._started[member] = job, attempt
         except ClaimedError:
@@ -111,7 +110,7 @@ class Stack:
 
     def _finish(self, member: _Member, job: Job, finish: Callable[[], Result | None]) -> None:
         try:
-            if (result := finish()) and member.leads:
+            if (result := finish()) and member.is_rank_zero:
                 _conclude(member, job, result)
         except Exception as error:
             self._leave(member, error)
@@ -131,20 +130,20 @@ class Stack:
 def _conclude(member: _Member, job: Job, result: Result) -> None:
     """Score a finished run on the named test sets that it lacks, and store everything."""
     spec, folder = job.spec, job.folder
-    tallies, unscored = folder.read_tallies(), folder.unscored(spec, result)
+    test_counts, unscored = folder.read_test_counts(), folder.unscored(spec, result)
     if unscored:
         # Longer inputs may not fit in memory, and that must not lose the training.
         if not _stored(folder):
             folder.finish(result)
         if member.logger:
             member.logger.log_result(result)
-        tallies |= tallies_of(spec, unscored, spec.learning.implementation.judge(job))
+        test_counts |= count_correct(spec, unscored, implementation_of(spec).judge(job))
     if member.logger:
-        named = columns_of(spec.tests, tallies, result.stopped == "diverged")
+        named = columns_of(spec.tests, test_counts, result.stopped == "diverged")
         member.logger.log_result(result.model_copy(update={"columns": result.columns | named}))
     member.tracking.close()  # before the last file, which marks the whole folder as complete
     if unscored:
-        folder.write_tallies(tallies)
+        folder.write_test_counts(test_counts)
         folder.tidy()
     else:
         folder.finish(result)
@@ -180,9 +179,9 @@ def _diverged(folder: RunFolder) -> bool:
     return result is not None and result.stopped == "diverged"
 
 
-def _to_do(folder: RunFolder, stored: Result | None, leads: bool) -> RunSpec | None:
+def _to_do(folder: RunFolder, stored: Result | None, is_rank_zero: bool) -> RunSpec | None:
     """The run's spec, or None once its result or its failure has been settled with no further work."""
-    if stored and (not leads or folder.is_complete()):
+    if stored and (not is_rank_zero or folder.is_complete()):
         return None
     spec = folder.read_spec()
     if stored:
@@ -193,18 +192,18 @@ def _to_do(folder: RunFolder, stored: Result | None, leads: bool) -> RunSpec | N
         return None
     if spec.start_from and _diverged(folder.sibling(spec.start_from.id)):
         # Counted as missing, it would flatter the arm.
-        if leads:
+        if is_rank_zero:
             folder.finish(Result(run_id=spec.id, accuracy=0.0, stopped="diverged"))
         return None
     check_unchanged(spec)
-    if leads:
+    if is_rank_zero:
         _clear_wreckage(folder)
     return spec
 
 
 def _clear_wreckage(folder: RunFolder) -> None:
     folder.remove_drafts()
-    folder.tallies.unlink(missing_ok=True)  # they are of the weights that this training replaces
+    folder.test_counts.unlink(missing_ok=True)  # they are of the weights that this training replaces
     try:
         if folder.checkpoint.exists():
             load_arrays(folder.checkpoint)

@@ -12,10 +12,10 @@ import threading
 import time
 from pathlib import Path
 
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.storage.runs import Failure, RunFolder
+from complab.sweep.executors.processes import Reply
 from complab.sweep.life_cycle import Stack, diagnose
-from complab.sweep.placing.processes import Reply
 
 GRACE_SECONDS = 20
 INTERRUPTED = 75
@@ -54,7 +54,7 @@ def main() -> int:
         # Runs join a stack between its stretches, and leave it when they end or have saved.
         while not stop.is_set() and not (stack.busy and jobs.empty()) and (line := jobs.get()) is not None:
             job = json.loads(line)
-            folder, placement = RunFolder(Path(job["folder"])), Placement.model_validate(job["placement"])
+            folder, runtime = RunFolder(Path(job["folder"])), Runtime.model_validate(job["runtime"])
             try:
                 with folder.log.open("a") as log:
                     for stream in (sys.stdout, sys.stderr):
@@ -62,7 +62,7 @@ def main() -> int:
             except OSError as error:
                 answer(folder, diagnose(error))
             else:
-                stack.add(folder, placement)
+                stack.add(folder, runtime)
         stack.advance()
     return INTERRUPTED
 

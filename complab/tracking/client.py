@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from complab.config.placement import Tracking
+from complab.config.runtime import Tracking
 from complab.errors import InputError
 
 if TYPE_CHECKING:

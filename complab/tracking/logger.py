@@ -19,8 +19,8 @@ from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from complab.config.learners import unused_by
-from complab.config.placement import Tracking
 from complab.config.run import RunSpec
+from complab.config.runtime import Tracking
 from complab.storage.files import write_json
 from complab.storage.runs import Result, RunFolder
 from complab.tracking.client import FORMAT_VERSION, first_line, flattened, logged_losses, shortened, start_run

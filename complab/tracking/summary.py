@@ -17,7 +17,7 @@ import time
 import uuid
 from pathlib import Path
 
-from complab.config.placement import Tracking
+from complab.config.runtime import Tracking
 from complab.storage.files import check_version, write_json
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, start_run
 from complab.tracking.upload import NO_ANSWER, upload

@@ -8,7 +8,6 @@ import torch
 
 from complab.config.settings import TrainSettings
 from complab.models.base import is_exempt_from_decay
-from complab.models.operators import using_kernels
 from complab.models.weights import load_tensors, save_tensors
 from complab.training.objective import Objective
 from complab.training.optimizers import Named, Rates, make_optimizer
@@ -48,7 +47,8 @@ class State:
     def step(self, rates: Rates) -> None:
         """One optimiser step from the gradients that `backward` has left, which are then cleared."""
         gradients = {name: weight.grad for name, weight in self.weights.items() if weight.grad is not None}
-        with torch.no_grad(), using_kernels(self.objective.model.fast_path == "kernels"):
+        self.optimizer.native = self.objective.model.fast_path == "kernels"
+        with torch.no_grad():
             self.optimizer.step(self.weights, gradients, self.optimizer.state, rates)
         for weight in self.weights.values():
             weight.grad = None

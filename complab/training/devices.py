@@ -9,22 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, distributed, nn
 
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.data.order import Samples
 
 
-def claim_device(placement: Placement) -> torch.device:
+def claim_device(runtime: Runtime) -> torch.device:
     """Set torch up for a run. Other ranks wait here for the first, so that all read one checkpoint."""
-    torch.set_num_threads(placement.threads)
+    torch.set_num_threads(runtime.threads)
     # The tiny gradients of a fitted model would slow a CPU severalfold.
     torch.set_flush_denormal(True)
     # cuDNN plans its attention afresh for each shape, and nearly every batch has another.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    if placement.processes > 1:
-        if placement.device == "cuda":
+    if runtime.processes > 1:
+        if runtime.device == "cuda":
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        distributed.init_process_group("nccl" if placement.device == "cuda" else "gloo")
-    return torch.empty(0, device=placement.device).device
+        distributed.init_process_group("nccl" if runtime.device == "cuda" else "gloo")
+    return torch.empty(0, device=runtime.device).device
 
 
 def on_device(values: np.ndarray, device: torch.device) -> Tensor:

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from complab.config.settings import Format
 from complab.data.batches import by_length
-from complab.data.corpus import Corpus, Problems
+from complab.data.corpus import Corpus, Problems, context_lengths, reduction_of
 from complab.data.order import Samples
 from complab.data.tokenizer import Tokenizer
-from complab.data.traces import context_lengths, reduction_of
 from complab.models.base import Model
 from complab.models.decoding import Perturb, unchanged
 from complab.tables.columns import Mistake

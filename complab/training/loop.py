@@ -17,19 +17,20 @@ import numpy as np
 import torch
 
 from complab.config.settings import AUTO
+from complab.data.augmentation import Relabeller
 from complab.data.corpus import Corpus, Problems
 from complab.data.order import Samples, training_order
-from complab.data.relabelling import Relabeller
 from complab.data.run_data import RunData, build_data
 from complab.data.splits import stream
+from complab.evaluation.results import accuracy_so_far, final_result
+from complab.jobs import Job, own_rank
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
 from complab.models.seeding import seeded
 from complab.models.weights import adopt, load_tensors, save_tensors
-from complab.storage.jobs import Job, own_rank
 from complab.storage.runs import Result
 from complab.tables.columns import FITTED_FROM
-from complab.training import length
+from complab.training import schedule
 from complab.training.backends import Step, Stretch, TakeSteps, backend_for
 from complab.training.checkpoint import State
 from complab.training.devices import (
@@ -44,7 +45,6 @@ from complab.training.devices import (
 from complab.training.evaluation import Score, score
 from complab.training.generation import judged
 from complab.training.objective import Objective
-from complab.training.results import accuracy_so_far, final_result
 from complab.training.self_training import SelfTraining
 
 _REPORT_SECONDS = 1.0
@@ -57,12 +57,12 @@ def advance(runs: Sequence["Run"]) -> None:
     for run in runs:
         stacks[run.spec.stack_key, *(weight.shape for weight in run.state.weights.values())].append(run)
     for stack in stacks.values():
-        backend_for(stack[0].job.placement).train(stack, take_stretch)
+        backend_for(stack[0].job.runtime).train(stack, take_stretch)
 
 
 def take_stretch(runs: Sequence["Run"], take_steps: TakeSteps, most: int) -> bool:
     """The body of the loop: up to `most` steps, then whatever is due. Returns whether all runs go on."""
-    count = min(most, *(length.steps_to_validation(run.progress.step, run.spec.train) for run in runs))
+    count = min(most, *(schedule.steps_to_validation(run.progress.step, run.spec.train) for run in runs))
     stretches = [run.next_steps(count) for run in runs]
     began = time.monotonic()
     losses = take_steps(stretches)
@@ -70,7 +70,7 @@ def take_stretch(runs: Sequence["Run"], take_steps: TakeSteps, most: int) -> boo
     for run, stretch, loss in zip(runs, stretches, losses, strict=True):
         try:
             run.count_steps(stretch, seconds)
-            if length.validation_is_due(run.progress.step, run.spec.train):
+            if schedule.validation_is_due(run.progress.step, run.spec.train):
                 with run.state.optimizer.evaluating():
                     run.validate(loss)
             run.save_or_end()
@@ -86,20 +86,20 @@ class Run:
 
     def __init__(self, job: Job) -> None:
         self.job, self.spec, spec = job, job.spec, job.spec
-        self.device = claim_device(job.placement)
+        self.device = claim_device(job.runtime)
         self.answer_only = spec.train.loss == "answer"
         self.data = build_data(spec)
         self.objective = _first_objective(job, self.data).to(self.device)
         with seeded(spec.seed):  # a user's optimiser may draw a random projection, say
             self.model, self.state = self.objective.model, State(self.objective, spec.train)
-        self.precision = resolve_precision(spec.train.precision, job.placement.device, self.model)
+        self.precision = resolve_precision(spec.train.precision, job.runtime.device, self.model)
         if job.folder.checkpoint.exists():
             self.state.load(job.folder.checkpoint)
         self.progress, self.ended = self.state.progress, False
         self.error: Exception | None = None
         """What ended it in a stack, kept for `finish` so that the other runs go on."""
         self.longest = int(self.data.train.lengths.max())
-        self._stopping_rule = length.StoppingRule(spec, self.data)
+        self._stopping_rule = schedule.StoppingRule(spec, self.data)
         self._check_ranks_agree()
         self._steps = islice(enumerate(training_order(spec)), self.progress.step, None)
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
@@ -109,10 +109,10 @@ class Run:
         self._reported = self._saved = time.monotonic()
         for row in self.progress.history:
             job.log(row)
-        if job.leads:
+        if job.is_rank_zero:
             job.folder.write_provenance(
-                placement=job.placement.model_dump(),
-                hardware=hardware_name(job.placement.device),
+                placement=job.runtime.model_dump(),
+                hardware=hardware_name(job.runtime.device),
                 processor=processor_name(),
                 precision=self.precision,
             )
@@ -149,10 +149,10 @@ class Run:
         if standing > progress.best_score:
             progress.best_step, progress.best_score = progress.step, standing
             # Keep the best weights on the CPU to save GPU memory, except in a stack, where copying is slow.
-            home = self.device if self.job.placement.stack > 1 else "cpu"
+            home = self.device if self.job.runtime.stack > 1 else "cpu"
             self.state.best_weights = {n: t.to(home, copy=True) for n, t in self.model.state_dict().items()}
         progress.stopped = self._stopping_rule(progress.history)
-        if progress.step in settings.rungs[:-1] and not progress.stopped:
+        if progress.step in settings.cycle_ends[:-1] and not progress.stopped:
             # Only recorded, to show how N* moves with the steps: no choice ever depends on it.
             progress.rung_accuracies[str(progress.step)] = accuracy_so_far(self)
         if self._self_training and not progress.stopped:
@@ -167,8 +167,8 @@ class Run:
         self.ended = interrupted or self.progress.stopped is not None
         if self.ended or now - self._reported > _REPORT_SECONDS:
             self.show_life()
-        due = not self.progress.stopped and now - self._saved > job.placement.checkpoint_seconds
-        if job.leads and (interrupted or due):
+        due = not self.progress.stopped and now - self._saved > job.runtime.checkpoint_seconds
+        if job.is_rank_zero and (interrupted or due):
             self.state.save(job.folder.checkpoint)
             self._saved = time.monotonic()
 
@@ -179,7 +179,7 @@ class Run:
         if not self.progress.stopped:
             return None
         result = final_result(self)
-        if self.job.leads and result.stopped != "diverged":
+        if self.job.is_rank_zero and result.stopped != "diverged":
             save_tensors(
                 self.job.folder.weights, self.state.best_weights, {"pieces": self.data.tokenizer.pieces}
             )
@@ -187,7 +187,7 @@ class Run:
 
     def score(self, problems: Problems) -> Score:
         with autocast(self.device, self.precision):
-            found = score(self.model, problems, self.job.placement.micro_batch, self.objective.heads)
+            found = score(self.model, problems, self.job.runtime.micro_batch, self.objective.heads)
             if not problems.task.has_own_scoring():
                 return found
             right = judged(self.model, self.data.tokenizer, problems, found.exact, self.show_life)
@@ -195,7 +195,7 @@ class Run:
 
     def show_life(self) -> None:
         """The sweep ends a run as hung if its progress file goes unwritten for long."""
-        if self.job.leads:
+        if self.job.is_rank_zero:
             self.job.folder.write_progress(self.progress.step)
         self._reported = time.monotonic()
 
@@ -203,7 +203,7 @@ class Run:
         progress = self.progress
         row: dict[str, Any] = {"step": progress.step, "train_loss": train_loss}
         row["train_accuracy"] = self.score(self.data.train_probes[0]).accuracy
-        if self.spec.train.steps == AUTO and progress.step in self.spec.train.rungs:
+        if self.spec.train.steps == AUTO and progress.step in self.spec.train.cycle_ends:
             row |= {
                 f"train_accuracy/{p.task.name}": self.score(p).accuracy for p in self.data.train_probes[1:]
             }
@@ -219,12 +219,12 @@ class Run:
                 progress.step,
                 self.score(self.data.test[0]).accuracy,
             )
-        if self.job.leads:
+        if self.job.is_rank_zero:
             self.job.folder.write_history(progress.history)
             self.job.log(row)
 
     def _told_to_stop(self) -> bool:
-        if self.job.placement.processes == 1:
+        if self.job.runtime.processes == 1:
             return self.job.stop.is_set()
         # All ranks must stop at one step. They vote only now and then, since a vote waits for the GPU.
         if self.progress.step % _STEPS_BETWEEN_VOTES:
@@ -233,8 +233,8 @@ class Run:
 
     def _check_ranks_agree(self) -> None:
         """A network file system can show one node an older checkpoint than another."""
-        steps = np.zeros(self.job.placement.processes)
-        steps[own_rank(self.job.placement)] = self.progress.step
+        steps = np.zeros(self.job.runtime.processes)
+        steps[own_rank(self.job.runtime)] = self.progress.step
         if np.ptp(summed_over_ranks(steps, self.device)):
             raise RuntimeError("the ranks read different checkpoints. Run it again.")
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from complab.data.batches import IGNORED, Batch, collate, count_labels
+from complab.data.batches import IGNORED, Batch, Forest, collate, count_labels
 from complab.data.corpus import Corpus
-from complab.data.forests import Forest
 from complab.data.order import Samples
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import Model

@@ -19,9 +19,9 @@ from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.models.base import is_exempt_from_decay
-from complab.models.operators import ADAM_BETAS, adamw_update, clip, muon_update
-from complab.training.length import rate_factor
+from complab.training.schedule import rate_factor
 from complab.training.serialization import deserialize, serialize
+from complab.training.updates import ADAM_BETAS, adamw_update, clip, muon_update
 
 Named = dict[str, Tensor]
 
@@ -44,6 +44,8 @@ class Rates(NamedTuple):
 
 
 class Optimizer(ABC):
+    native = False
+
     def __init__(self, weights: Named, matrices: dict[str, int], settings: TrainSettings) -> None:
         """`matrices` is what `Model.matrices` gives, under the names that `weights` has."""
         self.matrices = matrices
@@ -54,7 +56,7 @@ class Optimizer(ABC):
 
     def step(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> Tensor:
         """Clip `gradients`, which may lack unused weights, and update in place. Returns their norm."""
-        norm = clip(list(gradients.values()), rates.clip)
+        norm = clip(list(gradients.values()), rates.clip, self.native)
         self.update(weights, gradients, state, rates)
         return norm
 
@@ -108,7 +110,7 @@ class AdamW(Optimizer):
         for (is_decayed, skipped), group in alike.items():
             first, second = (1 - beta ** (rates.number - skipped) for beta in ADAM_BETAS)
             decay_factor = 1 - rates.learning_rate * rates.weight_decay if is_decayed else 1
-            adamw_update(group, rates.learning_rate / first, second, decay_factor)
+            adamw_update(group, rates.learning_rate / first, second, decay_factor, self.native)
 
 
 class Muon(Optimizer):
@@ -131,6 +133,7 @@ class Muon(Optimizer):
             self.state[slot] = weights[names[0]].new_zeros(sum(matrices[name] for name in names), *shape)
 
     def update(self, weights: Named, gradients: Named, state: Named, rates: Rates) -> None:
+        self._rest.native = self.native
         self._rest.update(weights, gradients, state, rates)
         kept = 1 - rates.muon_learning_rate * rates.weight_decay
         for slot, names in self._batches.items():
@@ -142,7 +145,7 @@ class Muon(Optimizer):
                 ]
             for batch, momentum in batches:
                 matrices, found = [weights[name] for name in batch], [gradients[name] for name in batch]
-                muon_update(matrices, found, momentum, rates.muon_learning_rate, kept)
+                muon_update(matrices, found, momentum, rates.muon_learning_rate, kept, self.native)
 
 
 class OwnOptimizer(Optimizer):

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from complab.data.corpus import Corpus
+from complab.data.corpus import Corpus, reduction_of
 from complab.data.order import Samples
 from complab.data.splits import stream
-from complab.data.traces import reduction_of
 from complab.models.decoding import with_noise
 from complab.training.backends import Step
 from complab.training.devices import autocast, our_share, summed_over_ranks

@@ -7,7 +7,9 @@ from matplotlib.image import imread
 
 import complab
 from complab.config.model import ModelSettings
-from complab.data.seen import draw_for
+from complab.data.leakage import draw_for
+from complab.evaluation import explaining, probes
+from complab.evaluation.loading import load_trained
 from complab.models.base import make_model
 from complab.report.page import render_page
 from complab.stats.analysis import analyze_table
@@ -15,8 +17,6 @@ from complab.storage.runs import RunFolder
 from complab.tables.columns import RunDetail, SweepDetail
 from complab.tables.reader import read_table
 from complab.tasks.steps import trace_parts
-from complab.trained import explaining, probing
-from complab.trained.loading import load_trained
 from tests.commands import call, refusal
 from tests.llm.chat.tiny import save_model
 from tests.specs import spec_of, train_here
@@ -151,7 +151,7 @@ def test_probes_read_each_label_at_its_own_token(form, own, tmp_path):
 def test_probes_keep_clear_of_training_and_of_each_other(tmp_path, monkeypatch):
     spec = spec_of({"sizes.digits": 2, "data.split": "iid"}, budget=30)
     trained, given = load_trained(train_here(spec, tmp_path)[1].path), []
-    monkeypatch.setattr(explaining, "probes_of", lambda *a: given.extend(a[1:]) or probing.probes_of(*a))
+    monkeypatch.setattr(explaining, "probes_of", lambda *a: given.extend(a[1:]) or probes.probes_of(*a))
     assert explaining.findings_of(trained, {}, 50, None, True).overlap > 0
     fitting, scoring = (set(problems.bodies) for problems in given)
     assert fitting and scoring and not fitting & scoring

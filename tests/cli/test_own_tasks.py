@@ -9,7 +9,7 @@ import pytest
 
 from complab.config.document import load_document
 from complab.errors import InputError
-from complab.sweep.placing.resources import Resources
+from complab.sweep.executors.resources import Resources
 from complab.sweep.planning.plan import make_plan
 from tests.commands import call, refusal, spawn
 from tests.specs import TINY, spec_of, train_here

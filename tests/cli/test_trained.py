@@ -3,9 +3,9 @@ import json
 import pytest
 import torch
 
+from complab.evaluation.loading import load_trained
+from complab.evaluation.testing import largest_solved
 from complab.tasks.registry import TASKS
-from complab.trained.evaluation import largest_solved
-from complab.trained.loading import load_trained
 from tests.commands import call, refusal
 from tests.specs import spec_of, train_here
 

@@ -12,7 +12,7 @@ from complab.climber.problems import draw_test, draw_train
 from complab.climber.program import Program
 from complab.climber.scoring import Scorer
 from complab.climber.search import climb
-from complab.config.climber import ClimberSettings
+from complab.config.settings import ClimberSettings
 from complab.tasks.registry import TASKS, sized
 
 DEFAULTS = ClimberSettings()

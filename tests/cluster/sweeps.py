@@ -16,9 +16,9 @@ from rich.console import Console
 from complab import api
 from complab.storage.claims import holder
 from complab.storage.tensors import load_arrays
+from complab.sweep.executors.slurm_queue import Array
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
-from complab.sweep.placing.slurm.ledger import Array
 
 ONE_RUN = {
     "family": "hss",

@@ -6,7 +6,7 @@ from complab.config.document import bundled, load_document, parse_setting
 from complab.config.study import expand
 from complab.errors import InputError
 from complab.inputs.counts import parse_count
-from complab.sweep.placing.resources import Resources
+from complab.sweep.executors.resources import Resources
 from complab.sweep.planning.plan import make_plan
 from complab.sweep.planning.planner import Planner
 from tests.specs import TINY, spec_of, study_of

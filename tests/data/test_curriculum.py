@@ -6,9 +6,9 @@ from itertools import islice
 
 import pytest
 
+from complab.data.leakage import Seen
 from complab.data.order import training_order
 from complab.data.run_data import build_data
-from complab.data.seen import Seen
 from complab.errors import InputError
 from complab.sweep.planning.checks import check_study
 from tests.specs import spec_of, study_of, train_here

@@ -7,9 +7,9 @@ import random
 import pytest
 
 from complab import InputError, api
+from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of, task_of
 from complab.data.run_data import build_data
-from complab.data.seen import Seen
 from tests.commands import call, refusal
 from tests.specs import TINY, spec_of, study_of, train_here
 
@@ -70,7 +70,7 @@ def test_a_named_set_drops_respaced_training_and_validation_prompts(tmp_path, to
     tests = {} if as_key else {"mine": {"file": saved(tmp_path / "mine", mine)}}
     files = family(tmp_path, **files, **({"mine": mine} if as_key else {}))
     spec = largest({"data.tokenizer": tokenizer}, family=files, tests=tests)
-    assert len(problems_of(spec, *spec.portions.values(), Seen.by(spec))[0]) == scored
+    assert len(problems_of(spec, *spec.subsets.values(), Seen.by(spec))[0]) == scored
 
 
 def test_a_generated_problem_is_known_under_any_spacing_that_its_tokenizer_drops():
@@ -124,7 +124,7 @@ def test_validation_tests_and_eval_accept_an_answer_that_is_not_the_label(tmp_pa
     assert "y" in build_data(spec).validation[0].answers
     result, folder = train_here(spec, tmp_path)
     assert result.accuracy == result.columns["validation_accuracy"] == 1
-    assert task_of(spec, *spec.portions.values()).has_own_scoring()
+    assert task_of(spec, *spec.subsets.values()).has_own_scoring()
 
     def evaluated(*options):
         (row,) = json.loads(call("eval", folder.path, "--json", *options).stdout)["rows"]
@@ -144,7 +144,7 @@ def test_a_declared_form_gives_the_run_of_the_built_in_one_and_serves_test_files
         path = saved(tmp_path / "all", [*header, *PAIRS[:200]], line)
         tests = {"mine": {"file": saved(tmp_path / "mine", [*header, *PAIRS[200:]], line)}}
         made = spec_of(SMALL, family={"name": "f", "composed": {"f": path}, **form}, tests=tests)
-        return made.id, problems_of(made, *made.portions.values(), None)
+        return made.id, problems_of(made, *made.subsets.values(), None)
 
     assert spec("{} = {}\n", pattern="{prompt} = {answer}") == spec("{}\t{}\n")
     columns = {"prompt": "q", "answer": "a"}

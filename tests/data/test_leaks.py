@@ -6,8 +6,8 @@ import re
 import pytest
 
 from complab import InputError, api
+from complab.data.leakage import draw_for
 from complab.data.run_data import build_data
-from complab.data.seen import draw_for
 from tests.specs import TINY, spec_of
 
 ARMS = {

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from complab.config.named_tests import Tally, columns_of
-from complab.data.named_tests import problems_of, tallies_of
+from complab.config.named_tests import Counts, columns_of
+from complab.data.leakage import Seen
+from complab.data.named_tests import count_correct, problems_of
 from complab.data.run_data import build_data, tokenizer_for
-from complab.data.seen import Seen
 from complab.errors import InputError
 from complab.sweep.planning.checks import check_study
 from tests.specs import spec_of, study_of
@@ -55,7 +55,7 @@ def texts(data):
 def bodies_of(spec, name):
     (test,) = [test for test in spec.tests if test.name == name]
     seen = Seen.by(spec, at_any_size=True)
-    return [problems_of(spec, portion, seen)[0] for portion in test.portions]
+    return [problems_of(spec, subset, seen)[0] for subset in test.subsets]
 
 
 def listed(spec, name="new"):
@@ -96,11 +96,13 @@ def test_columns_average_over_sizes_and_leave_out_pairs_that_the_task_never_draw
     curves = study_of(family="pen", tests={"far": {"sizes": {"hops": [2, 3], "pairs": [7, 8]}}}).curves
     assert [c.task for c in curves if not c.template.tests] == ["cpy", "rcpy"]
     spec = curves[-1].template
-    by_point = {(p.sizes["hops"][0], p.sizes["pairs"][0]): key for key, p in spec.portions.items()}
+    by_point = {(p.sizes["hops"][0], p.sizes["pairs"][0]): key for key, p in spec.subsets.items()}
     shares = {(2, 7): (10, 10), (2, 8): (10, 20), (3, 8): (0, 40)}
     assert by_point.keys() == shares.keys()  # 3 hops need 8 pairs
-    tallies = {by_point[at]: Tally(right=right, problems=of, seen=0) for at, (right, of) in shares.items()}
-    assert columns_of(spec.tests, tallies, False) == {
+    test_counts = {
+        by_point[at]: Counts(right=right, problems=of, seen=0) for at, (right, of) in shares.items()
+    }
+    assert columns_of(spec.tests, test_counts, False) == {
         "trained.hops": "2",
         "trained.pairs": "6-7",
         "accuracy.far": 0.5,
@@ -111,8 +113,8 @@ def test_columns_average_over_sizes_and_leave_out_pairs_that_the_task_never_draw
         "problems.far": 70,
         "overlap.far": 0,
     }
-    tallies.popitem()
-    assert columns_of(spec.tests, tallies, False)["accuracy.far"] is None
+    test_counts.popitem()
+    assert columns_of(spec.tests, test_counts, False)["accuracy.far"] is None
     assert columns_of(spec.tests, {}, True)["accuracy.far.hops=3"] == 0
 
 
@@ -132,8 +134,10 @@ def test_a_files_trained_problems_are_left_out_or_reported(split, problems, over
     rows = [{"prompt": task.prompt(body), "answer": task.solve(body)} for body in [*trained, "9 1 1 9 1 1 9"]]
     file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     spec = spec_of(settings, tests={"mine": {"file": str(file)}})
-    tallies = dict(tallies_of(spec, spec.portions.values(), lambda _, chunk: [a == "27" for a in chunk[1]]))
-    columns = columns_of(spec.tests, tallies, False)
+    test_counts = dict(
+        count_correct(spec, spec.subsets.values(), lambda _, chunk: [a == "27" for a in chunk[1]])
+    )
+    columns = columns_of(spec.tests, test_counts, False)
     assert (columns["problems.mine"], columns["overlap.mine"]) == (problems, overlap)
     assert columns["accuracy.mine"] == sum(row["answer"] == "27" for row in rows[-problems:]) / problems
 
@@ -184,7 +188,7 @@ def test_a_file_is_not_scored_on_the_problems_that_chose_the_checkpoint(tmp_path
     ]
     (path := tmp_path / "mine.tsv").write_text("".join(f"{body}\t{answer}\n" for body, answer in pairs))
     spec = spec_of(tests={"mine": {"file": str(path)}})
-    assert problems_of(spec, *spec.portions.values(), Seen.by(spec))[0] == list(data.test[0].bodies)
+    assert problems_of(spec, *spec.subsets.values(), Seen.by(spec))[0] == list(data.test[0].bodies)
 
 
 def test_two_sets_hold_out_different_combinations():
@@ -209,7 +213,7 @@ def test_an_own_task_and_a_subtask_that_does_not_name_its_combinations(tmp_path)
     assert met == {"rX", "rZ", "gX", "gY", "gZ", "bX", "bY"}
     assert {body[:2] for body in bodies_of(spec, "new")[0]} == {"rY", "bZ"}
     assert bodies_of(spec, "own")[0][-1] == "gY77777"
-    assert [portion.sizes for portion in spec.tests[2].portions] == [{"width": 2}, {"width": 5}]
+    assert [subset.sizes for subset in spec.tests[2].subsets] == [{"width": 2}, {"width": 5}]
 
 
 def by_sizes(**sizes):

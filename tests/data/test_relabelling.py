@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from complab import InputError, api
-from complab.data.relabelling import Relabeller
+from complab.data.augmentation import Relabeller
+from complab.data.leakage import draw_for
 from complab.data.run_data import build_data
-from complab.data.seen import draw_for
 from complab.tasks.steps import trace_parts
 from tests.specs import TINY, spec_of
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from complab.data.capacity import check_supply
 from complab.data.run_data import build_data
-from complab.data.splits import draw_split
+from complab.data.splits import check_supply, draw_split
 from complab.errors import InputError
 from complab.tasks.hashing import SPLITS
 from complab.tasks.registry import FAMILIES, TASKS, sized

@@ -6,10 +6,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from complab.data.splits import stream
-from complab.diagnosis.examine import examine
-from complab.diagnosis.predictions import Prediction
-from complab.diagnosis.probes import Labelled, classify, probe
-from complab.diagnosis.sentences import sentences_of, telling_features
+from complab.evaluation.diagnosis import examine
+from complab.evaluation.findings import Prediction
+from complab.evaluation.probes import Labelled, classify, probe
+from complab.report.sentences import sentences_of, telling_features
 from complab.tasks.registry import FAMILIES, TASKS, sized
 from complab.tasks.steps import trace_parts
 from tests.specs import spec_of

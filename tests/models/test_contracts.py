@@ -11,8 +11,9 @@ from torch.testing import assert_close
 import complab
 from complab.config.learners import LEARNERS
 from complab.config.model import ARCHITECTURES
+from complab.data.corpus import reduction_of
 from complab.data.run_data import build_data
-from complab.data.traces import reduction_of
+from complab.jobs import implementation_of
 from complab.models.base import make_model
 from complab.training.optimizers import OPTIMIZERS
 from tests.specs import attempt, spec_of, start_run, train_here
@@ -129,7 +130,7 @@ def test_an_optimizer_lowers_the_loss_and_resumes_bit_for_bit(name, tmp_path):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_learner_passes_its_check_and_gives_a_result_that_its_folder_keeps(name, tmp_path):
     spec = spec_of(budget=16, arms={"a": {"learner": name}})
-    spec.learning.implementation.check(spec, 20)
+    implementation_of(spec).check(spec, 20)
     result, folder = train_here(spec, tmp_path)
     assert folder.read_result() == result and result.columns["overlap"] == 0
     assert folder.weights.exists() == spec.learning.has_network

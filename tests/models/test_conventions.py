@@ -14,8 +14,8 @@ from tests.specs import attempt, spec_of, train_here
 ADAMW = {"class": "torch.optim:AdamW", "args": {"betas": [0.9, 0.95]}}
 
 
-def weights_after(settings, root, **placement):
-    folder = train_here(spec_of(settings), root, **placement)[1]
+def weights_after(settings, root, **runtime):
+    folder = train_here(spec_of(settings), root, **runtime)[1]
     return complab.load(folder.path).module.state_dict()
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from complab.data.forests import forest_of
+from complab.data.batches import forest_of
 from complab.models import kernels, operators
 from complab.models.llama import rotary_angles
 
@@ -121,54 +121,12 @@ def test_decoding_with_a_cache(heads, size, scale):
     assert_close(*results, rtol=0, atol=1e-4 * scale)
 
 
-def assert_same_update(update, shapes):
-    results = []
-    for native in (True, False):
-        tensors = [tensor.detach() for tensor in randoms(*shapes)]
-        with operators.using_kernels(native):
-            results.append((update(*tensors), tensors))
-    assert_close(*results, rtol=1e-5, atol=2e-5)
-
-
-@given(SIZES | st.just(70_000), SIZES, st.sampled_from([0.5, 1e6]))
-def test_clipping(first, second, most):
-    assert_same_update(lambda *gradients: operators.clip(gradients, most), [(first,), (3, second)])
-
-
-@given(SIZES | st.just(70_000), SIZES)
-def test_adamw(first, second):
-    def update(*tensors):
-        operators.adamw_update(
-            [(*own[:3], own[3].abs_()) for own in (tensors[:4], tensors[4:])], 0.1, 0.5, 0.9
-        )
-
-    assert_same_update(update, [(first,)] * 4 + [(2, second)] * 4)
-
-
-@given(SIZES, SIZES)
-def test_muon(rows, columns):
-    def update(momenta, *tensors):
-        operators.muon_update(tensors[:2], tensors[2:], momenta, 0.02, 0.9)
-
-    assert_same_update(update, [(3, rows, columns), *[(2 * rows, columns), (rows, columns)] * 2])
-
-
-def test_weights_that_lie_transposed_in_memory_are_updated_alike():
-    def update(momenta, weight, gradient, mean, square):
-        operators.muon_update([weight.T], [gradient], momenta, 0.02, 0.9)
-        operators.adamw_update([(weight, gradient.T, mean, square.abs_())], 0.1, 0.5, 0.9)
-
-    assert_same_update(update, [(1, 5, 5), *[(5, 5)] * 4])
-
-
 @torch.no_grad()
 def test_a_diverged_model_gives_no_finite_output():
     broken = torch.full((3, 1, 2), torch.nan)
     with operators.using_kernels(True):
         attended = operators.attend(broken, broken, torch.ones(3, 1, 2), torch.arange(3), [(1, 3)])
         assert attended.isnan().all() and operators.swiglu(torch.tensor([[torch.nan, 1]])).isnan().all()
-        operators.clip([broken, sound := torch.ones(2)], 1.0)
-        assert sound.isnan().all()
 
 
 def test_threads_change_no_bit():

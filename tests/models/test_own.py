@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import complab
 from complab import InputError, api
+from complab.jobs import implementation_of
 from complab.models.weights import load_tensors
 from tests.cluster.sweeps import assert_within_rounding, runs, train
 from tests.commands import call, refusal, spawn
@@ -155,7 +156,7 @@ def test_a_stage_hands_on_its_weights_token_by_token(tmp_path, name):
     frozen = {"learning_rate": 1e-20, "muon_learning_rate": 1e-20}
     arm = {"task": "sse", "start_from": {"task": "hss", "budget": 32}, "train": frozen}
     spec = spec_of(model=own(name), arms={"tuned": arm})
-    spec.learning.implementation.check(spec, 20)
+    implementation_of(spec).check(spec, 20)
     first, second = (complab.load(train_here(run, tmp_path)[1].path) for run in (spec.start_from, spec))
     rows = [second.tokenizer.pieces.index(piece) for piece in first.tokenizer.pieces]
     assert type(second.module).__name__ == name and rows != [*range(len(rows))]
@@ -169,7 +170,7 @@ def test_eval_scores_it_and_says_when_its_source_has_changed(tmp_path):
     result, folder = train_here(spec_of(model={"class": f"{tmp_path}/m.py:Recurrent"}), tmp_path)
     assert json.loads(call("eval", folder.path, "--json").stdout)["rows"][0]["accuracy"] == result.accuracy
     assert "Use `complab.load`" in refusal(call("export", folder.path))
-    (tmp_path / "m.py").write_text(SOURCE + "# A comment.\n")
+    (tmp_path / "m.py").write_text(SOURCE + "UNUSED = 1\n")
     with pytest.warns(UserWarning, match="its model's source has changed"):
         complab.load(folder.path)
     (tmp_path / "m.py").write_text(SOURCE.replace("=64", "=32"))

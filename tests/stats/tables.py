@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from complab.stats.outcomes import outcome_of, tally
-from complab.stats.posterior import posterior_of
+from complab.stats.estimator import outcome_of, posterior_of, tally
 
 BUDGETS = tuple(100 * 2**doublings for doublings in range(10))
 

@@ -7,12 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from complab.stats import jumps, model, rises
+from complab.stats import estimator
 from complab.stats.analysis import analyze_table
-from complab.stats.hypotheses import probabilities, region_shares
-from complab.stats.likelihood import table_rows
-from complab.stats.outcomes import EDGES, SOME_PASS, reaches
-from complab.stats.ratios import chance_fewer, ratio
+from complab.stats.estimator import EDGES, SOME_PASS, reaches, table_rows
+from complab.stats.verdicts import chance_fewer, probabilities, ratio, region_shares
 from tests.stats.tables import posterior, rows, table
 
 
@@ -36,7 +34,7 @@ def plain_posterior(accuracies):
     t = np.arange(first - 10, last + 10, 0.04)[:, None]
     prior = 0.5 ** (np.maximum(first - t, 0) + np.maximum(t - last, 0))
     width, stuck = np.array(list(product(np.geomspace(0.03, 2, 41)[1::2], np.arange(0.01, 0.5, 0.02)))).T
-    priors = (rises.SLOPE_PRIOR, rises.TOP_PRIOR, rises.SPREAD_PRIOR, rises.STALL_PRIOR)
+    priors = (estimator.SLOPE_PRIOR, estimator.TOP_PRIOR, estimator.SPREAD_PRIOR, estimator.STALL_PRIOR)
     b, c, bend, s, q = np.array([(b, *top, s, q) for b, top, s, q in product(*priors)]).T
     jump = prior * width**0.25 * stats.beta.pdf(stuck, 1, 10)
     rise = prior * np.prod(list(product(*(each.values() for each in priors))), axis=1)
@@ -59,9 +57,13 @@ def plain_posterior(accuracies):
             for z in (-1e3, *EDGES, 1e3)[level : level + 2]
         ]
         rise = rise * (0.999 * (above[0] - above[1]) + 0.001 / len(seen))
-    for counts, weights in zip(np.split(seen, [7]), np.split(np.array(jumps.LEVEL_PRIOR), [7]), strict=True):
+    for counts, weights in zip(
+        np.split(seen, [7]), np.split(np.array(estimator.LEVEL_PRIOR), [7]), strict=True
+    ):
         jump = jump * np.prod(special.poch(weights, counts)) / special.poch(weights.sum(), counts.sum())
-    weight = max(model.LEAST_JUMP_WEIGHT, jump.sum() / (jump.sum() + rise.sum())) if seen[1:7].any() else 1
+    weight = (
+        max(estimator.LEAST_JUMP_WEIGHT, jump.sum() / (jump.sum() + rise.sum())) if seen[1:7].any() else 1
+    )
     jump, rise = weight * jump / jump.sum(), (1 - weight) * rise / rise.sum()
     return np.append(t, np.inf), np.append(
         jump.sum(axis=1) + rise[:, c > 0].sum(axis=1), rise[:, c < 0].sum()
@@ -150,8 +152,10 @@ def test_odds_are_discounted_by_the_runs_on_the_thinnest_curve():
 
 def test_half_of_all_runs_pass_at_the_requirement_whatever_the_shape():
     row = table_rows(np.zeros(1))[0]
-    assert np.exp(jumps.JUMPS.log_chance(SOME_PASS)[row]) == pytest.approx(0.5, abs=1e-5)
-    assert np.exp(rises.RISES.log_chance(SOME_PASS)[row, ~rises.NEVER_PASSES]) == pytest.approx(0.5, abs=1e-4)
+    assert np.exp(estimator.JUMPS.log_chance(SOME_PASS)[row]) == pytest.approx(0.5, abs=1e-5)
+    assert np.exp(estimator.RISES.log_chance(SOME_PASS)[row, ~estimator.NEVER_PASSES]) == pytest.approx(
+        0.5, abs=1e-4
+    )
 
 
 def test_many_runs_close_in_on_the_truth():

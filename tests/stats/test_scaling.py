@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from complab.stats.analysis import analyze_table
-from complab.stats.likelihood import location_prior
+from complab.stats.estimator import location_prior
 from complab.stats.scaling import SCATTER_PRIOR, fit_laws
 from tests.stats.tables import posterior, step, table
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from complab.stats import search as searching
 from complab.stats.analysis import analyze_table
-from complab.stats.curves import split_families
-from complab.stats.runs import FinishedRun
+from complab.stats.curves import FinishedRun, split_families
 from complab.stats.search import Stop, lattice
 from complab.stats.verdicts import is_settled
 from tests.stats.tables import rows, step, table

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 
 from benchmarks.coverage import grid_score, pooled, search_score
 from benchmarks.true_curves import SCENARIOS, TARGET
-from complab.stats.outcomes import reaches
+from complab.stats.estimator import reaches
 
 
 @pytest.mark.parametrize(

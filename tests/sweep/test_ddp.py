@@ -42,5 +42,5 @@ def test_fewer_problems_than_ranks_do_not_hang(tmp_path):
     settings = {"data": {"validation_size": 1, "test_size": 1}, "train": {"steps": 2, "batch_size": 2}}
     settings["tests"] = {"longer": {"sizes": {"digits": 6}}}  # which the first rank scores alone
     assert train(ONE_RUN | settings, tmp_path, devices_per_run=2, hang_minutes=2)[0].failures == 0
-    assert [tally.problems for tally in runs(tmp_path)[0].read_tallies().values()] == [1]
+    assert [counts.problems for counts in runs(tmp_path)[0].read_test_counts().values()] == [1]
     assert runs(tmp_path)[0].read_result().accuracy in (0, 1)

@@ -9,9 +9,9 @@ import pytest
 
 import complab
 from complab.climber.learner import judge
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
+from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
-from complab.data.seen import Seen
 from complab.sweep.folder import SweepFolder
 from complab.sweep.life_cycle import Stack
 from tests.cluster.sweeps import train
@@ -27,20 +27,20 @@ def rows_of(out):
     return sweep.table(sweep.read_manifest()).to_dict("records")
 
 
-def by_decoding(folder, portion):
+def by_decoding(folder, subset):
     """The accuracy through the public `predict`, which shares no shortcut with the sweep's scoring."""
     spec = folder.read_spec()
-    bodies, answers = problems_of(spec, portion, Seen.by(spec, at_any_size=True))
+    bodies, answers = problems_of(spec, subset, Seen.by(spec, at_any_size=True))
     return sum(map(str.__eq__, complab.load(folder.path).predict(bodies), answers)) / len(bodies)
 
 
-def in_a_worker(specs, root, **placement):
+def in_a_worker(specs, root, **runtime):
     """A worker's own life cycle, in this process. Returns each run's folder and failure."""
     failures = {}
     stack = Stack(threading.Event(), lambda folder, failure: failures.update({folder.path: failure}))
     folders = [job_of(spec, root).folder for spec in specs]
     for folder in folders:
-        stack.add(folder, Placement(compile="off", **placement))
+        stack.add(folder, Runtime(compile="off", **runtime))
     while stack.busy:
         stack.advance()
     return [(folder, failures[folder.path]) for folder in folders]
@@ -66,7 +66,7 @@ def test_a_released_sweep_gains_changes_and_loses_test_sets_without_training(tmp
     folder = SweepFolder(out).run(hss["run_id"])
     columns = ["accuracy.longer.digits=6", "accuracy.longer.digits=7", "accuracy.mine"]
     assert [hss[name] for name in columns] == [
-        by_decoding(folder, p) for p in folder.read_spec().portions.values()
+        by_decoding(folder, p) for p in folder.read_spec().subsets.values()
     ]
     assert climber["problems.mine"] == 10 and sse["accuracy.mine"] != sse["accuracy.mine"]
 
@@ -80,7 +80,7 @@ def test_a_released_sweep_gains_changes_and_loses_test_sets_without_training(tmp
     assert rows_of(out)[-1]["problems.mine"] == 1
     assert {path: path.stat().st_mtime_ns for path in stored} == stored
 
-    SweepFolder(out).run(climber["run_id"]).tallies.write_text("{")
+    SweepFolder(out).run(climber["run_id"]).test_counts.write_text("{")
     assert f"not scored on mine: {climber['run_id']}" in call("status", out).stdout
     assert rows_of(out)[-1]["accuracy.mine"] is None
 
@@ -99,9 +99,9 @@ def test_stacked_runs_with_steps_are_scored_by_what_they_write(tmp_path):
     accuracies = []
     for folder, failure in in_a_worker(specs, tmp_path, stack=2):
         assert failure is None and folder.is_complete() and not folder.progress.exists()
-        for key, portion in folder.read_spec().portions.items():
-            accuracies.append(folder.read_tallies()[key].right / 50)
-            assert accuracies[-1] == by_decoding(folder, portion)
+        for key, subset in folder.read_spec().subsets.items():
+            accuracies.append(folder.read_test_counts()[key].right / 50)
+            assert accuracies[-1] == by_decoding(folder, subset)
     assert max(accuracies) > 0
 
 
@@ -111,7 +111,7 @@ def test_a_failure_in_scoring_keeps_the_training(tmp_path, monkeypatch):
 
     spec = spec_of(tests=LONGER)
     with monkeypatch.context() as patched:
-        patched.setattr("complab.training.learner.judge", out_of_memory)
+        patched.setattr("complab.network.judge", out_of_memory)
         ((folder, failure),) = in_a_worker([spec], tmp_path)
     assert failure.kind == "out of memory" and folder.read_result() and not folder.is_complete()
     weights = folder.weights.stat().st_mtime_ns
@@ -126,6 +126,6 @@ def test_the_climber_is_judged_by_the_program_that_it_found(stored, tmp_path):
     result, folder = train_here(spec, tmp_path)
     if not stored:
         (folder.path / "program.safetensors").unlink()
-    (portion,) = spec.portions.values()
-    right = judge(job_of(spec, tmp_path))(portion, problems_of(spec, portion, None))
+    (subset,) = spec.subsets.values()
+    right = judge(job_of(spec, tmp_path))(subset, problems_of(spec, subset, None))
     assert 0 < sum(right) / 50 == result.accuracy

@@ -11,9 +11,9 @@ from complab import api
 from complab.cli.status import status
 from complab.errors import InputError
 from complab.storage.runs import Result
+from complab.sweep.executors import resources
+from complab.sweep.executors.local import LocalExecutor
 from complab.sweep.folder import SweepFolder
-from complab.sweep.placing import resources
-from complab.sweep.placing.local import LocalExecutor
 from tests.cluster.sweeps import ONE_RUN, train
 
 UUIDS = [f"GPU-{letter * 8}" for letter in "hgfedcba"]
@@ -39,7 +39,7 @@ def plan_of(experiment=MANY, **flags):
 
 def first_placement(plan):
     curve, largest = next(iter(plan.largest.items()))
-    return plan.placement(curve, largest.spec)
+    return plan.runtime(curve, largest.spec)
 
 
 def test_every_inherited_gpu_gets_a_run_before_any_gets_a_second(node):
@@ -95,8 +95,8 @@ def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
     for probe in ("_accelerators", "_memory", "_cores"):
         monkeypatch.delattr(resources, probe)
     plan = plan_of(LARGE, executor="slurm", devices_per_run=16, nodes=2)
-    placement = first_placement(plan)
-    assert (placement.device, placement.processes, placement.nodes) == ("cuda", 16, 2)
+    runtime = first_placement(plan)
+    assert (runtime.device, runtime.processes, runtime.nodes) == ("cuda", 16, 2)
     assert plan.allocation.job_memory > 8 * next(iter(plan.largest.values())).cost.host_bytes
 
 

@@ -14,18 +14,18 @@ from rich.console import Console
 import complab
 from complab import api
 from complab.data.digests import check_unchanged
+from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
-from complab.data.seen import Seen
 from complab.inputs.user_code import code_digest, source_digest
 from complab.storage.runs import RunFolder
 from complab.sweep.driver import Driver
+from complab.sweep.executors.base import Ended
 from complab.sweep.folder import SweepFolder
 from complab.sweep.life_cycle import Stack
-from complab.sweep.placing.executor import Ended
 from complab.sweep.planning.reuse import Reuse
 from complab.sweep.progress import Display
 from complab.tasks.hss import HighestSubsequenceSum
-from complab.training import length
+from complab.training import schedule
 from tests.commands import call
 from tests.specs import TINY, spec_of, study_of, train_here
 
@@ -85,10 +85,10 @@ class InProcess:
         self.ended, self.interrupt = [], interrupt
         self.stack = Stack(threading.Event(), lambda run, why: self.ended.append(Ended(run.path.name, why)))
 
-    def submit(self, folder, placement, after=None):
+    def submit(self, folder, runtime, after=None):
         if self.interrupt:
             raise KeyboardInterrupt
-        self.stack.add(folder, placement)
+        self.stack.add(folder, runtime)
         while self.stack.busy:
             self.stack.advance()
 
@@ -218,7 +218,7 @@ def test_a_named_test_set_is_scored_again_when_one_of_its_problems_changes(proje
     (first,), _ = project.run()
     assert "scored on" not in project.run()[1]
     spec = project.folder(first).read_spec()
-    project.write("settings.json", {problems_of(spec, spec.tests[0].portions[0], None)[0][-1]: "hhh"})
+    project.write("settings.json", {problems_of(spec, spec.tests[0].subsets[0], None)[0][-1]: "hhh"})
     (second,), said = project.run()
     assert second == first and "scored on longer" in said
 
@@ -226,7 +226,7 @@ def test_a_named_test_set_is_scored_again_when_one_of_its_problems_changes(proje
 def test_a_run_that_another_stopping_rule_ended_is_trained_again(project, monkeypatch):
     project.experiment |= {"train": TINY["train"] | {"steps": "auto", "min_steps": 3, "max_steps": 12}}
     with monkeypatch.context() as older:
-        older.setattr(length, "ending", lambda history, *_: "converged" if len(history) == 2 else None)
+        older.setattr(schedule, "ending", lambda history, *_: "converged" if len(history) == 2 else None)
         (first,), _ = project.run()
     project.folder(first).fingerprint.unlink()
     ids, said = project.run(seeds=2)

@@ -9,10 +9,10 @@ import wandb
 
 import complab
 from complab import api
-from complab.config.placement import Tracking
+from complab.config.runtime import Tracking
 from complab.errors import InputError
 from complab.storage.runs import Result, RunFolder
-from complab.sweep.placing.environment import import_path
+from complab.sweep.executors.base import import_path
 from complab.tracking import logger, summary
 from complab.tracking.client import require_key, shortened
 from complab.tracking.sync import Backlog
@@ -42,7 +42,7 @@ def log(tmp_path):
     folder.prepare(largest.spec)
 
     def log(steps, finished=False):
-        with logger.RunLogger(largest.spec, folder, plan.placement(curve, largest.spec).tracking) as mirror:
+        with logger.RunLogger(largest.spec, folder, plan.runtime(curve, largest.spec).tracking) as mirror:
             for step in steps:
                 mirror.log_metrics({"step": step, "train_loss": 1 / step})
             if finished:

@@ -54,8 +54,8 @@ def test_each_run_is_one_wandb_run_with_its_config_curves_and_summary(logged):
         curves = [row | {"step": row["trainer/global_step"]} for row in mirror.history]
         assert all(own.items() <= row.items() for own, row in zip(run.read_history(), curves, strict=True))
         assert mirror.summary["accuracy"] == run.read_result().accuracy and not run.read_notices()
-        (tally,) = run.read_tallies().values()
-        assert mirror.summary["accuracy.longer.digits=6"] == tally.right / 101
+        (counts,) = run.read_test_counts().values()
+        assert mirror.summary["accuracy.longer.digits=6"] == counts.right / 101
     assert len(ids) == len(runs(out)) == 3
     assert offline_runs(resumed.path)[0].about.run_id == first_id
 

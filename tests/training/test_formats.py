@@ -10,16 +10,16 @@ from torch.testing import assert_close
 from complab import api
 from complab.config.layers import merged_task
 from complab.config.model import ModelSettings
-from complab.data.forests import BLOCK, forest_of
+from complab.data.batches import BLOCK, forest_of
+from complab.data.corpus import reduction_of, repeats_a_context
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END
-from complab.data.traces import reduction_of, repeats_a_context
 from complab.errors import InputError
+from complab.evaluation.loading import load_trained
 from complab.models.llama import Llama
 from complab.sweep.planning.cost import sample_lengths
 from complab.tasks.registry import TASKS
 from complab.tasks.steps import Call
-from complab.trained.loading import load_trained
 from complab.training.generation import generate, trace_columns
 from tests.commands import call, refusal
 from tests.specs import spec_of, start_run, train_here

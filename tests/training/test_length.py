@@ -7,8 +7,8 @@ import pytest
 from benchmarks.length import replays
 from complab.config.settings import TrainSettings
 from complab.data.run_data import build_data
-from complab.sweep.lengths import Lengths
-from complab.training.length import StoppingRule, Validation, ending, rate_factor
+from complab.sweep.driver import Lengths
+from complab.training.schedule import StoppingRule, Validation, ending, rate_factor
 from tests.specs import attempt, spec_of, train_here, train_stacked
 
 AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
@@ -16,7 +16,7 @@ AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
 
 def test_the_rate_decays_towards_each_rung_and_warms_up_again():
     settings = TrainSettings(steps="auto", min_steps=4, max_steps=12, warmup_steps=2, decay_share=0.25)
-    assert settings.rungs == [4, 8, 12]
+    assert settings.cycle_ends == [4, 8, 12]
     factors = [0.5, 1, 1, 1, 0.5, 1, 1, 0.5, 0.5, 1, 2 / 3, 1 / 3]
     assert [rate_factor(step, settings) for step in range(12)] == factors
 
@@ -26,7 +26,7 @@ def ends(accuracies, fitted=True, problems=500, learning_others=0, chance=0, los
     settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95, **settings)
     history = [
         Validation(*pair, 1.0 if fitted else 0.9, losses[rung] if losses else 1.0, rung < learning_others)
-        for rung, pair in enumerate(zip(settings.rungs, accuracies, strict=True))
+        for rung, pair in enumerate(zip(settings.cycle_ends, accuracies, strict=True))
     ]
     endings = ((ending(history[:n], settings, problems, chance), n) for n in range(1, len(history) + 1))
     return next((why, n) for why, n in endings if why)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from complab.data.run_data import build_data
+from complab.evaluation.loading import load_trained
 from complab.models.weights import load_tensors
-from complab.trained.loading import load_trained
 from complab.training.evaluation import score
 from complab.training.generation import generate
 from tests.specs import spec_of, train_here

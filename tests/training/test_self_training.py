@@ -6,13 +6,14 @@ import threading
 import pytest
 import torch
 
+from complab.data.leakage import Seen
 from complab.data.run_data import build_data
-from complab.data.seen import Seen
 from complab.errors import InputError
+from complab.jobs import implementation_of
 from complab.models.decoding import with_noise
 from complab.sweep.planning.checks import check_study
 from complab.tasks.hss import HighestSubsequenceSum
-from complab.training.length import StoppingRule
+from complab.training.schedule import StoppingRule
 from tests.specs import attempt, spec_of, start_run, study_of
 
 LONGER = {"train.steps": 90, "train.eval_every": 15, "train.optimizer": "adamw", "train.learning_rate": 0.02}
@@ -25,7 +26,7 @@ def spec_with(form="scratchpad"):
 
 def trained(spec, root):
     run = start_run(spec, root)
-    spec.learning.implementation.advance([run])
+    implementation_of(spec).advance([run])
     return run
 
 
@@ -95,7 +96,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
     first = start_run(spec, tmp_path / "stopped", stop)
     validate = first.validate
     first.validate = lambda loss: (validate(loss), first.progress.step == 75 and stop.set())
-    spec.learning.implementation.advance([first])
+    implementation_of(spec).advance([first])
     assert first.finish() is None and len(first.data.train) > 64
     (_, resumed), (_, whole) = (attempt(spec, tmp_path / name) for name in ("stopped", "whole"))
     assert resumed.read_history() == whole.read_history()

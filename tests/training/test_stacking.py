@@ -139,4 +139,4 @@ def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
 def test_what_cannot_be_stacked_is_placed_singly(settings, tmp_path):
     plan, _ = api.prepare(TINY, tmp_path, settings, {"stack": 4, "device": "cpu"})
     curve = plan.study.curves[-1]
-    assert plan.placement(curve, plan.largest[curve].spec).stack == 1
+    assert plan.runtime(curve, plan.largest[curve].spec).stack == 1

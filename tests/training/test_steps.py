@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
 from complab.training.fast_paths import take_kernels, take_torch_compile
-from complab.training.length import rate_factor
 from complab.training.optimizers import Muon, Rates
+from complab.training.schedule import rate_factor
 from tests.specs import spec_of, start_run
 
 SAMPLES = np.arange(0, 100, 7)
@@ -77,7 +77,9 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
 def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
     run = run_of(settings)
     names, plain = list(run.model.state_dict()), loss_of(run)
-    take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(run)
+    take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(
+        run.model, run.precision, run.data.train, run.job.folder.notify
+    )
     assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
 

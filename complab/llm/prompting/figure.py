@@ -7,8 +7,18 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from complab.llm.prompting.scoring import METRICS, Score, mismatches
-from complab.report.figures.layout import MAX_ARMS, MAX_PANELS, finish, first, panel_grid, set_title
-from complab.report.figures.style import Look, PaperFigure, arm_looks, paper_style
+from complab.report.figures.layout import (
+    MAX_ARMS,
+    MAX_PANELS,
+    Look,
+    PaperFigure,
+    arm_looks,
+    finish,
+    first,
+    panel_grid,
+    paper_style,
+    set_title,
+)
 
 _ROW_SHARE = 0.6
 """Of the space between two strategies, for the models to spread over."""

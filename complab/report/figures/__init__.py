@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from complab.report.figures.context import context
 from complab.report.figures.efficiency import sample_efficiency
+from complab.report.figures.layout import PaperFigure, Style
 from complab.report.figures.learning import learning_curves
 from complab.report.figures.memorisation import memorisation
 from complab.report.figures.requirements import requirements
 from complab.report.figures.scaling import scaling
 from complab.report.figures.sizes import sizes
-from complab.report.figures.style import PaperFigure, Style
 from complab.stats.estimates import Analysis
 from complab.tables.columns import SweepDetail
 

@@ -9,13 +9,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
-from complab.report.figures.panels import chosen_families
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     PaperFigure,
     Style,
     arm_looks,
     paper_style,
 )
+from complab.report.figures.panels import chosen_families
 from complab.report.runs import DetailedRun, runs_by_curve
 from complab.stats.estimates import Analysis, Floats
 from complab.tables.columns import SweepDetail

@@ -10,9 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from complab.report.figures import layout
-from complab.report.figures.marks import draw_requirement, short_samples
-from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     GREY,
     Look,
     PaperFigure,
@@ -23,6 +21,8 @@ from complab.report.figures.style import (
     paper_style,
     wash,
 )
+from complab.report.figures.marks import draw_requirement, short_samples
+from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
 from complab.report.wording import shorten
 from complab.stats.estimates import HYPOTHESES, Analysis, Regions, Requirement
 

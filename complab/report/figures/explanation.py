@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from complab.diagnosis.findings import Composition, Feature, Findings, Kind, Place, Probe, Rate
-from complab.diagnosis.sentences import telling_features
+from complab.evaluation.findings import Composition, Feature, Findings, Kind, Place, Probe, Rate
 from complab.report.figures import layout
-from complab.report.figures.style import GREY, PaperFigure, Style, paper_style
+from complab.report.figures.layout import GREY, PaperFigure, Style, paper_style
+from complab.report.sentences import telling_features
 from complab.report.wording import shorten
 
 _MOST_KINDS, _MOST_FEATURES, _MOST_PROBES, _MOST_TICKS = 5, 4, 4, 10

@@ -14,14 +14,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
-from complab.report.figures.panels import chosen_families
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     GREY,
     PaperFigure,
     Style,
     ink,
     paper_style,
 )
+from complab.report.figures.panels import chosen_families
 from complab.report.runs import DetailedRun, runs_by_curve
 from complab.report.wording import run_text
 from complab.stats.estimates import Analysis

@@ -7,8 +7,8 @@ from matplotlib.text import Annotation
 from matplotlib.transforms import Transform, offset_copy
 
 from complab.inputs.counts import format_count
+from complab.report.figures.layout import Look
 from complab.report.figures.panels import anchor
-from complab.report.figures.style import Look
 from complab.stats.estimates import Requirement
 
 _ARROW_POINTS = 13

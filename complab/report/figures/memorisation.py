@@ -11,8 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import Transform, offset_copy
 
 from complab.report.figures import layout
-from complab.report.figures.panels import chosen_families
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     GREY,
     Look,
     PaperFigure,
@@ -23,6 +22,7 @@ from complab.report.figures.style import (
     paper_style,
     wash,
 )
+from complab.report.figures.panels import chosen_families
 from complab.report.memorisation import Memorisation, memorisation_by_task
 from complab.report.wording import run_text, shorten
 from complab.stats.estimates import Analysis

@@ -10,9 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from complab.report.figures import layout
-from complab.report.figures.marks import draw_requirement, short_samples
-from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     COLUMN_INCHES,
     PAGE_INCHES,
     Look,
@@ -23,6 +21,8 @@ from complab.report.figures.style import (
     paper_style,
     wash,
 )
+from complab.report.figures.marks import draw_requirement, short_samples
+from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
 from complab.report.wording import shorten
 from complab.stats.estimates import Analysis, Requirement
 from complab.tables.columns import COMPOSED

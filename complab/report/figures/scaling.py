@@ -9,9 +9,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
-from complab.report.figures.marks import draw_requirement
-from complab.report.figures.panels import chosen_families, ends
-from complab.report.figures.style import (
+from complab.report.figures.layout import (
     Look,
     PaperFigure,
     Style,
@@ -19,6 +17,8 @@ from complab.report.figures.style import (
     ink,
     paper_style,
 )
+from complab.report.figures.marks import draw_requirement
+from complab.report.figures.panels import chosen_families, ends
 from complab.report.wording import axes_text, place_text, shorten
 from complab.stats.estimates import Analysis, Scaling
 

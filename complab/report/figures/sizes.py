@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
+from complab.report.figures.layout import GREY, Look, PaperFigure, Style, arm_looks, paper_style
 from complab.report.figures.panels import chosen_families
-from complab.report.figures.style import GREY, Look, PaperFigure, Style, arm_looks, paper_style
 from complab.report.wording import place_text, shorten, task_text
 from complab.stats.estimates import Analysis, BySize, Generalisation
 

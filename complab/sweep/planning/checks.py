@@ -4,22 +4,91 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from complab.config.curves import Curve
-from complab.config.named_tests import size_label
+from complab.config.arms import Curve
+from complab.config.named_tests import EvalSubset, size_label
 from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.data.capacity import check_supply, largest_budget
+from complab.data.corpus import Problems
 from complab.data.faults import DRAWN_OTHERWISE, check_spacing, drawn_otherwise, quick_faults
 from complab.data.labels import Labeller
-from complab.data.run_data import build_data, tokenizer_for
-from complab.data.seen import Seen, hash_can_leak, scored_bodies
-from complab.data.splits import TooFewError, stream
-from complab.errors import InputError
+from complab.data.leakage import Seen, hash_can_leak, scored_bodies
+from complab.data.named_tests import account_of, file_of, problems_of
+from complab.data.run_data import build_data, check_context, tokenizer_for
+from complab.data.splits import TooFewError, check_supply, largest_budget, stream
+from complab.data.tokenizer import Tokenizer
+from complab.errors import InputError, excerpt
 from complab.inputs.user_code import blamed_on
-from complab.sweep.planning.cost import Cost, estimate
-from complab.sweep.planning.named_tests import check_tests
+from complab.jobs import implementation_of
+from complab.sweep.planning.cost import Cost, estimate, sample_lengths
 from complab.tasks.fixed import Fixed
 from complab.tasks.registry import FAMILIES, TASKS
+
+
+def check_tests(spec: RunSpec, try_training: bool) -> list[str]:
+    """Returns an account of each set that lists its problems.
+
+    With `try_training` the run's training problems are drawn, to see which they leave to test on.
+    """
+    is_listed = any(not subset.count for subset in spec.subsets.values())
+    may_leak = bool(spec.tests) and (is_listed or hash_can_leak(spec, at_any_size=True))
+    seen = Seen.by(spec, at_any_size=True) if try_training and may_leak else None
+    accounts = []
+    for test in spec.tests:
+        for subset in test.subsets:
+            try:
+                _check_portion(spec, subset, seen)
+            except InputError as error:
+                sizes = ", ".join(f"{size}={size_label(value)}" for size, value in subset.sizes.items())
+                raise InputError(f"tests.{test.name}{sizes and ' at '}{sizes}: {error}") from None
+            if seen and not subset.count:
+                run = f"task {spec.sources[0].task}, budget {spec.budget:,}, seed {spec.seed}"
+                accounts.append(f"Test set {test.name} ({run}): {account_of(spec, subset, seen)}")
+    return accounts
+
+
+def _check_portion(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> None:
+    if subset.count and spec.learning.has_network:
+        _estimated(spec, subset)
+    one = subset.model_copy(update={"count": min(subset.count, 1)})
+    if not problems_of(spec, one, seen)[0]:
+        cause = f" {account_of(spec, subset, seen)}" if seen and not subset.count else ""
+        raise InputError(
+            f"it has no problem that a budget of {spec.budget:,} leaves to test on.{cause} "
+            "Change or remove it."
+        )
+    if spec.learning.has_network:
+        implementation_of(spec).check(spec, _longest(spec, subset))
+
+
+def _longest(spec: RunSpec, subset: EvalSubset) -> int:
+    """The tokens in its longest context. Raises an InputError unless the model can read all of it."""
+    task, tokenizer = subset.resized(spec.tasks()[0]), tokenizer_for(spec)
+    form, context = spec.sources[0].format, spec.model.context
+    # An estimate is no bound. Where it nears the context, try real problems.
+    if subset.count and 2 * (longest := _estimated(spec, subset)) <= context:
+        return longest
+    if subset.file:
+        for place, body, answer in file_of(spec, subset).rows:
+            try:
+                tokenizer.encode(task, [body], [answer])
+            except InputError as error:
+                raise InputError(f"{subset.file}, {place}: {error}") from None
+    longest = Problems.of(task, form, tokenizer, [problems_of(spec, subset, None)]).corpus.longest_context
+    check_context(longest, context)
+    return longest
+
+
+def _estimated(spec: RunSpec, subset: EvalSubset) -> int:
+    """The same without drawing it, so that sizes far too large are refused at once."""
+    task, kind, form = subset.resized(spec.tasks()[0]), spec.data.tokenizer, spec.sources[0].format
+    needed = Tokenizer.for_tasks(kind, [task], [task] * (form != "direct")).pieces
+    if not spec.model.kind.own_tokenizer and (unknown := set(needed) - set(tokenizer_for(spec).pieces)):
+        raise InputError(
+            f"its problems can hold {excerpt(min(unknown))}, which is not among the trained model's tokens. "
+            "Set the size that adds tokens for training too, under `sizes`."
+        )
+    return sample_lengths(task, kind, spec.model.pretrained, form, spec.model.context)[2]
+
 
 _WIDENING = 16
 _TRACES_TRIED, _TOKENS_TRIED = 30_000, 10_000_000
@@ -118,7 +187,7 @@ def _check_run(spec: RunSpec) -> Cost:
     cost = estimate(spec)
     if spec.data.tokenizer == "word":
         check_spacing([task for stage in spec.stages for task in stage.tasks()])
-    spec.learning.implementation.check(spec, cost.longest)
+    implementation_of(spec).check(spec, cost.longest)
     if spec.model.aux_heads:
         tokenizer, chunk = tokenizer_for(spec), tasks[0].draw(stream(0, 0, "labels"), 16)
         Labeller(tokenizer, tasks[0], spec.model.aux_heads).label(

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from complab.config.curves import Curve
+from complab.config.arms import Curve
 from complab.config.document import Document
-from complab.config.placement import Placement, Tracking
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime, Tracking
 from complab.config.study import Study, expand
-from complab.sweep.placing.allocation import Allocation, allocate, allocate_cluster
-from complab.sweep.placing.resources import Resources, find_hardware
+from complab.sweep.executors.allocation import Allocation, allocate, allocate_cluster
+from complab.sweep.executors.resources import Resources, find_hardware
 from complab.sweep.planning.checks import Checked, check_study
 from complab.sweep.planning.cost import Cost, estimate
 from complab.tables.columns import AXIS_PREFIX
@@ -41,14 +41,14 @@ class Plan:
         """Of a curve's run or of its first stage. A budget changes only the memory for data."""
         return estimate(spec) if _is_stage(curve, spec) else self.largest[curve].cost
 
-    def placement(self, curve: Curve, spec: RunSpec) -> Placement:
-        placement = self.allocation.placement(spec, self.cost(curve, spec))
+    def runtime(self, curve: Curve, spec: RunSpec) -> Runtime:
+        runtime = self.allocation.runtime(spec, self.cost(curve, spec))
         if not (tracking := self.tracking):
-            return placement
+            return runtime
         role = "first stage" if _is_stage(curve, spec) else curve.role
         cell = {"family": curve.family, "task": spec.sources[0].task, "role": role, "arm": curve.arm}
         cell |= {AXIS_PREFIX + name: value for name, value in curve.axes.items()}
-        return placement.model_copy(update={"tracking": tracking.model_copy(update={"cell": cell})})
+        return runtime.model_copy(update={"tracking": tracking.model_copy(update={"cell": cell})})
 
 
 def _is_stage(curve: Curve, spec: RunSpec) -> bool:

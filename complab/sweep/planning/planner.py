@@ -7,13 +7,11 @@ runs depend neither on the number of workers nor on which finish first, and a re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from complab.config.curves import Curve
+from complab.config.arms import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.stats.curves import CurveRuns
-from complab.stats.needed import needed_budget
-from complab.stats.runs import FinishedRun, finished_run
-from complab.stats.search import Stop, likely_runs, next_budget
+from complab.stats.curves import CurveRuns, FinishedRun, finished_run
+from complab.stats.search import Stop, likely_runs, needed_budget, next_budget
 from complab.stats.verdicts import is_settled
 from complab.storage.runs import Result
 from complab.sweep.folder import NOT_RUN

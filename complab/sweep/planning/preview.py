@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from complab.config.curves import Curve
+from complab.config.arms import Curve
 from complab.config.run import RunSpec
 from complab.config.settings import AUTO
 from complab.inputs.counts import format_count
 from complab.storage.runs import Result
+from complab.sweep.executors.allocation import gigabytes
 from complab.sweep.folder import SweepFolder, run_status
-from complab.sweep.placing.allocation import gigabytes
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
 from complab.sweep.planning.reuse import Reuse
@@ -65,7 +65,7 @@ def preview_of(plan: Plan, folder: SweepFolder) -> Preview:
             certain += [spec for spec in new.values() if spec.id not in results]
             if cost.flops and (certain or possible):
                 parallel = curve.search.parallel if curve.search and specs is placed else len(every)
-                works.append(Work(plan.placement(curve, every[0]), certain, possible, parallel))
+                works.append(Work(plan.runtime(curve, every[0]), certain, possible, parallel))
     try:
         low, high = wall_time(works, plan.allocation)
         preview.seconds = {"low": round(low, 1), "high": round(high, 1)}
@@ -96,7 +96,7 @@ def print_preview(preview: Preview, plan: Plan, folder: SweepFolder, console: Co
     )
     for curve in curves[:_ROWS]:
         largest = plan.largest[curve]
-        memory = largest.cost.memory(plan.placement(curve, largest.spec).micro_batch)
+        memory = largest.cost.memory(plan.runtime(curve, largest.spec).micro_batch)
         cells = [
             curve.task,
             _arm(curve),

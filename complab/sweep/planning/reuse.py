@@ -19,16 +19,16 @@ from complab.config.own_class import same_code
 from complab.config.run import RunSpec
 from complab.config.study import Study
 from complab.data.digests import digests_of, forget_digests
+from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.data.named_tests import portion_digest, still_valid
 from complab.data.run_data import RunData, build_data
-from complab.data.seen import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on, source_digest
 from complab.storage.runs import Result, RunFolder
 from complab.sweep.fingerprint import fingerprint, forget_models, maker, same_model
 from complab.sweep.folder import Manifest, SweepFolder, run_status
 from complab.tasks.custom import load_family
-from complab.training import length
+from complab.training import schedule
 
 _SAMPLES = "their samples have changed"
 _SCORING = "their answers are scored differently now"
@@ -66,7 +66,7 @@ class Reuse:
         """`spec` under the id of the stored run that it reuses, or else under an id that is free."""
         if spec.start_from:
             spec = spec.changed(start_from=self.resolve(spec.start_from))
-        if (key := (spec.id, *spec.portions)) not in self._ids:
+        if (key := (spec.id, *spec.subsets)) not in self._ids:
             self._ids[key] = self._reusable_id(spec) or self._free_id(spec)
         return _stored_as(spec, self._ids[key])
 
@@ -119,11 +119,11 @@ class Reuse:
         if data and result and not _ends_alike(spec, data, result, folder.read_history()):
             return _STOPPING
         if self._record:
-            tallies = folder.read_tallies()
+            test_counts = folder.read_test_counts()
             # Under `made_by` this check is not made again, so the scores that it cannot cover must go.
-            others = {} if now.made_by else {k: v for k, v in tallies.items() if k not in spec.portions}
-            if (valid := others | still_valid(spec, tallies)) != tallies:
-                folder.write_tallies(valid)
+            others = {} if now.made_by else {k: v for k, v in test_counts.items() if k not in spec.subsets}
+            if (valid := others | still_valid(spec, test_counts)) != test_counts:
+                folder.write_test_counts(valid)
             folder.write_fingerprint(now)
         self._update_config(spec, stored)
         return None
@@ -171,8 +171,8 @@ def pin_samples(study: Study) -> None:
 
 
 def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
-    portions = (p.model_copy(update={"digest": portion_digest(spec, p)}) for p in test.portions)
-    return test.model_copy(update={"portions": tuple(portions)})
+    subsets = (p.model_copy(update={"digest": portion_digest(spec, p)}) for p in test.subsets)
+    return test.model_copy(update={"subsets": tuple(subsets)})
 
 
 def _stored_as(spec: RunSpec, run_id: str) -> RunSpec:
@@ -216,7 +216,7 @@ def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict
     """Whether today's stopping rule, replayed on a run's history, ends it where and as it ended."""
     if result.stopped == "diverged" or not history or history[-1]["step"] != result.columns.get("steps"):
         return True
-    rule = length.StoppingRule(spec, data)
+    rule = schedule.StoppingRule(spec, data)
     *earlier, last = (rule(history[:count]) for count in range(1, len(history) + 1))
     return last == result.stopped and not any(earlier)
 

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime
 from complab.data.corpus import Problems
 from complab.data.run_data import build_data
-from complab.storage.jobs import Job
+from complab.jobs import Job
 from complab.storage.runs import RunFolder
 from complab.sweep.planning.cost import estimate
 from complab.sweep.planning.wall_time import Pace, drawn_by
@@ -28,14 +28,14 @@ _MOST_CPU_FLOPS = 2e10
 _STACKED_STEPS = 10
 
 
-def pace_of(spec: RunSpec, placement: Placement, company: int, scratch: Path) -> Pace:
+def pace_of(spec: RunSpec, runtime: Runtime, company: int, scratch: Path) -> Pace:
     """Of an untrained model on less data, which take as long for a step."""
     sources = tuple(own.model_copy(update={"budget": min(own.budget, _MOST_DRAWN)}) for own in spec.sources)
     small = spec.changed(sources=sources, start_from=None, curriculum=None, self_training=None)
-    alone = placement.model_copy(update={"processes": 1, "nodes": 1})
+    alone = runtime.model_copy(update={"processes": 1, "nodes": 1})
     runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(company)]
-    run, samples, is_single = runs[0], spec.train.batch_size // placement.processes, placement.stack == 1
-    if placement.device == "cpu" and is_single:
+    run, samples, is_single = runs[0], spec.train.batch_size // runtime.processes, runtime.stack == 1
+    if runtime.device == "cpu" and is_single:
         share = _MOST_CPU_FLOPS * spec.train.limit / estimate(spec).flops
         samples = max(1, min(samples, int(share * spec.train.batch_size)))
 
@@ -48,7 +48,9 @@ def pace_of(spec: RunSpec, placement: Placement, company: int, scratch: Path) ->
 
     began = time.perf_counter()
     if is_single:
-        choose_fast_path(run)
+        choose_fast_path(
+            run.model, run.spec, run.job.runtime, run.precision, run.data.train, run.job.folder.notify
+        )
     train()
     first, steps = time.perf_counter() - began, _seconds_for(train, 1.0)
     whole = run.data.validation[0]
@@ -58,8 +60,8 @@ def pace_of(spec: RunSpec, placement: Placement, company: int, scratch: Path) ->
     return Pace(
         compiling=max(0, first - steps),
         drawing=_seconds_for(lambda: build_data(small), 0.1) / drawn_by(small),
-        training=steps / trained / placement.processes,
-        scoring=_seconds_for(lambda: run.score(some), 0.2) / len(some.bodies) / placement.processes,
+        training=steps / trained / runtime.processes,
+        scoring=_seconds_for(lambda: run.score(some), 0.2) / len(some.bodies) / runtime.processes,
     )
 
 
@@ -76,8 +78,8 @@ def main() -> None:
     paces: list[Pace] = []
     # A user's task or model may print.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        for spec, placement, company in json.load(sys.stdin):
-            paces.append(pace_of(RunSpec(**spec), Placement(**placement), company, Path(scratch)))
+        for spec, runtime, company in json.load(sys.stdin):
+            paces.append(pace_of(RunSpec(**spec), Runtime(**runtime), company, Path(scratch)))
             if time.time() - ready > _PATIENCE_SECONDS:
                 break
     print(json.dumps({"ready": ready, "paces": paces}), file=replies)

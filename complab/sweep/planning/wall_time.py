@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from complab.config.placement import Placement
 from complab.config.run import RunSpec
+from complab.config.runtime import Runtime
 from complab.data.run_data import PROBE_SIZE
-from complab.sweep.placing.allocation import Allocation
-from complab.sweep.placing.environment import worker_environment
-from complab.sweep.placing.local import SPARE_FILL
+from complab.sweep.executors.allocation import Allocation
+from complab.sweep.executors.base import worker_environment
+from complab.sweep.executors.local import SPARE_FILL
 from complab.sweep.planning.cost import estimate
 
 _NOISE = 1.15
@@ -42,7 +42,7 @@ class Pace(NamedTuple):
 class Work:
     """The unfinished runs of one curve, or its first stages."""
 
-    placement: Placement
+    runtime: Runtime
     certain: Sequence[RunSpec]
     possible: Sequence[RunSpec] = ()
     """Those that a search may add."""
@@ -77,7 +77,7 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
     # How many runs a worker will hold. A search fills its stack up with spare runs.
     spare = SPARE_FILL * allocation.stack * any(work.parallel < sys.maxsize for work in works)
     held = max(math.ceil(at_once / len(allocation.slots)), int(spare))
-    companies = {work: min(work.placement.stack, held) for work in works}
+    companies = {work: min(work.runtime.stack, held) for work in works}
     starting, paces = _measure(companies, allocation)
 
     def seconds(longest: bool) -> float:
@@ -95,14 +95,14 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
 
 
 def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
-    rungs = spec.train.rungs if longest else spec.train.rungs[:1]
+    cycle_ends = spec.train.cycle_ends if longest else spec.train.cycle_ends[:1]
     validated = len(spec.sources) * spec.data.validation_size + min(spec.budget, PROBE_SIZE)
     if own := spec.self_training:
         validated += min(own.tries, own.problems) * _DECODING
-    scored = math.ceil(rungs[-1] / spec.train.eval_every) * validated
-    scored += (len(rungs) + len(spec.sources) - 1 + _DECODING * longest) * spec.data.test_size
-    scored += sum(portion.count for portion in spec.portions.values())
-    trained = rungs[-1] * spec.train.batch_size
+    scored = math.ceil(cycle_ends[-1] / spec.train.eval_every) * validated
+    scored += (len(cycle_ends) + len(spec.sources) - 1 + _DECODING * longest) * spec.data.test_size
+    scored += sum(subset.count for subset in spec.subsets.values())
+    trained = cycle_ends[-1] * spec.train.batch_size
     return drawn_by(spec) * pace.drawing + trained * pace.training + scored * pace.scoring
 
 
@@ -129,7 +129,7 @@ def _measure(works: Mapping[Work, int], allocation: Allocation) -> tuple[float, 
 
 def _timed(works: Mapping[Work, int], environment: dict[str, str]) -> tuple[float, dict[Work, Pace]]:
     jobs = [
-        [work.example.model_dump(mode="json"), work.placement.model_dump(mode="json"), company]
+        [work.example.model_dump(mode="json"), work.runtime.model_dump(mode="json"), company]
         for work, company in works.items()
     ]
     command, began = [sys.executable, "-P", "-m", "complab.sweep.planning.timer"], time.time()

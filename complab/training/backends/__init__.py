@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from torch import Tensor
 
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.data.order import Samples
 
 if TYPE_CHECKING:
@@ -27,6 +27,6 @@ class Backend(Protocol):
         """Call `take_stretch` at least once, and not again after it has returned False."""
 
 
-def backend_for(placement: Placement) -> Backend:
+def backend_for(runtime: Runtime) -> Backend:
     # Imported on demand, since Lightning takes seconds to load.
-    return cast(Backend, import_module(f"{__name__}.{'stacked' if placement.stack > 1 else 'single'}"))
+    return cast(Backend, import_module(f"{__name__}.{'stacked' if runtime.stack > 1 else 'single'}"))

@@ -17,11 +17,11 @@ from pytorch_lightning.strategies import DDPStrategy, ParallelStrategy
 from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 
-from complab.config.placement import Placement
+from complab.config.runtime import Runtime
 from complab.data.batches import by_length
 from complab.data.splits import stream
+from complab.jobs import own_rank
 from complab.models.seeding import seed_globals
-from complab.storage.jobs import own_rank
 from complab.training.backends import Step, Stretch, TakeStretch
 from complab.training.devices import autocast, our_share
 from complab.training.fast_paths import choose_fast_path
@@ -38,25 +38,27 @@ _STRETCH_WORK = 2e9
 def train(runs: Sequence["Run"], take_stretch: TakeStretch) -> None:
     """Train the one run until it ends."""
     (run,) = runs
-    choose_fast_path(run)
+    choose_fast_path(
+        run.model, run.spec, run.job.runtime, run.precision, run.data.train, run.job.folder.notify
+    )
     _trainer(run).fit(Module(run, take_stretch), itertools.count())
     run.objective.to(run.device)  # Lightning moves it back to the CPU
 
 
 def take_step(run: "Run", step: Step, module: "Module | None" = None) -> Tensor:
     """One optimiser step. Returns this rank's share of the batch's mean loss."""
-    spec, placement, (number, _) = run.spec, run.job.placement, step
+    spec, runtime, (number, _) = run.spec, run.job.runtime, step
     # Dropout then depends only on the run and the step, whether or not the run was resumed.
-    rng = stream(spec.seed, spec.budget, "dropout", number, own_rank(placement))
+    rng = stream(spec.seed, spec.budget, "dropout", number, own_rank(runtime))
     seed_globals(int(rng.integers(2**62)), run.device)
     corpus, samples = run.samples_of([step])
-    parts, losses = by_length(corpus, our_share(samples), placement.micro_batch), []
+    parts, losses = by_length(corpus, our_share(samples), runtime.micro_batch), []
     for part in parts:
         with module.syncing(part is parts[-1]) if module else contextlib.nullcontext():
             with autocast(run.device, run.precision):
                 losses.append(run.objective.loss(corpus, part, samples, run.answer_only))
             # DDP averages gradients over ranks, but each part's loss is already a share of the whole batch's.
-            (module.manual_backward if module else Tensor.backward)(losses[-1] * placement.processes)
+            (module.manual_backward if module else Tensor.backward)(losses[-1] * runtime.processes)
     run.state.step(Rates.at(number, spec.train))
     return torch.stack(losses).detach().sum()
 
@@ -74,7 +76,7 @@ class Module(LightningModule):
         tokens = run.spec.train.batch_size * run.data.train.lengths.mean()
         work = tokens * sum(weight.numel() for weight in self.parameters())
         self._most = (
-            1 if run.job.placement.processes > 1 else int(np.clip(_STRETCH_WORK // work, 1, _MOST_STEPS))
+            1 if run.job.runtime.processes > 1 else int(np.clip(_STRETCH_WORK // work, 1, _MOST_STEPS))
         )
 
     def configure_optimizers(self) -> None:
@@ -102,9 +104,9 @@ class Module(LightningModule):
 class _StartedByExecutor(LightningEnvironment):
     """Keeps Lightning from reading SLURM_* variables, requeueing jobs, or running `sys.argv` again."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         super().__init__()
-        self._node, self._local = divmod(own_rank(placement), placement.processes // placement.nodes)
+        self._node, self._local = divmod(own_rank(runtime), runtime.processes // runtime.nodes)
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -119,19 +121,19 @@ class _StartedByExecutor(LightningEnvironment):
 
 def _trainer(run: "Run") -> Trainer:
     """One that does only what it is told, whatever the environment says."""
-    placement = run.job.placement
+    runtime = run.job.runtime
     # Lightning reads this from SLURM_PROCID when it is imported.
-    rank_zero_only.rank = own_rank(placement)  # type: ignore[attr-defined]
+    rank_zero_only.rank = own_rank(runtime)  # type: ignore[attr-defined]
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"pytorch_lightning\.|lightning_fabric\.")
     some_unused = not run.model.uses_every_parameter
     return Trainer(
-        accelerator=placement.device,
-        devices=placement.processes // placement.nodes,
-        num_nodes=placement.nodes,
-        strategy=DDPStrategy(find_unused_parameters=some_unused) if placement.processes > 1 else "auto",
-        plugins=[_StartedByExecutor(placement)],
+        accelerator=runtime.device,
+        devices=runtime.processes // runtime.nodes,
+        num_nodes=runtime.nodes,
+        strategy=DDPStrategy(find_unused_parameters=some_unused) if runtime.processes > 1 else "auto",
+        plugins=[_StartedByExecutor(runtime)],
         logger=False,
         max_epochs=1,  # the stream of stretches is the one epoch
         enable_checkpointing=False,

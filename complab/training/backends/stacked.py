@@ -40,7 +40,7 @@ def train(runs: Sequence["Run"], take_stretch: TakeStretch) -> None:
 def take_steps(runs: Sequence["Run"], stretches: Sequence[Stretch]) -> Sequence[Tensor]:
     """The runs have one `stack_key` and weights of the same shapes, and their stretches are equally long."""
     first, paired = runs[0], list(zip(runs, stretches, strict=True))
-    compiled, length = first.job.placement.compile == "on", 0
+    compiled, length = first.job.runtime.compile == "on", 0
     if compiled:
         # Each shape is compiled afresh, so copies of the first run and longer rows round it up.
         paired += paired[:1] * (_power_of_two(len(runs)) - len(runs))

@@ -1,1 +1,0 @@
-"""Where a model goes wrong, worked out from its outputs and hidden states. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""What is done with a trained model: loading, testing, error analysis and probes."""

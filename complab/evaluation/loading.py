@@ -1,0 +1,155 @@
+"""A finished run's model, read from its folder."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from complab.config.own_class import same_code
+from complab.config.run import RunSpec
+from complab.data.corpus import Problems, tokenize
+from complab.data.digests import digests_of
+from complab.data.run_data import check_context, tokenizer_for
+from complab.data.splits import stream
+from complab.data.tokenizer import Tokenizer
+from complab.errors import DamagedError, InputError, excerpt
+from complab.inputs.user_code import forget_files
+from complab.models.base import Model, make_model
+from complab.models.weights import load_tensors
+from complab.storage.files import make_folder
+from complab.storage.runs import RunFolder
+from complab.tasks.base import ANSWER_CUE, Task
+from complab.training.generation import ROOM, answer_text, continuations
+
+
+@dataclass(frozen=True, repr=False)
+class Trained:
+    """A finished run's model. `module`, `predict` and `tokens` are public."""
+
+    run_id: str
+    spec: RunSpec
+    """With its tasks and model as they are now, so that a run still opens after they change."""
+    model: Model
+    tokenizer: Tokenizer
+    edited: bool
+    """Whether its tasks may give other samples than it was trained on."""
+    warnings: list[str]
+
+    def __repr__(self) -> str:
+        return f"<complab run {self.run_id}: {self.spec.sources[0].task} from {self.spec.budget:,} samples>"
+
+    @property
+    def module(self) -> nn.Module:
+        return self.model.module
+
+    def predict(self, prompts: Iterable[str], max_tokens: int | None = None) -> list[str]:
+        """The greedy answer to each prompt or bare body. An output that never ends has an ellipsis."""
+        texts = [] if isinstance(prompts, str) else list(prompts)
+        if isinstance(prompts, str) or not all(isinstance(text, str) for text in texts):
+            raise InputError(f"`predict` takes a list of strings, not {excerpt(texts or prompts)}.")
+        parsed, answers = [self.parse(prompt) for prompt in texts], dict[tuple[Task, str], str]()
+        for task in {task for task, _ in parsed}:
+            bodies, form = (
+                list({body: None for own, body in parsed if own == task}),
+                self.spec.format_of(task),
+            )
+            corpus = tokenize(self.tokenizer, [(task, "direct", (bodies, [""] * len(bodies)))])
+            check_context(int(corpus.prompt_lengths.max()) + 1, self.model.settings.context)
+            # With no reference to measure, allow for an output that grows with the square of its prompt.
+            usual = Problems.of(task, form, self.tokenizer, [task.draw(stream(0, 0, "lengths"), 32)]).corpus
+            growth = max(1, corpus.prompt_lengths.max() / usual.prompt_lengths.max()) ** 2
+            limit = max_tokens or int(ROOM * growth * usual.written_lengths.max())
+            samples, context = np.arange(len(bodies)), self.model.settings.context
+            outputs = continuations(self.model, self.tokenizer, form, corpus, samples, limit, context)
+            answers |= {
+                (task, bodies[n]): answer_text(self.tokenizer, task, form, outputs[n]) for n in outputs
+            }
+        return [answers[pair] for pair in parsed]
+
+    def tokens(self, prompt: str) -> list[int]:
+        """What `module` reads for a prompt or a bare body."""
+        task, body = self.parse(prompt)
+        return tokenize(self.tokenizer, [(task, "direct", ([body], [""]))]).prompt(0)
+
+    def parse(self, prompt: str) -> tuple[Task, str]:
+        """A prompt's task and body. A bare body belongs to the measured task."""
+        tasks, cue = self.spec.tasks(), ANSWER_CUE.rstrip()
+        if not (prompt := prompt.strip()).endswith(cue):
+            return tasks[0], prompt
+        for own in tasks:
+            if prompt.startswith(opening := own.prompt("").removesuffix(ANSWER_CUE)):
+                return own, prompt.removeprefix(opening).removesuffix(cue)
+        raise InputError(
+            f"this is no `{tasks[0].tag}` prompt. Keep to the tasks that the run was trained on."
+        )
+
+
+def load_trained(path: Path, context: int | None = None) -> Trained:
+    folder = RunFolder(path)
+    if (path / "sweep.json").exists():
+        raise InputError(
+            f"{path}: this is a whole sweep. Give one run, `{path}/runs/RUN_ID`, from results.csv."
+        )
+    spec = folder.read_spec()
+    if not spec.learning.has_network:
+        raise InputError(f"{path}: a {spec.learner} run has no weights. Its program is in program.txt.")
+    if not folder.weights.exists():
+        raise InputError(
+            f"{path}: has no weights, as the run is unfinished or diverged. See `complab status`."
+        )
+    try:
+        weights, notes = load_tensors(folder.weights)
+    except DamagedError as error:
+        raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
+    forget_files()
+    now, tokenizer = spec.on_current_code(), tokenizer_for(spec, notes["pieces"])
+    settings = now.model.model_copy(update={"context": max(context or 0, spec.model.context)})
+    if context and context > (most := spec.model.kind.most_positions(spec.model)):
+        raise InputError(f"--context: this model has only {most:,} positions. Lower it.")
+    model = make_model(settings, len(tokenizer)).eval()
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError:
+        raise InputError(
+            f"{path}: its weights do not fit the model's class as it is now. Restore that."
+        ) from None
+    edited = any(
+        then.digest != digest if then.digest else then.version != source.version
+        for old, new in zip(spec.stages, now.stages, strict=True)
+        for then, source, digest in zip(old.sources, new.sources, digests_of(new), strict=True)
+    )
+    changes = {
+        "its tasks have changed since it was trained, and are used as they are now. "
+        "Their test problems may have been trained on.": edited,
+        "its model's source has changed since it was trained, and is used as it is now.": bool(
+            spec.model.class_
+        )
+        and not same_code(str(spec.model.class_), str(now.model.class_)),
+    }
+    return Trained(
+        spec.id, now, model, tokenizer, edited, [f"{path}: {text}" for text in changes if changes[text]]
+    )
+
+
+def load(run: str | os.PathLike[str]) -> Trained:
+    """A finished run's model, from its folder `runs/ID`, on the CPU and in evaluation mode."""
+    trained = load_trained(Path(run))
+    for warning in trained.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return trained
+
+
+def export(trained: Trained, out: Path) -> None:
+    if trained.spec.sources[0].format == "pencil":
+        raise InputError(
+            "this model erases its context as it writes, which `transformers` cannot. Use `complab eval`."
+        )
+    make_folder(out)
+    if any(out.iterdir()):
+        raise InputError(f"{out}: is not empty. Choose another `--out`, or empty it.")
+    trained.model.save_for_transformers(out, trained.tokenizer.end)
+    trained.tokenizer.save_for_transformers(out, trained.spec.tasks(), trained.spec.model.context)

@@ -1,0 +1,185 @@
+"""Testing a trained model on other sizes, a named test set or a file."""
+
+import itertools
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from complab.config.named_tests import EvalSubset
+from complab.data import named_tests
+from complab.data.corpus import Problems
+from complab.data.leakage import Seen, draw_for
+from complab.data.run_data import check_context
+from complab.data.splits import Chunk, check_supply
+from complab.errors import InputError, excerpt, suggest
+from complab.evaluation.findings import Prediction, Rate
+from complab.evaluation.loading import Trained
+from complab.evaluation.results import predictions_of
+from complab.inputs.fields import Span, validated
+from complab.storage.files import write_atomically
+from complab.tasks.base import Task
+from complab.tasks.family_files import FileForm
+from complab.training.generation import Output, generate, trace_columns
+
+_BATCH = 64
+Row = dict[str, Any]
+Tested = tuple[Row, list[Prediction]]
+
+
+def task_of(trained: Trained, name: str | None) -> Task:
+    tasks = {task.name: task for task in trained.spec.tasks()}
+    if name is not None and name not in tasks:
+        raise InputError(f"--task: this run was not trained on {excerpt(name)}. {suggest(name, tasks)}")
+    return tasks[name or trained.spec.sources[0].task]
+
+
+def seen_by(trained: Trained) -> Seen | None:
+    """None for an edited task, which no longer draws the problems that the run was trained on."""
+    return None if trained.edited else Seen.by(trained.spec, at_any_size=True)
+
+
+def test_problems(
+    trained: Trained, task: Task, sizes: Mapping[str, Any], count: int, seen: Seen | None
+) -> Problems:
+    resized = validated(type(task), {**task.model_dump(), **sizes}, f"task {task.name}", "sizes")
+    if trained.spec.data.split == "disjoint":
+        check_supply(resized, "test", count)
+    return problems_of(trained, resized, draw_for(trained.spec, resized, "test", count, seen))
+
+
+def on_sizes(
+    trained: Trained,
+    task: Task,
+    fixed: Mapping[str, Any],
+    varied: Mapping[str, Sequence[Any]],
+    count: int,
+    max_tokens: int | None,
+) -> list[Tested]:
+    """A row for each combination of `varied`, on problems of the test split."""
+    points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    seen = seen_by(trained)
+    sets = [test_problems(trained, task, {**fixed, **point}, count, seen) for point in points]
+    scored = [_scores(trained, problems, max_tokens) for problems in sets]
+    return [({"sizes": point, **row}, made) for point, (row, made) in zip(points, scored, strict=True)]
+
+
+def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple[EvalSubset, Problems]]:
+    """Those that the run was scored on for a named test set, which has a portion for each of its sizes."""
+    spec, tests = trained.spec, {test.name: test for test in trained.spec.tests}
+    if name not in tests:
+        fix = suggest(name, tests) if tests else "Add it under `tests`, and run the experiment again."
+        raise InputError(f"--test: this run has no test set {excerpt(name)}. {fix}")
+    chunks = [(subset, named_tests.problems_of(spec, subset, seen)) for subset in tests[name].subsets]
+    found = [
+        (own, problems_of(trained, named_tests.task_of(spec, own), [chunk]))
+        for own, chunk in chunks
+        if chunk[0]
+    ]
+    if not found:
+        raise InputError(f"--test: this run has seen every problem of {name}. Choose another set.")
+    return found
+
+
+def on_named_test(trained: Trained, name: str, max_tokens: int | None) -> list[Tested]:
+    found = named_problems(trained, name, seen_by(trained))
+    scored = [(subset, *_scores(trained, problems, max_tokens)) for subset, problems in found]
+    return [({"sizes": subset.sizes, **row}, made) for subset, row, made in scored]
+
+
+def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens: int | None) -> Tested:
+    task, rows, _ = named_tests.read_problems(trained.spec, task, path, form)
+    _, bodies, answers = map(list, zip(*rows, strict=True))
+    for place, body, answer in rows:
+        try:
+            trained.tokenizer.encode(task, [body], [answer])
+        except InputError as error:
+            raise InputError(f"{path}, {place}: {error}") from None
+    seen = seen_by(trained)
+    row, predictions = _scores(trained, problems_of(trained, task, [(bodies, answers)]), max_tokens)
+    return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions
+
+
+def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
+    problems = Problems.of(task, trained.spec.format_of(task), trained.tokenizer, chunks)
+    check_context(problems.corpus.longest_context, trained.model.settings.context)
+    return problems
+
+
+def outputs_for(trained: Trained, problems: Problems, max_tokens: int | None = None) -> list[Output]:
+    samples = np.arange(len(problems.bodies))
+    return generate(trained.model, trained.tokenizer, problems, samples, None, _BATCH, max_tokens)
+
+
+def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tested:
+    """By real decoding, since partial credit needs the model's own words."""
+    outputs = outputs_for(trained, problems, max_tokens)
+    credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for body, output in zip(problems.bodies, outputs, strict=True):
+        for name, share in problems.task.partial_credit(body, output.answer).items():
+            credit[name].append(share)
+    right = Rate.counted(sum(output.right for output in outputs), len(outputs))
+    row: Row = {"samples": right.of, "accuracy": right.value, "low": right.low, "high": right.high}
+    for name, shares in credit.items():
+        earned, possible = map(sum, zip(*shares, strict=True))
+        row[f"{name}_accuracy"] = earned / possible if possible else None
+    row |= {} if problems.format == "direct" else trace_columns(problems, outputs)
+    return row, predictions_of(trained.tokenizer, problems, outputs)
+
+
+def largest_solved(rows: list[Row], target: float) -> Any:
+    """The last value of the one varied size up to which every row reaches `target`, if any."""
+    by_size = sorted(rows, key=lambda row: _upper_end(*row["sizes"].values()))
+    solved = itertools.takewhile(lambda row: row["accuracy"] >= target, by_size)
+    return next((value for row in reversed([*solved]) for value in row["sizes"].values()), None)
+
+
+def _upper_end(size: Any) -> float:
+    """Of a number or a range. Other values keep their order."""
+    try:
+        return TypeAdapter(Span).validate_python(size)[1]
+    except ValueError:
+        return 0
+
+
+_FIELDS = {"prompt", "answer", "output", "right"}
+_OPTIONAL = {"output_answer", "sizes"}
+
+
+def check_path(path: Path) -> None:
+    """Only earlier predictions, with nothing added to them, may be replaced."""
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"--predictions: {path.parent} is no folder that can be written to. Choose another.")
+    if os.path.lexists(path) and not _holds_predictions(path):
+        raise InputError(f"--predictions: {path} exists, and holds other things. Choose another file.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    try:
+        with path.open(encoding="utf-8") as file:
+            return all(json.loads(line).keys() - _OPTIONAL == _FIELDS for line in file)
+    except (ValueError, AttributeError):
+        return False
+
+
+def record_of(task: Task, prediction: Prediction, sizes: dict[str, Any]) -> dict[str, Any]:
+    traced = (
+        {} if prediction.trace is None else {"output": prediction.trace, "output_answer": prediction.written}
+    )
+    plain = {
+        "prompt": task.prompt(prediction.body),
+        "answer": prediction.answer,
+        "output": prediction.written,
+    }
+    return plain | traced | {"right": prediction.right} | ({"sizes": sizes} if sizes else {})
+
+
+def write_predictions(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    write_atomically(path, "".join(f"{json.dumps(record)}\n" for record in records))

@@ -1,0 +1,1 @@
+"""Executors put runs on hardware: worker processes on this machine, or Slurm jobs."""

@@ -1,1 +1,0 @@
-"""Putting runs on hardware: worker processes on this machine, or Slurm jobs."""

@@ -1,1 +1,0 @@
-"""What can be done with a finished run: test it on other problems, or export it."""
