@@ -30,7 +30,7 @@ def undocumented(names):
 def test_every_key_public_name_and_bundled_experiment_is_documented():
     models = [experiment.Experiment, experiment.Arm, experiment.Search, experiment.Stage, experiment.Share]
     models += [experiment.Test, experiment.Curriculum, settings.SelfTrainingSettings]
-    models += [*settings.GROUPS.values(), settings.OwnOptimizer, AuxHead, ClimberSettings, FamilyFiles]
+    models += [*settings.GROUPS.values(), settings.ClassSpec, AuxHead, ClimberSettings, FamilyFiles]
     assert undocumented([key for model in models for key in keys_of(model)]) == []
     assert undocumented([*complab.__all__, *bundled()]) == []
     assert all(getattr(complab, name) for name in complab.__all__)

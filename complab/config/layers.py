@@ -10,7 +10,7 @@ from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead
 from complab.config.own_class import pin_class
 from complab.config.own_optimizer import defaults_under
 from complab.config.presets import MODELS, SCALE_DEFAULTS
-from complab.config.settings import GROUPS, DataSettings, OwnOptimizer, TrainSettings
+from complab.config.settings import GROUPS, ClassSpec, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.fields import check_fields, validated
 from complab.tasks.base import Family, Task
@@ -103,9 +103,7 @@ def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer], folder: Pat
             raise InputError("train.learning_rate: `optimizer.args.lr` sets it too. Keep one.")
         given["learning_rate"] = last.get("learning_rate", args.pop("lr"))
     if isinstance(optimizer, dict):
-        defaults = defaults | defaults_under(
-            validated(OwnOptimizer, optimizer, "", "train.optimizer"), folder
-        )
+        defaults = defaults | defaults_under(validated(ClassSpec, optimizer, "", "train.optimizer"), folder)
     elif given.get("learning_rate", True) is None:
         raise InputError(
             "train.learning_rate: only an optimiser given by `class` can do without. Give a number."

@@ -25,6 +25,12 @@ def with_references(value: Any, folder: Path, key: str = "", depth: int = 0) -> 
         raise InputError(
             f"class: give the class itself, not a {type(value).__name__} object, and its arguments as `args`."
         )
+    if key.endswith(("callbacks", "loggers")) and not isinstance(value, str | Mapping | list | tuple | None):
+        name = type(value).__name__
+        raise InputError(
+            f"{key}: each run builds its own, so give the class and not a {name} object, "
+            f'as in `[{{"class": {name}, "args": {{...}}}}]`.'
+        )
     if depth < MAX_DEPTH and isinstance(value, Mapping):
         return {name: with_references(inner, folder, str(name), depth + 1) for name, inner in value.items()}
     if depth < MAX_DEPTH and isinstance(value, list | tuple):

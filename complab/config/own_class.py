@@ -1,4 +1,4 @@
-"""Finding a user's model or optimiser class, and pinning it to one version of its source.
+"""Finding a user's model, optimiser, callback or logger class, and pinning it to one version of its source.
 
 A reference is `file.py:Class` or `package.module:Class`. A pinned one ends in `@DIGEST`.
 """
@@ -25,8 +25,8 @@ from complab.inputs.user_code import (
 _REFERENCE = re.compile(r"(?P<place>.+):(?P<name>\w+)(@(?P<digest>[0-9a-f]*))?")
 
 
-def pin_class(reference: str, folder: Path, key: str) -> str:
-    """With an absolute path and the digest of the source as it is now. `key` names it in messages."""
+def pin_class(reference: str, folder: Path, key: str, versioned: bool = True) -> str:
+    """`reference` with an absolute path and, if `versioned`, its code's digest. Messages name `key`."""
     if not (match := _REFERENCE.fullmatch(reference.strip())):
         raise InputError(
             f"{key}: {excerpt(reference)} names no class. Write `file.py:Class` or `package.module:Class`."
@@ -35,14 +35,15 @@ def pin_class(reference: str, folder: Path, key: str) -> str:
     if place.lower().endswith(".py"):
         place = str((folder / Path(place).expanduser()).resolve())
     try:
-        return f"{place}:{match['name']}@{_find(place, match['name'])[1]}"
+        _, digest = _find(place, match["name"])
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
+    return f"{place}:{match['name']}@{digest if versioned else ''}"
 
 
 def load_class(pinned: str) -> Any:
     kind, digest = _find(place_of(pinned), name_of(pinned))
-    if digest != _part(pinned, "digest"):
+    if _part(pinned, "digest") not in ("", digest):
         raise InputError(
             f"{name_of(pinned)} has been edited since this run was planned. "
             "Restore it, or run the experiment again."

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from complab.config.own_class import load_class, pin_class
-from complab.config.settings import OwnOptimizer
+from complab.config.settings import ClassSpec
 
 
 def has_modes(kind: type) -> bool:
@@ -13,7 +13,7 @@ def has_modes(kind: type) -> bool:
     return all(callable(getattr(kind, mode, None)) for mode in ("train", "eval"))
 
 
-def defaults_under(optimizer: OwnOptimizer, folder: Path) -> dict[str, Any]:
+def defaults_under(optimizer: ClassSpec, folder: Path) -> dict[str, Any]:
     kind = load_class(pin_class(optimizer.class_, folder, "train.optimizer.class"))
     # The built-in optimisers' weight decay would be a strong L2 penalty in SGD.
     defaults: dict[str, Any] = {"weight_decay": 0}

@@ -102,9 +102,8 @@ class RunSpec(Settings):
 
     @property
     def own_classes(self) -> list[str]:
-        """The user's classes among its model and optimiser, as pinned references."""
-        optimizer = self.train.own_optimizer
-        return [pinned for pinned in (self.model.class_, optimizer and optimizer.class_) if pinned]
+        """The pinned references of the user's model, optimiser, callbacks and loggers, in that order."""
+        return [pinned for pinned in (self.model.class_, *self.train.own_classes) if pinned]
 
     @property
     def budget(self) -> int:
@@ -145,7 +144,7 @@ class RunSpec(Settings):
     @cached_property
     def stack_key(self) -> str | None:
         """Runs with one key can be trained as one stack. None for a run that can only go alone."""
-        plain = self.model.kind.stackable and not self.train.own_optimizer
+        plain = self.model.kind.stackable and not self.train.own_classes
         if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":
             return None
         shape = json.dumps(self.model.identity())

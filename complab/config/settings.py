@@ -37,16 +37,30 @@ class DataSettings(Settings):
     """Rename a training sample's interchangeable pieces, such as its keys, at random each time it is used."""
 
 
-class OwnOptimizer(Settings):
+class ClassSpec(Settings):
+    """A user's optimiser, callback or logger: the class, and what to construct it with."""
+
     class_: str = Field(alias="class")
-    """A `torch.optim.Optimizer`, as `file.py:Class` or `package.module:Class`."""
+    """The class, as `file.py:Class` or `package.module:Class`."""
     args: dict[str, Any] = {}
     """Its keyword arguments."""
 
+    def pinned(self, folder: Path, key: str, versioned: bool = True) -> "ClassSpec":
+        return self.model_copy(update={"class_": pin_class(self.class_, folder, f"{key}.class", versioned)})
+
+
+def _class_list(value: object) -> object:
+    """A bare reference stands for `{class: ...}`, and a single entry for a list of one."""
+    entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [{"class": entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+ClassList = Annotated[tuple[ClassSpec, ...], BeforeValidator(_class_list)]
+
 
 def _optimizer(value: object) -> object:
-    if isinstance(value, dict | OwnOptimizer):
-        return OwnOptimizer.model_validate(value)
+    if isinstance(value, dict | ClassSpec):
+        return ClassSpec.model_validate(value)
     if value not in ("adamw", "muon"):
         raise ValueError(
             f"must be 'adamw', 'muon' or like {{class: 'torch.optim:SGD'}}, not {excerpt(value)}"
@@ -77,7 +91,7 @@ class TrainSettings(Settings):
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
     """The tokens that the loss covers."""
-    optimizer: Annotated[Literal["adamw", "muon"] | OwnOptimizer, BeforeValidator(_optimizer)] = "adamw"
+    optimizer: Annotated[Literal["adamw", "muon"] | ClassSpec, BeforeValidator(_optimizer)] = "adamw"
     """`muon` takes the blocks' matrices and leaves the rest to AdamW."""
     learning_rate: Positive | None = 1e-4
     """AdamW's peak rate, or that of a class. With `null` a class keeps its own rate, and has no schedule."""
@@ -97,6 +111,10 @@ class TrainSettings(Settings):
     """Stop once validation accuracy reaches this; `null` always trains to the limit."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 mixed precision on a CUDA device that supports it, else fp32."""
+    callbacks: ClassList = ()
+    """Lightning callbacks. They can change training, so their code and `args` enter the run id."""
+    loggers: ClassList = ()
+    """Lightning loggers. They do not enter the run id, so adding one retrains nothing."""
 
     @property
     def limit(self) -> int:
@@ -109,8 +127,13 @@ class TrainSettings(Settings):
         return [*(self.min_steps * 2**n for n in doublings), self.limit]
 
     @property
-    def own_optimizer(self) -> OwnOptimizer | None:
-        return self.optimizer if isinstance(self.optimizer, OwnOptimizer) else None
+    def own_optimizer(self) -> ClassSpec | None:
+        return self.optimizer if isinstance(self.optimizer, ClassSpec) else None
+
+    @property
+    def own_classes(self) -> list[str]:
+        """The references of the user's optimiser, callbacks and loggers, in that order."""
+        return [own.class_ for own in (self.own_optimizer, *self.callbacks, *self.loggers) if own]
 
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
         """With a class pinned, and without keys that have no effect and so must not tell two runs apart."""
@@ -118,14 +141,17 @@ class TrainSettings(Settings):
         unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target", "patience"}
         values = self.model_copy(update={"target": self.target or target}).model_dump(exclude=unused)
         if own := self.own_optimizer:
-            values["optimizer"]["class"] = pin_class(own.class_, folder, "train.optimizer.class")
+            values["optimizer"] = own.pinned(folder, "train.optimizer")
+        values["callbacks"] = [each.pinned(folder, "train.callbacks") for each in self.callbacks]
+        # A logger changes no result, so an edit to it must neither stop a run nor set one aside.
+        values["loggers"] = [each.pinned(folder, "train.loggers", versioned=False) for each in self.loggers]
         return TrainSettings(**values)
 
     def identity(self) -> dict[str, Any]:
         """What enters a run's id."""
-        values = self.model_dump(mode="json", exclude_defaults=True)
-        if own := self.own_optimizer:
-            values["optimizer"]["class"] = without_place(own.class_)
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"loggers"})
+        for own in [*values.get("callbacks", ()), *([values["optimizer"]] if self.own_optimizer else ())]:
+            own["class"] = without_place(own["class"])
         return values
 
 
