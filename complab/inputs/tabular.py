@@ -57,9 +57,9 @@ def read_rows(path: Path, names: Collection[str] = ()) -> pd.DataFrame:
         unit = "row"
         header, rows = _from_records(dict(enumerate(_json(text, path), start=1)), path, unit)
     else:
-        samples = numbered_lines(text)
-        check_size(path, len(samples), 1)
-        header, rows = _from_records({n: _json(line, path, n) for n, line in samples.items()}, path, unit)
+        objects = numbered_lines(text)
+        check_size(path, len(objects), 1)
+        header, rows = _from_records({n: _json(line, path, n) for n, line in objects.items()}, path, unit)
     positions = match_header(header, names, path)
     if not (rows and positions):
         raise InputError(f"{path}: there are no rows. Expected a header and at least one row.")
@@ -223,6 +223,9 @@ def _from_records(records: dict[int, Any], path: Path, unit: str) -> _Table:
     header: dict[str, str] = {}
     rows = {}
     for number, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, {unit} {number}: bad JSON (not an object). Correct the record.")
+        check_size(path, len(records), len(record))
         try:
             rows[number] = row = dict(_flatten(record))
             # An escape can spell half a character, which no file or terminal would take later.
@@ -234,10 +237,8 @@ def _from_records(records: dict[int, Any], path: Path, unit: str) -> _Table:
     return list(header), {number: [row.get(key, "") for key in header] for number, row in rows.items()}
 
 
-def _flatten(record: object, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """A record's cells as text. `pd.json_normalize` would turn the answer 12 into 12.0 beside a null."""
-    if not isinstance(record, dict):
-        raise ValueError("not an object")
     for key, value in record.items():
         if len(prefix) + len(key) > MAX_KEY_LENGTH:
             raise ValueError(f"a key is past the limit of {MAX_KEY_LENGTH:,} characters")

@@ -35,7 +35,7 @@ _FLAGS = {
 }
 _NUMBER = re.compile(r"([-+]?(?:\d{1,40}\.?\d{0,60}|\.\d{1,60})(?:e[-+]?\d{1,3})?)\s?([kmb%]?)")
 _THOUSANDS = {
-    ".": re.compile(r"[1-9]\d{0,2}([,\s'\u2019_]\d{3})+(?=$|\.)"),
+    ".": re.compile(r"[1-9]\d{0,2}([,\s'\u2019_]\d{3})+(?=$|\.|\s?[kmb])"),
     ",": re.compile(r"[1-9]\d{0,2}([.\s'\u2019_]\d{3})+(?=$|,)"),
 }
 """The whole part of a number with thousands separators, by decimal mark."""

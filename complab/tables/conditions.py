@@ -52,7 +52,8 @@ def check_conditions(table: pd.DataFrame, source: str, is_merged: bool = False) 
             fix = f"If it is their status, add --column status={quoted}. If not, add --ignore {quoted}."
             problems.append(f"{source}: column {name!r} says that some runs did not finish. {fix}")
         readings = [column] if 1 < len(values) < len(table) else []
-        if column.hasnans and not is_merged:  # an empty cell may also mean "as above" or "off"
+        # In a column with few values, an empty cell may also mean "as above" or "off".
+        if column.hasnans and not is_merged and 2 * len(values) <= len(table):
             readings += [column.ffill(), column.map(str)]
         designs = [runs.assign(value=pd.factorize(reading)[0])[reading.notna()] for reading in readings]
         planned = list(filter(_is_planned, designs))

@@ -149,12 +149,13 @@ def _refuse_split_numbers(cells: Cells, headers: Mapping[str, str]) -> None:
             joined = cells[header] + "," + cells[following[header]]
             # Where every row is full, `45,10` or `100,500` are more likely two numbers.
             is_odd = not is_spilled.all() or joined.str.fullmatch(r"0,0*[1-9]\d*|\d+,0\d\d|.*%").any()
-            cells.refuse(
-                is_spilled & (is_odd and joined.str.fullmatch(number).equals(is_spilled)),
-                header,
-                "{cell} and the next cell look like one number with a decimal comma or thousands separator. "
-                "Write numbers like 0.95 and 2000, or quote them. If they are two, add .0 to this one.",
-            )
+            if is_odd and joined.str.fullmatch(number).equals(is_spilled):
+                cells.refuse(
+                    is_spilled,
+                    header,
+                    "{cell} and the next cell look like one number with a decimal comma or thousands "
+                    "separator. Write numbers like 0.95 and 2000. If they are two, add .0 to this one.",
+                )
 
 
 def _rename(cells: Cells, headers: dict[str, str], last: str | None) -> Cells:

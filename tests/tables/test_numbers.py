@@ -66,6 +66,10 @@ def test_a_unit_in_another_cell_does_not_settle_what_a_point_means(read):
         read(HEADER, "pen\t1.5k\t0\t0.5", "pen\t20.000\t0\t0.9")
 
 
+def test_thousands_separators_may_precede_a_unit(read):
+    assert read(HEADER, "pen\t1,250K\t0\t0.5")["budget"][0] == 1_250_000
+
+
 def test_every_count_has_the_thousands_separator_of_the_budget(read):
     table = read("budget;accuracy;other_samples;max_steps", "2.000;0,5;1.200;8.000")
     assert table.loc[0, ["budget", "other_samples", "max_steps"]].tolist() == [2000, 1200, 8000]
