@@ -1,4 +1,4 @@
-"""`complab explain`: a finished run's mistakes, and probes of its layers."""
+"""`complab explain`: the error analysis of a finished run, with linear probes of its layers."""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -18,7 +18,7 @@ from complab.tasks.base import Task
 def findings_of(
     trained: Trained, sizes: Mapping[str, Any], count: int | None, test: str | None, with_probes: bool
 ) -> Findings:
-    """With no `sizes` or `count`, the problems are those that it was tested on: the usual set, or `test`."""
+    """Analyse errors on the named set `test`, or else on the run's test set, with `sizes` and `count`."""
 
     def predicted(problems: Problems) -> list[Prediction]:
         return predictions_of(trained.tokenizer, problems, testing.outputs_for(trained, problems))
@@ -29,7 +29,7 @@ def findings_of(
     seen = testing.seen_by(trained)
     if test is None:
         task, count = testing.task_of(trained, None), count or trained.spec.data.test_size
-        tested = testing.test_problems(trained, task, sizes, count, seen)
+        tested = testing.sized_problems(trained, task, sizes, count, seen)
     else:
         subsets = [problems for _, problems in testing.named_problems(trained, test, seen)]
         chunks = [(list(own.bodies), list(own.answers)) for own in subsets]
@@ -45,7 +45,7 @@ def findings_of(
 
 
 def _probes(trained: Trained, tested: Problems, seen: Seen | None) -> tuple[list[Probe], str]:
-    """Fitted on validation problems and scored on test problems; or the reason why there are none."""
+    """Probes fitted on validation problems and scored on test problems, or the reason for having none."""
     spec, task = trained.spec, tested.task
     if not task.aux_heads:
         return [], f"{task.name} has no auxiliary labels"

@@ -1,4 +1,4 @@
-"""What a model wrote for a set of problems, and the diagnosis that is stored for them."""
+"""A model's predictions, and the schema of the error analysis that is stored as `findings.json`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,29 +9,30 @@ from pydantic import BaseModel
 from complab.shares import Share, share
 from complab.tasks.base import Task
 
+FORMAT_VERSION = 1
 UNFINISHED = "…"
+"""Ends an output that hit the token limit or gave no answer."""
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A model's output for one problem."""
+
     body: str
     answer: str
     written: str
-    """The model's answer. It ends in UNFINISHED if the output never ended, or gave no answer."""
+    """The predicted answer, which may end in UNFINISHED."""
     right: bool
     trace: str | None = None
-    """For a format with steps: all that it wrote, with nothing erased."""
+    """The whole output of a format with steps, before any PENCIL reduction."""
 
 
 Predictor = Callable[[Task, list[str], list[str]], list[Prediction]]
-"""Puts a task's problems, as bodies and their answers, to a model."""
-
-
-FORMAT_VERSION = 1
+"""Predicts a task's problems, given as their bodies and reference answers."""
 
 
 class Rate(BaseModel):
-    """`count` out of `of`, and that share with its 95% interval."""
+    """A proportion, `count` out of `of`, with its 95% interval."""
 
     count: int
     of: int
@@ -41,22 +42,22 @@ class Rate(BaseModel):
 
     @classmethod
     def counted(cls, count: int, of: int, interval: Share | None = None) -> Self:
-        """By default the trials are independent. There must be at least one."""
+        """A rate of at least one trial. The default interval is Wilson's, for independent trials."""
         found = interval or share(count, of)
         assert found
         return cls(count=count, of=of, **found._asdict())
 
 
 class Place(BaseModel):
-    """A hop, digit or step."""
+    """A position in the output where a first error can occur: a hop, digit or step."""
 
     name: str
     first_errors: Rate
-    """Wrong answers whose first error is here, out of the problems that come this far without one."""
+    """The problems whose first error is here, out of those that are right up to here."""
 
 
 class Kind(BaseModel):
-    """A kind of wrong answer, with the shortest example of it."""
+    """A type of error, with its shortest example."""
 
     name: str
     count: int
@@ -66,27 +67,29 @@ class Kind(BaseModel):
 
 
 class Feature(BaseModel):
-    """A size or another property of problems."""
+    """Accuracy broken down by a size or another property of the problems."""
 
     name: str
     accuracy: dict[str, Rate]
-    """By value, or range of values."""
+    """Accuracy for each value, or range of values."""
     p_value: float
-    """Of the hypothesis that accuracy does not depend on it."""
+    """The p-value of a permutation test that accuracy is independent of the feature."""
 
 
 class Composition(BaseModel):
     """The model's answers to each problem's sub-problems, beside its answer to the problem."""
 
     accuracy: dict[str, Rate]
-    """By sub-task: the problems of which all such sub-problems are right."""
+    """For each sub-task, the problems whose sub-problems of that task are all right."""
     wrong_despite: dict[str, Rate]
-    """By sub-task: the share of those problems that are wrong."""
+    """For each sub-task, the error rate on problems whose sub-problems of that task are all right."""
     all_right: Rate | None
     """The problems whose sub-problems are right for every sub-task that was asked."""
     wrong_despite_all: Rate | None
+    """The error rate on the problems that `all_right` counts."""
     not_asked: dict[str, Literal["untrained", "no sub-problems"]]
     first_stage_only: list[str]
+    """The sub-tasks that were trained on only before the last stage."""
     same_body: bool
     """Whether the task names no sub-problems, so that each sub-task was given the problem's own body."""
 
@@ -96,23 +99,27 @@ class Probe(BaseModel):
 
     label: str
     trained: dict[str, Rate]
-    """By layer."""
+    """Probe accuracy for each layer of the trained model."""
     untrained: dict[str, Rate]
+    """The control: probe accuracy for each layer of a randomly initialised model."""
     commonest: float
-    """The accuracy of always guessing the label that was commonest in fitting."""
+    """The majority-class baseline: the accuracy of always predicting the commonest training label."""
     fitted_on: int
+    """Problems that the probes were fitted on."""
     scored_on: int
-    """These two count problems."""
+    """Problems that the probes were scored on."""
 
 
 class Findings(BaseModel):
+    """The error analysis of one run on one set of problems."""
+
     format_version: int = FORMAT_VERSION
     run_id: str
     task: str
     sizes: dict[str, Any] = {}
-    """Those that were changed from the run's own."""
+    """The task sizes that differ from the run's own."""
     test: str | None = None
-    """The named test set that the problems are of."""
+    """The named test set that the problems come from."""
     accuracy: Rate
     overlap: float | None = None
     """The share of the problems that the run trained on, where that is known."""

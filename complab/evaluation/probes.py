@@ -1,5 +1,6 @@
 """Linear probes: how well each auxiliary label can be read from a layer's hidden states."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
 from torch.nn.utils.rnn import pad_sequence
 
 from complab.data.corpus import Problems, reduction_of
@@ -22,22 +22,42 @@ from complab.tasks.steps import reduce
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 
-_ITERATIONS = 200
+
+MAX_TOKENS = 10_000
+"""The most tokens that a label's probes are fitted on, and scored on. Every layer's states are in memory."""
+_TOKENS_PER_BATCH = 8192
+_MAX_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """The tokens of some problems that have a label. Each array has a row for each."""
+class Activations:
+    """The hidden states at the labelled tokens of some problems. Every array has a row per token."""
 
     labels: Ints
     problems: Ints
-    """The number of the token's problem."""
+    """The index of each token's problem."""
     trained: dict[str, Floats]
-    """States by layer."""
+    """The trained model's states, by layer."""
     untrained: dict[str, Floats]
+    """A randomly initialised model's states, by layer."""
 
 
-def probe(label: str, fitting: Labelled, scoring: Labelled) -> Probe:
+def probes_of(trained: Trained, fitting: Problems, scoring: Problems) -> list[Probe]:
+    """Probes for each auxiliary label, under teacher forcing, so that a label is due at a known token."""
+    untrained = make_model(trained.model.settings, trained.model.vocabulary, trained.spec.seed)
+    labeller = Labeller(trained.tokenizer, scoring.task, scoring.task.aux_heads)
+    splits = [_labelled_tokens(trained, labeller, problems) for problems in (fitting, scoring)]
+    probes = []
+    for head in scoring.task.aux_heads:
+        train, test = (_activations(trained.model, untrained, rows, labels[head]) for rows, labels in splits)
+        if train and test:
+            probes.append(fit_probe(head, train, test))
+    return probes
+
+
+def fit_probe(label: str, fitting: Activations, scoring: Activations) -> Probe:
+    """Fit and score a classifier on each layer of the trained and the untrained model."""
+
     def rates(fit_on: dict[str, Floats], score_on: dict[str, Floats]) -> dict[str, Rate]:
         found = {}
         for layer in fit_on:
@@ -57,54 +77,28 @@ def probe(label: str, fitting: Labelled, scoring: Labelled) -> Probe:
     )
 
 
-def classify(states: Floats, labels: Ints, others: Floats) -> Ints:
-    """Labels for `others`, by logistic regression on standardised states with a unit normal prior."""
-    classes, targets = np.unique(labels, return_inverse=True)
-    mean, spread = states.mean(axis=0, dtype=np.float64), states.std(axis=0, dtype=np.float64)
+def classify(states: Floats, labels: Ints, test_states: Floats) -> Ints:
+    """Predict labels for `test_states`, by L2-regularised logistic regression on standardised `states`."""
+    if len(np.unique(labels)) == 1:
+        return np.full(len(test_states), labels[0])
+    mean, std = states.mean(axis=0, dtype=np.float64), states.std(axis=0, dtype=np.float64)
     # Scaling up a channel that is constant but for rounding would make a feature of the rounding.
-    spread[spread <= 1e-5 * np.abs(mean)] = np.inf
-    inputs, unseen = (
-        np.pad((x - mean) / spread, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
-        for x in (states, others)
-    )
-    rows, shape = np.arange(len(inputs)), (inputs.shape[1], len(classes))
-
-    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(inputs @ flat.reshape(shape).astype(np.float32), axis=1)
-        # Smaller probabilities would be subnormal numbers, which are many times slower to multiply.
-        errors = np.exp(logs.clip(min=-30))
-        errors[rows, targets] -= 1
-        loss = flat @ flat / 2 - logs[rows, targets].sum(dtype=np.float64)
-        return loss, flat + (inputs.T @ errors).ravel()
-
-    start = np.zeros(shape).ravel()
-    fitted = minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS, "ftol": 1e-5}
-    )
-    return classes[(unseen @ fitted.x.reshape(shape)).argmax(axis=1)]
+    std[std <= 1e-5 * np.abs(mean)] = np.inf
+    with warnings.catch_warnings():
+        # The iteration cap is deliberate, and a label may have nearly as many classes as tokens.
+        warnings.simplefilter("ignore", UserWarning)
+        classifier = LogisticRegression(max_iter=_MAX_ITERATIONS).fit((states - mean) / std, labels)
+    return classifier.predict((test_states - mean) / std)
 
 
-MOST_TOKENS = 10_000
-"""For each label, in fitting and in scoring. The states of every layer are kept for them."""
-_TOKENS_PER_PASS = 8192
-
-
-def probes_of(trained: Trained, fitting: Problems, scoring: Problems) -> list[Probe]:
-    """The model reads the right output, so that each label is due at a known token."""
-    task = scoring.task
-    untrained = make_model(trained.model.settings, trained.model.vocabulary, trained.spec.seed)
-    labeller, found = Labeller(trained.tokenizer, task, task.aux_heads), []
-    sets = []
-    for problems in (fitting, scoring):
-        rows = [_last_context(trained, problems, sample) for sample in range(len(problems.bodies))]
-        lengths = np.array([len(row) for row in rows])
-        labels = labeller.label(task, (list(problems.bodies), list(problems.answers)), lengths)
-        sets.append((rows, {head: np.split(labels[head], np.cumsum(lengths)[:-1]) for head in labels}))
-    for head in task.aux_heads:
-        first, second = (_labelled(trained.model, untrained, rows, labels[head]) for rows, labels in sets)
-        if first and second:
-            found.append(probe(head, first, second))
-    return found
+def _labelled_tokens(
+    trained: Trained, labeller: Labeller, problems: Problems
+) -> tuple[list[list[int]], dict[str, list[np.ndarray]]]:
+    """Each problem's tokens, and for each auxiliary head their labels."""
+    rows = [_last_context(trained, problems, sample) for sample in range(len(problems.bodies))]
+    lengths = np.array([len(row) for row in rows])
+    labels = labeller.label(problems.task, (list(problems.bodies), list(problems.answers)), lengths)
+    return rows, {head: np.split(labels[head], np.cumsum(lengths)[:-1]) for head in labels}
 
 
 def _last_context(trained: Trained, problems: Problems, sample: int) -> list[int]:
@@ -120,25 +114,25 @@ def _last_context(trained: Trained, problems: Problems, sample: int) -> list[int
     return context
 
 
-def _labelled(
+def _activations(
     trained: Model, untrained: Model, rows: list[list[int]], labels: list[np.ndarray]
-) -> Labelled | None:
-    """None if no token has a label, or the model shows no states."""
+) -> Activations | None:
+    """Both models' states at the labelled tokens. None without such a token, or without hidden states."""
     counts = np.array([np.count_nonzero(own != NO_LABEL) for own in labels])
-    kept = np.flatnonzero((counts > 0) & (np.cumsum(counts) - counts < MOST_TOKENS))
+    kept = np.flatnonzero((counts > 0) & (np.cumsum(counts) - counts < MAX_TOKENS))
     chosen = [(rows[number], labels[number] != NO_LABEL) for number in kept]
-    if not (states := _states(trained, chosen)):
+    if not (states := _hidden_states(trained, chosen)):
         return None
     targets = np.concatenate([labels[number] for number in kept])
-    return Labelled(
-        targets[targets != NO_LABEL], np.repeat(kept, counts[kept]), states, _states(untrained, chosen)
+    return Activations(
+        targets[targets != NO_LABEL], np.repeat(kept, counts[kept]), states, _hidden_states(untrained, chosen)
     )
 
 
-def _states(model: Model, samples: Sequence[tuple[list[int], np.ndarray]]) -> dict[str, Floats]:
-    """By layer, the states at the marked tokens of each sample."""
+def _hidden_states(model: Model, samples: Sequence[tuple[list[int], np.ndarray]]) -> dict[str, Floats]:
+    """Each layer's states at the marked tokens. A sample is its tokens and a mask over them."""
     found = defaultdict(list)
-    step = max(1, _TOKENS_PER_PASS // max((len(row) for row, _ in samples), default=1))
+    step = max(1, _TOKENS_PER_BATCH // max((len(row) for row, _ in samples), default=1))
     with model.evaluating():
         for start in range(0, len(samples), step):
             tokens, marked = (

@@ -1,4 +1,4 @@
-"""Testing a trained model on other sizes, a named test set or a file."""
+"""`complab eval`: scoring a trained model on other sizes, a named test set or a file."""
 
 import itertools
 import json
@@ -27,12 +27,17 @@ from complab.tasks.base import Task
 from complab.tasks.family_files import FileForm
 from complab.training.generation import Output, generate, trace_columns
 
-_BATCH = 64
+_BATCH_SIZE = 64
 Row = dict[str, Any]
 Tested = tuple[Row, list[Prediction]]
+"""A row of scores, and the predictions behind it."""
+
+_RECORD_KEYS = {"prompt", "answer", "output", "right"}
+_OPTIONAL_KEYS = {"output_answer", "sizes"}
 
 
 def task_of(trained: Trained, name: str | None) -> Task:
+    """The run's task with this name, or by default its main task."""
     tasks = {task.name: task for task in trained.spec.tasks()}
     if name is not None and name not in tasks:
         raise InputError(f"--task: this run was not trained on {excerpt(name)}. {suggest(name, tasks)}")
@@ -40,37 +45,22 @@ def task_of(trained: Trained, name: str | None) -> Task:
 
 
 def seen_by(trained: Trained) -> Seen | None:
-    """None for an edited task, which no longer draws the problems that the run was trained on."""
+    """The problems that the run trained on. None if its task was edited, and so draws other problems."""
     return None if trained.edited else Seen.by(trained.spec, at_any_size=True)
 
 
-def test_problems(
+def sized_problems(
     trained: Trained, task: Task, sizes: Mapping[str, Any], count: int, seen: Seen | None
 ) -> Problems:
+    """`count` test problems of `task`, with `sizes` changed."""
     resized = validated(type(task), {**task.model_dump(), **sizes}, f"task {task.name}", "sizes")
     if trained.spec.data.split == "disjoint":
         check_supply(resized, "test", count)
     return problems_of(trained, resized, draw_for(trained.spec, resized, "test", count, seen))
 
 
-def on_sizes(
-    trained: Trained,
-    task: Task,
-    fixed: Mapping[str, Any],
-    varied: Mapping[str, Sequence[Any]],
-    count: int,
-    max_tokens: int | None,
-) -> list[Tested]:
-    """A row for each combination of `varied`, on problems of the test split."""
-    points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
-    seen = seen_by(trained)
-    sets = [test_problems(trained, task, {**fixed, **point}, count, seen) for point in points]
-    scored = [_scores(trained, problems, max_tokens) for problems in sets]
-    return [({"sizes": point, **row}, made) for point, (row, made) in zip(points, scored, strict=True)]
-
-
 def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple[EvalSubset, Problems]]:
-    """Those that the run was scored on for a named test set, which has a portion for each of its sizes."""
+    """The problems that the run was scored on for a named test set, which has a subset for each size."""
     spec, tests = trained.spec, {test.name: test for test in trained.spec.tests}
     if name not in tests:
         fix = suggest(name, tests) if tests else "Add it under `tests`, and run the experiment again."
@@ -86,13 +76,46 @@ def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple
     return found
 
 
+def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
+    """Tokenized problems. InputError if they do not fit the model's context."""
+    problems = Problems.of(task, trained.spec.format_of(task), trained.tokenizer, chunks)
+    check_context(problems.corpus.longest_context, trained.model.settings.context)
+    return problems
+
+
+def outputs_for(trained: Trained, problems: Problems, max_tokens: int | None = None) -> list[Output]:
+    samples = np.arange(len(problems.bodies))
+    return generate(trained.model, trained.tokenizer, problems, samples, None, _BATCH_SIZE, max_tokens)
+
+
+def on_sizes(
+    trained: Trained,
+    task: Task,
+    fixed: Mapping[str, Any],
+    varied: Mapping[str, Sequence[Any]],
+    count: int,
+    max_tokens: int | None,
+) -> list[Tested]:
+    """Score each combination of the `varied` sizes, on problems of the test split."""
+    points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    seen = seen_by(trained)
+    sets = [sized_problems(trained, task, {**fixed, **point}, count, seen) for point in points]
+    scored = [_scores(trained, problems, max_tokens) for problems in sets]
+    return [
+        ({"sizes": point, **row}, predictions)
+        for point, (row, predictions) in zip(points, scored, strict=True)
+    ]
+
+
 def on_named_test(trained: Trained, name: str, max_tokens: int | None) -> list[Tested]:
+    """Score each subset of a named test set."""
     found = named_problems(trained, name, seen_by(trained))
     scored = [(subset, *_scores(trained, problems, max_tokens)) for subset, problems in found]
-    return [({"sizes": subset.sizes, **row}, made) for subset, row, made in scored]
+    return [({"sizes": subset.sizes, **row}, predictions) for subset, row, predictions in scored]
 
 
 def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens: int | None) -> Tested:
+    """Score the problems in a data file, and give their overlap with the training data."""
     task, rows, _ = named_tests.read_problems(trained.spec, task, path, form)
     _, bodies, answers = map(list, zip(*rows, strict=True))
     for place, body, answer in rows:
@@ -105,19 +128,8 @@ def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens
     return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions
 
 
-def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Problems:
-    problems = Problems.of(task, trained.spec.format_of(task), trained.tokenizer, chunks)
-    check_context(problems.corpus.longest_context, trained.model.settings.context)
-    return problems
-
-
-def outputs_for(trained: Trained, problems: Problems, max_tokens: int | None = None) -> list[Output]:
-    samples = np.arange(len(problems.bodies))
-    return generate(trained.model, trained.tokenizer, problems, samples, None, _BATCH, max_tokens)
-
-
 def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tested:
-    """By real decoding, since partial credit needs the model's own words."""
+    """Score by greedy decoding, since partial credit needs the model's own output."""
     outputs = outputs_for(trained, problems, max_tokens)
     credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for body, output in zip(problems.bodies, outputs, strict=True):
@@ -140,19 +152,15 @@ def largest_solved(rows: list[Row], target: float) -> Any:
 
 
 def _upper_end(size: Any) -> float:
-    """Of a number or a range. Other values keep their order."""
+    """The sort key of a size: a number, or the top of a range. Other values keep their order."""
     try:
         return TypeAdapter(Span).validate_python(size)[1]
     except ValueError:
         return 0
 
 
-_FIELDS = {"prompt", "answer", "output", "right"}
-_OPTIONAL = {"output_answer", "sizes"}
-
-
 def check_path(path: Path) -> None:
-    """Only earlier predictions, with nothing added to them, may be replaced."""
+    """Refuse a `--predictions` path that cannot be written, or holds anything but earlier predictions."""
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise InputError(f"--predictions: {path.parent} is no folder that can be written to. Choose another.")
     if os.path.lexists(path) and not _holds_predictions(path):
@@ -164,21 +172,22 @@ def _holds_predictions(path: Path) -> bool:
         return False
     try:
         with path.open(encoding="utf-8") as file:
-            return all(json.loads(line).keys() - _OPTIONAL == _FIELDS for line in file)
+            return all(json.loads(line).keys() - _OPTIONAL_KEYS == _RECORD_KEYS for line in file)
     except (ValueError, AttributeError):
         return False
 
 
 def record_of(task: Task, prediction: Prediction, sizes: dict[str, Any]) -> dict[str, Any]:
-    traced = (
-        {} if prediction.trace is None else {"output": prediction.trace, "output_answer": prediction.written}
-    )
-    plain = {
-        "prompt": task.prompt(prediction.body),
-        "answer": prediction.answer,
-        "output": prediction.written,
-    }
-    return plain | traced | {"right": prediction.right} | ({"sizes": sizes} if sizes else {})
+    """One line of a `--predictions` file."""
+    record: dict[str, Any] = {"prompt": task.prompt(prediction.body), "answer": prediction.answer}
+    if prediction.trace is None:
+        record["output"] = prediction.written
+    else:
+        record |= {"output": prediction.trace, "output_answer": prediction.written}
+    record["right"] = prediction.right
+    if sizes:
+        record["sizes"] = sizes
+    return record
 
 
 def write_predictions(path: Path, records: Iterable[dict[str, Any]]) -> None:

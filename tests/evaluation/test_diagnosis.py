@@ -1,4 +1,4 @@
-"""Each diagnostic, on predictors and states whose faults and features were put there by hand."""
+"""Each diagnostic, on predictors and states whose faults and features were planted."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from scipy.special import expit
 from complab.data.splits import stream
 from complab.evaluation.diagnosis import examine
 from complab.evaluation.findings import Prediction
-from complab.evaluation.probes import Labelled, classify, probe
+from complab.evaluation.probes import Activations, classify, fit_probe
 from complab.report.sentences import sentences_of, telling_features
 from complab.tasks.registry import FAMILIES, TASKS, sized
 from complab.tasks.steps import trace_parts
@@ -226,12 +226,12 @@ def planted(rng, problems):
     noise[1][:, 3] += 2 * labels
     noise[2][:, :2] += 10 * bits
     trained = {str(layer): 1000 + noise[layer] / 100 for layer in range(3)}
-    return Labelled(labels, np.repeat(np.arange(problems), 4), trained, dict.fromkeys(trained, noise[3]))
+    return Activations(labels, np.repeat(np.arange(problems), 4), trained, dict.fromkeys(trained, noise[3]))
 
 
 def test_probes_find_a_linear_feature_in_its_layer_and_nowhere_else():
     rng = np.random.default_rng(1)
-    found = probe("bit", planted(rng, 300), planted(rng, 500))
+    found = fit_probe("bit", planted(rng, 300), planted(rng, 500))
     # Two unit normals that are 2 apart can be told apart with probability Phi(1).
     assert found.trained["1"].low < 0.8413 < found.trained["1"].high
     assert all(rate.value < 0.56 for rate in (found.trained["0"], found.trained["2"], found.untrained["1"]))
@@ -243,9 +243,11 @@ def test_a_probe_is_scored_on_other_problems_and_its_interval_counts_problems():
 
     def memorisable():
         states = {"0": np.repeat(rng.normal(size=(50, 200)), 20, axis=0)}
-        return Labelled(np.repeat(rng.integers(2, size=50), 20), np.repeat(np.arange(50), 20), states, states)
+        return Activations(
+            np.repeat(rng.integers(2, size=50), 20), np.repeat(np.arange(50), 20), states, states
+        )
 
-    rate = probe("bit", memorisable(), memorisable()).trained["0"]
+    rate = fit_probe("bit", memorisable(), memorisable()).trained["0"]
     assert rate.low < 0.5 < rate.high
     assert rate.high - rate.low > 0.25  # 1,000 independent tokens would give 0.06
 
@@ -260,3 +262,9 @@ def test_the_classifier_is_logistic_regression():
 
     weights = minimize(loss, np.zeros(4)).x
     assert np.mean(classify(states, labels + 7, others) - 7 == (others @ weights[:3] + weights[3] > 0)) > 0.99
+
+
+def test_a_label_with_one_class_or_states_that_never_vary_give_the_majority_class():
+    states = np.random.default_rng(0).normal(size=(9, 3))
+    assert classify(states, np.full(9, 4), states[:2]).tolist() == [4, 4]
+    assert classify(np.ones((9, 3)), np.array([1, 2, 2] * 3), states[:2]).tolist() == [2, 2]
