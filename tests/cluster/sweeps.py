@@ -13,6 +13,7 @@ import psutil
 import pytest
 from rich.console import Console
 
+from benchmarks import crashes
 from complab import api
 from complab.storage.claims import holder
 from complab.storage.tensors import load_arrays
@@ -126,10 +127,21 @@ def gone(process):
         return True
 
 
+def untimed(history):
+    return [{key: value for key, value in row.items() if key != "samples_per_second"} for row in history]
+
+
+def contents(out):
+    """Each run's result, history and weights, without the timings."""
+    found = crashes.contents(out).items()
+    return {run_id: (result, untimed(history), weights) for run_id, (result, history, weights) in found}
+
+
 def assert_within_rounding(run, reference, tolerance=1e-4):
     expected = SweepFolder(reference).run(run.path.name)
     assert run.read_result().accuracy == expected.read_result().accuracy
-    assert run.read_history() == [pytest.approx(row, rel=tolerance) for row in expected.read_history()]
+    history = [pytest.approx(row, rel=tolerance) for row in untimed(expected.read_history())]
+    assert untimed(run.read_history()) == history
     ours, theirs = load_arrays(run.weights)[0], load_arrays(expected.weights)[0]
     assert ours.keys() == theirs.keys()
     for name in ours:

@@ -2,7 +2,6 @@
 
 import json
 
-from benchmarks.crashes import contents
 from tests.cluster.sweeps import (
     CLIMBS,
     COMPLAB,
@@ -10,6 +9,7 @@ from tests.cluster.sweeps import (
     STAGED,
     assert_within_rounding,
     caught_training,
+    contents,
     job_of,
     run_command,
     runs,

@@ -1,14 +1,20 @@
-"""What commit bae74bf, the first release, computed and stored. Never regenerate the files beside this one."""
+"""What the releases computed and stored. Never regenerate these files.
+
+Those beside this one are of version 0.1 (commit bae74bf), and those in `0.2/` of commit 42dd55a. Each
+`results.csv` and `resumed.json` holds what that release reached when it was not interrupted.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import complab
 from complab.storage.runs import RunFolder
+from complab.storage.tensors import load_arrays, save_arrays
 from tests.specs import spec_of, train_here, train_stacked
 
 HERE = Path(__file__).parent
@@ -46,27 +52,39 @@ def test_those_losses_show_a_small_change_of_an_optimizer(constant, value, tmp_p
     )
 
 
-def test_a_released_sweep_is_reused_and_its_half_finished_runs_resume(tmp_path):
-    out = shutil.copytree(HERE / "sweep", tmp_path / "sweep")
+@pytest.mark.parametrize(("release", "finished_runs"), [(HERE, 3), (HERE / "0.2", 1)], ids=["0.1", "0.2"])
+def test_a_released_sweep_is_reused_and_its_half_finished_runs_resume(release, finished_runs, tmp_path):
+    out = shutil.copytree(release / "sweep", tmp_path / "sweep")
     finished = {path: path.read_bytes() for path in out.glob("runs/*/result.json")}
-    released = complab.analyze(HERE / "sweep" / "results.csv").table
-    expected = json.loads((HERE / "resumed.json").read_text())
-    first_rows = {run_id: RunFolder(out / "runs" / run_id).read_history()[0] for run_id in expected}
+    expected = json.loads((release / "resumed.json").read_text())
+    # A run that started again would log these rows anew, and without the mark.
+    stored = {run_id: mark_history(RunFolder(out / "runs" / run_id)) for run_id in expected}
 
-    table = complab.run(HERE / "experiment.yaml", out, quiet=True, workers=1, compile="off").table
-    columns = ["run_id", "recipe", "accuracy", "status"]
-    assert table[columns].equals(released[columns])
-    assert len(finished) == 3 and all(path.read_bytes() == stored for path, stored in finished.items())
+    complab.run(release / "experiment.yaml", out, quiet=True, workers=1, compile="off")
+    released, table = (pd.read_csv(folder / "results.csv") for folder in (release / "sweep", out))
+    columns = released.columns.drop(["seconds", "samples_digest"], errors="ignore")
+    pd.testing.assert_frame_equal(table[columns], released[columns])
+    assert len(finished) == finished_runs and all(path.read_bytes() == was for path, was in finished.items())
     for run_id, history in expected.items():
         resumed = RunFolder(out / "runs" / run_id).read_history()
-        assert resumed[0] == first_rows[run_id]
-        assert resumed == [pytest.approx(row, rel=ROUNDING) for row in history]
-    assert (out / "earlier/1/results.csv").read_bytes() == (HERE / "sweep/results.csv").read_bytes()
+        assert resumed[: len(stored[run_id])] == stored[run_id]
+        for row, reached in zip(resumed, history, strict=True):
+            assert {key: row[key] for key in reached} == pytest.approx(reached, rel=ROUNDING)
+    assert (out / "earlier/1/results.csv").read_bytes() == (release / "sweep/results.csv").read_bytes()
+
+
+def mark_history(folder):
+    """Add a key to the history in a run's checkpoint and in its `metrics.jsonl`. Returns that history."""
+    arrays, notes = load_arrays(folder.checkpoint)
+    history = notes["progress"]["history"] = [row | {"released": 1} for row in notes["progress"]["history"]]
+    save_arrays(folder.checkpoint, arrays, notes)
+    folder.write_history(history)
+    return history
 
 
 def test_released_weights_give_the_answers_that_they_gave():
-    folders = [RunFolder(path.parent) for path in HERE.glob("sweep/runs/*/weights.safetensors")]
-    assert len(folders) == 2
+    folders = [RunFolder(path.parent) for path in HERE.rglob("weights.safetensors")]
+    assert len(folders) == 3
     for folder in folders:
         mistakes = folder.read_result().mistakes
         answers = complab.load(folder.path).predict([mistake.prompt for mistake in mistakes])

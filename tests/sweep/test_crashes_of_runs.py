@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from benchmarks.crashes import contents
 from complab.cli.status import status
 from complab.sweep.folder import SweepFolder, run_status
 from tests.cluster.sweeps import (
@@ -18,6 +17,7 @@ from tests.cluster.sweeps import (
     STAGED,
     assert_within_rounding,
     caught_training,
+    contents,
     runs,
     train,
     undisturbed,
