@@ -1,6 +1,4 @@
-"""One optimiser step, and each of its fast paths against a plain twin."""
-
-import shutil
+"""One optimiser step."""
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ from torch.testing import assert_close
 
 from complab.config.settings import TrainSettings
 from complab.data.batches import by_length
-from complab.training.fast_paths import take_kernels, take_torch_compile
 from complab.training.optimizers import Muon, Rates
 from complab.training.schedule import rate_factor
 from tests.specs import spec_of, start_run
@@ -62,31 +59,6 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
     assert_close(losses[3] - losses[None], 3 * (losses[1] - losses[None]))
     assert not torch.allclose(losses[1, "grads"][0], losses[None, "grads"][0])
     assert_close(losses[1, "grads"][1], losses[None, "grads"][1])
-
-
-@pytest.mark.skipif(not shutil.which("c++"), reason="compiling needs a C++ compiler")
-@pytest.mark.parametrize(
-    ("path", "settings"),
-    [
-        ("torch.compile", {"model.layers": 1}),
-        ("kernels", {"model.aux_heads": True}),
-        ("kernels", {"model.qk_norm": False, "model.convolution": False, "model.share_layers": True}),
-        ("kernels", {"arms.mixed.format": "pencil"}),
-    ],
-)
-def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
-    run = run_of(settings)
-    names, plain = list(run.model.state_dict()), loss_of(run)
-    take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(
-        run.model, run.precision, run.data.train, run.job.folder.notify
-    )
-    assert run.model.fast_path == path and list(run.model.state_dict()) == names
-    assert_same_loss_and_gradients(loss_of(run), plain, run)
-
-
-def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):
-    take_kernels(model := run_of({}).model.double(), pytest.fail)
-    assert model.fast_path is None
 
 
 def test_muon_follows_torchs_muon_for_each_stacked_projection():

@@ -1,0 +1,55 @@
+"""Each fast path against plain torch, on a run's own batches."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from complab.training.fast_paths import take_kernels, take_torch_compile
+from tests.specs import spec_of, start_run
+
+SAMPLES = np.arange(0, 100, 7)
+
+
+@pytest.fixture
+def run_of(tmp_path):
+    return lambda settings: start_run(
+        spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}}), tmp_path
+    )
+
+
+def loss_of(run, part=SAMPLES):
+    return run.objective.loss(run.data.train, part, SAMPLES, run.answer_only)
+
+
+def assert_same_loss_and_gradients(ours, plain, run):
+    assert_close(ours, plain)
+    gradients = (torch.autograd.grad(loss, list(run.objective.parameters())) for loss in (ours, plain))
+    assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="compiling needs a C++ compiler")
+@pytest.mark.parametrize(
+    ("path", "settings"),
+    [
+        ("torch.compile", {"model.layers": 1}),
+        ("kernels", {"model.aux_heads": True}),
+        ("kernels", {"model.qk_norm": False, "model.convolution": False, "model.share_layers": True}),
+        ("kernels", {"arms.mixed.format": "pencil"}),
+    ],
+)
+def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, settings):
+    run = run_of(settings)
+    names, plain = list(run.model.state_dict()), loss_of(run)
+    take_kernels(run.model, pytest.fail) if path == "kernels" else take_torch_compile(
+        run.model, run.precision, run.data.train, run.job.folder.notify
+    )
+    assert run.model.fast_path == path and list(run.model.state_dict()) == names
+    assert_same_loss_and_gradients(loss_of(run), plain, run)
+
+
+def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):
+    take_kernels(model := run_of({}).model.double(), pytest.fail)
+    assert model.fast_path is None
