@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test test-lowest lint benchmark
+.PHONY: quickstart test test-lowest lint reference benchmark
 
 quickstart: .venv/installed
 	$(BIN)/complab run quickstart
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python docs/reference/generate.py
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed

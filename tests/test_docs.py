@@ -28,7 +28,7 @@ def undocumented(names):
 
 
 def test_every_key_public_name_and_bundled_experiment_is_documented():
-    models = [experiment.Experiment, experiment.Arm, experiment.Search, experiment.Stage, experiment.Share]
+    models = [experiment.Experiment, experiment.Arm, experiment.Search, experiment.Stage, experiment.SubtaskMix]
     models += [experiment.Test, experiment.Curriculum, settings.SelfTrainingSettings]
     models += [*settings.GROUPS.values(), settings.ClassSpec, AuxHead, ClimberSettings, FamilyFiles]
     assert undocumented([key for model in models for key in keys_of(model)]) == []

@@ -14,7 +14,7 @@ from complab.config.experiment import (
     Experiment,
     Layer,
     Search,
-    Share,
+    SubtaskMix,
     Sweep,
 )
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
@@ -327,7 +327,7 @@ class CurveBuilder:
             )
         return spec.with_format(form)
 
-    def _shares(self, name: str, arm: Arm) -> dict[str, Share]:
+    def _shares(self, name: str, arm: Arm) -> dict[str, SubtaskMix]:
         """The sub-tasks that an arm mixes in, in the family's order."""
         known = [task.name for task in self.family.subtasks]
         listed = dict(arm.subtasks or {})

@@ -14,6 +14,10 @@ class Level(NamedTuple):
 
 
 class Curriculum(Settings):
+    """An easy-to-hard curriculum. The budget is spent in equal shares on each value of one size, from `start`
+    up to the task's own. Validation and test problems keep the task's own size.
+    """
+
     size: str
     """The size that grows, such as `hops`."""
     start: Count = 1

@@ -86,20 +86,24 @@ BudgetOrAll = Annotated[int | str, PlainValidator(lambda value: _budget(value))]
 
 
 class Search(Settings):
+    """An adaptive search for N*, which places each run at the budget where it tells most. Its runs depend
+    neither on the number of workers nor on which finish first.
+    """
+
     low: Budget
-    """The small end of the range to look in first."""
+    """The small end of the range of budgets to look in first."""
     high: Budget
-    """The large end. The search goes outside the range when its runs point there."""
+    """The large end of that range. The search leaves the range when its runs point outside."""
     limit: Budget | None = None
-    """The largest budget that it may ever try. By default 16 times `high`, or what the task can supply."""
+    """The largest budget to try. By default 16 times `high`, or what the task can supply."""
     precision: Annotated[Real, Field(gt=1)] = 2.0
-    """Stop when the 95% interval's high end is within this factor of its low end."""
+    """Stop when the ends of N*'s 95% interval are within this factor."""
     stop: Literal["precision", "verdict"] = "precision"
-    """`verdict` also stops as soon as every verdict that rests on the curve is conclusive."""
+    """`verdict` also stops once every verdict that rests on the curve has probability 0.95."""
     min_runs: Count = 8
-    """Runs per curve before it may stop."""
+    """Runs per curve before the search may stop."""
     max_runs: Annotated[Count, Field(le=1000)] = 24
-    """The cap on runs per curve."""
+    """The most runs per curve."""
     parallel: Annotated[Count, Field(le=64)] = 2
     """Runs of one curve that may be in flight at once. More fills a cluster, but each tells less."""
 
@@ -114,11 +118,15 @@ class Search(Settings):
         return self
 
 
-class Share(Settings):
+class SubtaskMix(Settings):
+    """One sub-task's part in an arm's training mixture. A bare value stands for its `budget`."""
+
     budget: Annotated[int | str, PlainValidator(lambda value: _budget(value, (NEEDED, ALL_ROWS)))]
-    """Distinct problems of the sub-task, `all` of its file's, or `needed` for its measured N*."""
+    """Distinct problems of the sub-task. `all` is every training row of its file, and `needed` its measured
+    N*, at which half of its own runs pass.
+    """
     weight: Positive = 1.0
-    """Its share of each batch, against 1 for the composed task."""
+    """The sub-task's share of each batch, against 1 for the composed task."""
 
 
 ALL_SUBTASKS = "all"
@@ -130,7 +138,7 @@ def _shares(value: object) -> object:
 
 
 class Layer(Settings):
-    """What can be set for the whole experiment, for one task or for one arm."""
+    """Settings that can be given for the whole experiment, for one task or for one arm."""
 
     nested_keys: ClassVar[dict[str, str]] = {
         key: name for name, group in GROUPS.items() for key in keys_of(group)
@@ -138,24 +146,26 @@ class Layer(Settings):
     """The group that each setting belongs in, for the message when it is written outside."""
 
     sizes: Group = {}
-    """Problem sizes. Each applies to every task of the family that has it."""
+    """Problem sizes, such as `{hops: 3, pairs: [8, 9]}`. Each applies to every task that has it."""
     data: Group = {}
-    """Tokens and splits."""
+    """Tokenisation, splits and data augmentation."""
     model: Annotated[Group, _or_short("model")] = {}
-    """A preset's name, or settings, which may include a `preset`."""
+    """The architecture and its size. `model: 28m` is short for `model: {preset: 28m}`."""
     train: Group = {}
-    """The optimiser, the loss and when to stop."""
+    """The optimiser, the learning-rate schedule, the loss and early stopping."""
 
 
 class Sweep(Layer):
+    """The settings of some runs, and the budgets and seeds to train them at."""
+
     budgets: (
         Annotated[tuple[BudgetOrAll, ...], BeforeValidator(_as_list), AfterValidator(_no_repeats)] | None
     ) = None
     """Numbers of distinct training problems, such as `[500, 2k, 1e4]`. `all` is every row of a file."""
     search: Search | None = None
-    """Let the lab choose the budgets, in place of `budgets`."""
+    """An adaptive search that chooses the budgets, in place of `budgets`."""
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), AfterValidator(_no_repeats)] | None = None
-    """Runs per budget (3 by default), or a list of seeds."""
+    """Runs per budget (3 by default), or a list of seeds. A search counts up from the lowest."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -165,43 +175,58 @@ class Sweep(Layer):
 
 
 class Stage(Settings):
+    """A first stage, whose weights an arm fine-tunes."""
+
     task: Name
-    """The task of the run to start from."""
+    """The first stage's task."""
     budget: BudgetOrAll | None = None
-    """That run's budget. By default each run's own, which on the same task means the same problems."""
+    """The first stage's budget. By default each run's own, which on one task means the same problems."""
     format: Format = "direct"
-    """That run's format."""
+    """The first stage's format."""
     data: Group = {}
-    """`data` settings for that run alone."""
+    """`data` settings for the first stage alone."""
     train: Group = {}
-    """`train` settings for that run alone. The arm's own `train` does not apply to it."""
+    """`train` settings for the first stage alone. The arm's own `train` does not apply to it."""
 
 
 class Arm(Sweep):
+    """One way of training, to compare with the others. An arm also takes its own `budgets`, `search`,
+    `seeds`, `sizes`, `data`, `model` and `train`.
+    """
+
     learner: Literal["transformer", "climber"] = "transformer"
-    """What learns."""
+    """`transformer` trains the neural network of `model`. `climber` is the hill climber."""
     climber: Group = {}
     """The hill climber's settings."""
     task: Name | None = None
     """The task to measure, if not the composed one."""
     format: Format = "direct"
-    """How the measured task is written: the answer alone, after its steps, or after steps that erase."""
-    subtasks: Annotated[dict[Name, Share], BeforeValidator(_shares)] | None = None
-    """Sub-tasks to mix in: one budget for all, or a budget (and `weight`) for each by name."""
+    """What the model writes for the measured task: the answer alone, its steps first (`scratchpad`), or steps
+    that are erased once they return (`pencil`).
+    """
+    subtasks: Annotated[dict[Name, SubtaskMix], BeforeValidator(_shares)] | None = None
+    """Sub-tasks to mix in: one budget for all, or by name, as in `{pe: 2k, pev: {budget: 4k, weight: 2}}`.
+    The name `all` stands for the rest.
+    """
     leave_out: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
     """Sub-tasks not to mix in. `each` makes one arm for each sub-task."""
     mixing: Literal["tasks", "samples"] = "tasks"
-    """Whether a batch is uniform over tasks or over samples."""
+    """Whether a batch is uniform over tasks or over samples, times each `weight`."""
     order: Literal["together", "subtasks-first", "subtasks-first-then-together"] = "together"
-    """Whether the sub-tasks get a stage of their own first, and whether they then stay in the mix."""
+    """`subtasks-first` trains on the sub-tasks in a first stage, and then on the composed task alone.
+    `subtasks-first-then-together` keeps them in the mix. Each stage has the full number of steps. The first
+    is trained once per seed and shared by all budgets.
+    """
     curriculum: Annotated[Curriculum | None, _or_short("curriculum")] = None
-    """The size to grow from easy to hard. The easier problems come out of the budget."""
+    """An easy-to-hard curriculum, or just its `size`. It does not go with `start_from`."""
     self_training: Annotated[SelfTrainingSettings | None, _or_short("self_training")] = None
-    """How many further problems, without steps, the model writes its own training samples for."""
+    """Self-training, or just its number of `problems`. It needs a `format` with steps."""
     start_from: Stage | None = None
     """Fine-tune the weights of another run."""
     baseline: Literal["own", "alone"] | None = None
-    """Whose sub-task runs judge the arm. By default its own if it changes what they would see."""
+    """Whose sub-task runs judge the arm. By default its `own` if its `sizes`, `data`, `model` or `train`
+    would change them, and otherwise those of the arm `alone`.
+    """
 
 
 def _test_name(name: str) -> str:
@@ -224,12 +249,18 @@ def _combinations(value: object) -> float | tuple[tuple[str, ...], ...]:
 
 
 class Test(FileForm):
+    """A named test set, which has one of `sizes`, `combinations` and `file`. Each run is scored on it once,
+    after training, and it gets its own N* and verdicts.
+    """
+
     sizes: Group = {}
-    """Other problem sizes. Each value is also scored by itself."""
+    """Other problem sizes, such as `{depth: [3, 4]}`. Each value is also scored by itself."""
     combinations: Annotated[float | tuple[tuple[str, ...], ...], PlainValidator(_combinations)] | None = None
-    """Combinations to hold out of all training: a share of them, or a list."""
+    """Combinations of parts to hold out of all training: a share of them, or a list such as `[[a, b], [c,
+    a]]`. This changes the training data, and so the run ids.
+    """
     file: Annotated[str, Field(min_length=1)] | None = None
-    """A file of the composed task's prompts and answers."""
+    """A data file of the composed task's prompts and answers."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -271,12 +302,18 @@ def _share(target: float) -> float:
 
 
 class Experiment(Sweep):
+    """An experiment trains the composed task in each arm, and each sub-task alone, at every budget and seed.
+    The `scale` is overridden by the top level, that by `tasks`, and that by the arm.
+    """
+
     format_version: Annotated[int, BeforeValidator(_version)] = FORMAT_VERSION
     """The version of this file format."""
     name: Name | None = None
     """Shown in the report. By default the file's name."""
     family: Annotated[str | FamilyFiles, PlainValidator(_origin)]
-    """`pen`, `perm`, `hss`, `mul`, or your own."""
+    """A built-in family such as `pen` (`complab tasks` lists them), a Python file or entry point of your own,
+    or data files.
+    """
     scale: Literal["laptop", "paper"] = "laptop"
     """The defaults for `sizes`, `data`, `model` and `train`."""
     target: Annotated[Real, Field(gt=0), AfterValidator(_share)] = 0.95
@@ -284,14 +321,17 @@ class Experiment(Sweep):
     constant: Count = 10
     """H1 holds if the composed task needs at most this many samples."""
     measure_subtasks: StrictBool = True
-    """`false` skips training each sub-task alone. There are then requirements but no verdict."""
+    """`false` skips training each sub-task alone, which leaves requirements but no verdict."""
     tasks: Annotated[dict[Name, Annotated[Sweep, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
-    """Settings for single tasks, by name."""
+    """By task name: its own `budgets`, `search`, `seeds`, `sizes`, `data`, `model` or `train`."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
     """The ways of training to compare, by name."""
     tests: Annotated[dict[TestName, Annotated[Test, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
-    """Further test sets, by name. Each run is scored on them once, after training."""
+    """Further test sets, by a name without a dot: other sizes, held-out combinations or a file."""
     axes: Annotated[
         dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_list)]], BeforeValidator(_group)
     ] = {}
-    """Settings to sweep, such as `sizes.hops: [1, 2, 3]`. Every combination is run."""
+    """Settings to sweep, such as `{sizes.hops: [1, 2, 3]}`: any path that `--set` takes, except those that
+    choose the family, target, budgets or seeds. Each combination, up to 1,000, gets its own curves and
+    verdicts, and a numeric axis gets a scaling fit. A sub-task that an axis does not change is trained once.
+    """

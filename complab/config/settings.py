@@ -16,7 +16,7 @@ from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings
 
 Positive = Annotated[Real, Field(gt=0)]
-Share = Annotated[Real, Field(ge=0, le=1)]
+Accuracy = Annotated[Real, Field(gt=0, le=1)]
 
 AUTO = "auto"
 MAX_STEPS = 10**9
@@ -25,25 +25,37 @@ Format = Literal["direct", "scratchpad", "pencil"]
 
 
 class DataSettings(Settings):
+    """Tokenisation, splits and data augmentation."""
+
     tokenizer: Literal["char", "key", "word"] = "char"
-    """What one token is: a character; a key or tag, without needless spaces; or a word between spaces."""
+    """`char`: a token per character. `key`: a key or a tag is one token, and spaces that carry no information
+    are dropped. `word`: a token per word between spaces, for data files and tasks with a `word_list`.
+    """
     split: Literal["disjoint", "iid"] = "disjoint"
-    """`disjoint`: distinct problems, none in two splits. `iid`: independent draws, as in the paper."""
+    """`disjoint`: a hash puts each problem in one split of its whole family, and a budget counts distinct
+    problems. `iid`: independent draws, as in Thomm et al. (2024); a budget counts draws, and the column
+    `overlap` gives the share of test problems that were trained on.
+    """
     validation_size: Annotated[Count, Field(le=1_000_000)] = 1000
-    """Problems per task for choosing the checkpoint and for stopping."""
+    """Validation problems per task, for early stopping and for choosing the checkpoint."""
     test_size: Annotated[Count, Field(le=1_000_000)] = 2000
-    """Problems per task for the reported accuracy."""
+    """Test problems per task. Unless it is set, a benchmark's whole test split is scored."""
     relabel: StrictBool = False
-    """Rename a training sample's interchangeable pieces, such as its keys, at random each time it is used."""
+    """Data augmentation: randomly permute a training sample's interchangeable symbols, such as PEN's keys, on
+    each use. A budget counts samples before augmentation, and no permutation of one is tested. It needs the
+    `key` tokenizer, and does not go with auxiliary heads.
+    """
 
 
 class ClassSpec(Settings):
-    """A user's optimiser, callback or logger: the class, and what to construct it with."""
+    """A user's optimiser, callback or logger: the class, and its constructor's arguments."""
 
     class_: str = Field(alias="class")
-    """The class, as `file.py:Class` or `package.module:Class`."""
+    """`file.py:Class`, relative to the experiment file, or `package.module:Class`. From Python, also the
+    class itself.
+    """
     args: dict[str, Any] = {}
-    """Its keyword arguments."""
+    """The constructor's keyword arguments."""
 
     def pinned(self, folder: Path, key: str, versioned: bool = True) -> "ClassSpec":
         return self.model_copy(update={"class_": pin_class(self.class_, folder, f"{key}.class", versioned)})
@@ -77,44 +89,64 @@ def _steps(value: object) -> object:
 
 
 class TrainSettings(Settings):
+    """The optimiser, the learning-rate schedule, the loss and early stopping."""
+
     steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = 100_000
-    """A fixed limit, or `auto` to train until the run passes or more steps would not help."""
+    """A fixed number of steps, or `auto` to train in learning-rate cycles until the run passes `target` or
+    has converged.
+    """
     min_steps: Steps = 1000
-    """With `auto`: the first rung. Each further one doubles it."""
+    """With `auto`: the end of the first learning-rate cycle. Each further cycle doubles the steps."""
     max_steps: Steps = 64_000
-    """With `auto`: the cap."""
-    target: Annotated[Real, Field(gt=0, le=1)] | None = None
+    """With `auto`: the most steps that a run may take."""
+    target: Accuracy | None = None
     """With `auto`: the validation accuracy to pass. By default the experiment's `target`."""
     patience: Annotated[Natural, Field(le=30)] = 0
-    """With `auto`: the doublings that a run goes on for although it seems to have converged."""
+    """With `auto`: further cycles for a run that seems to have converged."""
     batch_size: Annotated[Count, Field(le=1_000_000)] = 384
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
-    """The tokens that the loss covers."""
+    """The tokens that the loss covers. It is the mean over those of the whole batch."""
     optimizer: Annotated[Literal["adamw", "muon"] | ClassSpec, BeforeValidator(_optimizer)] = "adamw"
-    """`muon` takes the blocks' matrices and leaves the rest to AdamW."""
+    """`muon` (Jordan et al. 2024) takes the blocks' matrices and leaves the rest to AdamW. Or any
+    `torch.optim.Optimizer`, as in `{class: "torch.optim:SGD", args: {momentum: 0.9}}`; its runs are not
+    stacked.
+    """
     learning_rate: Positive | None = 1e-4
-    """AdamW's peak rate, or that of a class. With `null` a class keeps its own rate, and has no schedule."""
+    """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. With
+    `null` your optimiser keeps its own rate, and has no schedule. That is the default if its constructor has
+    no `lr` or `lr=None`; with `lr=1` the default is 1.
+    """
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""
     weight_decay: Annotated[Real, Field(ge=0)] = 0.1
-    """Decoupled decay of the blocks' matrices."""
+    """Decoupled weight decay of the blocks' matrices. With your own optimiser the default is 0."""
     warmup_steps: Natural = 1000
     """Steps of linear warm-up."""
-    decay_share: Share = 0.3
-    """The last share of `steps`, over which the rate falls linearly to zero."""
+    decay_share: Annotated[Real, Field(ge=0, le=1)] = 0.3
+    """The last share of the steps, up to the limit or to a cycle's end, over which the rate falls linearly to
+    zero. The default is 0 for a schedule-free optimiser, which has `train()` and `eval()`.
+    """
     clip: Positive = 1.0
-    """Largest gradient norm."""
+    """The gradient's norm is clipped to this value."""
     eval_every: Count = 1000
     """Steps between validations. The last step is always validated."""
-    stop_at: Annotated[Real, Field(gt=0, le=1)] | None = 0.995
-    """Stop once validation accuracy reaches this; `null` always trains to the limit."""
+    stop_at: Accuracy | None = 0.995
+    """Stop early at this validation accuracy, given at least 100 validation problems; `null` turns that off.
+    It must be 1 or lie above `target`, or stopped runs would miss the target on test data by chance.
+    """
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 mixed precision on a CUDA device that supports it, else fp32."""
+    """`bf16` is mixed precision. `auto` takes it on a CUDA device that supports it, unless the model has
+    recurrent layers.
+    """
     callbacks: ClassList = ()
-    """Lightning callbacks. They can change training, so their code and `args` enter the run id."""
+    """Lightning callbacks, as in `[{class: "mine.py:Norms", args: {}}]` or `["mine.py:Norms"]`. They can
+    change training, so their code and `args` enter the run id. Their runs are not stacked.
+    """
     loggers: ClassList = ()
-    """Lightning loggers. They do not enter the run id, so adding one retrains nothing."""
+    """Lightning loggers, written as `callbacks` are. They do not enter the run id, so adding one retrains
+    nothing. Their runs are not stacked.
+    """
 
     @property
     def limit(self) -> int:
@@ -156,16 +188,25 @@ class TrainSettings(Settings):
 
 
 class SelfTrainingSettings(Settings):
+    """Self-training as in STaR (Zelikman et al. 2022): the model samples traces at temperature 1, and trains
+    on those that end in the right answer. They fill a batch in proportion to their number, up to nine tenths
+    of it.
+    """
+
     problems: Annotated[Count, Field(le=100_000)]
-    """Further training problems, which have an answer but no steps."""
+    """Further training problems, which have an answer but no steps. They count in `other_samples`, not in the
+    budget.
+    """
     tries: Count = 1024
-    """The problems that are tried after each validation."""
+    """Problems that are tried after each validation."""
 
 
 GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
 
 
 class ClimberSettings(Settings):
+    """The search of `learner: climber`, which looks for a table of rules that fits the samples."""
+
     max_evaluations: Count = 500_000
     """Tables to score before giving up."""
     max_actions: Count = 50_000_000
