@@ -14,7 +14,7 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
     """Count a sweep's runs: done, running, failed (with the cause) and waiting."""
     from complab.storage.claims import holder
     from complab.sweep.executors.slurm_queue import Ledger, SlurmError
-    from complab.sweep.folder import RunStatus, SweepFolder
+    from complab.sweep.folder import RunStatus, SweepFolder, describe_progress
 
     sweep = SweepFolder(folder)
     manifest = sweep.read_manifest()
@@ -26,7 +26,7 @@ def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) ->
     statuses = sweep.statuses(manifest)
     for run_id, job in jobs.items():
         if (known := statuses.get(run_id)) and not known.result:
-            step = f"step {sweep.run(run_id).read_progress():,}, " if job.state != "PENDING" else ""
+            step = f"{describe_progress(sweep.run(run_id))}, " if job.state != "PENDING" else ""
             statuses[run_id] = RunStatus("running" if step else "waiting", note=f"{step}job {job.id}")
     counts = Counter(status.state for status in statuses.values())
     diverged = f" ({counts['diverged']:,} diverged)" if counts["diverged"] else ""

@@ -71,7 +71,7 @@ def listed_problems(spec: RunSpec, subset: EvalSubset) -> list[tuple[str, str]]:
     return list(spec.tasks()[0].test_sets()[subset.supplied])
 
 
-def portion_digest(spec: RunSpec, subset: EvalSubset) -> str:
+def subset_digest(spec: RunSpec, subset: EvalSubset) -> str:
     if subset.count:
         return task_digest(subset.resized(spec.tasks()[0]), spec.sources[0].format != "direct")
     described: list[object] = [*listed_problems(spec, subset)]
@@ -132,7 +132,7 @@ def count_correct(spec: RunSpec, subsets: Iterable[EvalSubset], judge: Judge) ->
     """Each portion's key and tally."""
     seen = Seen.by(spec, at_any_size=True)
     for subset in subsets:
-        if subset.digest not in ("", portion_digest(spec, subset)):
+        if subset.digest not in ("", subset_digest(spec, subset)):
             raise InputError(
                 f"{subset.file or f'task {spec.sources[0].task}'} has been edited since this run was "
                 "planned. Run the experiment again."

@@ -27,7 +27,7 @@ class ClaimedError(Exception):
 
 
 def holder(folder: Path) -> str | None:
-    """Who holds `folder`, if anyone does. It changes nothing there."""
+    """The process that holds `folder`, if any does. Asking changes nothing in the folder."""
     with contextlib.suppress(OSError):
         return _live_owner(folder / MARKER, time.time())
     return None
@@ -96,6 +96,6 @@ def _owner_name(lease: SoftFileLease) -> str:
 
 @cache
 def _this_host() -> str | None:
-    """As filelock writes it, with a suffix after `?` that tells containers of one name apart."""
+    """This host's name as filelock writes it, with a suffix after `?` that tells containers apart."""
     with tempfile.TemporaryDirectory() as scratch, _lease(Path(scratch, MARKER)) as lease:
         return lease.owner.hostname if lease.owner else None

@@ -11,9 +11,9 @@ import platform
 import re
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
@@ -26,17 +26,24 @@ MISTAKES_KEPT = 5
 _PACKAGES = ("complab", "torch", "pytorch-lightning", "numpy")
 _PINNED_PATH = re.compile(r"(?P<path>/.+?)(?P<pin>(:\w+)?@[0-9a-f]*|)")
 """An absolute path, which for a class or a pretrained model ends in its name and digest."""
-_TEST_COUNTS = TypeAdapter(dict[str, Counts])
 
 
-class Result(BaseModel):
+class _Record(BaseModel):
+    """A JSON file in a run's folder."""
+
     format_version: int = FORMAT_VERSION
+
+
+_R = TypeVar("_R", bound=_Record)
+
+
+class Result(_Record):
     run_id: str
     accuracy: float
     """Exact match on the test problems."""
     stopped: Literal["success", "converged", "limit", "diverged"]
     columns: dict[str, bool | int | float | str | None] = {}
-    """What the learner adds to the run's row in the results table."""
+    """The columns that the learner adds to the run's row in the results table."""
     mistakes: list[Mistake] = []
     contexts: list[int] = []
     """For a format with steps: the context's length at each token written for the first test problem."""
@@ -44,18 +51,16 @@ class Result(BaseModel):
     """Under a task's own scoring, each test output that is not the label: its problem, text and verdict."""
 
 
-class Fingerprint(BaseModel):
-    """What a run's settings cannot show; see `sweep.fingerprint`."""
+class Fingerprint(_Record):
+    """What a run's settings cannot show of its samples, scoring and model; see `sweep.planning.reuse`."""
 
-    format_version: int = FORMAT_VERSION
     samples: str
     scoring: str
     model: list[float]
     made_by: str
 
 
-class Failure(BaseModel):
-    format_version: int = FORMAT_VERSION
+class Failure(_Record):
     kind: Literal["crashed", "hung", "out of memory", "disk", "input", "blocked", "cancelled"]
     message: str
 
@@ -63,11 +68,13 @@ class Failure(BaseModel):
         return f"{self.kind}: {self.message}"
 
 
-def versions() -> dict[str, str]:
-    return {
-        "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in _PACKAGES},
-    }
+class _TestCounts(_Record):
+    portions: dict[str, Counts]
+    """By the key of an eval subset."""
+
+
+class _Progress(_Record):
+    step: int
 
 
 def _moved(value: Any, old_folder: str, new_folder: str) -> Any:
@@ -106,6 +113,7 @@ class RunFolder:
         return RunFolder(self.path.parent / run_id)
 
     def prepare(self, spec: RunSpec) -> None:
+        """Make the folder ready for a worker, and forget why an earlier attempt failed."""
         self.path.mkdir(parents=True, exist_ok=True)
         self.write_spec(spec)
         for earlier in (self.failure, self.notices):
@@ -131,7 +139,7 @@ class RunFolder:
             ) from None
 
     def read_result(self) -> Result | None:
-        """None if the run is unfinished. Raises DamagedError rather than return a doubtful result."""
+        """The result, or None if the run is unfinished. A doubtful result raises DamagedError."""
         try:
             result = Result.model_validate(self._load(self.result))
         except FileNotFoundError:
@@ -142,34 +150,36 @@ class RunFolder:
             raise DamagedError(f"{self.result} does not belong to this run")
         return result
 
+    def sound_result(self) -> Result | None:
+        """The run's result, or None if it is missing or damaged."""
+        with contextlib.suppress(DamagedError):
+            return self.read_result()
+        return None
+
     def finish(self, result: Result) -> None:
-        write_json(self.result, result.model_dump(mode="json"))
-        self.tidy()
+        """Store the result, unless it is there already, and remove what only an unfinished run needs."""
+        if self.sound_result() != result:
+            write_json(self.result, result.model_dump(mode="json"))
+        self.remove_drafts()
+        for leftover in (self.checkpoint, self.failure, self.progress):
+            leftover.unlink(missing_ok=True)
 
     def write_fingerprint(self, fingerprint: Fingerprint) -> None:
         write_json(self.fingerprint, fingerprint.model_dump())
 
     def read_fingerprint(self) -> Fingerprint | None:
-        try:
-            return Fingerprint.model_validate(self._load(self.fingerprint))
-        except (FileNotFoundError, DamagedError, ValidationError):
-            return None
+        return self._read(self.fingerprint, Fingerprint)
 
     def read_test_counts(self) -> dict[str, Counts]:
-        """By portion, for every named test set that it was ever scored on. Damaged ones are scored again."""
-        try:
-            return _TEST_COUNTS.validate_python(self._load(self.test_counts)["portions"])
-        except (FileNotFoundError, DamagedError, ValidationError, KeyError):
-            return {}
+        """The counts of every eval subset that the run was ever scored on. Damaged ones are scored again."""
+        stored = self._read(self.test_counts, _TestCounts)
+        return stored.portions if stored else {}
 
     def write_test_counts(self, test_counts: dict[str, Counts]) -> None:
-        write_json(
-            self.test_counts,
-            {"format_version": FORMAT_VERSION, "portions": _TEST_COUNTS.dump_python(test_counts)},
-        )
+        write_json(self.test_counts, _TestCounts(portions=test_counts).model_dump())
 
     def unscored(self, spec: RunSpec, result: Result) -> list[EvalSubset]:
-        """What the finished run has yet to be scored on. One that diverged has no weights, and scores 0."""
+        """The eval subsets that a finished run lacks. A diverged run has no weights, and scores 0."""
         if not spec.tests or result.stopped == "diverged":
             return []
         test_counts = self.read_test_counts()
@@ -182,14 +192,9 @@ class RunFolder:
                 return not self.unscored(self.read_spec(), result)
         return self.result.exists()
 
-    def tidy(self) -> None:
-        """Remove what a finished run has no use for."""
-        self.remove_drafts()
-        for leftover in (self.checkpoint, self.failure, self.progress):
-            leftover.unlink(missing_ok=True)
-
     def remove_drafts(self) -> None:
-        """Those of a killed process. A checkpoint's can be gigabytes."""
+        """Remove the half-written files of a killed process. A checkpoint's can be gigabytes."""
+        # The sweep writes the run's other files, and may be doing so now.
         for file in (
             self.checkpoint,
             self.weights,
@@ -213,19 +218,19 @@ class RunFolder:
             return []
 
     def read_failure(self) -> Failure | None:
-        try:
-            return Failure.model_validate(self._load(self.failure))
-        except (FileNotFoundError, DamagedError, ValidationError):
-            return None
+        return self._read(self.failure, Failure)
 
     def write_failure(self, failure: Failure) -> None:
         write_json(self.failure, failure.model_dump())
 
     def write_provenance(self, **facts: Any) -> None:
-        machine = {"platform": platform.platform(), "started": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
-        write_json(
-            self.provenance, {"format_version": FORMAT_VERSION, "versions": versions(), **machine, **facts}
-        )
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        machine = {
+            "versions": {"python": platform.python_version(), **versions},
+            "platform": platform.platform(),
+            "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        }
+        write_json(self.provenance, {"format_version": FORMAT_VERSION, **machine, **facts})
 
     def read_provenance(self) -> dict[str, Any]:
         try:
@@ -242,15 +247,30 @@ class RunFolder:
         except (OSError, ValueError):
             return []
 
+    def read_validations(self) -> list[dict[str, Any]]:
+        """The history without the rows that callbacks logged between validations."""
+        return [
+            row
+            for row in self.read_history()
+            if "train_accuracy" in row and any(key.startswith("accuracy/") for key in row)
+        ]
+
     def write_progress(self, step: int) -> None:
-        content = json.dumps({"format_version": FORMAT_VERSION, "step": step})
-        write_atomically(self.progress, content, durable=False)
+        write_atomically(self.progress, _Progress(step=step).model_dump_json(), durable=False)
 
     def read_progress(self) -> int:
+        """The steps that the run had taken at its last heartbeat."""
+        with contextlib.suppress(OSError):  # a network file system may be replacing the file
+            if progress := self._read(self.progress, _Progress):
+                return progress.step
+        return 0
+
+    def _read(self, path: Path, kind: type[_R]) -> _R | None:
+        """The record in a file, or None if it is missing or damaged."""
         try:
-            return int(self._load(self.progress)["step"])
-        except (OSError, DamagedError, KeyError, TypeError, ValueError):
-            return 0
+            return kind.model_validate(self._load(path))
+        except (FileNotFoundError, DamagedError, ValidationError):
+            return None
 
     @staticmethod
     def _load(path: Path) -> dict[str, Any]:

@@ -199,7 +199,7 @@ class Driver:
             folder.result.replace(folder.result.with_suffix(".damaged"))
             return None
         if result and folder.progress.exists():  # it was killed just after its result was written
-            folder.tidy()
+            folder.finish(result)
         return result
 
     def _start(self, job: _Job) -> None:

@@ -100,6 +100,21 @@ class RunStatus:
     note: str = ""
 
 
+def describe_progress(folder: RunFolder) -> str:
+    """A run's step, with the training loss and the measured task's accuracy at its last validation."""
+    text = f"step {folder.read_progress():,}"
+    for row in folder.read_validations()[-1:]:
+        accuracy = row[f"accuracy/{_validated_tasks(row)[0]}"]
+        text += f", training loss {row['train_loss']:.3g}, validation accuracy {accuracy:.3f}"
+    return text
+
+
+def _validated_tasks(row: dict[str, Any]) -> list[str]:
+    """The tasks in a validation's row, the measured one first. A callback may log an `accuracy/` too."""
+    names = [key.removeprefix("accuracy/") for key in row if key.startswith("accuracy/")]
+    return [name for name in names if f"loss/{name}" in row]
+
+
 def run_status(folder: RunFolder) -> RunStatus:
     try:
         if result := folder.read_result():
@@ -109,7 +124,7 @@ def run_status(folder: RunFolder) -> RunStatus:
     if not folder.path.is_dir():
         return RunStatus("waiting")
     if owner := holder(folder.path):
-        return RunStatus("running", note=f"step {folder.read_progress():,}, {owner}")
+        return RunStatus("running", note=f"{describe_progress(folder)}, {owner}")
     if failure := folder.read_failure():
         return RunStatus("failed", note=str(failure))
     return RunStatus("waiting", note="has a checkpoint" if folder.checkpoint.exists() else "")
@@ -246,8 +261,8 @@ class SweepFolder:
 
 def _history(folder: RunFolder) -> pd.DataFrame:
     rows = []
-    for row in folder.read_history():
-        tasks = [name.removeprefix("accuracy/") for name in row if name.startswith("accuracy/")]
+    for row in folder.read_validations():
+        tasks = _validated_tasks(row)
         for task in tasks:
             train_accuracy = row["train_accuracy"] if task == tasks[0] else float("nan")
             rows.append((row["step"], task, row[f"accuracy/{task}"], row[f"loss/{task}"], train_accuracy))

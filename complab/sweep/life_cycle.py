@@ -18,7 +18,7 @@ from complab.jobs import Attempt, Job, implementation_of, own_rank
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.storage.tensors import load_arrays
-from complab.sweep.fingerprint import fingerprint
+from complab.sweep.planning.reuse import fingerprint
 
 if TYPE_CHECKING:
     from complab.tracking.logger import RunLogger
@@ -144,9 +144,7 @@ def _conclude(member: _Member, job: Job, result: Result) -> None:
     member.tracking.close()  # before the last file, which marks the whole folder as complete
     if unscored:
         folder.write_test_counts(test_counts)
-        folder.tidy()
-    else:
-        folder.finish(result)
+    folder.finish(result)
 
 
 def _record_failure(folder: RunFolder, error: Exception, stop: threading.Event) -> None:

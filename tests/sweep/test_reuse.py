@@ -262,6 +262,57 @@ def test_runs_of_version_0_2_are_reused_under_their_ids_and_then_outlast_a_comme
     assert project.run()[0] == first
 
 
+MARKED = MODEL.replace(
+    "\n\n    def forward", "\n        self.head.bias._no_weight_decay = True\n\n    def forward"
+)
+UNUSED = MODEL.replace("\n\n    def forward", "\n        self.unused = nn.Linear(8, 8)\n\n    def forward")
+LAYER_DROP = UNUSED.replace("from torch", "import torch\nfrom torch").replace(
+    "return self.head(self.gain * self.embed(tokens).cumsum(1))",
+    """states = self.embed(tokens)
+        return self.head(states if self.training and torch.rand(()) < 0.2 else self.unused(states))""",
+)
+WITH_MODES = """
+import torch
+
+class Averaging(torch.optim.SGD):
+    def train(self): pass
+    def eval(self): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "train", "is_wrong"),
+    [
+        (MARKED, {"optimizer": "adamw"}, True),
+        (MARKED, {"optimizer": "adamw", "weight_decay": 0}, False),
+        (MARKED, {"optimizer": {"class": "torch.optim:SGD", "args": {"weight_decay": 0.1}}}, True),
+        (UNUSED, {"optimizer": "muon", "weight_decay": 0}, True),
+        (LAYER_DROP, {"optimizer": "muon"}, True),
+        (MODEL, {"optimizer": "muon"}, False),
+        (MODEL, {"optimizer": {"class": "averaging.py:Averaging"}}, True),
+    ],
+    ids=["marked", "no decay", "own decay", "unused", "layer drop", "plain", "modes"],
+)
+def test_a_released_run_that_the_old_optimizer_code_got_wrong_is_trained_again(
+    project, model, train, is_wrong
+):
+    project.write("net.py", model)
+    project.write("averaging.py", WITH_MODES)
+    project.experiment |= {"model": {"class": "net.py:Net"}, "train": TINY["train"] | train}
+    first, _ = project.run()
+    assert project.run()[0] == first
+    project.folder(first[0]).fingerprint.unlink()
+    second, said = project.run()
+    assert (second != first) == ("applied its optimiser wrongly" in said) == is_wrong
+
+
+def test_rows_that_callbacks_logged_do_not_set_a_run_aside(project):
+    first, _ = project.run()
+    folder = project.folder(first[0])
+    folder.write_history([{"step": 1, "norm": 0.5}, *folder.read_history(), {"step": 6, "accuracy/mine": 1}])
+    assert project.run()[0] == first
+
+
 def test_an_interrupted_change_leaves_the_earlier_answer_in_view(project):
     project.experiment |= {"train": TINY["train"] | {"steps": "auto", "min_steps": 3, "max_steps": 3}}
     project.run()

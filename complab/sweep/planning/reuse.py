@@ -3,6 +3,10 @@
 A stored run with the same settings is reused if training it again would give the same result: it has today's
 fingerprint, its outputs are scored as they were, and the stopping rule ends it where it ended. Otherwise it
 is set aside. It stays on disk under its id, and the new run takes another.
+
+A fingerprint holds what the settings cannot show of a run's samples, scoring and model. A user's task or
+model may read any file or call any library, and complab's own code may be edited, so they are compared by
+what they produce and not by their source.
 """
 
 import contextlib
@@ -12,21 +16,26 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from complab.config.model import ModelSettings
 from complab.config.named_tests import NamedTest
-from complab.config.own_class import same_code
+from complab.config.own_class import load_class, same_code
+from complab.config.own_optimizer import has_modes
 from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.data.digests import digests_of, forget_digests
+from complab.data.digests import digests_of, forget_digests, scoring_digest
 from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
-from complab.data.named_tests import portion_digest, still_valid
+from complab.data.named_tests import still_valid, subset_digest
 from complab.data.run_data import RunData, build_data
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on, source_digest
-from complab.storage.runs import Result, RunFolder
-from complab.sweep.fingerprint import fingerprint, forget_models, maker, same_model
-from complab.sweep.folder import Manifest, SweepFolder, run_status
+from complab.storage.runs import Fingerprint, Result, RunFolder
+from complab.sweep.folder import Manifest, SweepFolder
 from complab.tasks.custom import load_family
 from complab.training import schedule
 
@@ -36,10 +45,15 @@ _MODEL = "their model or optimiser has changed"
 _STOPPING = "another stopping rule ended them"
 _LEAKED = "they were tested on problems that training gave away"
 _UNVERIFIABLE = "their task has changed, and they have no fingerprint to compare"
+_OLD_OPTIMIZER = "an earlier version of complab applied its optimiser wrongly to them"
 _UNWANTED = "this experiment does not ask for them"
 
 _CODE_DIGEST = re.compile(r'[-@][0-9a-f]{12}(?=")')
-"""At the end of a task's version, or of a pinned class."""
+"""The digest at the end of a task's version, or of a pinned class."""
+_PROBE_TOKENS = 8
+_PROBE_PASSES = 32
+_ROUNDING = 1e-3
+"""The tolerance for logits, as a share of the largest. Processors differ in the order of their sums."""
 
 
 class Reuse:
@@ -51,7 +65,7 @@ class Reuse:
 
     def __init__(self, study: Study, folder: SweepFolder, record: bool) -> None:
         self._study, self._folder, self._record = study, folder, record
-        pin_samples(study)
+        _pin_samples(study)
         self._stored: dict[str, RunSpec] = {}
         self._by_settings: dict[str, list[str]] = defaultdict(list)
         for path in sorted(folder.runs.glob("*")):
@@ -100,8 +114,8 @@ class Reuse:
         folder = self._folder.run(spec.id)
         if not all(map(same_code, stored.own_classes, spec.own_classes)):
             return _MODEL
-        then, result = folder.read_fingerprint(), run_status(folder).result
-        if then and then.made_by and then.made_by == maker(spec):
+        then, result = folder.read_fingerprint(), folder.sound_result()
+        if then and then.made_by and then.made_by == _maker(spec):
             self._update_config(spec, stored)
             return None
         if not then and (why := _why_unfit_without_fingerprint(spec, stored, result)):
@@ -109,14 +123,16 @@ class Reuse:
         if not (then or result or folder.checkpoint.exists()):
             return None  # it has not started
         data = build_data(spec) if spec.learning.has_network else None
+        if data and not then and _had_faulty_optimizer(spec, len(data.tokenizer)):
+            return _OLD_OPTIMIZER
         now = fingerprint(spec, data)
         if then and then.samples != now.samples:
             return _SAMPLES
         if (then and then.scoring != now.scoring) or (data and result and not _scored_alike(data, result)):
             return _SCORING
-        if then and not same_model(then, now):
+        if then and not _same_model(then, now):
             return _MODEL
-        if data and result and not _ends_alike(spec, data, result, folder.read_history()):
+        if data and result and not _ends_alike(spec, data, result, folder.read_validations()):
             return _STOPPING
         if self._record:
             test_counts = folder.read_test_counts()
@@ -150,11 +166,12 @@ class Reuse:
         return self._folder.run(run_id).result.exists()
 
 
-def pin_samples(study: Study) -> None:
+def _pin_samples(study: Study) -> None:
     """Give the study's sources and named test sets their digests."""
     # A notebook may have reloaded a task or a model since its last sweep.
     forget_digests()
-    forget_models()
+    _probe.cache_clear()
+    _has_weight_to_leave_alone.cache_clear()
 
     def pinned(spec: RunSpec) -> RunSpec:
         sources = tuple(
@@ -171,7 +188,7 @@ def pin_samples(study: Study) -> None:
 
 
 def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
-    subsets = (p.model_copy(update={"digest": portion_digest(spec, p)}) for p in test.subsets)
+    subsets = (subset.model_copy(update={"digest": subset_digest(spec, subset)}) for subset in test.subsets)
     return test.model_copy(update={"subsets": tuple(subsets)})
 
 
@@ -222,7 +239,7 @@ def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict
 
 
 def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Result | None) -> str | None:
-    """A run that has not started, or is of version 0.2 or 0.1, needs its tasks as they were planned."""
+    """Why a run that has not started, or is of version 0.1 or 0.2, does not fit today's tasks."""
     family = load_family(spec.family)
     for task, now, then in zip(spec.tasks(), spec.sources, stored.sources, strict=True):
         if then.version not in (now.version, family.version(task, source_digest)):
@@ -238,3 +255,112 @@ def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Resul
     drawn = draw_for(spec, task, "test", spec.data.test_size)
     tested = {(task.prompt(body), answer) for chunk in drawn for body, answer in zip(*chunk, strict=True)}
     return None if all((each.prompt, each.expected) in tested for each in result.mistakes) else _SAMPLES
+
+
+def _had_faulty_optimizer(spec: RunSpec, vocabulary: int) -> bool:
+    """Whether versions 0.1 and 0.2, which stored no fingerprint, trained or scored this run wrongly.
+
+    They never called an optimiser's `train()` and `eval()`, and they applied weight decay and Muon to weights
+    that are exempt from both, or that had no gradient.
+    """
+    train, own = spec.train, spec.train.own_optimizer
+    if own and has_modes(load_class(own.class_)):
+        return True
+    decays = train.weight_decay or train.optimizer == "muon" or (own and own.args.get("weight_decay"))
+    if not (decays and (spec.model.class_ or spec.model.pretrained)):
+        return False
+    return _has_weight_to_leave_alone(spec.model.model_dump_json(), vocabulary)
+
+
+@cache
+def _has_weight_to_leave_alone(settings_json: str, vocabulary: int) -> bool:
+    """Whether a weight of the model is exempt from decay, or can go through a step without a gradient."""
+    import torch  # slow to import, and most sweeps are planned without it
+
+    from complab.models.base import is_exempt_from_decay, make_model
+    from complab.models.seeding import seeded
+
+    model = make_model(ModelSettings.model_validate_json(settings_json), vocabulary).train()
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    if any(is_exempt_from_decay(name, weight) for name, weight in weights.items()):
+        return True
+    # Many tiny batches also find the experts and layers that a model skips only now and then.
+    with seeded(0), torch.enable_grad():
+        for _ in range(_PROBE_PASSES):
+            model.zero_grad()
+            model(torch.randint(vocabulary, (2, 2))).sum().backward()
+            if any(weight.grad is None for weight in weights.values()):
+                return True
+    return False
+
+
+def fingerprint(spec: RunSpec, data: RunData | None) -> Fingerprint:
+    """A run's fingerprint under today's code. `data` is None for a learner without a network."""
+    has_fresh_model = data is not None and not spec.model.pretrained
+    return Fingerprint(
+        samples=_data_digest(spec, data) if data else _text_digest(spec),
+        scoring="".join(map(scoring_digest, spec.tasks())),
+        model=_probe(spec.model.model_dump_json(), len(data.tokenizer)) if data and has_fresh_model else [],
+        made_by=_maker(spec),
+    )
+
+
+def _same_model(first: Fingerprint, second: Fingerprint) -> bool:
+    if not (first.model and second.model):
+        return first.model == second.model
+    (count, *logits), (other_count, *other_logits) = first.model, second.model
+    tolerance = _ROUNDING * max(map(abs, logits))
+    return count == other_count and np.allclose(logits, other_logits, rtol=0, atol=tolerance)
+
+
+def _maker(spec: RunSpec) -> str:
+    """A digest of all the code and data behind a fingerprint, which saves making it again.
+
+    Empty where a user's code takes part, since what that reads is unknown.
+    """
+    if spec.own_classes or load_family(spec.family).sources:
+        return ""
+    return _digest([_complab_source(), np.__version__, spec.samples_digest])
+
+
+@cache
+def _complab_source() -> str:
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _data_digest(spec: RunSpec, data: RunData) -> str:
+    """A digest of every token and auxiliary label that a run is trained, validated or tested on."""
+    digest = hashlib.sha256(json.dumps(data.tokenizer.pieces).encode())
+    if spec.data.relabel:
+        digest.update(json.dumps([task.interchangeable() for task in spec.tasks()]).encode())
+    scored = [problems.corpus for problems in (*data.validation, *data.test, data.pool) if problems]
+    for corpus in (data.train, *scored):
+        for array in (corpus.tokens, corpus.lengths, corpus.prompt_lengths, *corpus.labels.values()):
+            digest.update(array.data)
+    return digest.hexdigest()[:16]
+
+
+def _text_digest(spec: RunSpec) -> str:
+    task = spec.tasks()[0]
+    return _digest(
+        [*draw_for(spec, task, "train", spec.budget), *draw_for(spec, task, "test", spec.data.test_size)]
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+@cache
+def _probe(settings_json: str, vocabulary: int) -> list[float]:
+    """A freshly initialised model's parameter count, then some of its logits for fixed tokens."""
+    import torch  # slow to import, and most sweeps are planned without it
+
+    from complab.models.base import make_model
+
+    model = make_model(ModelSettings.model_validate_json(settings_json), vocabulary)
+    tokens = torch.arange(min(_PROBE_TOKENS, model.settings.context)) % vocabulary
+    with model.evaluating():
+        logits = model(tokens[None])[0, -1, -_PROBE_TOKENS:].nan_to_num()
+    return [sum(weight.numel() for weight in model.parameters()), *logits.tolist()]
