@@ -9,7 +9,7 @@ _QUIET_SECONDS = 15
 
 
 def occasional_lines() -> Callable[[str], None]:
-    """Prints a line only if the last one was a while ago."""
+    """A function that prints a line to stderr, at most once in `_QUIET_SECONDS`."""
     shown = time.monotonic()
 
     def show(line: str) -> None:

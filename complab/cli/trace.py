@@ -1,9 +1,9 @@
-"""`complab trace`: direct and scratchpad data sets from a file of real programs."""
+"""`complab trace`: direct and scratchpad datasets from a file of real programs."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,25 +11,44 @@ from complab.cli.progress import occasional_lines
 from complab.cli.prompt import AllowUnconfined, BaseUrl
 from complab.errors import InputError
 
-MOST_SAMPLES = 100_000
+MAX_SAMPLES = 100_000
 
 
 def trace(
-    file: Annotated[Path, typer.Argument(help="Tasks in MBPP's form: `task_id`, `code` and `test_list`.")],
-    out: Annotated[Path, typer.Option(help="The folder for the data set.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="JSON Lines, JSON or CSV with MBPP's columns: `task_id`, `code` and `test_list`."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the dataset. No file in it is replaced.")],
     run_code: Annotated[
-        bool, typer.Option("--run-code", help="Allow the programs to be run. Nothing runs without it.")
+        bool,
+        typer.Option(
+            "--run-code", help="Allow the programs to run, in a sandbox. Nothing runs without this flag."
+        ),
     ] = False,
     allow_unconfined: AllowUnconfined = False,
     max_length: Annotated[
-        str, typer.Option(metavar="N", help="Most characters in a call's prompt, trace and answer together.")
+        str,
+        typer.Option(
+            metavar="N",
+            help="The most characters in a call's prompt, trace and answer together. A program with a longer "
+            "call is skipped.",
+        ),
     ] = "2000",
     sampled: Annotated[
-        Path | None, typer.Option(help="More programs for the training tasks: `task_id` and `code`.")
+        Path | None,
+        typer.Option(
+            help="A file of more programs for the training tasks, with columns `task_id` and `code`."
+        ),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="Sample programs from this Hugging Face model, folder or endpoint's model."),
+        typer.Option(
+            help="Sample more programs for the training tasks from this Hugging Face name or folder, or from "
+            "this model at `--base-url`."
+        ),
     ] = None,
     base_url: BaseUrl = None,
     count: Annotated[
@@ -40,23 +59,22 @@ def trace(
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, max=256, help="Programs run at a time. By default one per core, up to 8."),
+        typer.Option(
+            min=1, max=256, help="Programs that run concurrently. By default one per core, up to 8."
+        ),
     ] = None,
 ) -> None:
-    """Run real programs, and write their answers and traces as data sets with an experiment."""
+    """Run real programs, and write their answers and traces as a dataset with an experiment file."""
     from complab.cli.options import count_of
-    from complab.llm.chat import open_model
-    from complab.llm.chat.store import REPLIES, alone_in
-    from complab.llm.programs.data_set import EXPERIMENT, check_folder, write_data_set
-    from complab.llm.programs.problems import read_problems, read_sampled
-    from complab.llm.programs.sampling import draw_samples
-    from complab.llm.programs.selection import Selection
-    from complab.llm.programs.tracing import MOST_CHARACTERS
+    from complab.llm.client import open_model
+    from complab.llm.dataset import EXPERIMENT, Selection, check_folder, describe, write_dataset
+    from complab.llm.programs import MAX_TRACE_CHARACTERS, read_problems, read_sampled, sample_programs
+    from complab.llm.replies import REPLIES, lock_folder
     from complab.llm.sandbox import choose_sandbox
 
     longest, per_task = count_of(max_length, "--max-length"), count_of(count or "4", "-n")
-    if longest > MOST_CHARACTERS:
-        raise InputError(f"--max-length: must be at most {MOST_CHARACTERS:,}.")
+    if longest > MAX_TRACE_CHARACTERS:
+        raise InputError(f"--max-length: must be at most {MAX_TRACE_CHARACTERS:,}.")
     if model is None and (count or base_url):
         raise InputError(
             f"{'-n' if count else '--base-url'}: applies only to `--model`. Add that, or leave it out."
@@ -64,35 +82,33 @@ def trace(
     problems, samples = read_problems(file), read_sampled(sampled) if sampled else []
     training = [problem for problem in problems if problem.split == "train"]
     if model is not None:
-        if wordless := [problem.id for problem in training if not problem.text]:
-            raise InputError(f"{file}: task {wordless[0]} has no `text`, which `--model` needs. Add it.")
-        if per_task * len(training) > MOST_SAMPLES:
-            raise InputError(
-                f"-n: that is more than the limit of {MOST_SAMPLES:,} programs in all. Lower it."
-            )
+        if without_text := [problem.id for problem in training if not problem.text]:
+            raise InputError(f"{file}: task {without_text[0]} has no `text`, which `--model` needs. Add it.")
+        if per_task * len(training) > MAX_SAMPLES:
+            raise InputError(f"-n: that is more than the limit of {MAX_SAMPLES:,} programs in all. Lower it.")
     if not run_code:
         raise InputError(
             f"{file}: tracing runs the {len(problems):,} programs in this file, and any sampled ones. "
             "Add `--run-code` to allow that."
         )
     sandboxed = choose_sandbox(allow_unconfined)
-    with alone_in(out):
-        writer = None if model is None else open_model(model, base_url, out / REPLIES)
+    with lock_folder(out):
+        chat_model = None if model is None else open_model(model, base_url, out / REPLIES)
         check_folder(out)
 
         workers = workers or min(os.cpu_count() or 1, 8)
         selection = Selection(longest, workers, sandboxed, _progress("programs run"))
         # The model goes first, so that one which cannot be used is found at once.
-        if writer:
-            drawn, empty = draw_samples(writer, training, per_task, _progress("replies"))
+        if chat_model:
+            drawn, empty = sample_programs(chat_model, training, per_task, _progress("replies"))
             samples += drawn
             for number, why in empty:
                 selection.skip_sample(number, why)
         selection.add_originals(problems)
         selection.add_sampled(samples)
-        summary = write_data_set(selection, out)
+        summary = write_dataset(selection, out)
 
-    typer.echo("\n".join(_account(summary)))
+    typer.echo("\n".join(describe(summary)))
     for warning in summary["warnings"]:
         typer.echo(f"warning: {warning}", err=True)
     if (out / EXPERIMENT).exists():
@@ -102,24 +118,3 @@ def trace(
 def _progress(noun: str) -> Callable[[int, int], None]:
     show = occasional_lines()
     return lambda done, total: show(f"{done:,} of {total:,} {noun}")
-
-
-def _account(summary: dict[str, Any]) -> list[str]:
-    from complab.llm.programs.selection import REASONS
-
-    def by_split(counts: dict[str, int]) -> str:
-        return f"{sum(counts.values()):,} ({', '.join(f'{n:,} {split}' for split, n in counts.items())})"
-
-    lines = []
-    for origin, outcome in (("original", "traced to the asserted values"), ("sampled", "traced")):
-        tally = summary[origin]
-        if tally["given"]:
-            share = f"{tally['traced']:,} of {tally['given']:,} ({tally['traced'] / tally['given']:.1%})"
-            lines += [
-                f"{origin.capitalize()} programs: {share} {outcome}",
-                f"  kept {by_split(tally['kept'])}",
-            ]
-            lines += [
-                f"  skipped {n:,}, {reason}: {REASONS[reason]}" for reason, n in tally["reasons"].items()
-            ]
-    return lines + [f"Rows in {name}: {by_split(counts)}" for name, counts in summary["rows"].items()]

@@ -1,1 +1,7 @@
-"""Pretrained language models: asking them, the prompting study, and the programs that they write."""
+"""Pretrained language models. Only `complab prompt` and `complab trace` import this package.
+
+Asking a model:    replies, client, endpoint, decoding
+Running its code:  sandbox, launcher
+`complab prompt`:  prompts, study, parsing, scoring, results
+`complab trace`:   programs, tracer, dataset
+"""

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from complab.errors import InputError
-from complab.llm.chat import Message, Reply, Request, open_model
-from complab.llm.chat.access import RETRIES, Access
-from complab.llm.chat.endpoint import FAILURES_IN_A_ROW
+from complab.llm.client import open_model
+from complab.llm.endpoint import FAILURES_IN_A_ROW, RETRIES, Credentials
+from complab.llm.replies import Message, Reply, Request
 from tests.llm.chat.standin import completion, fault, serving
 
 KEY = "sk-made-up-for-this-test"
@@ -203,7 +203,7 @@ def test_openais_key_is_chosen_only_for_its_own_host(url, is_openai, monkeypatch
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     monkeypatch.setenv("OPENAI_ORG_ID", "account")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/elsewhere")
-    with Access(url).client() as client:
+    with Credentials(url).client() as client:
         assert (client.api_key, client.organization) == (
             ("for-openai", "account") if is_openai else (KEY, None)
         )
@@ -212,7 +212,7 @@ def test_openais_key_is_chosen_only_for_its_own_host(url, is_openai, monkeypatch
 
 def test_openais_host_is_refused_without_https():
     with pytest.raises(InputError, match="Write https"):
-        Access("http://api.openai.com/v1")
+        Credentials("http://api.openai.com/v1")
 
 
 def test_another_server_gets_nothing_from_openais_variables(monkeypatch):

@@ -8,7 +8,8 @@ from safetensors.torch import save_file
 from complab.config.pretrained import find_checkpoint
 from complab.errors import InputError
 from complab.inputs.hugging_face import load_model
-from complab.llm.chat import Message, Request, open_model
+from complab.llm.client import open_model
+from complab.llm.replies import Message, Request
 from tests.llm.chat.tiny import save_model
 
 TOKENS = torch.tensor([[5, 6, 7], [5, 6, 8]])

@@ -6,7 +6,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from complab.errors import InputError
-from complab.llm.chat import Message, Request, open_model
+from complab.llm.client import open_model
+from complab.llm.replies import Message, Request
 from tests.llm.chat.tiny import save_model
 
 OPENING = "Shared demonstrations, long enough to be cached once. "
@@ -124,7 +125,7 @@ def list_a_pickle_as_a_shard(folder):
 
 def ask_for_own_code(folder):
     (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
-    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.ChatModel"}
     (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
 
 

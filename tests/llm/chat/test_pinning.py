@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from complab.config.pretrained import find_checkpoint
 from complab.errors import InputError
-from complab.llm.chat import open_model
+from complab.llm.client import open_model
 
 OLD, NEW = "a" * 40, "b" * 40
 

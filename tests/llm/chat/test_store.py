@@ -1,11 +1,12 @@
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from complab.errors import InputError
-from complab.llm.chat import Message, Model, Reply, Request, open_model
-from complab.llm.chat.store import Store
+from complab.llm.client import ChatModel, open_model
+from complab.llm.replies import Message, Reply, Request, Store
 from tests.llm.chat.standin import serving
 
 REPLIES = [Reply("ok", "one\n\u2028\ud83d", 1, 2, dropped=("seed",)), Reply("truncated", "two")]
@@ -59,9 +60,20 @@ def test_where_replies_name_their_weights_only_that_name_is_checked(tmp_path):
             deliver(requests[0], reply)
 
         backend = SimpleNamespace(identity={"name": "m", "base_url": "u"}, names_its_weights=True, run=run)
-        return Model(backend, Store(tmp_path / "r.jsonl", Reply))
+        return ChatModel(backend, Store(tmp_path / "r.jsonl", Reply))
 
     model(Reply("ok", "a", served_by="m-may")).answer([Request((Message("user", "q"),), 9)])
     model(Reply("ok", "other words", served_by="m-may")).check_weights()
     with pytest.raises(InputError, match="1 of 1 stored replies"):
         model(Reply("ok", "a", served_by="m-june")).check_weights()
+
+
+def test_a_reply_that_a_release_stored_is_found_under_its_key(tmp_path):
+    key = "66361b03c203a534919fb8eb8f3935aabfa946e0871169fc40097d57eec8c284"
+    record = {"format_version": 1, "key": key, "result": {"status": "ok", "text": "paid for"}}
+    (tmp_path / "r.jsonl").write_text(json.dumps(record))
+    with serving(lambda body: "a") as server:
+        identity = {"name": "m", "base_url": "http://localhost:8000/v1"}
+        assert open_model("m", server.url).identity == identity | {"base_url": server.url}
+    model = ChatModel(SimpleNamespace(identity=identity), Store(tmp_path / "r.jsonl", Reply))
+    assert model.answer([Request((Message("user", "q"),), 9)]) == [Reply("ok", "paid for")]

@@ -7,10 +7,9 @@ import pytest
 
 from complab.config.document import load_document
 from complab.config.study import expand
-from complab.llm.chat import Model, Reply
-from complab.llm.chat.store import Store
-from complab.llm.programs.problems import read_problems
-from complab.llm.programs.sampling import draw_samples
+from complab.llm.client import ChatModel
+from complab.llm.programs import read_problems, sample_programs
+from complab.llm.replies import Reply, Store
 from complab.storage.claims import claim
 from tests.commands import call, refusal
 from tests.specs import TINY, train_here
@@ -130,8 +129,8 @@ def test_what_is_skipped_is_printed_and_stored(built):
         *((10, "no split"), (602, "held out"), (603, "wrong value"), (974, "too long"))
     ]
     assert sampled["reasons"] == {"not training": 2, "duplicate": 1, "held out": 1, "error": 1}
-    for tally in (original, sampled):
-        assert tally["given"] == sum(tally["kept"].values()) + len(tally["skipped"])
+    for counts in (original, sampled):
+        assert counts["given"] == sum(counts["kept"].values()) + len(counts["skipped"])
     assert "7 of 8 (87.5%) traced to the asserted values" in built[1].stdout
     assert "skipped 1, wrong value" in built[1].stdout
 
@@ -223,6 +222,6 @@ def test_programs_are_taken_from_replies_as_models_write_them(tmp_path):
                 deliver(request, replies[request.seed])
 
     problems = read_problems(saved(tmp_path / "tasks.jsonl", [task(601, 1)]))
-    samples, empty = draw_samples(Model(Scripted(), Store(None, Reply)), problems, 5, lambda *_: None)
+    samples, empty = sample_programs(ChatModel(Scripted(), Store(None, Reply)), problems, 5, lambda *_: None)
     assert [(sample.task_id, sample.code) for sample in samples] == [(601, code)] * 3
     assert [why.detail for _, why in empty] == ["truncated", "HTTP 500"]

@@ -10,16 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from complab.llm.programs.problems import Problem, read_problems
-from complab.llm.programs.tracing import Traced, trace_program
-from complab.llm.programs.values import TooLongError, Writer
+from complab.llm.programs import CodeProblem, TracedProgram, read_problems, trace_program
 from complab.llm.sandbox import Limits
+from complab.llm.tracer import TooLongError, ValueWriter
 from complab.tasks import execution
 from complab.tasks.programs import Program
 
 
 def traced(code, *asserts, sampled=None, **limits):
-    return trace_program(Problem(1, "train", code, asserts), sampled, Limits(**limits))
+    return trace_program(CodeProblem(1, "train", code, asserts), sampled, Limits(**limits))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -144,7 +143,7 @@ def containers(inner):
 
 @given(st.recursive(ATOMS, containers, max_leaves=8))
 def test_python_reads_a_values_text_back(value):
-    writer = Writer(10**6)
+    writer = ValueWriter(10**6)
     assert ast.literal_eval(writer.text(value)) == value
     assert not writer.opaque
 
@@ -153,7 +152,7 @@ def test_python_reads_a_values_text_back(value):
     st.recursive(st.none() | st.integers() | st.text(), lambda x: st.lists(x) | st.dictionaries(st.text(), x))
 )
 def test_a_state_is_the_json_of_what_json_can_hold(value):
-    assert Writer(10**6).state({"v": value}) == json.dumps({"v": value})
+    assert ValueWriter(10**6).state({"v": value}) == json.dumps({"v": value})
 
 
 def test_other_values_keep_their_type_and_show_no_address():
@@ -167,9 +166,9 @@ def test_other_values_keep_their_type_and_show_no_address():
         "<object>",
         "<module json>",
     ]
-    assert json.loads(Writer(999).state({"v": values})) == {"v": texts}
+    assert json.loads(ValueWriter(999).state({"v": values})) == {"v": texts}
     with pytest.raises(TooLongError):
-        Writer(999).text([[0] * 40] * 40)
+        ValueWriter(999).text([[0] * 40] * 40)
 
 
 def test_mbpp_programs_trace_to_their_asserted_values(reference_data):
@@ -182,5 +181,5 @@ def test_mbpp_programs_trace_to_their_asserted_values(reference_data):
     }
     for problem in (problems[0], problems[366], problems[926]):  # tabs and CRLF, and both with setup code
         result = trace_program(problem)
-        assert isinstance(result, Traced), result
+        assert isinstance(result, TracedProgram), result
         assert [call.answer for call in result.calls] == [a.rpartition("== ")[2] for a in problem.asserts]

@@ -9,10 +9,9 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from complab.llm.prompting import results
-from complab.llm.prompting.figure import accuracy_figure
-from complab.llm.prompting.scoring import score_cell
-from complab.llm.prompting.transcripts import read_cells
+from complab.llm import results
+from complab.llm.results import accuracy_figure
+from complab.llm.scoring import read_transcripts, score_transcript
 from complab.storage.claims import claim, holder
 from complab.tasks.registry import TASKS
 from tests.commands import call, refusal
@@ -171,8 +170,8 @@ def test_rows_that_cannot_be_compared_get_a_warning_and_a_note_in_the_table(tmp_
         ask(server, "--task pen --strategy few-shot -n 1 --max-tokens 9")
         ask(server, "--task pen-natural-words --strategy cot -n 1 --seed 1")
     path = min((tmp_path / "out" / "transcripts").glob("perm.*"))
-    cell = json.loads(path.read_text())
-    path.write_text(json.dumps({**cell, "identity": {**cell["identity"], "sha256": "retrained"}}))
+    transcript = json.loads(path.read_text())
+    path.write_text(json.dumps({**transcript, "identity": {**transcript["identity"], "sha256": "retrained"}}))
     warnings = call("prompt", "--rescore", "--out", "out").stderr
     for words in ("caps on a reply", "seeds or sizes", "versions of a model"):
         assert words in warnings
@@ -269,7 +268,7 @@ def test_the_figure_shows_the_tables_numbers_and_names_stay_text(tmp_path):
     name = r"=$\bad{$_1"
     with serving(lambda body: oracle(body) if question(body) < "c" else "Answer: aa0aa bb0bb") as server:
         ask(server, "--task pen --strategy few-shot -n 8", model=name)
-    (row,), figure = rows(tmp_path), accuracy_figure([score_cell(*read_cells(tmp_path / "out"))])
+    (row,), figure = rows(tmp_path), accuracy_figure([score_transcript(*read_transcripts(tmp_path / "out"))])
     assert row["model"] == f"'{name}"
     assert figure.legends[0].get_texts()[0].get_text().startswith(name)
     assert 0 < float(row["task_accuracy"]) < 1
@@ -321,10 +320,10 @@ def test_a_folder_keeps_one_set_of_questions_for_a_task_and_spares_other_files(t
     assert (len(server.seen), [row["questions"] for row in rows(tmp_path)]) == (3, ["3"])
 
     (path,) = (tmp_path / "out" / "transcripts").iterdir()
-    cell = json.loads(path.read_text())
+    transcript = json.loads(path.read_text())
     for text, words in [
-        (json.dumps({**cell, "format_version": 2}), "newer complab"),
-        (json.dumps({**cell, "chats": [{}]}), "not a transcript"),
+        (json.dumps({**transcript, "format_version": 2}), "newer complab"),
+        (json.dumps({**transcript, "chats": [{}]}), "not a transcript"),
         ("{", "not a transcript"),
     ]:
         path.write_text(text)

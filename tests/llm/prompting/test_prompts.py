@@ -1,3 +1,4 @@
+import hashlib
 import re
 from collections import Counter
 
@@ -5,27 +6,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from complab.llm.prompting.ablations import WORDS
-from complab.llm.prompting.prompts import write_prompt
-from complab.llm.prompting.strategies import STRATEGIES
-from complab.llm.prompting.subjects import Problem, find_subjects
+from complab.llm.prompts import STRATEGIES, WORDS, Example, find_prompted_tasks, write_prompt
+from complab.llm.study import plan
 from complab.tasks.registry import TASKS
 from tests.tasks.rules import chain_from, check_pen, check_perm
 
 PENS = ("pen", "pen-no-twins", "pen-natural-words")
 
 
-def subject(name, scale="paper", seed=0, **sizes):
-    (found,) = find_subjects([name], TASKS, scale, sizes, seed)
+def prompted(name, scale="paper", seed=0, **sizes):
+    (found,) = find_prompted_tasks([name], TASKS, scale, sizes, seed)
     return found
 
 
 def examples(name, strategy, **options):
-    """Each demonstration of a prompt as its body, its lines of working and its answer."""
-    asked = subject(name, **options)
+    """Each demonstration of a prompt as its body, its rationale and its answer."""
+    asked = prompted(name, **options)
     text = write_prompt(asked, STRATEGIES[strategy], asked.questions(1)[0])
     found = re.findall(r"\n\nQuestion: ([^\n]*)\n(.*?)Answer: ([^\n]*)", text, re.DOTALL)
-    return [(body, working.splitlines(), answer) for body, working, answer in found]
+    return [(body, rationale.splitlines(), answer) for body, rationale, answer in found]
 
 
 def solved(task, body):
@@ -53,7 +52,7 @@ def solved(task, body):
     ],
 )
 def test_each_strategy_has_the_published_parts(name, strategy, described, shots, worked):
-    asked, shown = subject(name), examples(name, strategy)
+    asked, shown = prompted(name), examples(name, strategy)
     (question,) = asked.questions(1)
     text = write_prompt(asked, STRATEGIES[strategy], question)
     assert (text.startswith("The question is"), len(shown)) == (described, shots)
@@ -63,21 +62,21 @@ def test_each_strategy_has_the_published_parts(name, strategy, described, shots,
 
 
 def test_no_two_strategies_send_the_same_prompt():
-    asked = subject("pen")
+    asked = prompted("pen")
     assert len({write_prompt(asked, one, asked.questions(1)[0]) for one in STRATEGIES.values()}) == 9
 
 
 def test_questions_have_the_papers_sizes_and_more_of_them_only_adds():
-    for question in subject("pen").questions(50):
+    for question in prompted("pen").questions(50):
         check_pen(question.body, (22, 33), (10, 15))
-    for question in subject("perm").questions(50):
+    for question in prompted("perm").questions(50):
         check_perm(question.body, (10, 20), reverses=True)
-    assert subject("pen").questions(300)[:50] == subject("pen").questions(50)
-    assert not set(subject("pen", seed=1).questions(50)) & set(subject("pen").questions(50))
+    assert prompted("pen").questions(300)[:50] == prompted("pen").questions(50)
+    assert not set(prompted("pen", seed=1).questions(50)) & set(prompted("pen").questions(50))
 
 
 @pytest.mark.parametrize("name", PENS)
-def test_pen_working_agrees_with_the_plain_solvers(name):
+def test_pen_rationale_agrees_with_the_plain_solvers(name):
     def words(pattern, lines):
         return " ".join(" ".join(pair) for line in lines for pair in re.findall(pattern, line))
 
@@ -93,7 +92,7 @@ def test_pen_working_agrees_with_the_plain_solvers(name):
         assert lines == [solved("pev", body)]
 
 
-def test_perm_working_agrees_with_the_plain_solvers_and_its_sums_are_right():
+def test_perm_rationale_agrees_with_the_plain_solvers_and_its_sums_are_right():
     for body, lines, _ in examples("perm", "few-shot-cot"):
         assert " ".join(re.findall(r"gives (\S+)", "\n".join(lines))) == TASKS["pem"].solve(body)
         for hop, line in enumerate(lines[1:-1], 1):
@@ -114,7 +113,7 @@ def test_perm_working_agrees_with_the_plain_solvers_and_its_sums_are_right():
 
 
 @pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.has_steps()])
-def test_a_scratchpad_adds_only_working_to_the_direct_demonstrations(name):
+def test_a_scratchpad_adds_only_steps_to_the_direct_demonstrations(name):
     direct, worked = (examples(name, strategy, scale="laptop") for strategy in ("few-shot", "scratchpad"))
     assert [(body, [], TASKS[name].solve(body)) for body, _, _ in worked] == direct
     assert len(worked) == 8
@@ -125,7 +124,7 @@ def test_a_scratchpad_adds_only_working_to_the_direct_demonstrations(name):
 @given(st.integers(0, 1000), st.sampled_from(["laptop", "paper"]))
 def test_the_ablations_change_only_what_they_should(seed, scale):
     for plain, twinless, natural in zip(
-        *(subject(name, scale, seed).questions(10) for name in PENS), strict=True
+        *(prompted(name, scale, seed).questions(10) for name in PENS), strict=True
     ):
         before, after = plain.body.split(), twinless.body.split()
         changed = [(old, new) for old, new in zip(before, after, strict=True) if old != new]
@@ -146,11 +145,11 @@ def test_the_english_words_are_distinct_and_have_three_letters():
 
 
 def test_a_demonstration_whose_steps_hold_the_question_is_replaced():
-    asked = subject("mul", "laptop")
+    asked = prompted("mul", "laptop")
     usual = asked.demonstrations(8, asked.questions(1)[0])
     giveaway = next(shown for shown in usual if len(shown.steps) > 1)
     body = giveaway.steps[0].partition("=")[0]
-    question = Problem(body, TASKS["mul"].solve(body), ())
+    question = Example(body, TASKS["mul"].solve(body), ())
     assert len(asked.demonstrations(8, question)) == 8
     assert (
         len(re.findall(rf"\b{re.escape(body)}\b", write_prompt(asked, STRATEGIES["scratchpad"], question)))
@@ -159,7 +158,14 @@ def test_a_demonstration_whose_steps_hold_the_question_is_replaced():
 
 
 def test_a_tiny_task_never_demonstrates_a_question_in_either_order():
-    asked = subject("addition", "laptop", digits="1-2")
+    asked = prompted("addition", "laptop", digits="1-2")
     for question in asked.questions(100):
         shown = [sorted(one.body.split("+")) for one in asked.demonstrations(32, question)]
         assert sorted(question.body.split("+")) not in shown
+
+
+def test_prompts_are_those_that_released_replies_are_stored_under():
+    names = ["pen", "perm", "pen-no-twins", "pen-natural-words", "mul"]
+    prompt_sets = plan(find_prompted_tasks(names, TASKS, "laptop", {}, 0), [], 1, with_code=True)
+    text = "".join(each.chats[0].messages[0].content for each in prompt_sets)
+    assert hashlib.sha256(text.encode()).hexdigest().startswith("83ba2dd3570b4da1")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from complab.llm.prompting.reading import before_other_questions, read_answer, read_program
+from complab.llm.parsing import before_other_questions, read_answer, read_program
 
 TRUTHS = [
     ("pen", "is ea0gq rl5ea"),
@@ -176,7 +176,7 @@ def test_numbers(said, read):
         ("So the answer is 172.\nLet me see: 140 + 42 = 182\n\n**182**", "182"),
         ("So the answer is 172.\n140 + 42 = 182\n182", "182"),
         ("Answer: 172\nWait, I dropped a carry.\n182", "182"),
-        # Working that follows an answer does not replace it.
+        # Reasoning that follows an answer does not replace it.
         ("So the answer is 182.\nCheck:\n182 / 13 = 14", "182"),
         ("So the answer is 182.\nCheck: 182 / 13 =\n14", "182"),
         ("So the answer is 182.\nIts parts:\n- 140\n- 42", "182"),

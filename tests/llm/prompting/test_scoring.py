@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from complab.llm.chat import Message
-from complab.llm.prompting.scoring import score_cell
-from complab.llm.prompting.subjects import find_subjects
-from complab.llm.prompting.transcripts import Cell, Chat
+from complab.llm.prompts import find_prompted_tasks
+from complab.llm.replies import Message
+from complab.llm.scoring import Chat, Transcript, score_transcript
 from complab.shares import pooled_share, share
 from complab.tasks.registry import TASKS
 
@@ -27,7 +26,7 @@ def chat(body, answer, reply, status="ok"):
 
 
 def scored(form, chats, strategy="few-shot"):
-    return score_cell(Cell("m", {}, "t", {}, 0, form, strategy, 10, tuple(chats)))
+    return score_transcript(Transcript("m", {}, "t", {}, 0, form, strategy, 10, tuple(chats)))
 
 
 def values(score):
@@ -36,13 +35,13 @@ def values(score):
 
 @pytest.mark.parametrize("name", [*TASKS, "pen-no-twins", "pen-natural-words"])
 def test_true_answers_score_one_and_those_of_other_questions_do_not(name):
-    (subject,) = find_subjects([name], TASKS, "laptop", {}, 0)
-    questions = subject.questions(12)
-    score = scored(subject.form, [chat(q.body, q.answer, f"**Answer:** {q.answer}.") for q in questions])
-    assert values(score) == ([1, 1, 1] if subject.description else [1, None, None])
+    (prompted,) = find_prompted_tasks([name], TASKS, "laptop", {}, 0)
+    questions = prompted.questions(12)
+    score = scored(prompted.form, [chat(q.body, q.answer, f"**Answer:** {q.answer}.") for q in questions])
+    assert values(score) == ([1, 1, 1] if prompted.description else [1, None, None])
     swapped = [chat(q.body, q.answer, f"Answer: {o.answer}") for q in questions for o in questions]
-    marks = scored(subject.form, swapped).marks
-    assert [mark.outcome for mark in marks] == [
+    grades = scored(prompted.form, swapped).grades
+    assert [grade.outcome for grade in grades] == [
         "right" if q.answer == o.answer else "wrong" for q in questions for o in questions
     ]
 
@@ -81,7 +80,7 @@ def test_each_kind_of_mishap_is_counted_apart_and_only_replies_enter_the_accurac
     ]
     score = scored("pen", [chat(body, answer, *reply) for reply in replies])
     outcomes = ["right", "wrong", "unparsable", "truncated", "too_long", "failed"]
-    assert [mark.outcome for mark in score.marks] == outcomes
+    assert [grade.outcome for grade in score.grades] == outcomes
     assert values(score) == [1 / 4, 3 / 4, 1 / 4]
     assert values(scored("pen", [chat(body, answer, None, "failed")])) == [None] * 3
 

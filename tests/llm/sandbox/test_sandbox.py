@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from complab.errors import InputError
-from complab.llm.sandbox import Limits, bubblewrap, run_program
+from complab.llm import sandbox
+from complab.llm.sandbox import Limits, run_program
 from tests.commands import call, refusal
 from tests.llm.chat.standin import serving
 
@@ -20,7 +21,7 @@ UNCONFINED = Limits(sandboxed=False)
 
 @pytest.fixture
 def sandboxed():
-    if problem := bubblewrap._problem():
+    if problem := sandbox._why_unusable():
         pytest.skip(f"bubblewrap {problem}")
     return Limits()
 
@@ -41,9 +42,9 @@ def no_sandbox(request, tmp_path, monkeypatch):
     if request.param == "does not work here":
         (tmp_path / "bwrap").symlink_to(shutil.which("false"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    bubblewrap._problem.cache_clear()
+    sandbox._why_unusable.cache_clear()
     yield f"bubblewrap {request.param}"
-    bubblewrap._problem.cache_clear()
+    sandbox._why_unusable.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_without_a_sandbox_a_program_is_not_run(no_sandbox):
 def test_without_a_sandbox_commands_refuse_unless_told_to_run_unconfined(
     no_sandbox, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("complab.llm.prompting.results._IMAGES", {})
+    monkeypatch.setattr("complab.llm.results._IMAGES", {})
     code = f"open({str(tmp_path / 'planted')!r}, 'w')\ndef f(): return 1"
     (tmp_path / "t.jsonl").write_text(json.dumps({"task_id": 11, "code": code, "test_list": ["assert f()"]}))
     with serving(lambda body: f"```python\n{code}\n```") as server:
@@ -165,4 +166,4 @@ def test_without_a_sandbox_commands_refuse_unless_told_to_run_unconfined(
 
 
 def test_allowing_unconfined_programs_does_not_switch_a_working_sandbox_off(sandboxed):
-    assert bubblewrap.choose_sandbox(allow_unconfined=True)
+    assert sandbox.choose_sandbox(allow_unconfined=True)

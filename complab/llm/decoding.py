@@ -14,26 +14,26 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from complab.errors import InputError
 from complab.inputs.hugging_face import load_model, load_tokenizer
-from complab.llm.chat.messages import Deliver, Reply, Request
+from complab.llm.replies import Deliver, Reply, Request
 
-BATCH_ROWS = 16
-BATCH_BYTES = 4 * 2**30
-"""For a batch's keys and values."""
-SHARED_FROM_TOKENS = 32
+MAX_BATCH_SIZE = 16
+MAX_CACHE_BYTES = 4 * 2**30
+"""The memory for a batch's KV cache."""
+MIN_SHARED_PREFIX = 32
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Prompt:
     request: Request
     tokens: list[int]
     cap: int
-    """The request's, or the room left in the context."""
+    """The most new tokens: the request's cap, or the room left in the context."""
 
 
-class _Sampling(transformers.LogitsProcessor):
+class _GumbelSampling(transformers.LogitsProcessor):
     """Gumbel noise turns the greedy choice into a sample, and lets each row have a stream of its own."""
 
-    def __init__(self, rows: Sequence[_Row]) -> None:
+    def __init__(self, rows: Sequence[_Prompt]) -> None:
         self._rows = [
             (row.request.temperature, np.random.default_rng([row.request.seed, *row.tokens])) for row in rows
         ]
@@ -46,6 +46,8 @@ class _Sampling(transformers.LogitsProcessor):
 
 
 class Decoder:
+    """A loaded causal language model that answers requests in batches."""
+
     def __init__(self, folder: Path) -> None:
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
@@ -56,13 +58,16 @@ class Decoder:
         config = self._model.config.get_text_config()
         self._context: int | None = getattr(config, "max_position_embeddings", None)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * self._model.dtype.itemsize
-        self._batch_tokens = BATCH_BYTES // token_bytes
-        ends = self._model.generation_config.eos_token_id
-        self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id} - {None}
-        self._pad = min(self._ends, default=0)
+        self._batch_tokens = MAX_CACHE_BYTES // token_bytes
+        eos_ids = self._model.generation_config.eos_token_id
+        self._eos_ids = {
+            *(eos_ids if isinstance(eos_ids, list) else [eos_ids]),
+            self._tokenizer.eos_token_id,
+        } - {None}
+        self._pad = min(self._eos_ids, default=0)
         # A model's own settings, such as a repetition penalty, would change what a temperature means.
         self._model.generation_config = transformers.GenerationConfig(
-            do_sample=False, eos_token_id=sorted(self._ends) or None, pad_token_id=self._pad
+            do_sample=False, eos_token_id=sorted(self._eos_ids) or None, pad_token_id=self._pad
         )
 
     def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
@@ -71,7 +76,7 @@ class Decoder:
             tokens = self._encode(request)
             room = self._context - len(tokens) if self._context else request.max_tokens
             if room > 0:
-                rows.append(_Row(request, tokens, min(room, request.max_tokens)))
+                rows.append(_Prompt(request, tokens, min(room, request.max_tokens)))
             else:
                 reason = f"the prompt has {len(tokens):,} tokens, and the context holds {self._context:,}"
                 deliver(request, Reply("too_long", prompt_tokens=len(tokens), reason=reason))
@@ -91,15 +96,15 @@ class Decoder:
             raise InputError(f"{self._folder}: its chat template fails ({error}). Use another.") from None
         return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
-    def _batches(self, rows: list[_Row]) -> Iterator[list[_Row]]:
+    def _batches(self, rows: list[_Prompt]) -> Iterator[list[_Prompt]]:
         for cap, alike in groupby(sorted(rows, key=lambda row: (row.cap, row.tokens)), lambda row: row.cap):
             group = list(alike)
             longest = cap + max(len(row.tokens) for row in group)
-            size = max(1, min(BATCH_ROWS, self._batch_tokens // longest))
+            size = max(1, min(MAX_BATCH_SIZE, self._batch_tokens // longest))
             yield from (group[start : start + size] for start in range(0, len(group), size))
 
     @torch.inference_mode()
-    def _decode(self, rows: list[_Row]) -> list[Reply]:
+    def _decode(self, rows: list[_Prompt]) -> list[Reply]:
         width, device = max(len(row.tokens) for row in rows), self._model.device
         pads = [width - len(row.tokens) for row in rows]
         padded = [[self._pad] * pad + row.tokens for pad, row in zip(pads, rows, strict=True)]
@@ -108,8 +113,8 @@ class Decoder:
                 torch.tensor(padded, device=device),
                 attention_mask=(torch.arange(width) >= torch.tensor(pads)[:, None]).long().to(device),
                 max_new_tokens=rows[0].cap,
-                logits_processor=transformers.LogitsProcessorList([_Sampling(rows)]),
-                **self._shared_opening(rows, pads),
+                logits_processor=transformers.LogitsProcessorList([_GumbelSampling(rows)]),
+                **self._prefix_cache(rows, pads),
             )[:, width:].tolist()
             return [self._reply(row, tokens) for row, tokens in zip(rows, written, strict=True)]
         except torch.OutOfMemoryError:
@@ -119,11 +124,11 @@ class Decoder:
         half = len(rows) // 2
         return self._decode(rows[:half]) + self._decode(rows[half:])
 
-    def _shared_opening(self, rows: list[_Row], pads: list[int]) -> dict[str, Any]:
-        """The cache of what all prompts start with, such as demonstrations, computed once."""
+    def _prefix_cache(self, rows: list[_Prompt], pads: list[int]) -> dict[str, Any]:
+        """The KV cache of the prefix that all prompts share, such as demonstrations, computed once."""
         columns = zip(*(row.tokens[:-1] for row in rows), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
-        if len(rows) == 1 or len(shared) < SHARED_FROM_TOKENS:
+        if len(rows) == 1 or len(shared) < MIN_SHARED_PREFIX:
             return {}
         output = self._model.base_model(torch.tensor([shared], device=self._model.device), use_cache=True)
         # Its name differs between versions of `transformers`.
@@ -138,8 +143,8 @@ class Decoder:
             layer.values = torch.cat([layer.values.roll(pad, -2) for pad in pads])
         return named
 
-    def _reply(self, row: _Row, tokens: list[int]) -> Reply:
-        end = next((place for place, token in enumerate(tokens) if token in self._ends), None)
+    def _reply(self, row: _Prompt, tokens: list[int]) -> Reply:
+        end = next((place for place, token in enumerate(tokens) if token in self._eos_ids), None)
         text = self._tokenizer.decode(tokens[:end], skip_special_tokens=True)
         if end is None:
             return Reply("truncated", text, len(row.tokens), len(tokens))

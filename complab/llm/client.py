@@ -1,31 +1,61 @@
-"""A back end behind a store, so that no reply is paid for twice."""
+"""A chat model behind a store of replies: a local Hugging Face model, or an OpenAI-compatible endpoint."""
 
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
+from complab.config.pretrained import MODEL_FILES, folder_of, pin
 from complab.errors import InputError, excerpt
-from complab.llm.chat.messages import Backend, Reply, Request
-from complab.llm.chat.store import Store
+from complab.llm.replies import Backend, Deliver, Reply, Request, Store
+
+if TYPE_CHECKING:
+    from complab.llm.decoding import Decoder
+
 
 CONCURRENCY = 4
 SPOT_CHECKS = 4
+"""Stored requests that `check_weights` sends again."""
 _UNANSWERED = ("failed", "too_long")
-"""A refusal costs nothing, and the server may have been given a longer context since."""
+"""Statuses that are asked again: a refusal costs nothing, and the server's context may have grown."""
+_CHAT_FILES = (*MODEL_FILES, ".jinja")
+"""The files that decide a model's replies, which include its chat template."""
 
 
-class Model:
+class LocalBackend:
+    """A Hugging Face model run in this process. Its identity is its commit or a digest of its files."""
+
+    names_its_weights = True
+
+    def __init__(self, name: str) -> None:
+        try:
+            model = pin(name, _CHAT_FILES)
+        except InputError as error:
+            raise InputError(f"--model: {error} An endpoint's model needs `--base-url`.") from None
+        self._pinned = model
+        if model.is_folder:
+            self.identity = {"sha256": model.version}
+        else:
+            self.identity = {"name": name, "revision": model.version}
+        self._decoder: Decoder | None = None
+
+    def run(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        from complab.llm.decoding import Decoder
+
+        self._decoder = self._decoder or Decoder(folder_of(self._pinned, _CHAT_FILES))
+        self._decoder.run(requests, deliver)
+
+
+class ChatModel:
+    """A backend behind a store, so that no reply is paid for twice."""
+
     def __init__(self, backend: Backend, store: Store[Reply]) -> None:
         self._backend, self._store = backend, store
-
-    @property
-    def identity(self) -> dict[str, str]:
-        return self._backend.identity
+        self.identity = backend.identity
 
     def missing(self, requests: Sequence[Request]) -> list[Request]:
         """The distinct requests that `answer` would have to send."""
@@ -82,19 +112,21 @@ class Model:
             )
 
     def _differ(self, old: Reply, new: Reply) -> bool:
+        """Whether two replies to one request show that the weights have changed."""
         if old.served_by and new.served_by and old.served_by != new.served_by:
             return True
         # OpenAI's replies vary even at temperature 0, but they name the exact model.
         return old.text != new.text and not (self._backend.names_its_weights and old.served_by)
 
     def _question(self, request: Request) -> dict[str, Any]:
+        """What a reply is stored under."""
         # JSON spells 0 and 0.0 differently.
         settings = {**asdict(request), "temperature": float(request.temperature)}
-        return {"model": self._backend.identity, "request": settings}
+        return {"model": self.identity, "request": settings}
 
 
 def _within_cap(request: Request, reply: Reply) -> Reply:
-    """Some servers ignore the cap. Nobody knows where it would have cut the text, so none of that counts."""
+    """Discard the text of a reply whose server ignored the cap, since nobody knows where it would end."""
     if (reply.reply_tokens or 0) <= request.max_tokens:
         return reply
     reason = f"the server ignored the cap of {request.max_tokens:,} tokens, and wrote {reply.reply_tokens:,}"
@@ -103,7 +135,7 @@ def _within_cap(request: Request, reply: Reply) -> Reply:
 
 def open_model(
     name: str, base_url: str | None = None, store: Path | None = None, concurrency: int = CONCURRENCY
-) -> Model:
+) -> ChatModel:
     """The model `name` at the endpoint `base_url`, or else a Hugging Face name or folder, run here.
 
     Replies are kept in the file `store`. No weights are loaded and no endpoint is contacted until a
@@ -119,9 +151,7 @@ def open_model(
         )
     replies = Store(store, Reply)
     if base_url is None:
-        from complab.llm.chat.local import LocalModel
+        return ChatModel(LocalBackend(name), replies)
+    from complab.llm.endpoint import EndpointBackend
 
-        return Model(LocalModel(name), replies)
-    from complab.llm.chat.endpoint import Endpoint
-
-    return Model(Endpoint(name, base_url, concurrency), replies)
+    return ChatModel(EndpointBackend(name, base_url, concurrency), replies)

@@ -1,6 +1,6 @@
-"""What the sandboxed interpreter runs: it sets the limits, then runs the program on its stdin.
+"""The entry point of the sandboxed interpreter: it sets resource limits, then runs the program on stdin.
 
-Its text is handed over with `-c`, so it can import nothing from complab.
+This file is passed as source text with `-c`, so it can import nothing from complab.
 """
 
 import contextlib

@@ -1,1 +1,0 @@
-"""The prompting study: strategies by tasks by pretrained models, with no training."""
