@@ -18,13 +18,22 @@ MAX_SAMPLES = 1_000_000
 
 
 def climb(
-    task: Annotated[str, typer.Option(help="The task to learn.")] = "pen",
-    scale: Annotated[str, typer.Option(help="Size of generated problems: paper or laptop.")] = "paper",
+    task: Annotated[
+        str,
+        typer.Option(
+            help="The task to learn: `pe`, `pen`, or any task of the `perm`, `hss` and `mul` families."
+        ),
+    ] = "pen",
+    scale: Annotated[
+        str, typer.Option(help="The sizes of generated problems: `paper` or `laptop`.")
+    ] = "paper",
     train: Annotated[
-        Path | None, typer.Option(help="A data file of prompts and answers. Generated if left out.")
+        Path | None,
+        typer.Option(help="A data file of training prompts and answers. By default they are generated."),
     ] = None,
     test: Annotated[
-        Path | None, typer.Option(help="The same for testing. If left out, 1,000 are generated.")
+        Path | None,
+        typer.Option(help="A data file of test prompts and answers. By default 1,000 are generated."),
     ] = None,
     samples: Annotated[
         str | None,
@@ -32,11 +41,16 @@ def climb(
             "--count",
             "-n",
             metavar="COUNT",
-            help="Training samples. If left out: all of --train, or else 1 for pen and 10 for other tasks.",
+            help="Training samples, up to 1,000,000. By default all of `--train`, or else 1 for `pen` and 10 "
+            "for other tasks.",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the search and the generated samples.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    seed: Annotated[
+        int, typer.Option(min=0, help="The seed of the search and of the generated samples.")
+    ] = 0,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the program and its scores as one JSON object.")
+    ] = False,
 ) -> None:
     """Learn a task from a few samples by hill climbing, and print the program found."""
     from complab.cli.options import count_of
@@ -57,7 +71,7 @@ def climb(
     else:
         testing, left_out = _read(chosen, test).without(chosen, known)
 
-    typer.echo(f"Climbing on {_count(len(training), f'{chosen.name} sample')}...", err=True)
+    typer.echo(f"Climbing on {_plural(len(training), f'{chosen.name} sample')}...", err=True)
     started = time.process_time()
     found = search.climb(chosen.name, training.bodies, training.answers, seed, ClimberSettings())
     seconds = time.process_time() - started
@@ -95,17 +109,17 @@ def _training_samples(task: "Task", path: Path | None, count: int | None, seed: 
         return draw_train(task, count or (1 if task.name == "pen" else 10), seed)
     samples = _read(task, path)
     if count and count > len(samples):
-        raise InputError(f"{path}: holds {_count(len(samples), 'sample')}, but -n is {count:,}. Lower -n.")
+        raise InputError(f"{path}: holds {_plural(len(samples), 'sample')}, but -n is {count:,}. Lower -n.")
     return Samples(samples.bodies[:count], samples.answers[:count])
 
 
 def _read(task: "Task", path: Path) -> "Samples":
-    from complab.climber.files import read_file
+    from complab.climber.problems import read_file
 
     samples, differing = read_file(task, path)
     if differing:
         typer.echo(
-            f"{path}: the rules of {task.name} disagree with {_count(len(differing), 'answer')}, "
+            f"{path}: the rules of {task.name} disagree with {_plural(len(differing), 'answer')}, "
             f"first on {differing[0]}. The file's answers are used.",
             err=True,
         )
@@ -113,22 +127,22 @@ def _read(task: "Task", path: Path) -> "Samples":
 
 
 def _summary(result: dict[str, Any], test: Path | None) -> list[str]:
-    trained = _count(result["train_samples"], f"{result['task']} sample")
+    trained = _plural(result["train_samples"], f"{result['task']} sample")
     fit = "fitted" if result["fitted"] else f"NOT fitted ({result['train_accuracy']:.2%} right)"
-    cost = f"{_count(result['evaluations'], 'evaluation')}, {_count(result['restarts'], 'restart')}"
+    cost = f"{_plural(result['evaluations'], 'evaluation')}, {_plural(result['restarts'], 'restart')}"
     lines = [f"Training:      {trained}, {fit}", f"Search:        {cost}, {result['seconds']:.2f} s"]
     if result["test_samples"]:
         source = f"from {test}" if test else f"generated at {result['scale']} scale"
-        tested = f"{result['test_right']:,} of {_count(result['test_samples'], 'sample')} {source}"
+        tested = f"{result['test_right']:,} of {_plural(result['test_samples'], 'sample')} {source}"
         lines.append(f"Test accuracy: {result['test_accuracy']:.1%} ({tested})")
     else:
         lines.append(
             "Test accuracy: unknown, since every test problem is trained on. Give others with --test."
         )
     if result["test_left_out"]:
-        lines.append(f"Left out:      {_count(result['test_left_out'], 'test problem')} that training has")
+        lines.append(f"Left out:      {_plural(result['test_left_out'], 'test problem')} that training has")
     return lines
 
 
-def _count(number: int, noun: str) -> str:
+def _plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

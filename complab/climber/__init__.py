@@ -1,1 +1,1 @@
-"""A discrete learner: hill climbing on a table that strings given primitives together."""
+"""A discrete learner: hill climbing on a lookup table that composes given primitives."""

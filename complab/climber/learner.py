@@ -25,7 +25,7 @@ from complab.tables.columns import Mistake
 from complab.tasks.hashing import Split
 from complab.tasks.registry import TASKS
 
-_TABLE = "program.safetensors"
+_TABLE_FILE = "program.safetensors"
 
 
 def check(spec: RunSpec, longest: int) -> None:
@@ -38,6 +38,8 @@ def check(spec: RunSpec, longest: int) -> None:
 
 @dataclass
 class Climb:
+    """One climber run of a sweep."""
+
     job: Job
     result: Result | None = None
     ended: bool = False
@@ -53,22 +55,22 @@ def start(job: Job) -> Climb:
 
 def advance(climbs: Sequence[Climb]) -> None:
     for each in climbs:
-        with _ticking(each.job.folder):
+        with _heartbeat(each.job.folder):
             each.result, each.ended = learn(each.job.spec, each.job.folder), True
 
 
 def judge(job: Job) -> Judge:
     spec, folder = job.spec, job.folder
     try:
-        table = load_arrays(folder.path / _TABLE)[0]["table"]
+        table = load_arrays(folder.path / _TABLE_FILE)[0]["table"]
         program = Program(machine_for(spec.sources[0].task), tuple(table.tolist()))
     except DamagedError:
         # program.txt lacks the entries that training never read. The seed leads to the same table again.
-        with _ticking(folder):
-            program = _climbed(spec, _draw(spec, "train", spec.budget)).program
+        with _heartbeat(folder):
+            program = _search(spec, _draw(spec, "train", spec.budget)).program
 
     def right(subset: EvalSubset, chunk: Chunk) -> list[bool]:
-        with _ticking(folder):
+        with _heartbeat(folder):
             return [program.answer(body) == answer for body, answer in zip(*chunk, strict=True)]
 
     return right
@@ -79,21 +81,22 @@ def _draw(spec: RunSpec, split: Split, count: int) -> list[tuple[str, str]]:
     return [sample for chunk in chunks for sample in zip(*chunk, strict=True)]
 
 
-def _climbed(spec: RunSpec, train: list[tuple[str, str]]) -> search.Climb:
+def _search(spec: RunSpec, train: list[tuple[str, str]]) -> search.SearchResult:
     task, (bodies, answers) = spec.sources[0].task, zip(*train, strict=True)
     seed = int(stream(spec.seed, spec.budget, task, "climb").integers(2**31))
     return search.climb(task, bodies, answers, seed, spec.climber)
 
 
 def learn(spec: RunSpec, folder: RunFolder) -> Result:
+    """Search for a program, store it, and score it on the test split."""
     (task,) = spec.tasks()
     folder.write_provenance(hardware="cpu")
     train, test = _draw(spec, "train", spec.budget), _draw(spec, "test", spec.data.test_size)
     started = time.monotonic()
-    found = _climbed(spec, train)
+    found = _search(spec, train)
     seconds = time.monotonic() - started
     write_atomically(folder.path / "program.txt", found.program.describe() + "\n")
-    save_arrays(folder.path / _TABLE, {"table": np.array(found.program.table)}, {})
+    save_arrays(folder.path / _TABLE_FILE, {"table": np.array(found.program.table)}, {})
 
     written = [(body, answer, found.program.answer(body)) for body, answer in test]
     mistakes = [Mistake(task.prompt(body), answer, got) for body, answer, got in written if got != answer]
@@ -114,16 +117,16 @@ def learn(spec: RunSpec, folder: RunFolder) -> Result:
 
 
 @contextlib.contextmanager
-def _ticking(folder: RunFolder) -> Iterator[None]:
-    """The climber takes no steps, and its own limit on evaluations ends it. It must not count as hung."""
+def _heartbeat(folder: RunFolder) -> Iterator[None]:
+    """Report progress, so that the watchdog does not take a search, which has no steps, for a hung run."""
     done = threading.Event()
 
-    def tick() -> None:
+    def beat() -> None:
         while not done.wait(1):
             with contextlib.suppress(OSError):
                 folder.write_progress(0)
 
-    thread = threading.Thread(target=tick, daemon=True)
+    thread = threading.Thread(target=beat, daemon=True)
     thread.start()
     try:
         yield

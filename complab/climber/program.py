@@ -1,10 +1,10 @@
-"""Tables from the last two outcomes to an action, and how they run."""
+"""The climber's programs: tables from the last two outcomes to an action, and their interpreter."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from complab.climber.machines.base import END, Machine, Written
+from complab.climber.machines import END, AnswerPrefix, Machine
 
 
 class Interpreter:
@@ -18,7 +18,9 @@ class Interpreter:
             self.outcomes += [f"{name}:no", f"{name}:yes"] if name.startswith("IS-") else [name]
         self.entries = len(self.outcomes) ** 2
 
-    def run(self, table: Sequence[int], machine: Machine, written: Written) -> tuple[str | None, list[int]]:
+    def run(
+        self, table: Sequence[int], machine: Machine, written: AnswerPrefix
+    ) -> tuple[str | None, list[int]]:
         """One pass: its word, or None if it writes the error or runs out of actions, and the entries read."""
         steps, width = self._steps, len(self.outcomes)
         output = len(steps) - 1
@@ -56,7 +58,7 @@ class Program:
     def trace(self, body: str) -> tuple[str, list[int]]:
         """The answer, and every entry read on the way."""
         run, machine = Interpreter(self.kind).run, self.kind(body)
-        written, words, entries = Written(), [], []
+        written, words, entries = AnswerPrefix(), [], []
         for _ in range(machine.word_limit + 1):
             word, path = run(self.table, machine, written)
             entries += path

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from complab.climber.machines import CLIMBABLE, MACHINES, machine_for
-from complab.climber.machines.base import END, Written
+from complab.climber.machines import CLIMBABLE, END, MACHINES, AnswerPrefix, machine_for
 from complab.climber.problems import draw_train
 from complab.climber.program import Interpreter, Program
 from complab.errors import InputError
@@ -25,7 +24,7 @@ def act(machine, action):
 
 def word_after(task, body, actions, written=()):
     machine = MACHINES[task](body)
-    machine.begin(Written(len(written), *reversed(written[-2:])))
+    machine.begin(AnswerPrefix(len(written), *reversed(written[-2:])))
     for action in actions.split():
         act(machine, action)
     return machine.output()
@@ -87,7 +86,7 @@ def test_actions(task, body, written, actions, word):
     assert word_after(task, body, actions, written) == word
 
 
-WRITTEN_BY_HAND = {
+REFERENCE_PROGRAMS = {
     "pen": [
         "BOS BOS LAST-OUTPUT IS-START:yes RIGHT OUTPUT",
         "LAST-OUTPUT IS-START:no LEFT MATCH IS-ERROR:no RIGHT OUTPUT",
@@ -105,15 +104,15 @@ WRITTEN_BY_HAND = {
 
 
 @pytest.mark.parametrize("scale", ["laptop", "paper"])
-@pytest.mark.parametrize("name", WRITTEN_BY_HAND)
+@pytest.mark.parametrize("name", REFERENCE_PROGRAMS)
 def test_the_intended_program_agrees_with_the_generator(name, scale):
     samples = draw_train(sized(TASKS[name], scale, {}), 200, seed=0)
-    assert samples.right(program_of(name, *WRITTEN_BY_HAND[name])) == 200
+    assert samples.right(program_of(name, *REFERENCE_PROGRAMS[name])) == 200
 
 
 def test_a_program_that_fails_to_stop_is_not_right():
     unstopped = program_of(
-        "pen", WRITTEN_BY_HAND["pen"][0], "LAST-OUTPUT IS-START:no LEFT MATCH RIGHT OUTPUT"
+        "pen", REFERENCE_PROGRAMS["pen"][0], "LAST-OUTPUT IS-START:no LEFT MATCH RIGHT OUTPUT"
     )
     assert unstopped.answer(PEN) == "rl ea0gq rl5ea gq7sn ?"
     assert program_of("sse", "BOS BOS LAST-OUTPUT STEP OUTPUT").answer("5 7") == "y5y7?"
@@ -142,7 +141,7 @@ def reachable_words(kind, body, written, actions):
 
 
 def can_write(task, body, actions):
-    kind, written = MACHINES[task], Written()
+    kind, written = MACHINES[task], AnswerPrefix()
     for word in kind.split(TASKS[task].solve(body)):
         if word not in reachable_words(kind, body, written, actions):
             return False
@@ -186,7 +185,7 @@ def test_a_total_too_long_to_print_is_an_error():
 
 def test_the_longest_operands_are_multiplied():
     body = f"{'9' * 2000}*{'8' * 2000}"
-    assert program_of("mul", *WRITTEN_BY_HAND["mul"]).answer(body) == TASKS["mul"].solve(body)
+    assert program_of("mul", *REFERENCE_PROGRAMS["mul"]).answer(body) == TASKS["mul"].solve(body)
 
 
 def test_every_composed_task_is_climbable_and_others_are_refused_by_name():

@@ -7,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from complab.climber.machines import CLIMBABLE, MACHINES
-from complab.climber.moves import Moves
 from complab.climber.problems import draw_test, draw_train
 from complab.climber.program import Program
-from complab.climber.scoring import Scorer
-from complab.climber.search import climb
+from complab.climber.search import Mutator, Scorer, climb
 from complab.config.settings import ClimberSettings
 from complab.tasks.registry import TASKS, sized
 
@@ -94,14 +92,14 @@ def test_patience_sets_the_restarts():
 
 def test_the_penalty_holds_back_repeated_changes(monkeypatch):
     def tables_visited(penalty):
-        visited, neighbour = set(), Moves.neighbour
+        visited, neighbour = set(), Mutator.neighbour
 
         def watched(self, table, read):
             visited.add(bytes(table))
             return neighbour(self, table, read)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Moves, "neighbour", watched)
+            patch.setattr(Mutator, "neighbour", watched)
             climb("hss", ["1 2"], ["nonsense"], 0, ClimberSettings(max_evaluations=1000, penalty=penalty))
         return len(visited)
 
@@ -141,10 +139,10 @@ def test_rescoring_agrees_with_scoring_afresh(name, seed):
     train, scorer = train_set(name, 3, "laptop"), Scorer(MACHINES[name])
     for body, answer in zip(train.bodies, train.answers, strict=True):
         scorer.add(body, answer)
-    moves = Moves(MACHINES[name], random.Random(seed))
-    current = scorer.score(moves.table())
+    mutator = Mutator(MACHINES[name], random.Random(seed))
+    current = scorer.score(mutator.table())
     for _ in range(150):
-        table, changed = moves.neighbour(current.table, sorted(set().union(*current.paths)))
+        table, changed = mutator.neighbour(current.table, sorted(set().union(*current.paths)))
         fast, plain = scorer.rescore(table, current, changed), scorer.score(table)
         assert fast == (plain if plain.score >= current.score else None)
         current = fast or current
@@ -152,8 +150,8 @@ def test_rescoring_agrees_with_scoring_afresh(name, seed):
 
 @pytest.mark.parametrize("name", ["pen", "mul"])
 def test_random_tables_are_uniform(name):
-    moves = Moves(MACHINES[name], random.Random(0))
-    counts = Counter(b"".join(moves.table() for _ in range(10_000)))
+    mutator = Mutator(MACHINES[name], random.Random(0))
+    counts = Counter(b"".join(mutator.table() for _ in range(10_000)))
     assert sorted(counts) == list(range(len(MACHINES[name].actions)))
     # Taking bytes modulo seven would favour some actions by 2.8%.
     assert max(counts.values()) / min(counts.values()) < 1.015
