@@ -12,7 +12,7 @@ from complab.inputs.fields import Span
 from complab.tasks.base import Family, Task
 from complab.tasks.steps import Call, Restate, Step
 
-MOST_DIGITS = 200
+MAX_DIGITS = 200
 MARKS = string.ascii_lowercase
 
 
@@ -24,13 +24,13 @@ class LongAddition(Task):
     piece_pattern = r"\S"
 
     digits: Span = (1, 8)
-    """Digits in an operand."""
+    """Digits in an operand; at most 200, or 26 with `marks`."""
     marks: bool = False
-    """Put a letter before each digit that names its column: the index hints of Zhou et al. 2023."""
+    """Whether a letter before each digit names its column: the index hints of Zhou et al. 2023."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.digits[1] > (most := len(MARKS) if self.marks else MOST_DIGITS):
+        if self.digits[1] > (most := len(MARKS) if self.marks else MAX_DIGITS):
             raise ValueError(
                 f"an operand has at most {most} digits{' with marks' * self.marks}. Lower `digits`"
             )
@@ -89,7 +89,7 @@ def _smallest(length: int) -> int:
 
 
 def _marked(number: int, marks: str) -> str:
-    """The last mark goes before the last digit, and so on while both last."""
+    """`number` with an index hint before each digit, aligned at the last digit."""
     columns = zip(str(number)[::-1], itertools.chain(marks[::-1], itertools.repeat("")), strict=False)
     return "".join(digit + mark for digit, mark in columns)[::-1]
 
@@ -99,7 +99,7 @@ def _unmarked(body: str) -> str:
 
 
 def _marks_of(body: str) -> str:
-    """Those of the longer operand."""
+    """The index hints of the longer operand."""
     marks = max(("".join(re.findall("[a-z]", operand)) for operand in body.split("+")), key=len)
     operands = _unmarked(body).split("+")
     is_whole = len(set(marks)) == len(marks) == max(map(len, operands))
@@ -109,10 +109,10 @@ def _marks_of(body: str) -> str:
 
 
 def _columns(body: str) -> tuple[list[str], str]:
-    """The lines of the working, and the sum with its last carry in front, even if that is 0."""
-    number = f"([0-9]{{1,{MOST_DIGITS}}})"
+    """The scratchpad's lines, and the sum with its last carry in front, even if that is 0."""
+    number = f"([0-9]{{1,{MAX_DIGITS}}})"
     if not (match := re.fullmatch(rf"{number}\+{number}", body)):
-        raise ValueError(f"expected two numbers of up to {MOST_DIGITS} digits, like `29+57`")
+        raise ValueError(f"expected two numbers of up to {MAX_DIGITS} digits, like `29+57`")
     width = max(map(len, match.groups()))
     first, second = (operand.zfill(width) for operand in match.groups())
     lines, written, carry = [], "", 0

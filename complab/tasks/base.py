@@ -24,7 +24,7 @@ class Head:
     """An auxiliary head. A token's target is its characters' labels, joined."""
 
     depth: float
-    """The share of the layers below it."""
+    """Where the head is attached, as the fraction of the layers below it."""
     reads: Literal["answer", "body"] = "answer"
     """An answer token's target is due just before the model writes it; a body token's once it is read."""
 
@@ -53,9 +53,9 @@ class Task(Settings, metaclass=_TaskType):
 
     name: ClassVar[str]
     tag: ClassVar[str]
-    """Opens the prompt: `<tag>: <body> answer: `. By default the name."""
+    """The tag that opens the prompt, `<tag>: <body> answer: `. By default the name."""
     version: ClassVar[int | str] = 1
-    """Part of every run id."""
+    """The version of the task's rules, which is part of every run id."""
     laptop: ClassVar[dict[str, Any]] = {}
     """The sizes that differ at `laptop` scale."""
     piece_pattern: ClassVar[str] = r"(?s:.)"
@@ -113,7 +113,7 @@ class Task(Settings, metaclass=_TaskType):
         return {}
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
-        """Bodies of other `problem`s whose answers can be read in these ones' answers, or in their steps."""
+        """Bodies of other problems whose answers leak through those of `bodies`, or through their steps."""
         return []
 
     def space(self) -> int | None:
@@ -133,12 +133,12 @@ class Task(Settings, metaclass=_TaskType):
         return []
 
     def interchangeable(self) -> list[list[str]]:
-        """Groups of `pieces`. Any renaming within each turns a right sample into another, steps included."""
+        """Groups of `pieces` for augmentation: permuting one maps a sample, with its steps, to another."""
         return []
 
     @classmethod
     def steps(cls, body: str) -> Sequence[Step]:
-        """The working that leads to the answer, for the `scratchpad` and `pencil` formats."""
+        """The intermediate steps that lead to the answer, for the `scratchpad` and `pencil` formats."""
         raise NotImplementedError
 
     @classmethod
@@ -171,7 +171,7 @@ class Task(Settings, metaclass=_TaskType):
 
     @classmethod
     def step_parts(cls, number: int, step: str) -> dict[str, str]:
-        """The same for the step of a trace with this number, from 1. Empty leaves it whole."""
+        """Step `number` of a trace, counted from 1, cut into named parts. Empty leaves it whole."""
         return {}
 
     @classmethod
@@ -186,7 +186,7 @@ class Task(Settings, metaclass=_TaskType):
 
     @classmethod
     def subproblems(cls, body: str) -> dict[str, list[str]]:
-        """By sub-task, the bodies that solving this one involves. If undefined, each gets `body` itself."""
+        """The bodies of each sub-task that solving `body` involves. If undefined, each gets `body` itself."""
         raise NotImplementedError
 
     @classmethod

@@ -15,9 +15,9 @@ from complab.tasks.hashing import fingerprints
 
 Combination = tuple[str, ...]
 
-_FEWEST_DRAWS, MOST_DRAWS = 2**12, 2**17
-_UNMET_SHARE = 0.05
-"""A share is chosen among the combinations that were drawn, so few problems may have any other."""
+_MIN_DRAWS, MOST_DRAWS = 2**12, 2**17
+_MAX_UNSEEN_SHARE = 0.05
+"""The largest share of problems whose combination `census` may have missed, by the Good-Turing estimate."""
 
 
 def has_combinations(task: type[Task]) -> bool:
@@ -25,7 +25,7 @@ def has_combinations(task: type[Task]) -> bool:
 
 
 def combination_of(task: type[Task], composed: type[Task], body: str) -> Combination:
-    """A sub-task without the method may share the composed task's bodies, so it is read as that task."""
+    """A problem's combination. A sub-task that defines none is read as the composed task, if it can be."""
     if not has_combinations(task):
         try:
             return combination_of(composed, composed, body)
@@ -37,32 +37,32 @@ def combination_of(task: type[Task], composed: type[Task], body: str) -> Combina
     return tuple(map(str, parts))
 
 
-def _within(combination: Combination) -> Iterator[Combination]:
-    """Every run of two or more neighbouring parts, the whole included."""
+def _subsequences(combination: Combination) -> Iterator[Combination]:
+    """Every contiguous subsequence of two or more parts, the whole included."""
     for start in range(len(combination)):
         yield from (combination[start:end] for end in range(start + 2, len(combination) + 1))
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Tells which problems have one of `combinations`, as their own or as a run of parts within it."""
+    """Held-out combinations. A problem has one if its own combination contains it contiguously."""
 
     combinations: frozenset[Combination]
     composed: type[Task]
 
     def covers(self, combination: Combination) -> bool:
-        return not self.combinations.isdisjoint(_within(combination))
+        return not self.combinations.isdisjoint(_subsequences(combination))
 
     def marks(self, task: Task, bodies: Sequence[str]) -> NDArray[np.bool_]:
         return np.array([self.covers(combination_of(type(task), self.composed, b)) for b in bodies], np.bool_)
 
     def share_of(self, task: Task) -> float:
-        """Of the problems that `task` draws."""
+        """The share of the problems that `task` draws which are held out."""
         counts = census(task, self.composed)
         return sum(count for found, count in counts.items() if self.covers(found)) / counts.total()
 
     def lost_parts(self, task: Task) -> set[str]:
-        """The parts that none of the task's other problems has."""
+        """The parts that occur only in the task's held-out problems."""
         found = census(task, self.composed)
         left = {part for combination in found if not self.covers(combination) for part in combination}
         return {part for combination in found for part in combination} - left
@@ -71,7 +71,7 @@ class HeldOut:
 @cache
 def census(task: Task, composed: type[Task]) -> Counter[Combination]:
     """How often each combination comes up in a fixed sample, which doubles until none is a rarity."""
-    counts, rng, wanted = Counter[Combination](), np.random.default_rng(0), _FEWEST_DRAWS
+    counts, rng, wanted = Counter[Combination](), np.random.default_rng(0), _MIN_DRAWS
     while True:
         while counts.total() < wanted:
             counts.update(combination_of(type(task), composed, b) for b in task.draw(rng, task.chunk)[0])
@@ -86,12 +86,14 @@ def choose(task: Task, share: float, taken: Collection[Combination]) -> list[Com
     A combination that contains a shorter one does not count, since it is held out along with that one.
     """
     counts = census(task, type(task))
-    if sum(count == 1 for count in counts.values()) > _UNMET_SHARE * counts.total():
+    if sum(count == 1 for count in counts.values()) > _MAX_UNSEEN_SHARE * counts.total():
         raise InputError(
             f"task {task.name} has too many combinations to choose among: {MOST_DRAWS:,} problems had "
             f"{len(counts):,}. List those to hold out, or lower `sizes`."
         )
-    found = [c for c in counts if len(c) > 1 and not any(run in counts for run in _within(c) if run != c)]
+    found = [
+        c for c in counts if len(c) > 1 and not any(run in counts for run in _subsequences(c) if run != c)
+    ]
     if not found:
         raise InputError(f"no problem of task {task.name} combines two parts. Raise `sizes`.")
     found = [c for _, c in sorted(zip(fingerprints(map(repr, found)).tolist(), found, strict=True))]
@@ -103,8 +105,8 @@ def choose(task: Task, share: float, taken: Collection[Combination]) -> list[Com
     chosen: dict[Combination, None] = {}
     for floors in (fair, {}):
         for combination in free:
-            spare = all(left[placed] > max(1, floors.get(placed, 1)) for placed in enumerate(combination))
-            if spare and len(chosen) < wanted and combination not in chosen:
+            has_room = all(left[placed] > max(1, floors.get(placed, 1)) for placed in enumerate(combination))
+            if has_room and len(chosen) < wanted and combination not in chosen:
                 chosen[combination] = None
                 left.subtract(enumerate(combination))
     if len(chosen) < wanted:

@@ -23,9 +23,11 @@ Origin = str | FamilyFiles
 
 @dataclass(frozen=True)
 class Loaded:
+    """A family, with the code that its run ids depend on."""
+
     family: Family
     sources: list[bytes] = field(default_factory=list)
-    """The user's Python files that define it."""
+    """The contents of the user's Python files that define the family."""
 
     def version(self, task: Task, digest: Callable[[list[bytes]], str] = code_digest) -> int | str:
         """The task's `version`, and for a user's code a digest of that."""

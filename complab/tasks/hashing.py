@@ -1,4 +1,4 @@
-"""The hash that deals problems out to the train, validation and test splits."""
+"""The hash that assigns problems to the train, validation and test splits."""
 
 import hashlib
 from collections.abc import Iterable
@@ -20,5 +20,5 @@ def fingerprints(texts: Iterable[str]) -> NDArray[np.uint64]:
 
 
 def split_numbers(problems: Iterable[str]) -> NDArray[np.int64]:
-    """Each problem's place in SPLITS. It depends on the text alone, so it holds across a family."""
+    """Each problem's index in SPLITS. It depends on the text alone, so it holds across a family."""
     return _SPLIT_OF_TENTH[fingerprints(problems) % 10]

@@ -17,7 +17,7 @@ class _Sums(Task):
     piece_pattern = r"\S"
 
     digits: Span = (5, 25)
-    """Digits in a sample."""
+    """Digits in the sequence."""
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
         width = self.digits[1]

@@ -45,9 +45,9 @@ class _Lookups(Task):
     piece_pattern = r"\S"
 
     tables: Annotated[Count, Field(le=len(TABLES))] = 8
-    """How many tables there are."""
+    """Lookup tables to draw from, each a fixed permutation of the digits 0 to 7; at most 26."""
     length: Span = (5, 5)
-    """Symbols in the string."""
+    """Symbols in the input string, each of which is looked up by itself."""
 
     @property
     def _depths(self) -> tuple[int, int]:
@@ -111,7 +111,7 @@ class Lookup(_Lookups):
     aux_heads: ClassVar[dict[str, Head]] = {"first": Head(0.5), "penultimate": Head(0.75)}
 
     depth: Span = (3, 3)
-    """Tables applied one after another."""
+    """Tables that are applied one after another."""
 
     @property
     def _depths(self) -> tuple[int, int]:
@@ -130,7 +130,7 @@ class Lookup(_Lookups):
         return {SingleLookup.name: [f"{start} {name}" for start, name in zip(strings, names, strict=False)]}
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
-        """Every shorter stretch of the chain."""
+        """Every shorter contiguous part of the chain."""
         return [
             " ".join([strings[start], *names[start:end]])
             for strings, names in map(read, bodies if traced else ())

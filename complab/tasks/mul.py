@@ -20,11 +20,11 @@ class _Arithmetic(Task):
     operator: ClassVar[str]
 
     digits: Span = (1, 6)
-    """Digits drawn for an operand. Leading zeros are then dropped."""
+    """Digits drawn for an operand; at most 2,000. Leading zeros are then dropped."""
     first_digits: Span | None = None
-    """The same for the first operand, where it differs."""
+    """Digits drawn for the first operand. With null, as `digits` says."""
     leading_zeros: bool = True
-    """False never draws one, so that an operand keeps all its digits."""
+    """Whether a leading zero can be drawn. If false, an operand has exactly the digits that it drew."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -109,7 +109,7 @@ class DigitMultiplication(_Arithmetic):
     laptop: ClassVar[dict[str, Any]] = {"digits": (1, 3)}
 
     first_digits: Span | None = (1, 1)
-    """Digits drawn for the first operand."""
+    """Digits drawn for the first operand. With null, as `digits` says."""
 
 
 class Addition(_Arithmetic):
@@ -121,7 +121,7 @@ class Addition(_Arithmetic):
     laptop: ClassVar[dict[str, Any]] = {"digits": (1, 4)}
 
     digits: Span = (1, 12)
-    """Digits drawn for an operand. Leading zeros are then dropped."""
+    """Digits drawn for an operand; at most 2,000. Leading zeros are then dropped."""
 
 
 class Multiplication(_Arithmetic):
@@ -156,7 +156,7 @@ class Multiplication(_Arithmetic):
 
     @classmethod
     def subproblems(cls, body: str) -> dict[str, list[str]]:
-        """Those that `steps` works out."""
+        """The DMUL and ADD problems that `steps` solves."""
         first, second = cls.operands(body)
         digits = str(first)
         return {
@@ -168,7 +168,7 @@ class Multiplication(_Arithmetic):
         }
 
     def spelled_out(self, bodies: list[str], traced: bool) -> list[str]:
-        """The second operand times each digit of the first, and times each start of it."""
+        """The second operand times each digit of the first, and times each prefix of the first."""
         found = []
         for first, second in (body.split("*") for body in bodies if traced):
             for part in {*first, *(first[:end] for end in range(2, len(first)))}:

@@ -1,4 +1,4 @@
-"""Pointer execution with neighbours (PEN), and its sub-tasks PE and PEV.
+"""Pointer execution with neighbours (PEN), and its sub-tasks: copy, reverse copy, PE and PEV.
 
 A body is pairs of words: a chain-side word and its right neighbour. Word B matches word A when B's
 first key is A's last. The chain starts at word 0. Decoys among the neighbours rule out shortcuts.
@@ -6,28 +6,90 @@ first key is A's last. The chain starts at word 0. Decoys among the neighbours r
 
 import math
 import re
+import string
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from complab.inputs.fields import Span
+from complab.inputs.fields import Count, Span
 from complab.tasks import text
 from complab.tasks.base import Family, Head, Task
-from complab.tasks.copying import Copy, ReverseCopy
 from complab.tasks.steps import Call, Step
 
 CHAIN_SIDE, NEIGHBOUR = 0, 1
 DIGITS = 8
 
 
-def _fewest_pairs(hops: int) -> int:
+class Copy(Task):
+    """Repeat the words."""
+
+    name = "cpy"
+    tag = "copy"
+    laptop: ClassVar[dict[str, Any]] = {"words": (3, 6)}
+    reverses: ClassVar[bool] = False
+
+    words: Span = (10, 40)
+    """Words to copy."""
+    word_length: Span = (2, 4)
+    """Letters in a word. All words of a problem have the same length."""
+    letters: Annotated[Count, Field(le=26)] = 26
+    """Size of the alphabet; at most 26."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[list[str], list[str]]:
+        lengths = text.draw_sizes(rng, self.words, count)
+        word_lengths = text.draw_sizes(rng, self.word_length, count)
+        shape = (count, self.words[1], self.word_length[1])
+        words = (rng.integers(self.letters, size=shape) + ord("a")).astype(np.uint8)
+        words *= np.arange(shape[2]) < word_lengths[:, None, None]
+        answer = text.pick(words, lengths[:, None] - 1 - np.arange(shape[1])) if self.reverses else words
+        return text.render(text.join_words(words, lengths)), text.render(text.join_words(answer, lengths))
+
+    @classmethod
+    def solve(cls, body: str) -> str:
+        if not re.fullmatch("[a-z]+( [a-z]+)*", body):
+            raise ValueError("expected lowercase words with single spaces between them")
+        return " ".join(reversed(body.split())) if cls.reverses else body
+
+    @classmethod
+    def features(cls, body: str) -> dict[str, int | str]:
+        return {"words": len(body.split(" "))}
+
+    def space(self) -> int:
+        # Sixty-four letters are beyond any budget already.
+        counts = range(self.words[0], min(self.words[1], self.words[0] + 64) + 1)
+        lengths = range(self.word_length[0], min(self.word_length[1], self.word_length[0] + 64) + 1)
+        return sum(self.letters ** min(count * length, 64) for count in counts for length in lengths)
+
+    def longest(self) -> tuple[str, str]:
+        body = " ".join(["a" * self.word_length[1]] * self.words[1])
+        return body, body
+
+    def pieces(self) -> list[str]:
+        # Words vary in length, so their spaces carry information and stay.
+        return [" ", *string.ascii_lowercase[: self.letters]]
+
+    def interchangeable(self) -> list[list[str]]:
+        return [[*string.ascii_lowercase[: self.letters]]]
+
+
+class ReverseCopy(Copy):
+    """Repeat the words in reverse order."""
+
+    name = "rcpy"
+    tag = "reverse"
+    reverses = True
+
+
+def _min_pairs(hops: int) -> int:
     """The true chain takes hops + 1 pairs, and the other chain at least as many."""
     return 2 * hops + 2
 
 
 class _Pointers(Task):
+    """Tasks that follow a chain of matching words, and differ in which words they output."""
+
     laptop: ClassVar[dict[str, Any]] = {"pairs": (6, 7), "hops": (2, 2), "keys": 36}
     piece_pattern = text.KEY_PIECE
     word_pattern = r"[a-z]{2}(?:\d[a-z]{2})?"
@@ -35,18 +97,18 @@ class _Pointers(Task):
     """The words of each visited pair that the answer gives."""
 
     pairs: Span | None = (40, 50)
-    """Word pairs in a sample. With null, the fewest that `hops` allows."""
+    """Word pairs in a problem: at least 2 * `hops` + 2. With null, exactly that many."""
     hops: Span = (10, 20)
-    """Matches to follow. A sample with n pairs draws at most n // 2 - 1."""
+    """Matches to follow along the chain. A problem with n pairs has at most n // 2 - 1."""
     keys: text.KeyCount = text.ALL_KEYS
-    """Different two-letter keys."""
+    """Distinct two-letter keys that words are built from; at most 676."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         for pairs, hops in zip(self._pairs, self.hops, strict=True):
-            if pairs < _fewest_pairs(hops):
+            if pairs < _min_pairs(hops):
                 raise ValueError(
-                    f"{hops} hops need at least {_fewest_pairs(hops)} pairs, not {pairs}. "
+                    f"{hops} hops need at least {_min_pairs(hops)} pairs, not {pairs}. "
                     "Raise `pairs` or lower `hops`"
                 )
         if self.keys < self._keys_needed:
@@ -58,7 +120,7 @@ class _Pointers(Task):
 
     @property
     def _pairs(self) -> tuple[int, int]:
-        return self.pairs or (_fewest_pairs(self.hops[0]), _fewest_pairs(self.hops[1]))
+        return self.pairs or (_min_pairs(self.hops[0]), _min_pairs(self.hops[1]))
 
     @property
     def _keys_needed(self) -> int:
@@ -179,9 +241,9 @@ class PointerExecutionVerbose(_Pointers):
     sides = (CHAIN_SIDE, NEIGHBOUR)
 
     pairs: Span | None = (30, 40)
-    """Word pairs in a sample. With null, the fewest that `hops` allows."""
+    """Word pairs in a problem: at least 2 * `hops` + 2. With null, exactly that many."""
     hops: Span = (10, 15)
-    """Matches to follow. A sample with n pairs draws at most n // 2 - 1."""
+    """Matches to follow along the chain. A problem with n pairs has at most n // 2 - 1."""
 
 
 class PointerExecutionNeighbour(_Pointers):
@@ -207,9 +269,10 @@ class PointerExecutionNeighbour(_Pointers):
 
     @classmethod
     def features(cls, body: str) -> dict[str, int | str]:
-        """A word that stands after the word that points to it can be linked up as the prompt is read.
+        """Adds the hops at which the order of words gives no cue to the right twin.
 
-        That is no cue at a hop where it holds for the left words of both twins, or of neither.
+        A word that stands after the word that points to it can be linked up as the prompt is read. That is
+        no cue at a hop where it holds for the left words of both twins, or of neither.
         """
         words = body.split(" ")
         is_linked = {
@@ -227,7 +290,7 @@ class PointerExecutionNeighbour(_Pointers):
 
     @classmethod
     def mistake_kind(cls, body: str, written: str) -> str:
-        """By the first wrong word."""
+        """The kind of error in the first wrong word."""
         words, right = body.split(" "), cls.solve(body).split(" ")
         for hop, (wanted, got) in enumerate(zip(right, written.split(), strict=False)):
             if got == wanted:

@@ -26,9 +26,9 @@ class _Cycles(Task):
     counts: ClassVar[bool] = False
 
     words: Span = (10, 20)
-    """Words in a sample, besides the padding word."""
+    """Words that matching permutes. A problem also has one padding word."""
     keys: text.KeyCount = text.ALL_KEYS
-    """Different two-letter keys."""
+    """Distinct two-letter keys that words are built from; at most 676."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -11,7 +11,7 @@ from complab.inputs.fields import Count, Span
 from complab.tasks.base import Family, Task
 from complab.tasks.steps import Call, Step
 
-HIGHEST_DEGREE = 9
+MAX_DEGREE = 9
 _COUNTABLE = 5_000_000
 
 
@@ -23,16 +23,16 @@ class Polynomial(Task):
     piece_pattern = r"x\^\d|\S"
 
     degree: Span = (1, 3)
-    """The highest power. Its coefficient is not 0."""
+    """The degree of the polynomial; at most 9. The leading coefficient is never 0."""
     magnitude: Annotated[Count, Field(le=99)] = 10
-    """The coefficients and x lie between minus this and this."""
+    """The bound on the absolute value of x and of each coefficient; at most 99."""
     max_value: Annotated[Count, Field(le=10**18)] = 1000
-    """The same for the answer. Other problems are drawn again."""
+    """The bound on the absolute value of the answer. A problem that exceeds it is drawn again."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.degree[1] > HIGHEST_DEGREE:
-            raise ValueError(f"the degree is at most {HIGHEST_DEGREE}. Lower `degree`")
+        if self.degree[1] > MAX_DEGREE:
+            raise ValueError(f"the degree is at most {MAX_DEGREE}. Lower `degree`")
         if self.max_value < self.magnitude:
             raise ValueError(f"even a constant can reach {self.magnitude}. Raise `max_value` to that or more")
         return self

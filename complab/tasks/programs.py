@@ -1,29 +1,40 @@
-"""Synthetic Python programs, with their real execution as the steps (Nye et al. 2021).
+"""Synthetic Python programs, with their execution under CPython's tracer as the steps (Nye et al. 2021).
 
 A program is written on one line: `L1`, `L2` and so on open its lines, and each `|` is a level of indentation.
+
+Bodies can come from users' files. So nothing is compiled until its whole syntax tree is known to be integer
+updates, `if` and `while`, and the tracer stops a run that takes too long or whose numbers grow too large.
 """
 
+import ast
 import json
 import operator
 import random
+import re
+import sys
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from complab.inputs.fields import Count, Span
-from complab.tasks import execution
 from complab.tasks.base import Family, Task
-from complab.tasks.execution import HEADER, INDENT
 from complab.tasks.steps import Call, Restate, Step
+
+HEADER, INDENT = "def f(v0):", "| "
+MAX_LINES, MAX_DEPTH, MAX_STEPS, MAX_VALUE = 30, 4, 10_000, 10**18
+
+_LINE = rf" L[0-9]{{1,2}} (?:\| ){{0,{MAX_DEPTH}}}[a-z][a-z0-9 :=<>!+*-]{{0,30}}?"
+_BODY = re.compile(rf"{re.escape(HEADER)}((?:{_LINE}){{1,{MAX_LINES}}}) output = f\(([0-9])\)")
 
 UPDATES = {"+=": operator.add, "-=": operator.sub, "*=": operator.mul}
 TESTS = {"<": operator.lt, ">": operator.gt, "==": operator.eq, "!=": operator.ne}
 OPERANDS = 3
-_MOST_LINES = execution.MOST_LINES - 1  # `return v0` is one more
-_LONGEST_BLOCK = 5
+_MAX_BODY_LINES = MAX_LINES - 1  # `return v0` is one more
+_MAX_BLOCK_LINES = 5
 _OWN_LINES = {"update": 1, "if": 1, "else": 2, "while": 3}
-_FEWEST_LINES = {"update": 1, "if": 2, "else": 4, "while": 4}
+_MIN_LINES = {"update": 1, "if": 2, "else": 4, "while": 4}
 
 
 class _Statement(NamedTuple):
@@ -44,24 +55,23 @@ class Program(Task):
     chunk = 512
 
     lines: Span = (3, 10)
-    """Lines in the function, besides `def` and `return`."""
-    depth: Annotated[Count, Field(le=execution.DEEPEST)] = 2
-    """How deeply `if` and `while` nest."""
+    """Lines in the function, besides `def` and `return`; at most 29."""
+    depth: Annotated[Count, Field(le=MAX_DEPTH)] = 2
+    """The deepest nesting of `if` and `while`; at most 4."""
     iterations: Span = (1, 3)
-    """How often a loop runs."""
-    max_value: Annotated[Count, Field(le=execution.LARGEST)] = 999
-    """A program is drawn again if v0 ever gets further than this from 0."""
+    """Iterations of each `while` loop; at most 9."""
+    max_value: Annotated[Count, Field(le=MAX_VALUE)] = 999
+    """The bound on the absolute value of `v0`. A program that exceeds it is drawn again."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.lines[1] > _MOST_LINES:
-            raise ValueError(f"a function has at most {_MOST_LINES} lines. Lower `lines`")
+        if self.lines[1] > _MAX_BODY_LINES:
+            raise ValueError(f"a function has at most {_MAX_BODY_LINES} lines. Lower `lines`")
         if self.iterations[1] > 9:
             raise ValueError("a loop's counter is one digit. Lower `iterations`")
-        if self.lines[1] * (self.iterations[1] + 1) ** self.depth >= execution.MOST_STEPS:
+        if self.lines[1] * (self.iterations[1] + 1) ** self.depth >= MAX_STEPS:
             raise ValueError(
-                f"a program could take more than {execution.MOST_STEPS:,} steps. "
-                "Lower `depth`, `iterations` or `lines`"
+                f"a program could take more than {MAX_STEPS:,} steps. Lower `depth`, `iterations` or `lines`"
             )
         if self.max_value < (needed := 9 + 2 * self.lines[1]):
             raise ValueError(f"{self.lines[1]} lines can add up to {needed}. Raise `max_value` to that")
@@ -78,15 +88,15 @@ class Program(Task):
         """Statements that take exactly `lines` lines."""
         block = []
         while lines:
-            fitting = [kind for kind, fewest in _FEWEST_LINES.items() if fewest <= lines]
+            fitting = [kind for kind, fewest in _MIN_LINES.items() if fewest <= lines]
             kind = rng.choice(fitting) if depth else "update"
             lines -= _OWN_LINES[kind]
             if kind == "update":
                 block.append(_Statement(rng.choice(list(UPDATES)), rng.randrange(OPERANDS)))
                 continue
             branches = []
-            for spare in (1, 0) if kind == "else" else (0,):
-                length = rng.randint(1, min(_LONGEST_BLOCK, lines - spare))
+            for reserved in (1, 0) if kind == "else" else (0,):
+                length = rng.randint(1, min(_MAX_BLOCK_LINES, lines - reserved))
                 branches.append(self._block(rng, length, depth - 1))
                 lines -= length
             if kind == "while":
@@ -111,17 +121,17 @@ class Program(Task):
 
     @classmethod
     def solve(cls, body: str) -> str:
-        return str(execution.run(body).output)
+        return str(execute(body).output)
 
     @classmethod
     def steps(cls, body: str) -> list[Step]:
         """Each line that runs, and the variables after it. A loop's test replaces all that came before."""
-        run = execution.run(body)
-        steps: list[Step] = [_json({"v0": run.argument})]
-        for number, line, variables in run.lines:
+        executed = execute(body)
+        steps: list[Step] = [_json({"v0": executed.argument})]
+        for number, line, variables in executed.lines:
             step = f"L{number} {line} {_json(variables)}"
             steps.append(Restate(step) if line.startswith("while") else step)
-        return [Call(steps, str(run.output))]
+        return [Call(steps, str(executed.output))]
 
     @classmethod
     def problem(cls, body: str) -> str:
@@ -178,6 +188,122 @@ def _source(block: Sequence[_Statement], counters: Iterator[int]) -> Iterator[st
 def _write(lines: list[str], argument: int) -> str:
     numbered = " ".join(f"L{number} {line}" for number, line in enumerate([*lines, "return v0"], 1))
     return f"{HEADER} {numbered} output = f({argument})"
+
+
+class ExecutedLine(NamedTuple):
+    """A line that ran, and the variables after it."""
+
+    number: int
+    text: str
+    variables: dict[str, int]
+
+
+class ExecutionTrace(NamedTuple):
+    argument: int
+    lines: list[ExecutedLine]
+    output: int
+
+
+def execute(body: str) -> ExecutionTrace:
+    """Execute `body` and record each line. ValueError if it is outside the grammar or its limits."""
+    if not (match := _BODY.fullmatch(body)):
+        raise ValueError(
+            f"expected up to {MAX_LINES} numbered lines and a call with one digit, like "
+            "`def f(v0): L1 if v0 > 2: L2 | v0 += 1 L3 return v0 output = f(4)`"
+        )
+    _, *parts = re.split(r" L([0-9]+) ", match[1])
+    lines, argument = parts[1::2], int(match[2])
+    if parts[::2] != [str(number + 1) for number in range(len(lines))]:
+        raise ValueError("the lines must be numbered L1, L2 and so on")
+    namespace: dict[str, Any] = {"__builtins__": {}}
+    exec(compile(_checked(lines), "<program>", "exec"), namespace)
+    numbers, states, output = _trace(namespace["f"], argument)
+    # A line's event comes before it runs, so the next event has the variables after it.
+    executed = zip(numbers, states[1:], strict=True)
+    return ExecutionTrace(
+        argument, [ExecutedLine(n, lines[n - 1].replace(INDENT, ""), s) for n, s in executed], output
+    )
+
+
+def _checked(lines: list[str]) -> ast.Module:
+    """The syntax tree of the program, once every statement is known to be safe to run."""
+    source = "\n ".join([HEADER, *(line.replace(INDENT, " ") for line in lines)])
+    try:
+        module = ast.parse(source)
+    except SyntaxError as error:
+        raise ValueError(f"line L{(error.lineno or 2) - 1} is not Python: {error.msg}") from None
+    match module.body:
+        case [ast.FunctionDef(body=[*statements, ast.Return(value=ast.Name(id="v0"))])]:
+            _check_block(statements, below=1)
+            return module
+    raise ValueError("the function must end in `return v0`")
+
+
+def _check_block(statements: list[ast.stmt], below: int) -> None:
+    for statement in statements:
+        match statement:
+            case (
+                ast.Assign(targets=[name], value=number)
+                | ast.AugAssign(target=name, op=ast.Add() | ast.Sub() | ast.Mult(), value=number)
+            ):
+                allowed = _is_variable(name) and _is_digit(number)
+            case ast.If(test=test, body=body, orelse=other) | ast.While(test=test, body=body, orelse=other):
+                allowed = _is_comparison(test)
+                _check_block(body, statement.lineno)
+                _check_block(other, (body[-1].end_lineno or 0) + 1)
+            case _:
+                allowed = False
+        # A statement on the line of its `if`, `else` or `while` would be missing from the trace.
+        if not allowed or statement.lineno <= below:
+            raise ValueError(
+                f"line L{statement.lineno - 1} is not allowed. A line is `else:`, or takes a variable "
+                "v0-v9 and a digit: `=`, `+=`, `-=`, `*=`, or `if` or `while` with `<`, `>`, `==` or `!=`"
+            )
+
+
+def _is_variable(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and re.fullmatch("v[0-9]", node.id) is not None
+
+
+def _is_digit(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is int and 0 <= node.value <= 9
+
+
+def _is_comparison(node: ast.expr) -> bool:
+    match node:
+        case ast.Compare(left=name, ops=[ast.Lt() | ast.Gt() | ast.Eq() | ast.NotEq()], comparators=[number]):
+            return _is_variable(name) and _is_digit(number)
+    return False
+
+
+def _trace(function: Any, argument: int) -> tuple[list[int], list[dict[str, int]], int]:
+    """The lines that ran, the variables before each and at the end, and the value returned."""
+    numbers: list[int] = []
+    states: list[dict[str, int]] = []
+
+    def tracer(frame: FrameType, event: str, _: Any) -> Any:
+        # The garbage collector can run other code at any moment.
+        if frame.f_code is not function.__code__:
+            return None
+        if event in ("line", "return"):
+            states.append(dict(sorted(frame.f_locals.items())))
+        if event == "line":
+            numbers.append(frame.f_lineno - 1)
+            if len(numbers) > MAX_STEPS:
+                raise ValueError(f"the program has not ended after {MAX_STEPS:,} steps")
+            if max(map(abs, states[-1].values())) > MAX_VALUE:
+                raise ValueError(f"a variable grows beyond {MAX_VALUE:.0e}")
+        return tracer
+
+    outer = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        output = function(argument)
+    except NameError:
+        raise ValueError(f"line L{numbers[-1]} reads a variable that has no value") from None
+    finally:
+        sys.settrace(outer)
+    return numbers, states, output
 
 
 FAMILY = Family("python", Program, ())

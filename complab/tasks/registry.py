@@ -9,6 +9,7 @@ from complab.inputs.fields import validated
 from complab.tables.columns import COMPOSED, SUBTASK
 from complab.tasks import (
     addition,
+    formulas,
     hss,
     lookup,
     mul,
@@ -17,15 +18,22 @@ from complab.tasks import (
     polynomial,
     programs,
     puzzle,
-    qbf,
-    sat,
     turing,
 )
 from complab.tasks.base import ANSWER_CUE, SCALES, Task
 
 COMPOSITIONS = (pen.FAMILY, perm.FAMILY, hss.FAMILY, mul.FAMILY)
 """The 14 tasks of Thomm et al. 2024."""
-_SINGLES = tuple(module.FAMILY for module in (addition, polynomial, programs, sat, qbf, puzzle, turing))
+_SINGLES = (
+    addition.FAMILY,
+    polynomial.FAMILY,
+    programs.FAMILY,
+    formulas.SAT_FAMILY,
+    formulas.QBF_FAMILY,
+    puzzle.FAMILY,
+    turing.FAMILY,
+)
+"""The families that have no sub-tasks."""
 
 FAMILIES = {family.name: family for family in (*COMPOSITIONS, lookup.FAMILY, *_SINGLES)}
 TASKS = {name: task for family in FAMILIES.values() for name, task in family.tasks.items()}

@@ -1,4 +1,4 @@
-"""A task's working, written once with its nesting, and the trace that both formats learn.
+"""A task's intermediate steps, with their nesting, and the trace that both step formats learn.
 
 PENCIL (Yang et al. 2025) rewrites `C [CALL] T [SEP] A [RETURN]` to `C A` as soon as it is written.
 A scratchpad is the same trace with nothing erased.

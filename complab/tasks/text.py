@@ -1,7 +1,7 @@
-"""Building many strings at once.
+"""Vectorised string building, for the tasks that draw whole batches with NumPy.
 
-Text is a grid of ASCII codes with a row per sample. A zero is a hole, so rows of different lengths
-share one grid and the holes close up only at the end.
+Text is a grid of ASCII codes with a row per sample. Zeros are padding, so rows of different lengths
+share one grid, and the padding is removed only by `render`.
 """
 
 import math

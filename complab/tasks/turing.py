@@ -16,7 +16,7 @@ from complab.tasks.base import Family, Task
 from complab.tasks.steps import Call, Restate, Step
 
 LETTERS, BLANK, START, HALT = "abcde", "_", "R", "H"
-MOST_CELLS = 256
+MAX_CELLS = 256
 # A Latin square makes every answer equally likely. This one is no group, so products cannot be regrouped.
 _SQUARE = ("abcde", "badec", "ceabd", "dceab", "edbca")
 PRODUCT = {(a, b): _SQUARE[i][j] for i, a in enumerate(LETTERS) for j, b in enumerate(LETTERS)}
@@ -58,12 +58,12 @@ class TuringMachine(Task):
     chunk = 512
 
     cells: Span = (16, 32)
-    """Letters on the tape at the start."""
+    """Letters on the tape at the start; at most 256."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.cells[1] > MOST_CELLS:
-            raise ValueError(f"the tape has at most {MOST_CELLS} letters. Lower `cells`")
+        if self.cells[1] > MAX_CELLS:
+            raise ValueError(f"the tape has at most {MAX_CELLS} letters. Lower `cells`")
         return self
 
     def generate(self, rng: random.Random) -> tuple[str, str]:
@@ -104,8 +104,8 @@ def _write(tape: dict[int, str]) -> str:
 
 def _simulate(body: str) -> Call:
     tape = dict(enumerate(body.split(" ")[1::2], 1))
-    if not re.fullmatch(rf"( @[0-9]+ [{LETTERS}]){{1,{MOST_CELLS}}}", f" {body}") or _write(tape) != body:
-        raise ValueError(f"expected up to {MOST_CELLS} numbered letters a-e, like `@1 c @2 a @3 e`")
+    if not re.fullmatch(rf"( @[0-9]+ [{LETTERS}]){{1,{MAX_CELLS}}}", f" {body}") or _write(tape) != body:
+        raise ValueError(f"expected up to {MAX_CELLS} numbered letters a-e, like `@1 c @2 a @3 e`")
     steps: list[Step] = []
     state, head, due = START, 1, len(tape) + 1
     while state != HALT:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pysat.solvers import Minisat22
 from scipy.stats import chisquare
 
-from complab.tasks.clues import Clue, all_items, categories, count_solutions
+from complab.tasks.puzzle import Clue, all_items, categories, count_solutions
 from complab.tasks.registry import TASKS
 from tests.tasks.traces import draw
 

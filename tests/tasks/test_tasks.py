@@ -177,3 +177,8 @@ def test_impossible_sizes_are_named(name, sizes, message):
 def test_malformed_prompts_are_explained(prompt, message):
     with pytest.raises(InputError, match=message):
         solve(prompt)
+
+
+def test_every_size_is_described_for_the_reference():
+    sizes = [(name, *field) for name, task in TASKS.items() for field in task.model_fields.items()]
+    assert sizes and [(name, size) for name, size, field in sizes if not field.description] == []

@@ -15,7 +15,7 @@ OLD, NEW = "a" * 40, "b" * 40
 
 
 def save_fixed_files(folder):
-    """Written by hand, since the bytes that `transformers` saves change with its version."""
+    """Written as fixed bytes, since the bytes that `transformers` saves change with its version."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
     (folder / "config.json").write_text(json.dumps(config))

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from complab.llm.programs import CodeProblem, TracedProgram, read_problems, trace_program
 from complab.llm.sandbox import Limits
 from complab.llm.tracer import TooLongError, ValueWriter
-from complab.tasks import execution
-from complab.tasks.programs import Program
+from complab.tasks.programs import INDENT, Program, execute
 
 
 def traced(code, *asserts, sampled=None, **limits):
@@ -25,8 +24,8 @@ def traced(code, *asserts, sampled=None, **limits):
 def test_traces_agree_with_the_synthetic_tasks_interpreter(seed):
     body, answer = Program(lines=(8, 10)).generate(random.Random(seed))
     header, *lines = re.split(r" L\d+ ", body.rpartition(" output = ")[0])
-    code = "\r\n\t".join([header, *(line.replace(execution.INDENT, "\t") for line in lines)])
-    run = execution.run(body)
+    code = "\r\n\t".join([header, *(line.replace(INDENT, "\t") for line in lines)])
+    run = execute(body)
     (call,) = traced(code, f"assert f({run.argument}) == {answer}").calls
     steps = [step.partition(": ")[2] for step in call.steps.split("\n")]
     # The first line is the call, and the last returns to it.
