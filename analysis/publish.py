@@ -29,8 +29,9 @@ def filled(text: str) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Redraw the figures, tables and numbers of the docs.")
-    parser.add_argument("pages", nargs="*", type=Path, help="by default the README and all of docs/")
-    pages = parser.parse_args(arguments).pages or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    parser.add_argument("pages", nargs="*", type=Path, help="by default both READMEs and all of docs/")
+    readmes = [ROOT / "README.md", ROOT / "analysis" / "README.md"]
+    pages = parser.parse_args(arguments).pages or [*readmes, *sorted(ROOT.glob("docs/*.md"))]
     try:
         for page in pages:
             text = page.read_text()

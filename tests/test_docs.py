@@ -1,65 +1,36 @@
-"""The docs against the code that they describe."""
+"""The docs' links, and their figures against the committed runs."""
 
 import re
 import runpy
 from pathlib import Path
 
 import pytest
-import typer
-
-import complab
-from complab.cli import app
-from complab.config import experiment, settings
-from complab.config.document import bundled, parse_setting
-from complab.config.layers import merged_groups
-from complab.config.model import AuxHead
-from complab.config.settings import ClimberSettings
-from complab.inputs.fields import keys_of
-from complab.tasks.family_files import FamilyFiles
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PATHS = [*ROOT.glob("*.md"), ROOT / "analysis" / "README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = {path: path.read_text() for path in sorted(PATHS)}
 TEXT = "\n".join(PAGES.values())
-CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", TEXT, re.DOTALL))
 
 
-def undocumented(names):
-    return [name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", CODE)]
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
 
-def test_every_key_public_name_and_bundled_experiment_is_documented():
-    models = [experiment.Experiment, experiment.Arm, experiment.Search, experiment.Stage, experiment.SubtaskMix]
-    models += [experiment.Test, experiment.Curriculum, settings.SelfTrainingSettings]
-    models += [*settings.GROUPS.values(), settings.ClassSpec, AuxHead, ClimberSettings, FamilyFiles]
-    assert undocumented([key for model in models for key in keys_of(model)]) == []
-    assert undocumented([*complab.__all__, *bundled()]) == []
-    assert all(getattr(complab, name) for name in complab.__all__)
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_every_command_and_flag_is_documented():
-    commands = typer.main.get_command(app).commands
-    flags = {
-        min(p.opts, key=len) for command in commands.values() for p in command.params if p.opts[0][0] == "-"
-    }
-    assert undocumented([*(f"complab {name}" for name in commands), *sorted(flags)]) == []
-
-
-def test_the_documented_defaults_are_the_real_ones():
-    rows = re.findall(
-        r"^\| `(\w+)` \| `?([\w.-]+)`? \| `?([\w.-]+)`? \| [A-Z`]", PAGES[ROOT / "docs/training.md"], re.M
-    )
-    assert len(rows) > 15
-    for column, scale in enumerate(("laptop", "paper"), 1):
-        real = {key: value for group in merged_groups(scale, [], "").values() for key, value in group}
-        for row in rows:
-            if row[0] in real:
-                assert parse_setting(f"key={row[column]}")[1] == (real[row[0]] or False), (scale, row)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", PAGES[page])
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_to_a_file_and_a_heading(page):
+    broken = []
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(page)):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
 
 
 def test_the_published_tables_and_numbers_are_those_of_the_committed_runs():

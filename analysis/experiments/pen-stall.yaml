@@ -1,4 +1,4 @@
-# PEN at its stall near 0.87, for `complab explain`. See docs/explain.md.
+# PEN at its stall near 0.87, for `complab explain`. See docs/trained-models.md.
 # The seeds are ones that are in the stall when their steps end.
 family: pen
 measure_subtasks: false

@@ -1,4 +1,4 @@
-# SCAN's random split, by the number of distinct training commands. docs/benchmarks.md says how to get the files.
+# SCAN's random split, by the number of distinct training commands. docs/generalisation.md says how to get the files.
 family:
   name: scan-random
   composed:
