@@ -16,12 +16,12 @@ class Share(NamedTuple):
 
 
 def share(right: int, total: int) -> Share | None:
-    """Of independent trials, with Wilson's interval. None where there are none."""
+    """The share of right answers in independent trials, with Wilson's interval. None without trials."""
     return _wilson(right / total, total) if total else None
 
 
 def pooled_share(answers: Sequence[tuple[int, int]]) -> Share | None:
-    """Of all the steps in `answers`, each given as (right, out of).
+    """The share of right steps over all `answers`, each given as (right, out of).
 
     The steps of one answer stand or fall together, so Wilson's interval gets the number of independent
     trials that would vary as much as these answers do.

@@ -1,11 +1,9 @@
-"""A run's findings for a reader: what `complab.explain` returns and writes, and the report's section."""
+"""A run's findings for a reader: what `complab.explain` returns and writes, and the report shows."""
 
-import base64
 import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,9 +12,8 @@ from urllib.parse import quote
 from complab.config.named_tests import size_label
 from complab.errors import InputError
 from complab.evaluation.findings import FORMAT_VERSION, Findings
-from complab.inputs.counts import format_count
 from complab.report.runs import DetailedRun
-from complab.report.sentences import sentences_of
+from complab.report.sentences import sentences_of, telling_features
 from complab.storage.files import check_version
 from complab.storage.outputs import replace_outputs
 from complab.storage.runs import RunFolder
@@ -25,9 +22,8 @@ if TYPE_CHECKING:
     from complab.report.figures.layout import PaperFigure, Sheet
 
 FOLDER = "explanation"
-"""In a run's folder."""
+"""Where a run's folder keeps its explanations."""
 EXPLANATION_FILES = tuple(f"explanation.{suffix}" for suffix in ("json", "pdf", "svg", "png"))
-MOST_SHOWN = 8
 
 
 def default_folder(run: Path, test: str | None, sizes: Mapping[str, Any]) -> Path:
@@ -36,7 +32,7 @@ def default_folder(run: Path, test: str | None, sizes: Mapping[str, Any]) -> Pat
 
 
 def _problems_label(test: str | None, sizes: Mapping[str, Any]) -> str:
-    """Empty for the usual test set."""
+    """The name of a set of problems. It is empty for the usual test set."""
     chosen = sizes if test is None else {"test": test}
     return ",".join(f"{name}={size_label(chosen[name])}" for name in sorted(chosen))
 
@@ -46,7 +42,7 @@ class Explanation(Findings):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """From an `explanation.json`."""
+        """The explanation in an `explanation.json`."""
         try:
             values = json.loads(Path(path).read_bytes())
             check_version(values, Path(path), FORMAT_VERSION)
@@ -75,7 +71,7 @@ class Explanation(Findings):
         from complab.report.figures.explanation import explanation  # seaborn is slow to import
         from complab.report.figures.layout import read_style
 
-        return explanation(self, read_style(style))
+        return explanation(self, telling_features(self), read_style(style))
 
     def write(self, out: Path) -> None:
         from complab.report.rendering import render_figure
@@ -86,32 +82,7 @@ class Explanation(Findings):
         replace_outputs(out, {name: contents[name.rpartition(".")[2]] for name in EXPLANATION_FILES})
 
 
-@dataclass(frozen=True)
-class Shown:
-    title: str
-    about: str
-    sentences: list[str]
-    source: str
-    inches: float
-
-
-@dataclass(frozen=True)
-class Section:
-    shown: list[Shown]
-    left_out: int
-
-
-def explained_runs(curves: dict[str, list[DetailedRun]]) -> Section:
-    chosen = [(title, found) for title, runs in curves.items() if (found := _choose(runs))]
-    shown = [
-        _shown(f"{title}, {label}" if label else title, *found[label])
-        for title, found in chosen[:MOST_SHOWN]
-        for label in sorted(found)
-    ]
-    return Section(shown, len(chosen[MOST_SHOWN:]))
-
-
-def _choose(runs: list[DetailedRun]) -> dict[str, tuple[DetailedRun, Explanation]]:
+def explained_runs(runs: list[DetailedRun]) -> dict[str, tuple[DetailedRun, Explanation]]:
     """For each set of problems, a run that the user has explained, or else the most accurate that errs."""
     finished = sorted((run for run in runs if run.accuracy >= 0), key=lambda run: -run.accuracy)
     folders = [(run, run.detail.folder) for run in finished if run.detail.folder]
@@ -133,14 +104,3 @@ def _readable(files: list[tuple[DetailedRun, Path, Path]]) -> Iterator[tuple[Det
         with contextlib.suppress(InputError):
             if (found := Explanation.read(path)).run_id == folder.name:
                 yield run, found
-
-
-def _shown(title: str, run: DetailedRun, explanation: Explanation) -> Shown:
-    from complab.report.rendering import render_figure  # which imports this module
-
-    figure = explanation.figure()
-    svg = base64.b64encode(render_figure(figure, ["svg"])["svg"]).decode()
-    about = f"budget {format_count(run.budget)}, seed {run.seed}, run {explanation.run_id}"
-    return Shown(
-        title, about, explanation.sentences, f"data:image/svg+xml;base64,{svg}", figure.get_figwidth()
-    )

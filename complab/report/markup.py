@@ -1,10 +1,20 @@
-"""Tables as LaTeX and Markdown, in which a user's names stay text."""
+"""Tables as LaTeX and Markdown, and the HTML templates. In all of them a user's names stay text."""
 
 import re
 from collections.abc import Sequence
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from complab.report.tables import Table
 from complab.storage.outputs import SIGNATURE
+
+TEMPLATES = Environment(
+    loader=PackageLoader("complab.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

@@ -1,19 +1,19 @@
 """An analysis as Python callers get it: the statistics, with views of them for notebooks and papers."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from complab.errors import InputError, excerpt, suggest
-from complab.report.cautions import warnings_by_place
-from complab.report.frames import FRAMES
-from complab.report.markup import to_latex
-from complab.report.page import render_summary
-from complab.report.tables import TABLE_NAMES, build_tables
-from complab.report.wording import headline, shorten
+from complab.report.markup import TEMPLATES, to_latex
+from complab.report.tables import FRAMES, build_tables, flat_frame
+from complab.report.wording import headline, shorten, warnings_by_place
 from complab.stats.estimates import Analysis
 from complab.tables.columns import SweepDetail
+
+_LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30}
+_CELL, _SENTENCE = 120, 800
+"""The most characters that a notebook shows of each."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +21,7 @@ class NotebookAnalysis(Analysis):
     """What `analyze` and `run` return. The views are added here because statistics never import reports."""
 
     sweeps: tuple[SweepDetail, ...] = field(default=(), compare=False, repr=False)
-    """Read together with the table, so that figures agree with it even if a folder changes later."""
+    """The sweep folders' details. They are read with the table, so that figures agree with it."""
 
     @classmethod
     def of(cls, analysis: Analysis, sweeps: tuple[SweepDetail, ...] = ()) -> "NotebookAnalysis":
@@ -33,12 +33,12 @@ class NotebookAnalysis(Analysis):
 
         An estimate X is in the columns X, X_low and X_high. A bound is only in X_over or X_at_most.
         """
-        _check_name(name, FRAMES)
-        return pd.DataFrame(FRAMES[name](self))
+        _check_name(name)
+        return flat_frame(self, name)
 
     def to_latex(self, name: str = "requirements") -> str:
-        """The report's `tables/NAME.tex`, for the names of `to_frame` and for `accuracy`."""
-        _check_name(name, TABLE_NAMES)
+        """The report's `tables/NAME.tex`, for the names of `to_frame`."""
+        _check_name(name)
         tables = {table.name: table for table in build_tables(self)}
         if name not in tables:
             raise InputError(f"the {name} table has no rows in this analysis. It has: {', '.join(tables)}.")
@@ -51,9 +51,19 @@ class NotebookAnalysis(Analysis):
         return f"<Analysis. {shorten(headline(self), 400)}\n {counts}, warnings: {warnings:,}>"
 
     def _repr_html_(self) -> str:
-        return render_summary(self)
+        """The verdict, warnings and tables, cut to a size that a saved notebook can carry."""
+        tables = sorted(build_tables(self, brief=True), key=lambda table: table.name != "verdicts")
+        return TEMPLATES.get_template("summary.html.j2").render(
+            headline=shorten(headline(self), _SENTENCE),
+            warnings=[(shorten(at, _CELL), shorten(text, _SENTENCE)) for at, text in warnings_by_place(self)],
+            tables=[
+                replace(table, rows=[tuple(shorten(cell, _CELL) for cell in row) for row in table.rows])
+                for table in tables
+            ],
+            limits=_LIMITS,
+        )
 
 
-def _check_name(name: str, known: Collection[str]) -> None:
-    if not isinstance(name, str) or name not in known:
-        raise InputError(f"there is no table {excerpt(name)}. {suggest(str(name), known)}")
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or name not in FRAMES:
+        raise InputError(f"there is no table {excerpt(name)}. {suggest(str(name), FRAMES)}")

@@ -21,7 +21,7 @@ def sentences_of(findings: Findings) -> list[str]:
 
 
 def telling_features(findings: Findings) -> list[Feature]:
-    """Those that accuracy depends on, with Bonferroni's correction. The one that explains most is first."""
+    """The features that accuracy depends on, after Bonferroni's correction, by the variance explained."""
     varying = [feature for feature in findings.features if len(feature.accuracy) > 1]
     return sorted(
         (feature for feature in varying if feature.p_value * len(varying) < _LEVEL),

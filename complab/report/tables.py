@@ -1,59 +1,194 @@
-"""The tables of a report."""
+"""Each result of an analysis as one DataFrame, and that frame formatted as a table of the report."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from statistics import median
+from typing import Any
+
+import pandas as pd
 
 from complab.inputs.counts import format_count
 from complab.report import wording
-from complab.report.wording import axes_text, share_text
-from complab.stats.curves import CurveRuns, split_families
-from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Generalisation, Growth
-from complab.tables.columns import COMPOSED, TRACE_ACCURACY
+from complab.report.wording import axes_text, estimate_text, probability_text, share_text
+from complab.stats.curves import split_families
+from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Estimate
+from complab.tables.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY
 
-STEP_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
-    TRACE_ACCURACY: ("Exact trace", share_text),
-    "trace_rate": ("Trace rate", share_text),
-    "unfinished": ("Unfinished", share_text),
-    "tokens_generated": ("Tokens", format_count),
-    "longest_context": ("Context", format_count),
+_PROBABILITIES = [f"probability_{name}" for name in HYPOTHESES]
+_TRACE_MEASURES = [TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"]
+_CURVE = ["family", "task", "arm", "axes"]
+_PAIR = ["family", "task", "arm", "baseline", "axes"]
+
+FRAMES = {
+    "requirements": [
+        *("family", "task", "role", "arm", "axes", "samples", "total_samples", "tokens"),
+        *("tokens_per_sample", "runs", "missing", "overlap", "warnings"),
+    ],
+    "steps": [*_CURVE, "steps", "samples"],
+    "accuracy": [*_CURVE, "budget", "runs", "accuracy", *_TRACE_MEASURES],
+    "comparisons": [*_PAIR, "ratio", "token_ratio", "probability_fewer", "accuracy_gain", "pairs"],
+    "gains": [*_PAIR, "budget", "pairs", "accuracy_gain"],
+    "scaling": ["family", "task", "arm", "axis", "axes", "law", "slope", "probability", "warnings"],
+    "generalisation": [
+        *(*_CURVE, "test", "outcome", "held_out", "samples", "usual_samples"),
+        *("budget", "accuracy", "usual_accuracy"),
+    ],
+    "verdicts": [
+        *(*_CURVE, "verdict", "hypothesis", "conclusive", *_PROBABILITIES),
+        *("ratio_to_sum", "total_samples", "warnings"),
+    ],
 }
+"""Each result's columns, by the name of its table."""
 
 
-def accuracy_rows(analysis: Analysis, largest_only: bool) -> Iterator[tuple[str, ...]]:
-    """For tasks that some arm writes steps for, and for families without sub-tasks."""
-    for curves in split_families(analysis.table).values():
+@dataclass(frozen=True)
+class _Column:
+    dtype: type
+    title: str = ""
+    spell: Callable[[Any], str] = str
+
+
+_OUTCOMES = {
+    "does not generalise": "learned, but does not generalise",
+    "undecided": "undecided: runs ended too soon",
+}
+_counts = partial(estimate_text, spell=format_count)
+
+_COLUMNS = {
+    **{name: _Column(str, name.capitalize()) for name in ("family", "task", "arm", "baseline", "axis")},
+    **{name: _Column(str, name.capitalize()) for name in ("law", "verdict", "hypothesis", "held_out")},
+    **{name: _Column(int, name.capitalize()) for name in ("runs", "missing", "pairs")},
+    **{name: _Column(int, name.capitalize(), "{:,}".format) for name in ("budget", "steps")},
+    **{f"probability_{name}": _Column(float, name, probability_text) for name in HYPOTHESES},
+    "axes": _Column(dict, "Setting", axes_text),
+    "role": _Column(str, "Role", lambda role: "composed" if role == COMPOSED else "sub-task"),
+    "test": _Column(str, "Test set"),
+    "outcome": _Column(str, "Outcome", lambda outcome: _OUTCOMES.get(outcome, outcome)),
+    "samples": _Column(Estimate, "N*", _counts),
+    "usual_samples": _Column(Estimate, "Usual N*", _counts),
+    "total_samples": _Column(Estimate, "In all", partial(wording.value_text, spell=format_count)),
+    "tokens": _Column(Estimate, "N* in tokens", partial(_counts, spell=lambda n: format_count(round(n)))),
+    "ratio": _Column(Estimate, "Ratio of N*", estimate_text),
+    "token_ratio": _Column(Estimate, "Ratio in tokens", estimate_text),
+    "ratio_to_sum": _Column(Estimate, "N*/sum", estimate_text),
+    "accuracy_gain": _Column(Estimate, "Accuracy gain", partial(estimate_text, spell="{:+.3f}".format)),
+    "slope": _Column(Estimate, "k (95% interval)", estimate_text),
+    "probability": _Column(float, "P", probability_text),
+    "probability_fewer": _Column(float, "P(fewer)", probability_text),
+    "accuracy": _Column(float, "Accuracy", share_text),
+    "usual_accuracy": _Column(float, "Usual accuracy", share_text),
+    TRACE_ACCURACY: _Column(float, "Exact trace", share_text),
+    "trace_rate": _Column(float, "Trace rate", share_text),
+    "unfinished": _Column(float, "Unfinished", share_text),
+    "tokens_generated": _Column(float, "Tokens", format_count),
+    "longest_context": _Column(float, "Context", format_count),
+    "tokens_per_sample": _Column(float),
+    "overlap": _Column(float),
+    "conclusive": _Column(bool),
+    "warnings": _Column(tuple),
+}
+"""Each column's type, and its title and format in a table. A name means the same in every frame."""
+
+
+def result_frame(analysis: Analysis, name: str) -> pd.DataFrame:
+    """A result with a row per item. Cells are objects, such as an Estimate, or None where nothing applies."""
+    return pd.DataFrame(list(_rows(analysis, name)), columns=FRAMES[name], dtype=object)
+
+
+def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
+    match name:
+        case "requirements":
+            for part in analysis.requirements:
+                yield vars(part) | {
+                    "samples": part.estimate,
+                    "total_samples": part.total,
+                    "tokens": part.tokens,
+                }
+        case "steps":
+            for part in analysis.requirements:
+                yield from (vars(part) | {"steps": cap, "samples": n} for cap, n in part.by_steps.items())
+        case "accuracy":
+            yield from _median_accuracies(analysis.table)
+        case "comparisons":
+            yield from (vars(pair) | {"pairs": pair.pairs} for pair in analysis.comparisons)
+        case "gains":
+            yield from (vars(pair) | vars(gain) for pair in analysis.comparisons for gain in pair.gains)
+        case "scaling":
+            for fit in analysis.scalings:
+                yield from (vars(fit) | vars(growth) | {"law": law} for law, growth in fit.laws.items())
+        case "generalisation":
+            for found in analysis.generalisations:
+                budget = max(found.named.budgets)
+                yield {
+                    **vars(found.named),
+                    **vars(found),
+                    "samples": found.named.estimate,
+                    "usual_samples": found.usual.estimate,
+                    "budget": budget,
+                    "accuracy": found.named.accuracy_at(budget),
+                    "usual_accuracy": found.usual.accuracy_at(budget),
+                }
+        case "verdicts":
+            for verdict in analysis.verdicts:
+                yield {
+                    **vars(verdict),
+                    **{f"probability_{name}": share for name, share in verdict.probabilities.items()},
+                    "task": verdict.composed.task,
+                    "verdict": wording.verdict_text(verdict),
+                    "total_samples": verdict.composed.total,
+                }
+
+
+def _median_accuracies(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Medians over seeds, for families without sub-tasks and for tasks that some arm writes steps for."""
+    for curves in split_families(table).values():
         is_single = all(curve.role == COMPOSED for curve in curves)
         traced = {curve.task for curve in curves for run in curve.runs if TRACE_ACCURACY in run.measures}
-        for curve in sorted(curves, key=lambda curve: curve.task):
-            if is_single or curve.task in traced:
-                rows = list(_rows(curve))
-                yield from rows[-1:] if largest_only else rows
+        shown = [curve for curve in curves if is_single or curve.task in traced]
+        for curve in sorted(shown, key=lambda curve: curve.task):
+            for budget, group in groupby(curve.runs, key=lambda run: run.budget):
+                runs = [run.measures | {"accuracy": run.accuracy} for run in group]
+                row = vars(curve) | {"budget": budget, "runs": len(runs)}
+                for name in ("accuracy", *_TRACE_MEASURES):
+                    values = [run[name] for run in runs if name in run]
+                    row[name] = median(values) if values else None
+                yield row
 
 
-def _rows(curve: CurveRuns) -> Iterator[tuple[str, ...]]:
-    for budget, group in groupby(curve.runs, key=lambda run: run.budget):
-        runs = list(group)
-        cells = []
-        for name, (_, spell) in STEP_COLUMNS.items():
-            values = [run.measures[name] for run in runs if name in run.measures]
-            cells.append(spell(median(values)) if values else "")
-        accuracy = share_text(median(run.accuracy for run in runs))
-        place = (curve.family, curve.task, curve.arm, axes_text(curve.axes))
-        yield *place, f"{budget:,}", str(len(runs)), accuracy, *cells
+def flat_frame(analysis: Analysis, name: str) -> pd.DataFrame:
+    """A result with plain cells: a column for each axis, and five for each estimate."""
+    axes = dict.fromkeys(axis for part in analysis.requirements for axis in part.axes)
+    flat: dict[str, pd.Series] = {}
+    for column, cells in result_frame(analysis, name).to_dict("list").items():
+        dtype = _COLUMNS[str(column)].dtype
+        if dtype is dict:
+            flat |= {
+                AXIS_PREFIX + axis: pd.Series([own.get(axis, math.nan) for own in cells]) for axis in axes
+            }
+        elif dtype is Estimate:
+            for index, suffix in enumerate(("", "_low", "_high", "_over", "_at_most")):
+                flat[f"{column}{suffix}"] = pd.Series([_ends(cell)[index] for cell in cells], dtype=float)
+        elif dtype is tuple:
+            flat[str(column)] = pd.Series(["\n".join(cell) for cell in cells], dtype=str)
+        else:
+            flat[str(column)] = pd.Series(cells, dtype=dtype)
+    return pd.DataFrame(flat)
 
 
-TABLE_NAMES = (
-    "requirements",
-    "steps",
-    "accuracy",
-    "verdicts",
-    "comparisons",
-    "gains",
-    "scaling",
-    "generalisation",
-)
+def _ends(estimate: Estimate | None) -> tuple[float | None, ...]:
+    """An estimate's five cells. A bound has its own, so that none is averaged or plotted as an estimate."""
+    if estimate is None:
+        return (None,) * 5
+    if estimate.value is None:
+        return None, None, None, estimate.low, estimate.high
+    return estimate.value, estimate.low, estimate.high, None, None
+
+
+# Formatting
 
 _SAME_LENGTH = 1.1
 """Arms whose tokens per sample differ by less than this factor compare in tokens as they do in samples."""
@@ -63,12 +198,20 @@ _GAIN = (
     "the arm's accuracy less the baseline's, as a mean over runs with the same budget and seed; a pair is a "
     "tie if its less accurate run stopped at the target"
 )
+_TRACES = (
+    " Accuracy is of the final answer. Exact trace: the share of outputs that are right in every token."
+    " Trace rate: the share of tokens that match the reference. Unfinished: the share of outputs that"
+    " never end, which count as wrong. Tokens: the mean generated. Context: the longest."
+)
+_PAIR_LABELS = ["family", "task", "axes", "arm", "baseline"]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A result as text, for the terminal, HTML, LaTeX or Markdown."""
+
     name: str
-    """The stem of its files."""
+    """The stem of the table's files."""
     title: str
     caption: str
     header: tuple[str, ...]
@@ -78,251 +221,152 @@ class Table:
 
 
 def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
-    """Those of the tables that have rows, the verdicts last. `brief` drops the least useful columns."""
-    differ = _arms_differ_in_tokens(analysis)
-    tables = [
-        _requirements(analysis, differ or not brief),
-        *([] if brief else [_steps(analysis)]),
-        _accuracies(analysis, brief),
-        _comparisons(analysis, differ),
-        *([] if brief else [_gains(analysis)]),
-        _scalings(analysis),
-        _generalisation(analysis, brief),
-        _verdicts(analysis),
-    ]
-    if brief:
-        # These columns are dropped so that the tables fit a terminal's width.
-        spare = {"requirements": ["Role"] if differ else [], "accuracy": ["Runs", "Trace rate"]}
-        if differ and any(pair.gains for pair in analysis.comparisons):
-            spare["comparisons"] = ["P(fewer)"]
-        family = ["Family"] if len({part.family for part in analysis.requirements}) == 1 else []
-        tables = [_without(table, [*spare.get(table.name, []), *family]) for table in tables]
-    return [table for table in tables if table.rows]
+    """The tables that have rows, the verdicts last. `brief` leaves out enough to fit a terminal."""
+    layouts = {
+        "requirements": _requirements,
+        "steps": _steps,
+        "accuracy": _accuracy,
+        "comparisons": _comparisons,
+        "gains": _gains,
+        "scaling": _scaling,
+        "generalisation": _generalisation,
+        "verdicts": _verdicts,
+    }
+    one_family = len({part.family for part in analysis.requirements}) == 1
+    tables = []
+    for name, lay_out in layouts.items():
+        if (brief and name in ("steps", "gains")) or (frame := result_frame(analysis, name)).empty:
+            continue
+        title, caption, labels, numbers = lay_out(frame, analysis, brief)
+        if (brief and one_family) or labels["Family"] == labels.get("Task"):
+            del labels["Family"]
+        cells = {title: column for title, column in (labels | numbers).items() if any(column)}
+        rows = list(zip(*cells.values(), strict=True))
+        tables.append(Table(name, title, caption, tuple(cells), rows, len(cells.keys() & labels)))
+    return tables
+
+
+_Cells = dict[str, list[str]]
+_Layout = tuple[str, str, _Cells, _Cells]
+"""A table's title and caption, its columns of words, and its columns of numbers."""
+
+
+def _cells(frame: pd.DataFrame, *names: str) -> _Cells:
+    """The named columns as text, by title. A table leaves out those that are empty throughout."""
+    return {
+        _COLUMNS[name].title: ["" if cell is None else _COLUMNS[name].spell(cell) for cell in frame[name]]
+        for name in names
+    }
 
 
 def _arms_differ_in_tokens(analysis: Analysis) -> bool:
-    rates: dict[tuple[str, ...], list[float]] = {}
+    rates = defaultdict(list)
     for part in analysis.requirements:
         if rate := part.tokens_per_sample:
-            rates.setdefault((part.family, part.task, wording.axes_text(part.axes)), []).append(rate)
+            rates[part.family, part.task, axes_text(part.axes)].append(rate)
     return any(max(some) > _SAME_LENGTH * min(some) for some in rates.values())
 
 
-def _requirements(analysis: Analysis, with_tokens: bool) -> Table:
-    with_tokens = with_tokens and any(part.tokens for part in analysis.requirements)
-    in_all = any(map(wording.uses_others, analysis.requirements))
-    has_subtasks = any(part.role != COMPOSED for part in analysis.requirements)
-    return _table(
-        "requirements",
-        "Sample requirements",
+def _requirements(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    frame = frame.assign(last=frame["role"] == COMPOSED).sort_values(["family", "last"])
+    differ = _arms_differ_in_tokens(analysis)
+    in_tokens = (differ or not brief) and frame["tokens"].notna().any()
+    in_all = any(part.uses_other_samples for part in analysis.requirements)
+    caption = (
         f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}."
-        + (_IN_ALL if in_all else "")
-        + (_TOKENS if with_tokens else ""),
-        ("Family", "Task", "Role", "Arm", "Setting"),
-        ("N*", "95% interval", "In all", "N* in tokens", "Runs"),
-        (
-            (
-                part.family,
-                part.task,
-                ("composed" if part.role == COMPOSED else "sub-task") if has_subtasks else "",
-                part.arm,
-                wording.axes_text(part.axes),
-                wording.samples_text(part),
-                wording.interval_text(part),
-                wording.total_text(part) if in_all else "",
-                wording.tokens_text(part) if with_tokens else "",
-                f"{part.runs} of {part.runs + part.missing}" if part.missing else str(part.runs),
-            )
-            for part in sorted(analysis.requirements, key=lambda part: (part.family, part.role == COMPOSED))
-        ),
     )
+    caption += (_IN_ALL if in_all else "") + (_TOKENS if in_tokens else "")
+    labels = _cells(frame, "family", "task", "role", "arm", "axes")
+    if frame["last"].all() or (brief and differ):
+        del labels["Role"]
+    rows = frame.to_dict("records")
+    numbers = {
+        "N*": [
+            wording.value_text(row["samples"], format_count) if row["runs"] else "no runs" for row in rows
+        ],
+        "95% interval": [wording.range_text(need, format_count) for need in frame["samples"]],
+        **(_cells(frame, "total_samples") if in_all else {}),
+        **(_cells(frame, "tokens") if in_tokens else {}),
+        "Runs": [
+            f"{row['runs']} of {row['runs'] + row['missing']}" if row["missing"] else str(row["runs"])
+            for row in rows
+        ],
+    }
+    return "Sample requirements", caption, labels, numbers
 
 
-def _steps(analysis: Analysis) -> Table:
-    return _table(
-        "steps",
-        "N* by training length",
+def _steps(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = (
         "N* had every run been capped at that many steps, with a 95% interval. While it still falls from one "
-        "row to the next, longer training saves data. A run that had stopped by then counts as it ended.",
-        ("Family", "Task", "Arm", "Setting"),
-        ("Steps", "N*"),
-        (
-            (
-                part.family,
-                part.task,
-                part.arm,
-                wording.axes_text(part.axes),
-                f"{steps:,}",
-                wording.estimate_text(need, format_count),
-            )
-            for part in analysis.requirements
-            for steps, need in part.by_steps.items()
-        ),
+        "row to the next, longer training saves data. A run that had stopped by then counts as it ended."
+    )
+    return "N* by training length", caption, _cells(frame, *_CURVE), _cells(frame, "steps", "samples")
+
+
+def _accuracy(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    title, caption = "Accuracy", "On the test set; the median over seeds."
+    if brief:
+        title += " at the largest budget"
+        frame = frame[~frame[_CURVE].map(repr).duplicated(keep="last")].assign(runs=None, trace_rate=None)
+    elif frame[_TRACE_MEASURES].notna().any(axis=None):
+        caption += _TRACES
+    return (
+        title,
+        caption,
+        _cells(frame, *_CURVE),
+        _cells(frame, "budget", "runs", "accuracy", *_TRACE_MEASURES),
     )
 
 
-def _accuracies(analysis: Analysis, brief: bool) -> Table:
-    rows = list(accuracy_rows(analysis, largest_only=brief))
-    steps = (
-        " Accuracy is of the final answer. Exact trace: the share of outputs that are right in every token."
-        " Trace rate: the share of tokens that match the reference. Unfinished: the share of outputs that"
-        " never end, which count as wrong. Tokens: the mean generated. Context: the longest."
-    )
-    has_steps = any(any(row[-len(STEP_COLUMNS) :]) for row in rows)
-    return _table(
-        "accuracy",
-        "Accuracy at the largest budget" if brief else "Accuracy",
-        "On the test set; the median over seeds." + (steps if has_steps and not brief else ""),
-        ("Family", "Task", "Arm", "Setting"),
-        ("Budget", "Runs", "Accuracy", *(title for title, _ in STEP_COLUMNS.values())),
-        rows,
-    )
+def _comparisons(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    in_tokens, has_gains = _arms_differ_in_tokens(analysis), frame["pairs"].any()
+    caption = "The arm's N* over the baseline's, with a 95% interval: below 1, the arm needs fewer samples."
+    numbers = ["ratio"] if brief and in_tokens and has_gains else ["ratio", "probability_fewer"]
+    if in_tokens:
+        caption += " The ratio in tokens counts supervised tokens in place of samples."
+        numbers.append("token_ratio")
+    if has_gains:
+        caption += f" Accuracy gain: {_GAIN}."
+    return "Arms compared", caption, _cells(frame, *_PAIR_LABELS), _cells(frame, *numbers, "accuracy_gain")
 
 
-def _verdicts(analysis: Analysis) -> Table:
+def _gains(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = f"The gain is {_GAIN}. Its 95% interval takes two pairs that share no first stage."
+    numbers = _cells(frame, "budget", "pairs", "accuracy_gain")
+    return "Accuracy gain by budget", caption, _cells(frame, *_PAIR_LABELS), numbers
+
+
+def _scaling(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = (
+        "How N* grows with the axis value v: as v to the power k, or as exp(k v). "
+        "P is the probability of the law against the other, from even odds."
+    )
+    return "Scaling", caption, _cells(frame, *_CURVE, "axis", "law"), _cells(frame, "slope", "probability")
+
+
+def _generalisation(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = (
+        "N* on each named test set, with a 95% interval. An outcome holds for the budgets that were tried. "
+        "An accuracy is the median at the largest of them."
+    )
+    numbers = ["accuracy"] if brief else ["usual_samples", "budget", "accuracy", "usual_accuracy"]
+    labels = _cells(frame, *_CURVE, "test", "outcome")
+    return "Generalisation", caption, labels, _cells(frame, "samples", *numbers)
+
+
+def _verdicts(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
     claims = "; ".join(f"{name}, {wording.claim(name, analysis.constant)}" for name in HYPOTHESES)
-    in_all = any(wording.uses_others(verdict.composed) for verdict in analysis.verdicts)
-    doubt = (
-        f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt that "
-        "the warnings name."
-    )
-    return _table(
-        "verdicts",
-        "Verdicts",
+    caption = (
         f"The probability that the composed task needs: {claims}. N*/sum is its N* over the sum of the "
         "sub-tasks' N*, with a 95% interval."
-        + (_IN_ALL if in_all else "")
-        + ("" if all(verdict.conclusive for verdict in analysis.verdicts) else doubt),
-        ("Family", "Arm", "Setting", "Verdict"),
-        (*HYPOTHESES, "N*/sum", "In all"),
-        (
-            (
-                verdict.family,
-                verdict.arm,
-                wording.axes_text(verdict.axes),
-                wording.verdict_text(verdict),
-                *(wording.probability_text(verdict.probabilities[name]) for name in HYPOTHESES),
-                wording.estimate_text(verdict.ratio_to_sum),
-                wording.total_text(verdict.composed) if in_all else "",
-            )
-            for verdict in analysis.verdicts
-        ),
     )
-
-
-def _comparisons(analysis: Analysis, with_tokens: bool) -> Table:
-    return _table(
-        "comparisons",
-        "Arms compared",
-        "The arm's N* over the baseline's, with a 95% interval: below 1, the arm needs fewer samples."
-        + (" The ratio in tokens counts supervised tokens in place of samples." if with_tokens else "")
-        + (f" Accuracy gain: {_GAIN}." if any(pair.gains for pair in analysis.comparisons) else ""),
-        ("Family", "Task", "Setting", "Arm", "Baseline"),
-        ("Ratio of N*", "P(fewer)", "Ratio in tokens", "Accuracy gain"),
-        (
-            (
-                pair.family,
-                pair.task,
-                wording.axes_text(pair.axes),
-                pair.arm,
-                pair.baseline,
-                wording.estimate_text(pair.ratio),
-                wording.probability_text(pair.probability_fewer),
-                wording.estimate_text(pair.token_ratio) if with_tokens and pair.token_ratio else "",
-                wording.gain_text(pair.accuracy_gain),
-            )
-            for pair in analysis.comparisons
-        ),
-    )
-
-
-def _gains(analysis: Analysis) -> Table:
-    return _table(
-        "gains",
-        "Accuracy gain by budget",
-        f"The gain is {_GAIN}. Its 95% interval takes two pairs that share no first stage.",
-        ("Family", "Task", "Setting", "Arm", "Baseline"),
-        ("Budget", "Pairs", "Accuracy gain"),
-        (
-            (
-                pair.family,
-                pair.task,
-                wording.axes_text(pair.axes),
-                pair.arm,
-                pair.baseline,
-                f"{gain.budget:,}",
-                str(gain.pairs),
-                wording.gain_text(gain.accuracy_gain),
-            )
-            for pair in analysis.comparisons
-            for gain in pair.gains
-        ),
-    )
-
-
-def _scalings(analysis: Analysis) -> Table:
-    def law(name: str, growth: Growth) -> tuple[str, ...]:
-        return name, wording.estimate_text(growth.slope), wording.probability_text(growth.probability)
-
-    return _table(
-        "scaling",
-        "Scaling",
-        "How N* grows with the axis value v: as v to the power k, or as exp(k v). "
-        "P is the probability of the law against the other, from even odds.",
-        ("Family", "Task", "Arm", "Setting", "Axis", "Law"),
-        ("k (95% interval)", "P"),
-        (
-            (fit.family, fit.task, fit.arm, wording.axes_text(fit.axes), fit.axis, *law(name, growth))
-            for fit in analysis.scalings
-            for name, growth in fit.laws.items()
-        ),
-    )
-
-
-def _generalisation(analysis: Analysis, brief: bool) -> Table:
-    def cells(found: Generalisation) -> tuple[str, ...]:
-        part, budget = found.named, max(found.named.budgets)
-        usual, named = (wording.share_text(median(own.accuracies_at(budget))) for own in (found.usual, part))
-        return (
-            *(part.family, part.task, part.arm, wording.axes_text(part.axes), found.test),
-            wording.OUTCOMES[found.outcome],
-            wording.estimate_text(part.estimate, format_count),
-            "" if brief else wording.estimate_text(found.usual.estimate, format_count),
-            *(("", named, "") if brief else (f"{budget:,}", named, usual)),
+    numbers = [*_PROBABILITIES, "ratio_to_sum"]
+    if any(verdict.composed.uses_other_samples for verdict in analysis.verdicts):
+        caption += _IN_ALL
+        numbers.append("total_samples")
+    if not frame["conclusive"].all():
+        caption += (
+            f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt "
+            "that the warnings name."
         )
-
-    return _table(
-        "generalisation",
-        "Generalisation",
-        "N* on each named test set, with a 95% interval. An outcome holds for the budgets that were tried. "
-        "An accuracy is the median at the largest of them.",
-        ("Family", "Task", "Arm", "Setting", "Test set", "Outcome"),
-        ("N*", "Usual N*", "Budget", "Accuracy", "Usual accuracy"),
-        map(cells, analysis.generalisations),
-    )
-
-
-def _table(
-    name: str,
-    title: str,
-    caption: str,
-    labels: tuple[str, ...],
-    numbers: tuple[str, ...],
-    cells: Iterable[tuple[str, ...]],
-) -> Table:
-    """A table without the columns that are empty throughout, or a family that only repeats the task."""
-    header, rows = (*labels, *numbers), list(cells)
-    idle = [title for column, title in enumerate(header) if not any(row[column] for row in rows)]
-    if header[:2] == ("Family", "Task") and all(row[0] == row[1] for row in rows):
-        idle.append("Family")
-    return _without(Table(name, title, caption, header, rows, len(labels)), idle)
-
-
-def _without(table: Table, titles: list[str]) -> Table:
-    used = [column for column, title in enumerate(table.header) if title not in titles]
-    return replace(
-        table,
-        header=tuple(table.header[column] for column in used),
-        rows=[tuple(row[column] for column in used) for row in table.rows],
-        label_columns=sum(column < table.label_columns for column in used),
-    )
+    return "Verdicts", caption, _cells(frame, "family", "arm", "axes", "verdict"), _cells(frame, *numbers)

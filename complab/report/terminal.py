@@ -7,7 +7,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from complab.report import wording
-from complab.report.cautions import warnings_by_place
 from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
 
@@ -21,7 +20,7 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     for table in tables:
         if table.name != "verdicts":
             _print_table(console, table)
-    _print_warnings(console, warnings_by_place(analysis))
+    _print_warnings(console, wording.warnings_by_place(analysis))
     for table in tables:
         if table.name == "verdicts":
             _print_table(console, table)

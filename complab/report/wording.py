@@ -1,8 +1,7 @@
-"""Findings in words, shared by the terminal, the page and the tables. Our own words are all ASCII."""
+"""An analysis in words: its headline, sentences, warnings and numbers. Our own words are all ASCII."""
 
 from collections import Counter
 from collections.abc import Callable
-from statistics import median
 
 from complab.inputs.counts import format_count
 from complab.stats.estimates import (
@@ -16,15 +15,9 @@ from complab.stats.estimates import (
 )
 from complab.tables.columns import COMPOSED
 
-OUTCOMES = {
-    "generalises": "generalises",
-    "does not generalise": "learned, but does not generalise",
-    "not learned": "not learned",
-    "undecided": "undecided: runs ended too soon",
-}
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6
-"""Below this, naming the most probable hypothesis would only mislead."""
+"""Below this probability, naming the most probable hypothesis would only mislead."""
 
 
 def claim(hypothesis: str, constant: float) -> str:
@@ -37,14 +30,15 @@ def claim(hypothesis: str, constant: float) -> str:
     }[hypothesis]
 
 
-def leans(verdict: Verdict) -> bool:
+def _leans(verdict: Verdict) -> bool:
+    """Whether the most probable hypothesis is worth naming."""
     # Where nothing was learned the odds are the prior's, which favours H2 the more sub-tasks there are.
     informed = verdict.ratio_to_sum.low is not None or verdict.ratio_to_sum.high is not None
     return verdict.conclusive or (informed and verdict.probabilities[verdict.hypothesis] >= _LEANS_FROM)
 
 
 def verdict_text(verdict: Verdict) -> str:
-    return verdict.hypothesis if verdict.conclusive else f"{verdict.hypothesis}?" if leans(verdict) else "?"
+    return verdict.hypothesis if verdict.conclusive else f"{verdict.hypothesis}?" if _leans(verdict) else "?"
 
 
 def headline(analysis: Analysis) -> str:
@@ -69,7 +63,7 @@ def _finding(analysis: Analysis) -> str:
             return _needs([part for part in analysis.requirements if part.runs], analysis.target)
         return "No verdict: it takes finished runs of both a composed task and its sub-tasks."
     conclusive = Counter(verdict.hypothesis for verdict in verdicts if verdict.conclusive)
-    counts = conclusive or Counter(verdict.hypothesis for verdict in verdicts if leans(verdict))
+    counts = conclusive or Counter(verdict.hypothesis for verdict in verdicts if _leans(verdict))
     if not counts:
         return "These runs cannot tell the hypotheses apart. See the warnings; add budgets, seeds or steps."
     hypothesis, count = counts.most_common(1)[0]
@@ -96,10 +90,12 @@ def _needs(parts: list[Requirement], target: float) -> str:
     tasks = {(part.family, part.task) for part in parts}
     subject, goal = parts[0].task if len(tasks) == 1 else "", f"a test accuracy of {target:g}"
     if len(parts) == 1:
-        return f"{subject} needs {samples_text(parts[0])} samples{_interval_aside(parts[0])} to reach {goal}."
+        return (
+            f"{subject} needs {_samples_text(parts[0])} samples{_interval_aside(parts[0])} to reach {goal}."
+        )
     if len(parts) <= _NAMED_IN_HEADLINE:
         places = [place_text("" if subject else part.task, part.arm, axes_text(part.axes)) for part in parts]
-        cases = ", ".join(f"{samples_text(part)} ({at})" for part, at in zip(parts, places, strict=True))
+        cases = ", ".join(f"{_samples_text(part)} ({at})" for part, at in zip(parts, places, strict=True))
         return f"Samples {f'that {subject} needs' if subject else 'needed'} to reach {goal}: {cases}."
     measured = [part.samples for part in parts if part.samples is not None]
     if not measured:
@@ -113,22 +109,38 @@ def _needs(parts: list[Requirement], target: float) -> str:
     )
 
 
-def requirement_sentence(part: Requirement) -> str:
+def sentences(analysis: Analysis) -> list[tuple[str, str]]:
+    """A (place, sentence) for each verdict, each curve of a family without sub-tasks, and each named set."""
+    with_subtasks = {part.family for part in analysis.requirements if part.role != COMPOSED}
+    found = [(each.composed, _verdict_sentence(each, analysis.constant)) for each in analysis.verdicts]
+    found += [
+        (part, _requirement_sentence(part))
+        for part in analysis.requirements
+        if part.runs and part.family not in with_subtasks
+    ]
+    found += [
+        (each.named, _generalisation_sentence(each))
+        for each in analysis.generalisations
+        if each.named.role == COMPOSED
+    ]
+    return [(place_text(part.family, part.arm, axes_text(part.axes)), text) for part, text in found]
+
+
+def _requirement_sentence(part: Requirement) -> str:
     """The N* and accuracy of a curve that has runs and no verdict."""
     largest = max(part.budgets)
-    accuracy = median(part.accuracies_at(largest))
     return (
         f"N* is {_need_text(part)}. With {format_count(largest)} samples, the most "
-        f"tried, the median test accuracy is {share_text(accuracy)}."
+        f"tried, the median test accuracy is {share_text(part.accuracy_at(largest))}."
     )
 
 
-def generalisation_sentence(found: Generalisation) -> str:
-    """To follow the name of its family and arm."""
+def _generalisation_sentence(found: Generalisation) -> str:
+    """A generalisation with its numbers, to follow the name of its family and arm."""
     part, budget = found.named, max(found.named.budgets)
     if found.outcome == "generalises":
         return f"{part.task} generalises to {found.test}: its N* there is {_need_text(part)}."
-    usual, named = (share_text(median(own.accuracies_at(budget))) for own in (found.usual, part))
+    usual, named = share_text(found.usual.accuracy_at(budget)), share_text(part.accuracy_at(budget))
     outcome = {
         "not learned": "is not learned",
         "does not generalise": f"is learned, but does not generalise to {found.test}",
@@ -140,16 +152,22 @@ def generalisation_sentence(found: Generalisation) -> str:
     )
 
 
+def _samples_text(requirement: Requirement) -> str:
+    return value_text(requirement.estimate, format_count) if requirement.runs else "no runs"
+
+
 def _need_text(part: Requirement) -> str:
-    in_all = f", or {total_text(part)} with the other samples that it trains on" if uses_others(part) else ""
-    return f"{samples_text(part)}{_interval_aside(part)}{in_all}"
+    text = f"{_samples_text(part)}{_interval_aside(part)}"
+    if part.total and part.uses_other_samples:
+        text += f", or {value_text(part.total, format_count)} with the other samples that it trains on"
+    return text
 
 
 def _interval_aside(part: Requirement) -> str:
-    return f" (95% interval {interval_text(part)})" if part.samples is not None else ""
+    return f" (95% interval {range_text(part.estimate, format_count)})" if part.samples is not None else ""
 
 
-def verdict_sentence(verdict: Verdict, constant: float) -> str:
+def _verdict_sentence(verdict: Verdict, constant: float) -> str:
     """One verdict with its numbers, to follow the name of its family and arm."""
     composed = verdict.composed
     finding = f"needs {claim(verdict.hypothesis, constant)}"
@@ -158,37 +176,46 @@ def verdict_sentence(verdict: Verdict, constant: float) -> str:
         f"It {finding} ({odds})."
         if verdict.conclusive
         else f"Not conclusive, but it most likely {finding} ({odds})."
-        if leans(verdict)
+        if _leans(verdict)
         else "These runs cannot tell the hypotheses apart."
     )
     return f"N* of {composed.task} is {_need_text(composed)}. {reading}"
 
 
-def samples_text(requirement: Requirement) -> str:
-    if not requirement.runs:
-        return "no runs"
-    return value_text(requirement.estimate, format_count)
+def warnings_by_place(analysis: Analysis) -> list[tuple[str, str]]:
+    """Each warning once, as (place, text), under the shortest name of what it is about.
+
+    The place is empty for the table as a whole. Arms with the same warning share a line.
+    """
+    families = Counter(task for _, task in {(part.family, part.task) for part in analysis.requirements})
+    groups: dict[tuple[str, str, str], list[str]] = {}
+
+    def name(family: str, task: str) -> str:
+        return task if families[task] == 1 or family == task else f"{family}/{task}"
+
+    for verdict in analysis.verdicts:
+        inherited = {warning for part in (verdict.composed, *verdict.subtasks) for warning in part.warnings}
+        for warning in verdict.warnings:
+            if warning not in inherited:
+                groups.setdefault((verdict.family, axes_text(verdict.axes), warning), []).append(verdict.arm)
+    for part in analysis.requirements:
+        setting = axes_text(part.axes)
+        for warning in part.warnings:
+            text = warning.removeprefix(f"{part.task} ({place_text(part.arm, setting)}): ")
+            groups.setdefault((name(part.family, part.task), setting, text), []).append(part.arm)
+    for fit in analysis.scalings:
+        for warning in fit.warnings:
+            text = warning.removeprefix(f"{fit.task} ({fit.arm}) over {fit.axis}: ")
+            subject = f"{name(fit.family, fit.task)} over {fit.axis}"
+            groups.setdefault((subject, axes_text(fit.axes), text), []).append(fit.arm)
+    found = [("", warning) for warning in dict.fromkeys(analysis.warnings)]
+    return found + [
+        (f"{place_text(subject, setting)} ({', '.join(arms)})", text)
+        for (subject, setting, text), arms in groups.items()
+    ]
 
 
-def uses_others(requirement: Requirement) -> bool:
-    return requirement.total not in (None, requirement.estimate)
-
-
-def total_text(requirement: Requirement) -> str:
-    return value_text(requirement.total, format_count) if requirement.total else ""
-
-
-def gain_text(gain: Estimate | None) -> str:
-    return estimate_text(gain, lambda share: f"{share:+.3f}") if gain else ""
-
-
-def interval_text(requirement: Requirement) -> str:
-    return range_text(requirement.estimate, format_count)
-
-
-def tokens_text(requirement: Requirement) -> str:
-    tokens = requirement.tokens
-    return estimate_text(tokens, lambda count: format_count(round(count))) if tokens else ""
+# Numbers
 
 
 def share_text(share: float) -> str:
@@ -226,15 +253,16 @@ def estimate_text(estimate: Estimate, spell: Callable[[float], str] = number_tex
     return f"{value} ({interval})" if interval else value
 
 
-def probability_text(probability: float | None) -> str:
+def probability_text(probability: float) -> str:
     """Two decimals that never round to certainty, nor up to the mark of a conclusive verdict."""
-    if probability is None:
-        return ""
     if probability < 0.005:
         return "<0.01"
     if probability >= 0.995:
         return ">0.99"
     return f"{min(probability, CONCLUSIVE_FROM - 0.01) if probability < CONCLUSIVE_FROM else probability:.2f}"
+
+
+# Names
 
 
 def axes_text(axes: Axes) -> str:
@@ -254,5 +282,5 @@ def task_text(family: str, task: str, axes: Axes) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Cut in the middle, since related names tend to differ at their ends."""
+    """The text, cut in the middle, since related names tend to differ at their ends."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\u2026{text[-((limit - 1) // 2) :]}"

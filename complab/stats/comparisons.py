@@ -19,16 +19,18 @@ from complab.tables.columns import BASELINE_ARM
 
 @dataclass(frozen=True)
 class _Pair:
+    """The runs of two arms at one budget and seed."""
+
     gain: float
     stages: frozenset[str]
-    """The first stages that its runs started from."""
+    """The first stages that the runs started from."""
 
 
 def paired_gains(
     runs: Sequence[FinishedRun], baseline: Sequence[FinishedRun]
 ) -> tuple[Estimate | None, tuple[Gain, ...]]:
     """The mean gain over all pairs, which is None without any, and the gain at each budget."""
-    mine, theirs = _by_place(runs), _by_place(baseline)
+    mine, theirs = _by_budget_and_seed(runs), _by_budget_and_seed(baseline)
     by_budget = defaultdict(list)
     for place in sorted(mine.keys() & theirs.keys()):
         both = mine[place] + theirs[place]
@@ -42,12 +44,12 @@ def paired_gains(
 
 
 def _gain(mine: list[FinishedRun], theirs: list[FinishedRun]) -> float:
-    """A tie if the less accurate side stopped at its target, since it might have overtaken the other."""
+    """The difference in accuracy, or 0 if the lower side stopped at its target and so is censored."""
     gain = fmean(run.accuracy for run in mine) - fmean(run.accuracy for run in theirs)
     return 0 if all(run.stopped_at_target for run in (mine if gain < 0 else theirs)) else gain
 
 
-def _by_place(runs: Sequence[FinishedRun]) -> dict[tuple[int, int], list[FinishedRun]]:
+def _by_budget_and_seed(runs: Sequence[FinishedRun]) -> dict[tuple[int, int], list[FinishedRun]]:
     places = defaultdict(list)
     for run in runs:
         places[run.budget, run.seed].append(run)
@@ -55,7 +57,7 @@ def _by_place(runs: Sequence[FinishedRun]) -> dict[tuple[int, int], list[Finishe
 
 
 def _mean_gain(pairs: list[_Pair]) -> Estimate:
-    """With a jackknife interval over independent groups. For single pairs that is the paired t interval."""
+    """The mean gain, with a jackknife interval over independent groups: for single pairs, the paired t."""
     from scipy.special import stdtrit  # slow to import, and most commands never need it
 
     mean, groups = fmean(pair.gain for pair in pairs), _independent_groups(pairs)
@@ -68,7 +70,7 @@ def _mean_gain(pairs: list[_Pair]) -> Estimate:
 
 
 def _independent_groups(pairs: list[_Pair]) -> list[list[float]]:
-    """The gains, with those together that first stages link."""
+    """The gains, grouped so that no two groups share a first stage."""
     linked: dict[frozenset[str], list[float]] = {}
     for pair in pairs:
         if pair.stages:

@@ -15,14 +15,14 @@ from complab.stats.estimator import (
     LEVELS,
     SOME_MISS,
     SOME_PASS,
-    Outcome,
+    LevelRange,
+    OutcomeCounts,
     Posterior,
-    Tally,
-    either,
+    count_outcomes,
+    mixture,
     outcome_of,
     posterior_of,
     reaches,
-    tally,
 )
 from complab.tables.columns import (
     ACCURACY_AT_PREFIX,
@@ -50,9 +50,9 @@ from complab.tables.columns import (
     TRAINED_PREFIX,
 )
 
-Ending = Literal["as measured", "well", "badly"]
-"""How to read doubtful runs. Well: those that were cut short pass. Badly: those still training fail, and
-every test problem that was trained on was only memorised."""
+Assumption = Literal["as measured", "optimistic", "pessimistic"]
+"""How to read doubtful runs. Optimistic: runs that were cut short pass. Pessimistic: runs still training
+fail, and every test problem that was trained on was only memorised."""
 
 NEAR_MISS = 4
 """Longer training has cut the error of a run that had fitted its training set by this factor."""
@@ -65,6 +65,8 @@ _NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, STOPPING_RULE, SWEEP_TARGET, TR
 
 @dataclass(frozen=True, order=True)
 class FinishedRun:
+    """The row of a run that has a result. Text fields are empty where the table gives none."""
+
     budget: int
     seed: int
     accuracy: float
@@ -75,28 +77,27 @@ class FinishedRun:
     id: str = ""
     stopped: str = ""
     first_stage: str = ""
-    """These three are empty where the table gives none."""
     measures: dict[str, float] = field(default_factory=dict, compare=False)
-    """The other numbers of its row, by column."""
+    """The row's other numbers, by column."""
     earlier: dict[int, float] = field(default_factory=dict, compare=False)
-    """By a cap on its steps, the accuracy that it would have had."""
+    """The accuracy that the run would have had under each step cap."""
     named: dict[str, Any] = field(default_factory=dict, compare=False)
-    """Its cells about named test sets, by column."""
+    """The row's cells about named test sets, by column."""
 
     def passed(self, target: float) -> bool:
         return not self.diverged and reaches(self.accuracy, target)
 
     @property
     def overlap(self) -> float:
-        return self.measures.get(OVERLAP, 0)
+        return self.measures.get(OVERLAP, 0.0)
 
     def own_target(self, default: float) -> float:
-        """The accuracy that decided when it stopped."""
+        """The target accuracy of the run's stopping rule."""
         return self.measures.get(TRAIN_TARGET, self.measures.get(SWEEP_TARGET, default))
 
     @property
     def stopped_at_target(self) -> bool:
-        """It ended because it was good enough, so its accuracy is only a lower bound."""
+        """Whether the run stopped early on success, so that its accuracy is only a lower bound."""
         return self.stopped == "success" and self.passed(self.own_target(_USUAL_TARGET))
 
     def cut_short(self, target: float) -> str | None:
@@ -125,13 +126,13 @@ class FinishedRun:
             return "close to it at the step limit"
         return None
 
-    def outcome(self, target: float, ending: Ending = "as measured") -> Outcome:
+    def outcome(self, target: float, assume: Assumption = "as measured") -> LevelRange:
         if self.diverged:
-            return Outcome(0, 1)
-        if ending == "well" and self.cut_short(target):
+            return LevelRange(0, 1)
+        if assume == "optimistic" and self.cut_short(target):
             return SOME_PASS
         accuracy = self.accuracy
-        if ending == "badly":
+        if assume == "pessimistic":
             accuracy = (accuracy - self.overlap) / (1 - self.overlap) if self.overlap < 1 else 0
         outcome = outcome_of(accuracy, target)
         # A run that stopped once it was good enough may have had further to go.
@@ -139,7 +140,7 @@ class FinishedRun:
 
 
 def finished_run(row: Mapping[str, Any]) -> FinishedRun:
-    """From the filled cells of its row."""
+    """The run that a row's filled cells describe."""
     numbers = {name: float(value) for name, value in row.items() if is_number(value)}
 
     def named(prefix: str) -> list[tuple[str, float]]:
@@ -169,23 +170,29 @@ def is_number(value: Any) -> bool:
 
 
 def outcomes_of(
-    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
-) -> Tally:
+    runs: Sequence[FinishedRun],
+    target: float,
+    assume: Assumption = "as measured",
+    running: Sequence[int] = (),
+) -> OutcomeCounts:
     """`running` holds the budgets of runs that are still training."""
-    unfinished = [(budget, SOME_MISS) for budget in running if ending == "badly"]
-    return tally([*((run.budget, run.outcome(target, ending)) for run in runs), *unfinished])
+    unfinished = [(budget, SOME_MISS) for budget in running if assume == "pessimistic"]
+    return count_outcomes([*((run.budget, run.outcome(target, assume)) for run in runs), *unfinished])
 
 
 def posterior_after(
-    runs: Sequence[FinishedRun], target: float, ending: Ending = "as measured", running: Sequence[int] = ()
+    runs: Sequence[FinishedRun],
+    target: float,
+    assume: Assumption = "as measured",
+    running: Sequence[int] = (),
 ) -> Posterior:
     stages = Counter(run.first_stage for run in runs if run.first_stage)
     shared = sum(count * (count - 1) for count in stages.values()) / len(runs) ** 2
-    found = posterior_of(outcomes_of(runs, target, ending, running), shared)
-    if ending != "as measured":
+    found = posterior_of(outcomes_of(runs, target, assume, running), shared)
+    if assume != "as measured":
         return found
     hoped = [replace(run, accuracy=target) if run.cut_short(target) == STOPPED_EARLY else run for run in runs]
-    return found if hoped == list(runs) else either(found, posterior_of(outcomes_of(hoped, target), shared))
+    return found if hoped == list(runs) else mixture(found, posterior_of(outcomes_of(hoped, target), shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,13 +208,13 @@ class CurveRuns:
     missing: tuple[str, ...] = ()
     """The status of each run that has no accuracy; empty strings where the table gives none."""
     running: tuple[int, ...] = ()
-    """The budgets of those that are still training."""
+    """The budgets of the runs that are still training."""
 
-    def posterior(self, target: float, ending: Ending = "as measured") -> Posterior:
-        return posterior_after(self.runs, target, ending, self.running)
+    def posterior(self, target: float, assume: Assumption = "as measured") -> Posterior:
+        return posterior_after(self.runs, target, assume, self.running)
 
     def holds_for(self, axes: Axes) -> bool:
-        """An axis that this curve leaves empty matches every value."""
+        """Whether the curve applies at these axis values. An axis that it leaves empty matches them all."""
         return all(axes.get(name) == value for name, value in self.axes.items())
 
     @property
@@ -221,7 +228,7 @@ def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for row in _filled_cells(table):
         axes = tuple(
-            (name.removeprefix(AXIS_PREFIX), _plain(row[name])) for name in axis_columns if name in row
+            (name.removeprefix(AXIS_PREFIX), axis_value(row[name])) for name in axis_columns if name in row
         )
         groups[str(row["family"]), str(row["task"]), str(row["role"]), str(row["arm"]), axes].append(row)
     curves = [
@@ -254,7 +261,7 @@ def _filled_cells(table: pd.DataFrame) -> list[dict[str, Any]]:
     return rows
 
 
-def _plain(value: Any) -> str | int | float | bool:
+def axis_value(value: Any) -> str | int | float | bool:
     """An axis value fit for JSON. pandas turns a column of integers with an empty cell into floats."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):

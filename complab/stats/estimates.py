@@ -1,6 +1,7 @@
-"""What an analysis finds. Every count of samples here is a budget, not its logarithm."""
+"""The results of an analysis, and their JSON. Sample counts are budgets here, not their logarithms."""
 
 from dataclasses import dataclass, field, fields
+from statistics import median
 from typing import Any, Literal
 
 import numpy as np
@@ -18,16 +19,22 @@ Axes = dict[str, str | int | float | bool]
 Censored = Literal["above", "below"] | None
 
 
-class _ShortRepr:
-    """Numbers are rounded and tuples are only counted, so that an item fits on a line or two."""
+class _Result:
+    """A result whose repr and JSON follow its fields. Both leave out the fields with `repr=False`."""
 
-    def __repr__(self: Any) -> str:
-        shown = (f"{each.name}={_short(getattr(self, each.name))}" for each in fields(self) if each.repr)
+    def _shown(self: Any) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={_short(value)}" for name, value in self._shown().items())
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _json(value) for name, value in self._shown().items()}
 
 
 @dataclass(frozen=True, repr=False)
-class Estimate(_ShortRepr):
+class Estimate(_Result):
     """A median with its 95% interval, or else only the ends that the runs support.
 
     With `value` None, `low` alone reads "more than low", `high` alone reads "at most high", and
@@ -41,8 +48,8 @@ class Estimate(_ShortRepr):
     def times(self, factor: float) -> "Estimate":
         return Estimate(*(None if end is None else end * factor for end in (self.value, self.low, self.high)))
 
-    def to_json(self) -> dict[str, float | None]:
-        return {"value": _rounded(self.value), "low": _rounded(self.low), "high": _rounded(self.high)}
+    def to_json(self) -> dict[str, Any]:
+        return {name: None if end is None else _json(float(end)) for name, end in self._shown().items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +63,7 @@ class Line:
 
 
 @dataclass(frozen=True, repr=False)
-class Requirement(_ShortRepr):
+class Requirement(_Result):
     """N* of one curve: the budget at which half of all runs reach the target."""
 
     family: str
@@ -83,15 +90,22 @@ class Requirement(_ShortRepr):
     tokens_per_sample: float | None
     """Supervised tokens. None where the table does not tell."""
     warnings: tuple[str, ...] = ()
-    overlap: float = 0
-    """The largest share of its test problems that one of the runs was trained on."""
+    overlap: float = 0.0
+    """The largest share of the test problems that any one run was trained on."""
     total: Estimate | None = field(default=None, repr=False)
     """N* plus the samples of other tasks that such a run trains on. None where the table does not tell."""
     by_steps: dict[int, Estimate] = field(default_factory=dict, repr=False)
     """N* had training been capped at so many steps. Empty unless runs chose their own length."""
 
-    def accuracies_at(self, budget: int) -> list[float]:
-        return [score for own, score in zip(self.budgets, self.accuracies, strict=True) if own == budget]
+    def accuracy_at(self, budget: int) -> float:
+        """The median accuracy of the runs with this budget."""
+        return median(
+            score for own, score in zip(self.budgets, self.accuracies, strict=True) if own == budget
+        )
+
+    @property
+    def uses_other_samples(self) -> bool:
+        return self.total not in (None, self.estimate)
 
     @property
     def total_samples(self) -> float | None:
@@ -108,26 +122,15 @@ class Requirement(_ShortRepr):
         return self.estimate.times(rate) if rate else None
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "task": self.task,
-            "role": self.role,
-            "arm": self.arm,
-            "axes": self.axes,
+        return super().to_json() | {
             "samples": _whole(self.samples),
             "low": _whole(self.low),
             "high": _whole(self.high),
-            "censored": self.censored,
             "total_samples": _whole(self.total_samples),
             "total_low": _whole(self.total.low if self.total else None),
             "total_high": _whole(self.total.high if self.total else None),
             "by_steps": [{"steps": steps, **need.to_json()} for steps, need in self.by_steps.items()],
-            "tokens_per_sample": _rounded(self.tokens_per_sample),
-            "tokens": self.tokens.to_json() if self.tokens else None,
-            "runs": self.runs,
-            "missing": self.missing,
-            "overlap": _rounded(self.overlap),
-            "warnings": list(self.warnings),
+            "tokens": _json(self.tokens),
         }
 
 
@@ -144,7 +147,7 @@ class Regions:
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict(_ShortRepr):
+class Verdict(_Result):
     """Which hypothesis holds for one arm of one family."""
 
     family: str
@@ -153,7 +156,7 @@ class Verdict(_ShortRepr):
     hypothesis: str
     """The most probable of HYPOTHESES."""
     conclusive: bool
-    """It reaches CONCLUSIVE_FROM, and no leak, absent sub-task, unfinished or cut run could undo it."""
+    """The hypothesis reaches CONCLUSIVE_FROM, and no leak, absent sub-task or censored run could undo it."""
     probabilities: dict[str, float]
     composed: Requirement = field(repr=False)
     subtasks: tuple[Requirement, ...]
@@ -161,38 +164,28 @@ class Verdict(_ShortRepr):
     ratio_to_sum: Estimate
     """The composed N* over the sum of the sub-tasks' N*."""
     warnings: tuple[str, ...] = ()
-    """Includes those of `composed` and `subtasks`."""
+    """The verdict's own warnings, then those of `composed` and `subtasks`."""
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "arm": self.arm,
-            "axes": self.axes,
-            "hypothesis": self.hypothesis,
-            "conclusive": self.conclusive,
+        return super().to_json() | {
             "probabilities": {name: round(share, 4) for name, share in self.probabilities.items()},
             "task": self.composed.task,
             "total_samples": _whole(self.composed.total_samples),
             "subtasks": [{"task": part.task, "arm": part.arm} for part in self.subtasks],
-            "ratio_to_sum": self.ratio_to_sum.to_json(),
-            "warnings": list(self.warnings),
         }
 
 
 @dataclass(frozen=True, repr=False)
-class Gain(_ShortRepr):
-    """Two arms at one budget."""
+class Gain(_Result):
+    """The accuracy gain of one arm over another at one budget."""
 
     budget: int
     pairs: int
     accuracy_gain: Estimate
 
-    def to_json(self) -> dict[str, Any]:
-        return {"budget": self.budget, "pairs": self.pairs, "accuracy_gain": self.accuracy_gain.to_json()}
-
 
 @dataclass(frozen=True, repr=False)
-class Comparison(_ShortRepr):
+class Comparison(_Result):
     """Two arms on one task. Each pair appears once, with `alone` as the baseline where it is one of them."""
 
     family: str
@@ -203,52 +196,37 @@ class Comparison(_ShortRepr):
     ratio: Estimate
     """N* of `arm` over N* of `baseline`: below 1, `arm` needs fewer samples."""
     probability_fewer: float | None
-    """That `arm` needs fewer samples. None where `ratio` has no end."""
+    """The probability that `arm` needs fewer samples. None where `ratio` has no end."""
     token_ratio: Estimate | None
     """`ratio` in supervised tokens. None unless both arms have counts of them."""
     accuracy_gain: Estimate | None
     """The mean accuracy of `arm` less that of `baseline`, over runs with the same budget and seed. None
     without such a pair. It has no interval unless two pairs are independent."""
     gains: tuple[Gain, ...]
-    """The same at each budget."""
+    """The accuracy gain at each budget."""
 
     @property
     def pairs(self) -> int:
         return sum(gain.pairs for gain in self.gains)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "task": self.task,
-            "axes": self.axes,
-            "arm": self.arm,
-            "baseline": self.baseline,
-            "ratio": self.ratio.to_json(),
-            "token_ratio": self.token_ratio.to_json() if self.token_ratio else None,
-            "probability_fewer": _rounded(self.probability_fewer),
-            "accuracy_gain": self.accuracy_gain.to_json() if self.accuracy_gain else None,
-            "pairs": self.pairs,
-            "gains": [gain.to_json() for gain in self.gains],
-        }
+        return super().to_json() | {"pairs": self.pairs}
 
 
 @dataclass(frozen=True, repr=False)
-class Growth(_ShortRepr):
+class Growth(_Result):
     """One law for N* against an axis value v."""
 
     slope: Estimate
     """The exponent k of N* ~ v^k, or the rate r of N* ~ exp(r v)."""
     probability: float
-    """Of this law against the other, from even odds."""
+    """The posterior probability of this law against the other, from even prior odds."""
     line: Line | None = field(repr=False)
     """N* against v, with a 95% band. None where the slope is only a bound."""
 
-    def to_json(self, slope_name: str) -> dict[str, Any]:
-        return {slope_name: self.slope.to_json(), "probability": round(self.probability, 4)}
-
 
 @dataclass(frozen=True, repr=False)
-class Scaling(_ShortRepr):
+class Scaling(_Result):
     """How N* of one task and arm grows along a numeric axis."""
 
     family: str
@@ -257,7 +235,7 @@ class Scaling(_ShortRepr):
     axis: str
     axes: Axes
     """The other axes, held fixed."""
-    points: tuple[Requirement, ...]
+    points: tuple[Requirement, ...] = field(repr=False)
     """In order of `point.axes[axis]`."""
     power: Growth | None
     """None where an axis value is zero or negative."""
@@ -269,17 +247,11 @@ class Scaling(_ShortRepr):
         return ({"power": self.power} if self.power else {}) | {"exponential": self.exponential}
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "task": self.task,
-            "arm": self.arm,
-            "axis": self.axis,
-            "axes": self.axes,
-            "values": [point.axes[self.axis] for point in self.points],
-            "power": self.power.to_json("exponent") if self.power else None,
-            "exponential": self.exponential.to_json("rate"),
-            "warnings": list(self.warnings),
-        }
+        found = super().to_json() | {"values": [point.axes[self.axis] for point in self.points]}
+        for name, law in self.laws.items():
+            slope = "exponent" if name == "power" else "rate"
+            found[name] = {slope: law.slope.to_json(), "probability": round(law.probability, 4)}
+        return found
 
 
 Transfer = Literal["generalises", "does not generalise", "not learned", "undecided"]
@@ -291,13 +263,13 @@ class BySize:
 
     size: str
     trained: str
-    """That size in training, such as `4-5`. Empty where the table does not say."""
+    """The size's range in training, such as `4-5`. Empty where the table does not say."""
     accuracies: dict[str, list[float]]
-    """Of every run, by the size's value."""
+    """Every run's accuracy, by the size's value."""
 
 
 @dataclass(frozen=True, repr=False)
-class Generalisation(_ShortRepr):
+class Generalisation(_Result):
     """Whether one curve's learning carries over to a named test set, within the budgets that were tried."""
 
     test: str
@@ -314,7 +286,7 @@ class Generalisation(_ShortRepr):
 
 
 @dataclass(frozen=True, repr=False)
-class Analysis(_ShortRepr):
+class Analysis(_Result):
     """Everything that a results table says, sorted by family, arm, axes and task."""
 
     table: pd.DataFrame = field(compare=False, repr=False)
@@ -326,7 +298,7 @@ class Analysis(_ShortRepr):
     comparisons: tuple[Comparison, ...]
     scalings: tuple[Scaling, ...]
     warnings: tuple[str, ...] = ()
-    """About the table as a whole, such as a family that has no verdict and why."""
+    """Warnings about the table as a whole, such as a family that has no verdict and why."""
     test: str | None = None
     """The named test set that all of this is about. None for the usual one."""
     tests: dict[str, "Analysis"] = field(default_factory=dict, repr=False)
@@ -337,20 +309,15 @@ class Analysis(_ShortRepr):
         """The content of `verdicts.json`."""
         return {
             "format_version": FORMAT_VERSION,
-            "target": self.target,
+            **super().to_json(),
+            "target": self.target,  # Settings are not rounded.
             "constant": self.constant,
-            "requirements": [requirement.to_json() for requirement in self.requirements],
-            "verdicts": [verdict.to_json() for verdict in self.verdicts],
-            "comparisons": [comparison.to_json() for comparison in self.comparisons],
-            "scalings": [scaling.to_json() for scaling in self.scalings],
-            "warnings": list(self.warnings),
-            "test": self.test,
             "tests": {name: analysis.to_json() for name, analysis in self.tests.items()},
-            "generalisations": [found.to_json() for found in self.generalisations],
         }
 
 
 def _short(value: object) -> str:
+    """A field's repr, with numbers rounded and tuples only counted."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_short(each)}" for key, each in value.items()) + "}"
     if isinstance(value, tuple):
@@ -362,5 +329,10 @@ def _whole(samples: float | None) -> int | None:
     return None if samples is None else max(1, round(samples))
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+def _json(value: object) -> Any:
+    """A field as JSON, with numbers rounded to four significant digits."""
+    if isinstance(value, _Result):
+        return value.to_json()
+    if isinstance(value, tuple):
+        return [_json(each) for each in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else value

@@ -1,17 +1,19 @@
 """The estimator of N*: the posterior of t = log2(N*) for one curve.
 
-A run's *score* is the log-odds of its accuracy less those of the target, so it passes from a score of 0.
-Scores are cut into *levels*. The first and last are open-ended, since far from the target an accuracy says
-little about N*.
+Observations. A run's *score* is the log-odds of its accuracy less those of the target, so it passes from a
+score of 0. Scores are binned into *levels*. The first and last are open-ended, since far from the target an
+accuracy says little about N*. A censored run has a range of levels.
 
-With x = log2(budget), t = log2(N*), a width s and a share q of runs that never learn:
+The posterior averages two models of a curve, each on a grid of t and of *shapes* (its other parameters).
+
+Jumps. With x = log2(budget), a width s and a share q of runs that never learn:
 
     P(pass | x) = (1 - q) * expit((x - t) / s - log(1 - 2q))
 
 which is one half at x = t for every s and q. The levels of the misses follow one unknown distribution at
 every budget, and those of the passes another.
 
-At d doublings beyond N*, with a slope b and a ceiling c, the median score is
+Rises. At d = x - t doublings beyond N*, with a slope b and a ceiling c, the median score is
 
     m(d) = -log(exp(-c) + (1 - exp(-c)) * exp(-b d))
 
@@ -38,6 +40,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from complab.stats.estimates import Censored, Estimate, Floats
 
+# Observations
+
 EDGES = (-2.2, -1.6, -1.1, -0.7, -0.4, -0.2, 0.0, 0.2, 0.4, 0.7, 1.1, 1.6)
 """The scores between levels. For a target of 0.95 they run from an accuracy of 0.67 to one of 0.99."""
 LEVELS = len(EDGES) + 1
@@ -49,8 +53,8 @@ _PAD = 0.002
 _ROUNDING = 1e-7
 
 
-class Outcome(NamedTuple):
-    """The levels that a run may have: from `first` up to, but not including, `end`."""
+class LevelRange(NamedTuple):
+    """A run's outcome, as the levels that it may have: from `first` up to, but not including, `end`."""
 
     first: int
     end: int
@@ -60,9 +64,9 @@ class Outcome(NamedTuple):
         return self.first >= FIRST_PASSING
 
 
-SOME_MISS, SOME_PASS = Outcome(0, FIRST_PASSING), Outcome(FIRST_PASSING, LEVELS)
+SOME_MISS, SOME_PASS = LevelRange(0, FIRST_PASSING), LevelRange(FIRST_PASSING, LEVELS)
 
-Tally = tuple[tuple[int, Outcome, int], ...]
+OutcomeCounts = tuple[tuple[int, LevelRange, int], ...]
 """(budget, outcome, runs), in order: all that the model reads of a curve."""
 PassCounts = tuple[tuple[int, int, int], ...]
 """(budget, passes, failures), by budget."""
@@ -82,51 +86,33 @@ def accuracy_of(odds: ArrayLike) -> Floats:
 
 
 @lru_cache(maxsize=4096)
-def outcome_of(accuracy: float, target: float) -> Outcome:
+def outcome_of(accuracy: float, target: float) -> LevelRange:
     level = bisect_right(EDGES, log_odds(max(accuracy, 0)) - log_odds(target))
     level = max(level, FIRST_PASSING) if reaches(accuracy, target) else level
     # A test set cannot show more than no errors, so under a high target these must not look like a plateau.
-    return Outcome(level, LEVELS if accuracy >= 1 else level + 1)
+    return LevelRange(level, LEVELS if accuracy >= 1 else level + 1)
 
 
-def tally(outcomes: Iterable[tuple[int, Outcome]]) -> Tally:
-    """Counts (budget, outcome) pairs."""
+def count_outcomes(outcomes: Iterable[tuple[int, LevelRange]]) -> OutcomeCounts:
+    """The number of runs for each (budget, outcome) pair."""
     return tuple(
         (int(budget), outcome, runs) for (budget, outcome), runs in sorted(Counter(outcomes).items())
     )
 
 
-def pass_counts(outcomes: Tally) -> PassCounts:
+def pass_counts(outcomes: OutcomeCounts) -> PassCounts:
     counts: dict[int, list[int]] = {}
     for budget, outcome, runs in outcomes:
         counts.setdefault(budget, [0, 0])[0 if outcome.passed else 1] += runs
     return tuple((budget, passes, failures) for budget, (passes, failures) in counts.items())
 
 
-# Neighbouring quantiles are merged into blocks of these sizes, which stay small in the tails.
-_LOWER_BLOCKS = [1] * 6 + [3] * 8 + [5] * 14
-_BLOCKS = np.array(_LOWER_BLOCKS + _LOWER_BLOCKS[::-1])
-_MIDDLES = np.cumsum(_BLOCKS) - 1 - _BLOCKS // 2
-
-QUANTILES = int(_BLOCKS.sum())
-"""So many evenly spaced quantiles stand for a distribution."""
-SHARES = (np.arange(QUANTILES) + 0.5) / QUANTILES
-
-_WEIGHTS = np.outer(_BLOCKS, _BLOCKS).ravel() / QUANTILES**2
-
-
-def paired(join: np.ufunc, first: Floats, second: Floats, shares: ArrayLike = SHARES) -> Floats:
-    """The quantiles of `join(first, second)` at `shares`."""
-    with np.errstate(divide="ignore"):
-        values = join.outer(first[_MIDDLES], second[_MIDDLES]).ravel()
-    order = np.argsort(values)
-    return values[order[np.searchsorted(np.cumsum(_WEIGHTS[order]), shares)]]
-
+# The grid of t, and the likelihood on it
 
 Singles = NDArray[np.float32]
 
 STEP = 1 / 16
-"""Between grid values of t. Like every distance here, in doublings of the budget."""
+"""The spacing of the grid of t. Every distance here is in doublings of the budget."""
 MARGIN = 8
 """The grid reaches this far beyond the budgets, where the prior has fallen to 1/256."""
 
@@ -143,14 +129,14 @@ def grid_around(smallest: float, largest: float) -> Floats:
 
 
 def thinned(grid: Floats) -> Floats:
-    """Every second value, and only every eighth from a doubling beyond the budgets, where little changes."""
+    """A coarser grid: every second value, and every eighth from a doubling beyond the budgets."""
     index = np.arange(len(grid))
     near = np.minimum(index, index[::-1]) * STEP >= MARGIN - 1
     return grid[index % np.where(near, 2, 8) == 0]
 
 
 def location_prior(t: Floats, smallest: float, largest: float) -> Floats:
-    """Unnormalised: flat between the budgets, and halved with each doubling beyond them.
+    """The unnormalised prior of t: flat between the budgets, and halved with each doubling beyond them.
 
     Far below the budgets every failure can be blamed on runs that never learn, so the likelihood
     levels off there. Under a prior that stayed flat, the end of the grid would set the interval.
@@ -159,28 +145,28 @@ def location_prior(t: Floats, smallest: float, largest: float) -> Floats:
 
 
 def table_rows(distances: Floats) -> NDArray[np.intp]:
-    """The nearest of DISTANCES, by index."""
-    within = np.minimum(np.maximum(distances, -_TABLE_REACH), _TABLE_REACH)
+    """The index of the nearest of DISTANCES to each distance."""
+    within = distances.clip(-_TABLE_REACH, _TABLE_REACH)
     return np.rint((within + _TABLE_REACH) / _TABLE_STEP).astype(np.intp)
 
 
-class Shapes:
-    """A kind of curve: a list of shapes, each with its prior and the chances that it gives a run."""
+class CurveModel:
+    """A model of a curve: a list of shapes, each with its prior and the probability of every outcome."""
 
-    def __init__(self, prior: Floats, chance: Callable[[Outcome], Floats]) -> None:
-        """`chance` is that of an outcome, by (distance, shape)."""
+    def __init__(self, prior: Floats, chance: Callable[[LevelRange], Floats]) -> None:
+        """`chance` gives an outcome's probability, by (distance, shape)."""
         self.log_prior = np.log(prior / prior.sum()).astype(np.float32)
         self.log_chance = cache(lambda outcome: np.log(chance(outcome)).astype(np.float32))
 
     @cached_property
     def level_chances(self) -> Singles:
-        """By (distance, shape, level)."""
+        """The probability of each level, by (distance, shape, level)."""
         return np.exp(
-            np.stack([self.log_chance(Outcome(level, level + 1)) for level in range(LEVELS)], axis=2)
+            np.stack([self.log_chance(LevelRange(level, level + 1)) for level in range(LEVELS)], axis=2)
         )
 
-    def likelihood(self, outcomes: Tally, grid: Floats) -> tuple[Singles, float]:
-        """By (t, shape), times the shape's prior and scaled to a peak of 1. Also the log of that peak."""
+    def likelihood(self, outcomes: OutcomeCounts, grid: Floats) -> tuple[Singles, float]:
+        """Likelihood times shape prior by (t, shape), scaled to a peak of 1, and the log of that peak."""
         total = np.tile(self.log_prior, (len(grid), 1))
         rows = table_rows(np.log2([float(budget) for budget, _, _ in outcomes])[:, None] - grid)
         term = np.empty_like(total)
@@ -192,6 +178,8 @@ class Shapes:
         # The floor keeps the result out of the subnormal range, where arithmetic is very slow.
         return np.exp(np.maximum(total, -50, out=total), out=total), float(peak)
 
+
+# The jump model
 
 WIDTH_RANGE = (0.03, 2.0)
 WIDTH_TILT = 0.25
@@ -208,25 +196,27 @@ _WIDTH, _STUCK = (
 )
 
 
-def _jump_chance(outcome: Outcome) -> Floats:
+def _jump_chance(outcome: LevelRange) -> Floats:
     passing = (1 - _STUCK) * np.exp(-np.logaddexp(0, np.log1p(-2 * _STUCK) - DISTANCES[:, None] / _WIDTH))
     return passing if outcome.passed else 1 - passing
 
 
-JUMPS = Shapes(np.outer(_WIDTHS**WIDTH_TILT, -np.diff((1 - _STUCK_EDGES) ** 10)).ravel(), _jump_chance)
+JUMPS = CurveModel(np.outer(_WIDTHS**WIDTH_TILT, -np.diff((1 - _STUCK_EDGES) ** 10)).ravel(), _jump_chance)
 """The prior of q is Beta(1, 10)."""
 
 
-def side_of(outcome: Outcome) -> Outcome:
+def side_of(outcome: LevelRange) -> LevelRange:
     return SOME_PASS if outcome.passed else SOME_MISS
 
 
-def sides(outcomes: Tally) -> Tally:
-    """With nothing left of each run but whether it passed."""
-    return tally((budget, side_of(outcome)) for budget, outcome, runs in outcomes for _ in range(runs))
+def pass_or_fail(outcomes: OutcomeCounts) -> OutcomeCounts:
+    """The outcomes, reduced to whether each run passed."""
+    return count_outcomes(
+        (budget, side_of(outcome)) for budget, outcome, runs in outcomes for _ in range(runs)
+    )
 
 
-def fit_levels(outcomes: Tally) -> tuple[Floats, float]:
+def fit_levels(outcomes: OutcomeCounts) -> tuple[Floats, float]:
     """The chance of each level given its side of the target, and the log likelihood of the runs' levels."""
     weights, log_likelihood = list(LEVEL_PRIOR), 0.0
     # Runs whose level is known come first. The others are scored on what those show, and add no weight.
@@ -238,11 +228,13 @@ def fit_levels(outcomes: Tally) -> tuple[Floats, float]:
     return np.concatenate([part / part.sum() for part in parts]), log_likelihood
 
 
+# The rise model
+
 SLOPE_PRIOR = {
     **{0.33: 0.03, 0.43: 0.05, 0.55: 0.08, 0.7: 0.11, 0.9: 0.15},
     **{1.15: 0.17, 1.5: 0.16, 2.1: 0.13, 3.2: 0.08, 5.5: 0.04},
 }
-"""By b, in log-odds per doubling. Low slopes lie closer, since runs at many budgets pin them down."""
+"""The prior of b, in log-odds per doubling. Low slopes lie closer, since runs pin them down better."""
 TOP_PRIOR = {
     (4.0, 3.5): 0.12,
     (4.0, 1.8): 0.24,
@@ -255,18 +247,18 @@ TOP_PRIOR = {
     (-0.15, 1.0): 0.025,
     (-0.55, 1.0): 0.025,
 }
-"""By the ceiling c, as a score, and the factor by which b changes at N*."""
+"""The joint prior of the ceiling c, as a score, and the factor by which b changes at N*."""
 SPREAD_PRIOR = {0.1: 0.22, 0.2: 0.42, 0.4: 0.26, 0.8: 0.1}
-"""By s, in log-odds."""
+"""The prior of s, in log-odds."""
 STALL_PRIOR = {0.015: 0.8, 0.25: 0.2}
-"""By q."""
+"""The prior of q."""
 STRAY = 0.001
 """The share of runs that end at any level, whatever the budget, so that one odd run decides nothing."""
 
 _PRIORS = (SLOPE_PRIOR, TOP_PRIOR, SPREAD_PRIOR, STALL_PRIOR)
 _SLOPE, _CEILING, _BEND, _SPREAD, _STALL = np.array([(b, *top, s, q) for b, top, s, q in product(*_PRIORS)]).T
 NEVER_PASSES = _CEILING < 0
-"""By shape."""
+"""Whether each shape's ceiling lies under the target."""
 
 
 def median_scores(distances: Floats) -> Floats:
@@ -289,13 +281,15 @@ def _at_least(level: int) -> Floats:
     return (1 - _STALL * stalled_under) * (1 + np.tanh(lead / 2)) / 2
 
 
-def _rise_chance(outcome: Outcome) -> Floats:
+def _rise_chance(outcome: LevelRange) -> Floats:
     stray = STRAY * (outcome.end - outcome.first) / LEVELS
     return (1 - STRAY) * (_at_least(outcome.first) - _at_least(outcome.end)) + stray
 
 
-RISES = Shapes(np.prod(list(product(*(prior.values() for prior in _PRIORS))), axis=1), _rise_chance)
+RISES = CurveModel(np.prod(list(product(*(prior.values() for prior in _PRIORS))), axis=1), _rise_chance)
 
+
+# The average of the two models
 
 LEAST_JUMP_WEIGHT = 0.05
 """A curve can rise smoothly wherever it was tested, and still jump in between."""
@@ -304,16 +298,16 @@ _PER_EARLY_PASS, _MOST_FOR_EARLY_PASSES = 0.01, 0.2
 
 _CASES = 160
 _JUMP_CASES = 960
-"""Where every curve is a jump. Its long tails take more cases, and each has only two outcomes to follow."""
+"""The number of cases without a rise model. A jump's long tails take more, and each has only two outcomes."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Joint:
-    """The posterior under one kind of curve."""
+    """The joint posterior of t and the shape under one model."""
 
     grid: Floats
     mass: Singles
-    """By (t, shape), summing to 1."""
+    """The probability of each (t, shape)."""
     log_evidence: float
 
     def cases(self, count: int) -> tuple[Floats, NDArray[np.intp]]:
@@ -327,12 +321,14 @@ class _Joint:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """Both models' posteriors, and the weight of the jump model in their average."""
+
     jumps: _Joint
     jump_levels: Floats
     """After a jump or before it, the chance of each level."""
     jump_weight: float = 1
     rises: _Joint | None = None
-    """On a coarser grid, since they have over ten times the shapes."""
+    """The rise model has over ten times the shapes, so its grid is coarser."""
 
     def marginal(self) -> tuple[Floats, float]:
         """The probability of each t on the grid of `jumps`, and that there is no N*."""
@@ -367,10 +363,10 @@ class Fit:
 
 
 @lru_cache(maxsize=2)
-def fit_model(outcomes: Tally, smallest: int, largest: int) -> Fit:
-    """The prior of t is flat from the budget `smallest` to `largest`."""
+def fit_model(outcomes: OutcomeCounts, smallest: int, largest: int) -> Fit:
+    """Fit both models, under a prior of t that is flat from the budget `smallest` to `largest`."""
     fine, coarse = _grids(smallest, largest)
-    jumps, (jump_levels, of_levels) = _joint(JUMPS, sides(outcomes), *fine), fit_levels(outcomes)
+    jumps, (jump_levels, of_levels) = _joint(JUMPS, pass_or_fail(outcomes), *fine), fit_levels(outcomes)
     # Until a miss has come near the target, nothing shows that there is a rise to fit.
     if not any(0 < outcome.first < FIRST_PASSING for _, outcome, _ in outcomes):
         return Fit(jumps, jump_levels)
@@ -381,7 +377,7 @@ def fit_model(outcomes: Tally, smallest: int, largest: int) -> Fit:
     return Fit(jumps, jump_levels, max(least, jump_chance), rises)
 
 
-def _joint(shapes: Shapes, outcomes: Tally, grid: Floats, prior: Singles) -> _Joint:
+def _joint(shapes: CurveModel, outcomes: OutcomeCounts, grid: Floats, prior: Singles) -> _Joint:
     mass, log_peak = shapes.likelihood(outcomes, grid)
     total = float((prior @ mass).sum())
     mass *= (prior / total)[:, None]
@@ -398,12 +394,36 @@ def _grids(smallest: int, largest: int) -> list[tuple[Floats, Singles]]:
     return [(grid, (mass / mass.sum()).astype(np.float32)) for grid, mass in masses]
 
 
+# Distributions as quantiles, for sums and ratios of independent N*
+
+# Neighbouring quantiles are merged into blocks of these sizes, which stay small in the tails.
+_LOWER_BLOCKS = [1] * 6 + [3] * 8 + [5] * 14
+_BLOCKS = np.array(_LOWER_BLOCKS + _LOWER_BLOCKS[::-1])
+_MIDDLES = np.cumsum(_BLOCKS) - 1 - _BLOCKS // 2
+
+QUANTILES = int(_BLOCKS.sum())
+"""The number of evenly spaced quantiles that represent a distribution."""
+SHARES = (np.arange(QUANTILES) + 0.5) / QUANTILES
+
+_WEIGHTS = np.outer(_BLOCKS, _BLOCKS).ravel() / QUANTILES**2
+
+
+def combine_quantiles(join: np.ufunc, first: Floats, second: Floats, shares: ArrayLike = SHARES) -> Floats:
+    """The quantiles of `join(first, second)` at `shares`."""
+    with np.errstate(divide="ignore"):
+        values = join.outer(first[_MIDDLES], second[_MIDDLES]).ravel()
+    order = np.argsort(values)
+    return values[order[np.searchsorted(np.cumsum(_WEIGHTS[order]), shares)]]
+
+
+# The posterior
+
 TAIL = 0.025
 """The probability beyond each end of an interval."""
 NEVER = 300
 """Where t is put if there is no N*. Two such curves can still be ranked, at even odds."""
 STAGE_PRIOR = {0.25: 0.4, 0.5: 0.4, 1.0: 0.2}
-"""By the standard deviation of t between first stages, in doublings."""
+"""The prior of the standard deviation of t between first stages, in doublings."""
 
 Reading = Literal["least", "likely", "most"]
 """How to read a bound: with N* as small as it allows, spread by the prior, or as large as it allows."""
@@ -416,7 +436,7 @@ class Posterior:
     counts: PassCounts
     grid: Floats
     likelihood: Floats
-    """By grid value, averaged over shapes. Beyond the grid it stays at its end values."""
+    """The likelihood of each grid value, averaged over shapes. Beyond the grid it stays at its end values."""
     edges: Floats
     cumulative: Floats
     """The probability below each of `edges`."""
@@ -446,7 +466,7 @@ class Posterior:
 
     @cached_property
     def beyond(self) -> Censored:
-        """Set where the median lies outside the budgets tested: there it would only echo the prior."""
+        """The side on which the median lies outside the tested budgets, where it only echoes the prior."""
         if self.unanimous:
             return "below" if self.counts[0][1] else "above"
         median = 2 ** self.quantile(0.5)
@@ -455,7 +475,7 @@ class Posterior:
 
     @property
     def censored(self) -> Censored:
-        """Set where N* is only a bound: it lies beyond the budgets, or its interval has no upper end."""
+        """The side on which N* is censored: it lies beyond the budgets, or its interval has no upper end."""
         return self.beyond or ("above" if self.never > TAIL else None)
 
     def quantile(self, share: float) -> float:
@@ -495,7 +515,7 @@ class Posterior:
 
 
 @lru_cache(maxsize=256)
-def posterior_of(outcomes: Tally, shared: float = 0) -> Posterior:
+def posterior_of(outcomes: OutcomeCounts, shared: float = 0) -> Posterior:
     """The posterior after `outcomes`, of which there must be at least one.
 
     `shared` is the chance that two runs picked at random are different runs from one first stage.
@@ -521,8 +541,8 @@ def posterior_of(outcomes: Tally, shared: float = 0) -> Posterior:
     return _spanning_the_gap(posterior) if posterior.rises is None else posterior
 
 
-def either(failing: Posterior, passing: Posterior) -> Posterior:
-    """Allows for both ways in which some runs may have ended, so that the interval spans both readings."""
+def mixture(failing: Posterior, passing: Posterior) -> Posterior:
+    """A mixture of the posteriors with the censored runs failing and passing. Its interval spans both."""
     # Just under half, which keeps the median among the values that the runs support.
     weight, edges = 0.49, np.union1d(failing.edges, passing.edges)
     unbounded = failing.beyond == "above"

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
 
 import pandas as pd
 
@@ -21,7 +20,7 @@ def named_sets(table: pd.DataFrame) -> list[str]:
 
 
 def as_scored_on(table: pd.DataFrame, test: str) -> pd.DataFrame:
-    """With that set's scores as `accuracy`. A sub-task without them keeps its own, so that it can judge."""
+    """The table with a named test set's scores as `accuracy`. A sub-task without them keeps its own."""
     scores = table[TEST_PREFIX + test]
     curve = ["family", "task", "arm", *(name for name in table if str(name).startswith(columns.AXIS_PREFIX))]
     has_set, in_family = (
@@ -36,7 +35,7 @@ def as_scored_on(table: pd.DataFrame, test: str) -> pd.DataFrame:
 
 
 def generalisations(usual: Analysis, on_set: Analysis) -> Iterator[Generalisation]:
-    """One for each curve that was scored on the set."""
+    """The generalisation of each curve that was scored on the named test set."""
     assert on_set.test is not None
     usual_parts, named_parts = ({_key(part): part for part in each.requirements} for each in (usual, on_set))
     usual_curves, named_curves = (
@@ -62,9 +61,9 @@ def _key(item: CurveRuns | Requirement) -> tuple[object, ...]:
 
 
 def _was_reached(part: Requirement, curve: CurveRuns, target: float) -> bool | None:
-    """None if that depends on how the runs that were cut short would have ended."""
+    """Whether the curve reaches the target. None if that depends on the runs that were cut short."""
     top = [run for run in curve.runs if run.budget == max(part.budgets)]
-    if part.censored != "above" or reaches(median(run.accuracy for run in top), target):
+    if part.censored != "above" or reaches(part.accuracy_at(max(part.budgets)), target):
         return True
     hopeful = sum(run.passed(target) or run.cut_short(target) is not None for run in top)
     return None if 2 * hopeful >= len(top) else False

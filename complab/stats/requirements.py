@@ -1,15 +1,43 @@
-"""From a curve's runs to its Requirement."""
+"""One curve's requirement: N* in samples and tokens, its fitted accuracy line, and its warnings."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from statistics import fmean
 
-from complab.stats.accuracy_fit import fit_accuracy
-from complab.stats.cautions import curve_warnings
-from complab.stats.curves import CurveRuns
-from complab.stats.doublings import needs_by_steps
-from complab.stats.estimates import Estimate, Requirement
-from complab.stats.estimator import Posterior
-from complab.stats.tokens import tokens_per_sample
-from complab.stats.totals import with_other_samples
+import numpy as np
+
+from complab.inputs.counts import format_count
+from complab.stats.curves import (
+    AT_THE_CAP,
+    GAVE_UP,
+    STOPPED_CLOSE,
+    STOPPED_EARLY,
+    CurveRuns,
+    FinishedRun,
+    posterior_after,
+)
+from complab.stats.estimates import Estimate, Floats, Line, Requirement
+from complab.stats.estimator import (
+    EDGES,
+    NEVER_PASSES,
+    PassCounts,
+    Posterior,
+    accuracy_of,
+    log_odds,
+    median_scores,
+    reaches,
+)
+from complab.tables.columns import (
+    BASELINE_ARM,
+    BUDGET_TOKENS,
+    FIRST_STAGE_CUT,
+    MAX_STEPS,
+    OTHER_SAMPLES,
+    STOPPING_RULE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +64,19 @@ def fit_curves(
 
 def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -> Requirement:
     estimate = posterior.estimate() if posterior else Estimate(None, None, None)
+    rate, is_proportional = _tokens_per_sample(curve)
+    warnings = [
+        *_overlap(curve),
+        *_missing_runs(curve),
+        *_stopped_early(curve, target),
+        *(_cut_short(curve, posterior, target) if posterior else ()),
+        *_training(curve, target),
+        *_stages(curve),
+    ]
+    if not is_proportional:
+        warnings.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
+    if posterior and not posterior.undecided:
+        warnings += [*_falls(posterior.counts), *_levels_off(posterior.counts), *_thin_support(posterior)]
     return Requirement(
         family=curve.family,
         task=curve.task,
@@ -50,10 +91,337 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         missing=len(curve.missing),
         budgets=tuple(run.budget for run in curve.runs),
         accuracies=tuple(run.accuracy for run in curve.runs),
-        curve=fit_accuracy(curve.runs, posterior, target) if posterior else None,
-        tokens_per_sample=tokens_per_sample(curve),
-        warnings=curve_warnings(curve, posterior, target),
-        overlap=max((run.overlap for run in curve.runs), default=0),
-        total=with_other_samples(curve, estimate),
-        by_steps=needs_by_steps(curve, target),
+        curve=_accuracy_line(curve.runs, posterior, target) if posterior else None,
+        tokens_per_sample=rate if is_proportional else None,
+        warnings=tuple(f"{curve.label}: {text}" for text in warnings),
+        overlap=max((run.overlap for run in curve.runs), default=0.0),
+        total=_total_samples(curve, estimate),
+        by_steps=_by_step_cap(curve, target),
     )
+
+
+# N* in other units, and under lower step caps
+
+# In a smaller training set, the mean length of a sample is too much a matter of chance to check.
+_STEADY_FROM = 100
+_TOKEN_TOLERANCE = 1.25
+
+
+def _mean_by_budget(curve: CurveRuns, column: str) -> dict[int, float]:
+    values = defaultdict(list)
+    for run in curve.runs:
+        if column in run.measures:
+            values[run.budget].append(run.measures[column])
+    return {budget: fmean(some) for budget, some in values.items()}
+
+
+def _tokens_per_sample(curve: CurveRuns) -> tuple[float | None, bool]:
+    """The mean supervised tokens per sample, and whether tokens are in proportion to the budget.
+
+    They are not when a table counts the tokens of every epoch.
+    """
+    runs = tuple(run for run in curve.runs if run.measures.get(BUDGET_TOKENS, 0) > 0)
+    if not runs:
+        return None, True
+    rate = sum(run.measures[BUDGET_TOKENS] for run in runs) / sum(run.budget for run in runs)
+    return rate, all(
+        1 / _TOKEN_TOLERANCE <= tokens / budget / rate <= _TOKEN_TOLERANCE
+        for budget, tokens in _mean_by_budget(replace(curve, runs=runs), BUDGET_TOKENS).items()
+        if budget >= _STEADY_FROM
+    )
+
+
+def _total_samples(curve: CurveRuns, need: Estimate) -> Estimate | None:
+    """N* plus the samples of mixed-in tasks and of a first stage. None where the table has no counts."""
+    counts = _mean_by_budget(curve, OTHER_SAMPLES)
+    if not counts:
+        is_alone = curve.arm == BASELINE_ARM and not any(run.mixed or run.first_stage for run in curve.runs)
+        return need if is_alone else None
+    budgets, others = list(counts), list(counts.values())
+    # Other samples may be a fixed number or grow with the budget. Beyond the budgets, their trend goes on.
+    trend = (others[-1] - others[0]) / max(1, budgets[-1] - budgets[0])
+
+    def total(samples: float) -> float:
+        beyond = samples - min(max(samples, budgets[0]), budgets[-1])
+        return samples + max(0.0, float(np.interp(samples, budgets, others)) + trend * beyond)
+
+    return Estimate(*(end and total(end) for end in (need.value, need.low, need.high)))
+
+
+def _by_step_cap(curve: CurveRuns, target: float) -> dict[int, Estimate]:
+    """N* under each step cap up to that of the longest run."""
+    found, caps = {}, {cap for run in curve.runs for cap in run.earlier}
+    # A run has no column for the learning-rate cycle in which it ended, which would hide the last doubling.
+    last = {
+        int(min(2 * max(run.earlier), run.measures[MAX_STEPS]))
+        for run in curve.runs
+        if run.earlier and MAX_STEPS in run.measures
+    }
+    for cap in sorted(caps | last):
+        runs = [capped for run in curve.runs if (capped := _capped(run, cap))]
+        found[cap] = posterior_after(runs, target).estimate()
+    return found
+
+
+def _capped(run: FinishedRun, cap: int) -> FinishedRun | None:
+    """The run as it would have ended under this cap. None if it went on, but has no accuracy for the cap."""
+    if cap > max(run.earlier, default=0):
+        return run
+    if cap not in run.earlier:
+        return None
+    stopped = run.stopped if run.earlier[cap] == run.accuracy else "limit"
+    return replace(run, accuracy=run.earlier[cap], diverged=False, stopped=stopped)
+
+
+# The fitted accuracy line
+
+_LINE_POINTS = 80
+_BAND = (0.1, 0.9)
+_NEIGHBOURS = 0.5
+"""Runs within this many doublings of a budget show how far the line may lie from its own runs."""
+
+Knots = list[tuple[float, float]]
+"""(log2 of the budget, log-odds of the accuracy). Straight lines between them are power laws of the error."""
+
+
+def _accuracy_line(runs: Sequence[FinishedRun], posterior: Posterior, target: float) -> Line | None:
+    """The median run's accuracy against the budget, in a band from the 10% to the 90% run.
+
+    The line follows the model near the target, and the runs further off. None with fewer than two budgets.
+    """
+    groups = [
+        (math.log2(budget), sorted(run.accuracy for run in same))
+        for budget, same in groupby(runs, key=lambda run: run.budget)
+    ]
+    if len(groups) < 2:
+        return None
+    x = np.linspace(groups[0][0], groups[-1][0], _LINE_POINTS)
+    low, middle, high = (_rising_quantile(groups, share) for share in (_BAND[0], 0.5, _BAND[1]))
+    if not posterior.censored:
+        t = posterior.quantile(0.5)
+        x = np.union1d(x, [t, *(place for place, _ in groups)])
+        near = _near_the_target(posterior, t, x, groups, log_odds(target))
+        before = [knot for knot in middle if knot[0] < near[0][0] and knot[1] < near[0][1]]
+        after = [knot for knot in middle if knot[0] > near[-1][0] and knot[1] > near[-1][1]]
+        middle = before + near + after
+    line, places = np.interp(x, *np.transpose(middle)), [place for place, _ in groups]
+    # Between budgets the band follows the line, so that it shows no spread where the runs have none.
+    at_budgets = [np.interp(places, *np.transpose(knots)) for knots in (low, middle, high)]
+    below, y, above = (accuracy_of(line + np.interp(x, places, own - at_budgets[1])) for own in at_budgets)
+    return Line(np.exp2(x), y, np.minimum(below, y), np.maximum(above, y))
+
+
+def _near_the_target(
+    posterior: Posterior, t: float, x: Floats, groups: list[tuple[float, list[float]]], at_target: float
+) -> Knots:
+    """The model's median run between the budgets where it tells levels apart. A jump gives only t."""
+    if posterior.rises is None:
+        return [(t, at_target)]
+    weights = posterior.rises * ~NEVER_PASSES
+    scores = median_scores(x - t) @ weights / weights.sum()
+    # The model reads only levels, so it can pass beside the runs. There it is moved to the nearest of them.
+    shifts = {t: 0.0}
+    for place, _ in groups:
+        score = float(np.interp(place, x, scores))
+        if EDGES[0] <= score <= EDGES[-1]:
+            close = [each for other, some in groups if abs(other - place) < _NEIGHBOURS for each in some]
+            moved = min(max(score, log_odds(min(close)) - at_target), log_odds(max(close)) - at_target)
+            shifts[place] = moved - score if moved * score > 0 else 0
+    places, sizes = np.transpose(sorted(shifts.items()))
+    scores += np.interp(x, places, sizes)
+    below, above = (places[0] <= x) & (x < t), (t <= x) & (x <= places[-1])
+    rising = np.append(
+        np.maximum.accumulate(np.minimum(scores[below], 0)),
+        np.minimum.accumulate(np.maximum(scores[above], 0)[::-1])[::-1],
+    )
+    return list(zip(x[below | above], rising + at_target, strict=True))
+
+
+def _rising_quantile(groups: list[tuple[float, list[float]]], share: float) -> Knots:
+    """Isotonic regression: pools neighbouring budgets until the quantile never falls."""
+    blocks: list[tuple[float, list[float]]] = []
+    for place, values in groups:
+        while blocks and _quantile(blocks[-1][1], share) > _quantile(values, share):
+            earlier_place, earlier = blocks.pop()
+            place = (earlier_place * len(earlier) + place * len(values)) / (len(earlier) + len(values))
+            values = sorted(earlier + values)
+        blocks.append((place, values))
+    return [(place, log_odds(_quantile(values, share))) for place, values in blocks]
+
+
+def _quantile(ordered: list[float], share: float) -> float:
+    """`np.quantile` of a sorted list, without the overhead that would dominate on a few values."""
+    position = share * (len(ordered) - 1)
+    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return below + (above - below) * (position % 1)
+
+
+# Warnings
+
+# Closer budgets trade places by chance, above all in a search, which crowds them around N*.
+_CLEARLY_LARGER = 1.4
+_CLEAR_DROP = 0.4
+_ENOUGH_STAGES = 3
+
+
+def _missing_runs(curve: CurveRuns) -> Iterator[str]:
+    planned = len(curve.runs) + len(curve.missing)
+    crashed = curve.missing.count("failed")
+    unfinished = curve.missing.count("running") + curve.missing.count("waiting")
+    bias = "Successes stop early and finish first, so an unfinished sweep can understate N*."
+    if crashed:
+        yield f"{crashed} of {planned} runs crashed. They count as missing, not as failures."
+    if unfinished:
+        yield f"{unfinished} of {planned} runs are unfinished. {bias}"
+    if unexplained := len(curve.missing) - crashed - unfinished:
+        yield f"{unexplained} of {planned} runs have no accuracy and count as missing. {bias}"
+
+
+def _stopped_early(curve: CurveRuns, target: float) -> Iterator[str]:
+    if count := sum(run.cut_short(target) == STOPPED_EARLY for run in curve.runs):
+        yield (
+            f"{count} of {len(curve.runs)} runs stopped at a lower target and say nothing about {target:g}, "
+            f"so N* allows for both of their outcomes. {_advice(STOPPED_EARLY, target)}"
+        )
+
+
+def _cut_short(curve: CurveRuns, posterior: Posterior, target: float) -> Iterator[str]:
+    """Warn of runs that were cut short, if as passes they would move N* out of its interval."""
+    reasons = Counter(run.cut_short(target) for run in curve.runs if not run.passed(target))
+    misses = reasons.total()
+    del reasons[None], reasons[STOPPED_EARLY]
+    if (
+        not reasons
+        or (hoped := curve.posterior(target, "optimistic")).chance_below(posterior.estimate().low or 1) < 0.5
+    ):
+        return
+    listed = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+    best = hoped.estimate()
+    need, bound = (
+        (best.value, "") if best.value else (best.high, "at most ") if best.high else (best.low, "over ")
+    )
+    yield (
+        f"{reasons.total()} of {misses} runs that missed the target were cut short ({listed}). Had they "
+        f"passed, N* would be {bound}{format_count(need or 1)}. {advice_on_steps([curve], target)}"
+    )
+
+
+def advice_on_steps(curves: Iterable[CurveRuns], target: float) -> str:
+    """The settings to change so that the runs that were cut short train on."""
+    reasons = Counter(reason for curve in curves for run in curve.runs if (reason := run.cut_short(target)))
+    return " ".join(dict.fromkeys(_advice(reason, target) for reason, _ in reasons.most_common()))
+
+
+def _advice(reason: str, target: float) -> str:
+    if reason in (STOPPED_EARLY, GAVE_UP):
+        return f"Train with `target: {target:g}`."
+    return {
+        AT_THE_CAP: "Raise `train.max_steps`, which trains the runs anew.",
+        STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
+    }.get(reason, "Train longer, as `train.steps: auto` does.")
+
+
+def _stages(curve: CurveRuns) -> Iterator[str]:
+    stages = Counter(run.first_stage for run in curve.runs if run.first_stage)
+    if 0 < len(stages) < _ENOUGH_STAGES and len(stages) < stages.total():
+        named = "one first stage" if len(stages) == 1 else "two first stages"
+        yield (
+            f"{stages.total()} runs start from {named}, so the interval is widened for how first stages may "
+            "differ. Add seeds to narrow it."
+        )
+    # Samples of other tasks that were not mixed in can only have come from a first stage.
+    unnamed = sum(
+        run.measures.get(OTHER_SAMPLES, 0) > 0
+        and not (run.first_stage or run.mixed or run.diverged or FIRST_STAGE_CUT in run.measures)
+        for run in curve.runs
+    )
+    if unnamed > 1:
+        yield (
+            f"{unnamed} runs seem to start from a first stage, but no `first_stage` says which of them "
+            "share one. They count as independent, so the interval may be too narrow."
+        )
+
+
+def _training(curve: CurveRuns, target: float) -> Iterator[str]:
+    if diverged := sum(run.diverged for run in curve.runs):
+        yield f"{diverged} of {len(curve.runs)} runs diverged. They count as failures."
+    if len({run.measures.get(STOPPING_RULE) for run in curve.runs if MAX_STEPS in run.measures}) > 1:
+        yield (
+            "its runs may have ended by different stopping rules. Repeat `complab run` in the older sweep, "
+            "which checks its runs and trains again those that today's rule would end otherwise."
+        )
+    trained = Counter(task for run in curve.runs for task, _ in run.mixed)
+    unlearned = Counter(task for run in curve.runs for task, score in run.mixed if not reaches(score, target))
+    if unlearned:
+        listed = ", ".join(f"{task} in {n} of {trained[task]} runs" for task, n in sorted(unlearned.items()))
+        yield f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are."
+
+
+def _overlap(curve: CurveRuns) -> Iterator[str]:
+    if shares := [run.overlap for run in curve.runs if run.overlap > 0]:
+        yield (
+            f"{len(shares)} of {len(curve.runs)} runs were trained on some of their test problems, up to "
+            f"{100 * max(shares):.3g}% of them. N* may be too low: test on problems that no run trains on. "
+            "In complab that takes the disjoint split, and under `data.relabel` larger sizes."
+        )
+
+
+def _falls(counts: PassCounts) -> Iterator[str]:
+    best_rate, best_budget, behind = 0.0, 0, 0
+    for budget, passes, failures in counts:
+        while counts[behind][0] * _CLEARLY_LARGER <= budget:
+            smaller, its_passes, its_failures = counts[behind]
+            best_rate, best_budget = max(
+                (best_rate, best_budget), (its_passes / (its_passes + its_failures), smaller)
+            )
+            behind += 1
+        rate = passes / (passes + failures)
+        if rate <= 0.5 <= best_rate and best_rate - rate >= _CLEAR_DROP - 1e-9:
+            yield (
+                f"success falls again at larger budgets: {best_rate:.0%} of runs pass at "
+                f"{format_count(best_budget)}, but {passes} of {passes + failures} at "
+                f"{format_count(budget)}. N* assumes that more data never hurts."
+            )
+            return
+
+
+def _levels_off(counts: PassCounts) -> Iterator[str]:
+    """Warn of a pass rate near one half over the top budgets that span a factor of 4 and hold 6 runs."""
+    passes = runs = 0
+    for start in reversed(range(len(counts))):
+        passes, runs = passes + counts[start][1], runs + sum(counts[start][1:])
+        if runs >= 6 and 4 * counts[start][0] <= counts[-1][0]:
+            break
+    else:
+        return
+    middle = (start + len(counts)) // 2
+    halves = [counts[start:middle], counts[middle:]]
+    lower, upper = (sum(row[1] for row in half) / sum(row[1] + row[2] for row in half) for half in halves)
+    if 0.3 <= passes / runs <= 0.7 and abs(upper - lower) < _CLEAR_DROP:
+        yield (
+            f"success levels off near one half: {passes} of {runs} runs pass from "
+            f"{format_count(counts[start][0])} up. N* is where half pass, so it is poorly defined here."
+        )
+
+
+def _thin_support(posterior: Posterior) -> Iterator[str]:
+    smallest, largest = format_count(posterior.smallest), format_count(posterior.largest)
+    if posterior.unanimous:
+        budget, passes, failures = posterior.counts[0 if posterior.censored == "below" else -1]
+        if passes + failures == 1:
+            yield f"the bound rests on one run at {format_count(budget)}. Add seeds there."
+    elif posterior.censored and not posterior.beyond:
+        yield (
+            f"accuracy may level off under the target (probability {posterior.never:.2f}), so N* is only a "
+            f"bound. Test above {largest}."
+        )
+    elif posterior.censored == "above":
+        yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound."
+    elif posterior.censored == "below":
+        yield f"some runs fail, but probably under half even at {smallest}, so N* is only a bound."
+    else:
+        estimate = posterior.estimate()
+        if estimate.low and estimate.low * _CLEARLY_LARGER < posterior.smallest:
+            yield f"the interval reaches below the smallest budget, {smallest}; that end leans on the prior."
+        if estimate.high and estimate.high > posterior.largest * _CLEARLY_LARGER:
+            yield f"the interval reaches above the largest budget, {largest}; that end leans on the prior."

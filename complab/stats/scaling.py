@@ -18,7 +18,7 @@ from complab.stats.estimator import MARGIN, TAIL, Posterior, blur, location_prio
 from complab.stats.requirements import FittedCurve
 
 SCATTER_PRIOR = {0.05: 0.4, 0.15: 0.3, 0.4: 0.2, 1.0: 0.1}
-"""By the standard deviation of the true t around the line, in doublings: no law is exact."""
+"""The prior of the standard deviation of the true t around the line, in doublings: no law is exact."""
 LINE_POINTS = 25
 _CELLS = 72
 
@@ -30,7 +30,7 @@ class _Lines:
     first: Floats
     last: Floats
     mass: Floats
-    """(first, last), summing to 1."""
+    """The probability of each (first, last)."""
     log_evidence: float
     misfit: float
     """The probability of the largest scatter."""
@@ -47,8 +47,10 @@ class _Lines:
 
 
 def find_scalings(fits: Iterable[FittedCurve]) -> tuple[list[Scaling], list[str]]:
-    """One for each task, arm and numeric axis with runs of its own at two or more values, the other axes
-    held fixed. Also the reason for each that cannot be given."""
+    """The scaling of each task and arm along each numeric axis, and the reason for each that cannot be given.
+
+    A scaling needs runs of its own at two or more values, with the other axes held fixed.
+    """
     scalings, obstacles = [], []
     series: dict[tuple[Any, ...], dict[float, FittedCurve]] = defaultdict(dict)
     for fit in fits:
@@ -125,7 +127,7 @@ def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | Non
 
 
 def _fit_lines(u: Floats, points: list[Posterior], blurred: list[list[Floats]]) -> _Lines:
-    """Integrates over the whole range of budgets, then again over just the part that holds the mass."""
+    """The posterior over lines, integrated on a coarse grid and then again where its mass lies."""
     smallest, largest = min(point.smallest for point in points), max(point.largest for point in points)
 
     def integrate(first: Floats, last: Floats) -> _Lines:

@@ -10,7 +10,7 @@ import numpy as np
 
 from complab.stats.curves import FinishedRun, outcomes_of, posterior_after
 from complab.stats.estimates import Floats
-from complab.stats.estimator import STEP, TAIL, Tally, fit_model, pass_counts, posterior_of
+from complab.stats.estimator import STEP, TAIL, OutcomeCounts, fit_model, pass_counts, posterior_of
 
 
 def needed_budget(runs: Sequence[FinishedRun], target: float) -> int | None:
@@ -35,7 +35,7 @@ _REPEATS_FORESEEN = 4
 
 @dataclass(frozen=True)
 class Stop:
-    """Start no more runs on this curve."""
+    """The decision to start no more runs on a curve."""
 
     reason: Literal["precision", "ceiling", "floor", "max_runs", "crashes"]
 
@@ -86,7 +86,7 @@ def next_budget(
     candidates = [budget for budget in allowed if crashes[budget] < 2]
     if not candidates or len(crashed) >= max(_CRASHES_TO_GIVE_UP, len(finished) + 1):
         return Stop("crashes")
-    return _most_telling(candidates, outcomes, pending[-_PENDING_FORESEEN:], low, high)
+    return _most_informative(candidates, outcomes, pending[-_PENDING_FORESEEN:], low, high)
 
 
 def likely_runs(placed: Sequence[int], low: int, high: int, precision: float) -> Iterator[tuple[int, int]]:
@@ -112,7 +112,7 @@ def lattice(smallest: int, largest: int, fine: bool = False) -> list[int]:
     return sorted(budget for budget in budgets if smallest <= budget <= largest)
 
 
-def _answered(outcomes: Tally, floor: int, ceiling: int, precision: float) -> Stop | None:
+def _answered(outcomes: OutcomeCounts, floor: int, ceiling: int, precision: float) -> Stop | None:
     posterior = posterior_of(outcomes)
     counts, estimate = posterior.counts, posterior.estimate()
     if estimate.low and estimate.high and estimate.high <= precision * estimate.low:
@@ -127,7 +127,7 @@ def _answered(outcomes: Tally, floor: int, ceiling: int, precision: float) -> St
 
 
 def _candidates(
-    outcomes: Tally, low: int, high: int, floor: int, ceiling: int, precision: float
+    outcomes: OutcomeCounts, low: int, high: int, floor: int, ceiling: int, precision: float
 ) -> list[int]:
     fine = precision < _FINE_BELOW
     inside = lattice(low, high, fine) or [low, high]
@@ -143,8 +143,10 @@ def _candidates(
     return sorted({*inside, *lattice(smallest, largest, fine), *limits})
 
 
-def _most_telling(candidates: list[int], outcomes: Tally, pending: Sequence[int], low: int, high: int) -> int:
-    """The budget that leaves the least doubt about t, averaged over its level and the pending runs."""
+def _most_informative(
+    candidates: list[int], outcomes: OutcomeCounts, pending: Sequence[int], low: int, high: int
+) -> int:
+    """The budget that minimises the expected log standard deviation of t, given the pending runs."""
     # Once runs have both passed and failed, they know more than the range that the search was given.
     is_open = len({outcome.passed for _, outcome, _ in outcomes}) < 2
     span = [*(row[0] for row in outcomes), *((low, high) if is_open else ())]
@@ -158,7 +160,7 @@ def _most_telling(candidates: list[int], outcomes: Tally, pending: Sequence[int]
 
 
 def _weighted_log_spread(t: Floats, futures: Floats, chances: Floats) -> Floats:
-    """By (future, candidate, level): its chance times the log standard deviation of t once it is seen."""
+    """Each (future, candidate, level)'s probability times the log standard deviation of t after it."""
     centred = (t - t.mean())[:, None]
     chance, first, second = (
         np.tensordot(futures * centred**power, chances, axes=(0, 0)) for power in range(3)

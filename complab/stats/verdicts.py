@@ -6,8 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from complab.inputs.counts import format_count
-from complab.stats.cautions import advice_on_steps
-from complab.stats.curves import GAVE_UP, STOPPED_EARLY, CurveRuns, Ending
+from complab.stats.curves import GAVE_UP, STOPPED_EARLY, Assumption, CurveRuns
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
     HYPOTHESES,
@@ -17,129 +16,14 @@ from complab.stats.estimates import (
     Requirement,
     Verdict,
 )
-from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, paired
-from complab.stats.requirements import FittedCurve
+from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, combine_quantiles
+from complab.stats.requirements import FittedCurve, advice_on_steps
 from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES, builtin_roles
 
-EXTREME_WEIGHT = 0.15
-"""Of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may keep, so
-no verdict is conclusive that would flip if N* lay elsewhere on the open side of a bound."""
-
-DISCOUNT_RUNS = 5
-FEWEST_RUNS = 8
-"""Odds are raised to the power n / (n + DISCOUNT_RUNS), with n the runs on the thinnest curve, or this many
-if that is more. A few runs cannot show that a curve is shallow or bimodal, and on such curves the plain
-posterior is overconfident: with one seed, a tenth of the verdicts that it puts above 0.9 are wrong."""
-
-
-def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: float) -> dict[str, float]:
-    """By hypothesis, discounted for having few runs. They sum to 1."""
-    runs = max(FEWEST_RUNS, min(posterior.runs for posterior in (composed, *parts)))
-    weights = region_shares(composed, parts, constant) ** (runs / (runs + DISCOUNT_RUNS))
-    return dict(zip(HYPOTHESES, (weights / weights.sum()).tolist(), strict=True))
-
-
-def region_shares(composed: Posterior, parts: Sequence[Posterior], constant: float) -> Floats:
-    """The share of the joint posterior in each hypothesis's region."""
-    shares = _shares(composed, "likely", parts, "likely", constant)
-    if any(posterior.beyond for posterior in (composed, *parts)):
-        lowest, highest = _extremes(composed, parts, constant)
-        shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
-    return shares
-
-
-def most_probable(shares: dict[str, float]) -> str:
-    return max(shares, key=shares.__getitem__)
-
-
-def left_open(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[str, str] | None:
-    """The lowest and highest hypothesis that the bounds allow, or None if they agree on one."""
-    if not any(posterior.beyond for posterior in (composed, *parts)):
-        return None
-    lowest, highest = (HYPOTHESES[int(shares.argmax())] for shares in _extremes(composed, parts, constant))
-    return None if lowest == highest else (lowest, highest)
-
-
-def summed(parts: Sequence[Posterior], reading: Reading) -> Floats:
-    """Quantiles of the sum of independent N*."""
-    return reduce(partial(paired, np.add), _in_order(parts, reading))
-
-
-def _in_order(parts: Sequence[Posterior], reading: Reading) -> list[Floats]:
-    """Their quantiles, sorted so that rounding does not depend on the order of `parts`."""
-    return sorted((part.quantiles(reading) for part in parts), key=np.ndarray.tobytes)
-
-
-def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
-    return (
-        _shares(composed, "least", parts, "most", constant),
-        _shares(composed, "most", parts, "least", constant),
-    )
-
-
-def _shares(
-    composed: Posterior, reading: Reading, parts: Sequence[Posterior], parts_reading: Reading, constant: float
-) -> Floats:
-    needs = composed.quantiles(reading)
-
-    def chance_above(quantiles: Floats) -> Floats:
-        return 1 - np.searchsorted(quantiles, needs, side="right") / QUANTILES
-
-    in_h2 = 1 - np.prod([1 - chance_above(part) for part in _in_order(parts, parts_reading)], axis=0)
-    up_to_h3 = np.maximum(in_h2, chance_above(summed(parts, parts_reading))) if parts[1:] else in_h2
-    in_h1 = needs <= constant
-    return np.diff([0, *(np.maximum(in_h1, edge).mean() for edge in (0, in_h2, up_to_h3, 1))])
-
-
-NEGLIGIBLE = 1.1
-"""A bound inside a sum still allows a point estimate if it moves the ratio by less than this factor."""
-
-_FAR = 2.0 ** (NEVER / 2)
-"""A ratio beyond this, either way, has a curve without an N* in it."""
-
-
-def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
-    """N* of `top` over the summed N* of `bottom`. Each end holds wherever N* lies beyond a bound."""
-    if any(posterior.beyond for posterior in (top, *bottom)):
-        low, least, _ = _quantiles(top, "least", bottom, "most")
-        _, most, high = _quantiles(top, "most", bottom, "least")
-        value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
-    else:
-        low, value, high = _quantiles(top, "likely", bottom, "likely")
-    has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
-    if not (has_low and has_high):
-        return Estimate(None, low if has_low else None, high if has_high else None)
-    if value is not None:
-        return Estimate(value, low, high)
-    # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
-    return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
-
-
-def chance_fewer(first: Posterior, second: Posterior) -> float:
-    """That `first` has the smaller N*. Where bounds leave room, the value nearest to even odds."""
-    pairs = (
-        (first.quantiles(mine)[:, None], second.quantiles(theirs)) for mine, theirs in _OPPOSITE_READINGS
-    )
-    chances = [np.mean(mine < theirs) + np.mean(mine == theirs) / 2 for mine, theirs in pairs]
-    return float(np.clip(0.5, min(chances), max(chances)))
-
-
-_OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))
-
-
-def _quantiles(
-    top: Posterior, reading: Reading, bottom: Sequence[Posterior], bottom_reading: Reading
-) -> list[float]:
-    """The interval's low end, the median and the high end."""
-    return paired(
-        np.divide, top.quantiles(reading), summed(bottom, bottom_reading), (TAIL, 0.5, 1 - TAIL)
-    ).tolist()
-
-
 USUAL_TARGETS = (0.90, 0.95, 0.99)
 SETTLED_FROM = 0.95
-"""Stricter than a conclusive verdict: a search looks after every run, so it gets many chances to be lucky."""
+"""The probability at which a search stops. It exceeds CONCLUSIVE_FROM, as a search tests after each run."""
 FEWEST_TO_SETTLE = 6
 
 
@@ -172,15 +56,15 @@ def is_settled(
 ) -> bool:
     """Whether a search may stop for its verdict. If so, the analysis of these runs is conclusive.
 
-    `subtasks` names those that the family has in any arm.
+    `subtasks` names the family's sub-tasks in any arm.
     """
     if not parts or any(len(curve.runs) < FEWEST_TO_SETTLE for curve in (whole, *parts)):
         return False
     shares = probabilities(whole.posterior(target), [part.posterior(target) for part in parts], constant)
-    hypothesis = most_probable(shares)
+    hypothesis = _most_probable(shares)
     left_out = _left_out(whole.family, [curve.task for curve in (whole, *parts)], subtasks)
     return shares[hypothesis] >= SETTLED_FROM and not (
-        _needs_all_subtasks(hypothesis, left_out) or _undoing(whole, parts, hypothesis, target, constant)
+        _needs_all_subtasks(hypothesis, left_out) or _doubt(whole, parts, hypothesis, target, constant)
     )
 
 
@@ -204,7 +88,7 @@ def _stands_alone(whole: CurveRuns) -> bool:
 
 
 def _parts_for(whole: CurveRuns, subtasks: list[CurveRuns]) -> dict[str, CurveRuns | None]:
-    """By sub-task: the curve of the same arm, else the baseline's; then the one that names most axes."""
+    """Each sub-task's curve: that of the same arm, else the baseline's; then the one that names most axes."""
     usable = [curve for curve in subtasks if curve.arm in (whole.arm, BASELINE_ARM)]
     return {
         task: max(
@@ -235,12 +119,12 @@ def _judge(
 ) -> Verdict:
     posteriors = [part.posterior for part in parts]
     shares = probabilities(whole.posterior, posteriors, constant)
-    hypothesis = most_probable(shares)
+    hypothesis = _most_probable(shares)
     warnings = [*_bound_warnings(whole, parts, constant), *_target_warnings(whole, parts, target, constant)]
     conclusive = shares[hypothesis] >= CONCLUSIVE_FROM
     doubts = []
     if conclusive and (
-        reason := _undoing(whole.curve, [part.curve for part in parts], hypothesis, target, constant)
+        reason := _doubt(whole.curve, [part.curve for part in parts], hypothesis, target, constant)
     ):
         doubts.append(f"{hypothesis} is not conclusive: {reason}")
     if _needs_all_subtasks(hypothesis, left_out):
@@ -269,25 +153,25 @@ def _judge(
     )
 
 
-def _undoing(
+def _doubt(
     whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
 ) -> str | None:
-    """Why the verdict fails if doubtful runs end well on one side of it and badly on the other."""
+    """Why the verdict fails if doubtful runs are read optimistically on one side only."""
 
-    def rival(*readings: tuple[Ending, Ending]) -> str | None:
+    def rival(*readings: tuple[Assumption, Assumption]) -> str | None:
         for of_whole, of_parts in readings:
             posteriors = [part.posterior(target, of_parts) for part in parts]
             shares = probabilities(whole.posterior(target, of_whole), posteriors, constant)
             if shares.pop(hypothesis) < CONCLUSIVE_FROM:
-                return most_probable(shares)
+                return _most_probable(shares)
         return None
 
-    if other := rival(("badly", "as measured"), ("as measured", "badly")):
+    if other := rival(("pessimistic", "as measured"), ("as measured", "pessimistic")):
         return (
             f"it could be {other} without the test problems that were trained on, or with the runs that are "
             "still training."
         )
-    if other := rival(("badly", "well"), ("well", "badly")):
+    if other := rival(("pessimistic", "optimistic"), ("optimistic", "pessimistic")):
         advice = advice_on_steps([whole, *parts], target)
         doubt = f"it could be {other} if the runs that were cut short went on to reach the target."
         return f"{doubt} {advice}".strip()
@@ -307,7 +191,7 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
                 f"Sub-task {part.curve.label} was not learned at any budget up to "
                 f"{format_count(part.posterior.largest)}. The hypotheses assume that each sub-task can be."
             )
-    if span := left_open(whole.posterior, [part.posterior for part in parts], constant):
+    if span := _open_range(whole.posterior, [part.posterior for part in parts], constant):
         advice = ", ".join(
             f"{fit.curve.task} above {format_count(fit.posterior.largest)}"
             if fit.posterior.beyond == "above"
@@ -335,16 +219,135 @@ def _target_warnings(
         shares = probabilities(
             whole.curve.posterior(level), [curve.posterior(level) for curve in curves], constant
         )
-        found[level] = most_probable(shares), max(shares.values())
+        found[level] = _most_probable(shares), max(shares.values())
 
     if len({best for best, _ in found.values()}) == 1:
         return
     readings = {}
     for level, (best, share) in found.items():
-        doubtful = share < CONCLUSIVE_FROM or _undoing(whole.curve, curves, best, level, constant)
+        doubtful = share < CONCLUSIVE_FROM or _doubt(whole.curve, curves, best, level, constant)
         reasons = {run.cut_short(level) for curve in (whole.curve, *curves) for run in curve.runs}
         # Runs that stopped by another target would make any verdict seem to depend on the target.
         if not (doubtful and reasons & {STOPPED_EARLY, GAVE_UP}):
             readings[f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"] = best
     if len(set(readings.values())) > 1:
         yield f"The verdict changes with the target accuracy: {', '.join(readings)}."
+
+
+# The hypotheses' probabilities
+
+EXTREME_WEIGHT = 0.15
+"""The weight of each extreme reading of the bounds. It exceeds the doubt that a conclusive verdict may
+keep, so no verdict is conclusive that would flip if N* lay elsewhere on the open side of a bound."""
+
+DISCOUNT_RUNS = 5
+FEWEST_RUNS = 8
+"""Odds are raised to the power n / (n + DISCOUNT_RUNS), with n the runs on the thinnest curve, or this many
+if that is more. A few runs cannot show that a curve is shallow or bimodal, and on such curves the plain
+posterior is overconfident: with one seed, a tenth of the verdicts that it puts above 0.9 are wrong."""
+
+
+def probabilities(composed: Posterior, parts: Sequence[Posterior], constant: float) -> dict[str, float]:
+    """The probability of each hypothesis, tempered where there are few runs."""
+    runs = max(FEWEST_RUNS, min(posterior.runs for posterior in (composed, *parts)))
+    weights = region_shares(composed, parts, constant) ** (runs / (runs + DISCOUNT_RUNS))
+    return dict(zip(HYPOTHESES, (weights / weights.sum()).tolist(), strict=True))
+
+
+def region_shares(composed: Posterior, parts: Sequence[Posterior], constant: float) -> Floats:
+    """The share of the joint posterior in each hypothesis's region."""
+    shares = _shares(composed, "likely", parts, "likely", constant)
+    if any(posterior.beyond for posterior in (composed, *parts)):
+        lowest, highest = _extremes(composed, parts, constant)
+        shares = (1 - 2 * EXTREME_WEIGHT) * shares + EXTREME_WEIGHT * (lowest + highest)
+    return shares
+
+
+def _most_probable(shares: dict[str, float]) -> str:
+    return max(shares, key=shares.__getitem__)
+
+
+def _open_range(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[str, str] | None:
+    """The lowest and highest hypothesis that the bounds allow, or None if they agree on one."""
+    if not any(posterior.beyond for posterior in (composed, *parts)):
+        return None
+    lowest, highest = (HYPOTHESES[int(shares.argmax())] for shares in _extremes(composed, parts, constant))
+    return None if lowest == highest else (lowest, highest)
+
+
+def _summed(parts: Sequence[Posterior], reading: Reading) -> Floats:
+    """Quantiles of the sum of independent N*."""
+    return reduce(partial(combine_quantiles, np.add), _in_order(parts, reading))
+
+
+def _in_order(parts: Sequence[Posterior], reading: Reading) -> list[Floats]:
+    """The quantiles of each N*, sorted so that rounding does not depend on the order of `parts`."""
+    return sorted((part.quantiles(reading) for part in parts), key=np.ndarray.tobytes)
+
+
+def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
+    return (
+        _shares(composed, "least", parts, "most", constant),
+        _shares(composed, "most", parts, "least", constant),
+    )
+
+
+def _shares(
+    composed: Posterior, reading: Reading, parts: Sequence[Posterior], parts_reading: Reading, constant: float
+) -> Floats:
+    needs = composed.quantiles(reading)
+
+    def chance_above(quantiles: Floats) -> Floats:
+        return 1 - np.searchsorted(quantiles, needs, side="right") / QUANTILES
+
+    in_h2 = 1 - np.prod([1 - chance_above(part) for part in _in_order(parts, parts_reading)], axis=0)
+    up_to_h3 = np.maximum(in_h2, chance_above(_summed(parts, parts_reading))) if parts[1:] else in_h2
+    in_h1 = needs <= constant
+    return np.diff([0, *(np.maximum(in_h1, edge).mean() for edge in (0, in_h2, up_to_h3, 1))])
+
+
+# Ratios of N*
+
+NEGLIGIBLE = 1.1
+"""A bound inside a sum still allows a point estimate if it moves the ratio by less than this factor."""
+
+_FAR = 2.0 ** (NEVER / 2)
+"""A ratio beyond this, either way, has a curve without an N* in it."""
+
+
+def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
+    """N* of `top` over the summed N* of `bottom`. Each end holds wherever N* lies beyond a bound."""
+    if any(posterior.beyond for posterior in (top, *bottom)):
+        low, least, _ = _quantiles(top, "least", bottom, "most")
+        _, most, high = _quantiles(top, "most", bottom, "least")
+        value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
+    else:
+        low, value, high = _quantiles(top, "likely", bottom, "likely")
+    has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
+    if not (has_low and has_high):
+        return Estimate(None, low if has_low else None, high if has_high else None)
+    if value is not None:
+        return Estimate(value, low, high)
+    # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
+    return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
+
+
+def chance_fewer(first: Posterior, second: Posterior) -> float:
+    """The probability that `first` has the smaller N*. Where bounds leave room, the nearest to even odds."""
+    pairs = (
+        (first.quantiles(mine)[:, None], second.quantiles(theirs)) for mine, theirs in _OPPOSITE_READINGS
+    )
+    chances = [np.mean(mine < theirs) + np.mean(mine == theirs) / 2 for mine, theirs in pairs]
+    return float(np.clip(0.5, min(chances), max(chances)))
+
+
+_OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))
+
+
+def _quantiles(
+    top: Posterior, reading: Reading, bottom: Sequence[Posterior], bottom_reading: Reading
+) -> list[float]:
+    """The interval's low end, the median and the high end."""
+    return combine_quantiles(
+        np.divide, top.quantiles(reading), _summed(bottom, bottom_reading), (TAIL, 0.5, 1 - TAIL)
+    ).tolist()

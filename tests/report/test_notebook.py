@@ -11,7 +11,7 @@ from matplotlib.colors import same_color
 from matplotlib.image import imread
 
 import complab
-from complab.report import rendering
+from complab.report import outputs
 from tests.stats.tables import BUDGETS, step, table
 
 ODD = r"<script>$\frac{$"
@@ -56,7 +56,7 @@ def test_frames_agree_with_the_json(found):
     assert found.to_frame("scaling").set_index("law").slope["power"] == pytest.approx(2, abs=0.2)
 
 
-@pytest.mark.parametrize("name", ["requirements", "verdicts", "comparisons", "scaling"])
+@pytest.mark.parametrize("name", ["requirements", "verdicts", "comparisons", "gains", "scaling"])
 def test_columns_are_plain_and_are_there_without_rows(found, name):
     frame = found.to_frame(name).drop(columns="axis.n")
     words = {"family", "task", "role", "arm", "baseline", "verdict", "hypothesis", "axis", "law", "warnings"}
@@ -66,8 +66,8 @@ def test_columns_are_plain_and_are_there_without_rows(found, name):
 
 
 def test_latex_is_the_reports(found, monkeypatch):
-    monkeypatch.setattr(rendering, "FIGURE_NAMES", ())
-    files = rendering.render_report(found, [])
+    monkeypatch.setattr(outputs, "FIGURE_NAMES", ())
+    files = outputs.render_report(found, [])
     for name in ("requirements", "verdicts", "comparisons", "scaling"):
         assert found.to_latex(name).encode() == files[f"tables/{name}.tex"]
     with pytest.raises(complab.InputError, match="accuracy table has no rows"):

@@ -1,13 +1,15 @@
 import errno
+import itertools
 import os
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from complab.errors import InputError
-from complab.report import page
+from complab.report import outputs, page
 from complab.report.outputs import write_outputs
 from complab.report.tables import build_tables
 from complab.report.wording import headline
@@ -33,6 +35,10 @@ def files(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in files(folder)}
+
+
 @pytest.fixture(scope="module")
 def report(analysis, sweep, tmp_path_factory):
     out = tmp_path_factory.mktemp("report")
@@ -56,20 +62,36 @@ def test_the_files_of_a_report(report):
     }
 
 
-@pytest.mark.parametrize("writes", [0, 2])
-def test_a_full_disk_leaves_the_earlier_report_whole(report, unfinished, tmp_path, monkeypatch, writes):
-    out = shutil.copytree(report, tmp_path / "report")
-    room = iter(range(writes))
+@pytest.mark.parametrize("call", ["fsync", "mkdir", "replace"])
+def test_a_full_disk_leaves_one_whole_report(report, unfinished, tmp_path, monkeypatch, call):
+    """The disk is full at each call in turn, until there has been room for the whole new report."""
+    rendered = outputs.render_report(unfinished, ())
+    monkeypatch.setattr(outputs, "render_report", lambda *_: dict(rendered))
+    out, real, before = shutil.copytree(report, tmp_path / "report"), getattr(os, call), contents(report)
 
-    def fsync(descriptor):
-        if next(room, None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def fails_at(number):
+        calls = itertools.count()
 
-    monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(InputError, match="No space left"):
-        write_outputs(unfinished, out)
-    assert files(out) == files(report)
-    assert all((out / name).read_bytes() == (report / name).read_bytes() for name in files(report))
+        def full(*args, **options):
+            if not (call == "mkdir" and Path(args[0]).is_dir()) and next(calls) == number:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return real(*args, **options)
+
+        return full
+
+    for number in itertools.count():
+        shutil.rmtree(out / "earlier", ignore_errors=True)
+        monkeypatch.setattr(os, call, fails_at(number))
+        try:
+            write_outputs(unfinished, out)
+            break
+        except InputError as error:
+            assert "No space left" in str(error)
+            assert contents(out) == before
+    assert number > 1
+    after = contents(out)
+    assert after.items() >= rendered.items() and not any(name.startswith("figures/") for name in after)
+    assert contents(out / "earlier/1") == before
 
 
 def test_the_page_stands_alone_and_keeps_users_text_as_text(report, analysis, sweep):

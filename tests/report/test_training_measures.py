@@ -10,8 +10,9 @@ from rich.console import Console
 
 import complab
 from complab.report import figures
-from complab.report.memorisation import memorisation_by_task
-from complab.report.page import Picture, render_page
+from complab.report.figures.layout import PaperFigure
+from complab.report.figures.training import memorisation_by_task
+from complab.report.page import render_page
 from complab.report.tables import build_tables
 from complab.report.terminal import print_analysis
 from complab.tables.columns import RunDetail, SweepDetail
@@ -65,25 +66,25 @@ def test_a_table_alone_gives_the_memorisation_figure_with_runs_that_never_fit(fo
 
 def test_steps_that_are_not_plain_numbers_are_not_read_as_never():
     found = complab.analyze(pd.DataFrame([run("a", 10, 0.5, fitted_step="late")]))
-    assert not figures.memorisation(found).axes
+    assert not figures.draw("memorisation", found).axes
     assert found.warnings[0].startswith("Column fitted_step is not used")
 
 
 def test_histories_are_lined_up_at_the_fit(formats, folder):
-    course = figures.memorisation(formats, [folder]).axes[2]
+    course = figures.draw("memorisation", formats, [folder]).axes[2]
     assert course.lines[0].get_xydata().tolist() == [[0.5, 0], [1, 0.1], [2, 0.3]]
     assert course.lines[0].get_label() == "<i>, budget 100, seed 0"
 
 
 def test_the_context_figure_keeps_every_peak_of_the_best_run(formats, folder):
-    (line,) = figures.context(formats, [folder]).axes[0].lines
+    (line,) = figures.draw("context", formats, [folder]).axes[0].lines
     assert line.get_label() == "<i>"
     assert len(line.get_xdata()) < len(SAW)
     assert np.interp(range(1, 9), *line.get_data()).tolist() == SAW
 
 
 def test_learning_curves_of_traces_say_so(formats, folder):
-    labels = [axes.get_ylabel() for axes in figures.learning_curves(formats, [folder]).axes]
+    labels = [axes.get_ylabel() for axes in figures.draw("learning-curves", formats, [folder]).axes]
     assert labels == ["Validation exact-trace acc.", "Validation accuracy"]
 
 
@@ -91,6 +92,9 @@ def test_the_accuracy_table_holds_medians_over_seeds(formats):
     table = next(table for table in build_tables(formats) if table.name == "accuracy")
     assert table.rows[0] == ("qbf", "<i>", "100", "3", "0.920", "0.300", "0.800", "0.001", "50", "7")
     assert table.rows[-1] == ("qbf", "direct", "1,000", "1", "0.600", "", "", "", "", "")
+    frame = formats.to_frame("accuracy")
+    assert frame["accuracy"].tolist() == pytest.approx([0.92, 1, 0.5, 0.6])
+    np.testing.assert_array_equal(frame["tokens_generated"], [50, np.nan, np.nan, np.nan])
 
 
 def test_the_terminal_shows_tokens_only_where_arms_differ_in_them(formats):
@@ -108,7 +112,7 @@ def test_the_terminal_shows_tokens_only_where_arms_differ_in_them(formats):
 
 
 def test_the_page_of_a_single_task_has_its_sections_and_no_talk_of_a_verdict(formats, folder):
-    pictures = [Picture(name, b"", 3, []) for name in ("context", "memorisation")]
+    pictures = [(name, PaperFigure(), b"") for name in ("context", "memorisation")]
     page = render_page(formats, build_tables(formats), pictures, [folder])
     assert all(f'id="{name}"' in page for name in ("accuracy", "context", "memorisation"))
     assert "no verdict" not in page.lower()

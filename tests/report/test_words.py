@@ -7,10 +7,10 @@ import pytest
 from rich.console import Console
 
 from complab.report import terminal, wording
-from complab.report.cautions import warnings_by_place
 from complab.report.markup import to_latex, to_markdown
-from complab.report.mistakes import Marked, mark
+from complab.report.runs import Marked, mark
 from complab.report.tables import Table, build_tables
+from complab.report.wording import warnings_by_place
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Estimate
 from complab.tables.columns import Mistake

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from complab.stats.estimator import outcome_of, posterior_of, tally
+from complab.stats.estimator import count_outcomes, outcome_of, posterior_of
 
 BUDGETS = tuple(100 * 2**doublings for doublings in range(10))
 
@@ -25,7 +25,9 @@ def step(task, need, budgets=BUDGETS, seeds=5, **more):
 
 def posterior(accuracies):
     """After the runs of {budget: [accuracies]}, for a target of 0.95."""
-    return posterior_of(tally((b, outcome_of(each, 0.95)) for b, some in accuracies.items() for each in some))
+    return posterior_of(
+        count_outcomes((b, outcome_of(each, 0.95)) for b, some in accuracies.items() for each in some)
+    )
 
 
 def table(*curves):

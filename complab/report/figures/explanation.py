@@ -7,25 +7,23 @@ from functools import partial
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from complab.evaluation.findings import Composition, Feature, Findings, Kind, Place, Probe, Rate
 from complab.report.figures import layout
 from complab.report.figures.layout import GREY, PaperFigure, Style, paper_style
-from complab.report.sentences import telling_features
 from complab.report.wording import shorten
 
 _MOST_KINDS, _MOST_FEATURES, _MOST_PROBES, _MOST_TICKS = 5, 4, 4, 10
 _RIGHT, _WRONG = "C0", "C1"
 
 
-def explanation(findings: Findings, style: Style = ()) -> PaperFigure:
+def explanation(findings: Findings, telling: Sequence[Feature], style: Style = ()) -> PaperFigure:
+    """The figure of a run's findings. The `telling` features come before the others."""
     notes: list[str] = []
     panels: list[Callable[[Axes], None]] = []
     if findings.kinds:
         kinds = layout.first(findings.kinds, _MOST_KINDS, "kinds of wrong answer", notes)
         panels += [partial(_places, findings.places), partial(_kinds, kinds)]
-    telling = telling_features(findings)
     varying = [each for each in findings.features if len(each.accuracy) > 1 and each not in telling]
     features = layout.first([*telling, *varying] or findings.features[:1], _MOST_FEATURES, "features", notes)
     panels += [partial(_feature, feature) for feature in features]
@@ -49,7 +47,7 @@ def explanation(findings: Findings, style: Style = ()) -> PaperFigure:
 
 
 def _places(places: Sequence[Place], axes: Axes) -> None:
-    """Rates and not counts, which would blame the first place where errors are equally likely at all."""
+    """The hazard of a first error at each place. Counts would blame the first of equally hard places."""
     rates = [place.first_errors for place in places]
     axes.bar(range(len(rates)), [rate.value for rate in rates], yerr=_error_bars(rates), color=_WRONG, lw=0)
     counts = [rate.count for rate in rates]
@@ -59,7 +57,7 @@ def _places(places: Sequence[Place], axes: Axes) -> None:
 
 
 def _kinds(kinds: Sequence[Kind], axes: Axes) -> None:
-    """Names stand above their bars: as tick labels they would take the panel's width."""
+    """A bar for each kind of wrong answer. Names stand above: as ticks they would take the panel's width."""
     axes.barh(range(len(kinds)), [kind.count for kind in kinds], 0.3, color=_WRONG)
     width = int(layout.panel_inches(axes) * 19)
     for row, kind in enumerate(kinds):
@@ -68,7 +66,7 @@ def _kinds(kinds: Sequence[Kind], axes: Axes) -> None:
             name, (0, row - 0.15), (2, 1), textcoords="offset points", va="bottom", fontsize="small"
         )
     axes.set(ylim=(max(len(kinds), 3) - 0.7, -0.9), yticks=[], xlabel="Wrong answers")
-    axes.xaxis.set_major_locator(_whole_numbers())
+    layout.linear_count_axis(axes.xaxis)
     layout.set_title(axes, "What the model does")
 
 
@@ -114,12 +112,8 @@ def _error_bars(rates: Sequence[Rate]) -> list[list[float]]:
     return [[rate.value - rate.low for rate in rates], [rate.high - rate.value for rate in rates]]
 
 
-def _whole_numbers() -> MaxNLocator:
-    return MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
-
-
 def _name_ticks(axes: Axes, names: list[str], always: int = 0) -> None:
-    """Of many names only some are shown, and `always` is one of them."""
+    """Label the x axis with as many of the names as fit, among them that at index `always`."""
     step = -(-len(names) // _MOST_TICKS)
     shown = range(always % step, len(names), step)
     labels = [shorten(names[place], 18) for place in shown]

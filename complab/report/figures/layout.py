@@ -1,10 +1,10 @@
-"""What all figures share: their style, a grid of panels, log axes and legends."""
+"""What all figures share: their style, a grid of panels, axes and legends."""
 
 import io
 import math
 import os
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -22,12 +22,13 @@ from matplotlib.colors import to_hex, to_rgb, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.counts import format_count
 from complab.report.wording import shorten
-from complab.tables.columns import BASELINE_ARM
+from complab.stats.estimates import Analysis
+from complab.tables.columns import BASELINE_ARM, SweepDetail
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 GREY = "#6b6b6b"
@@ -47,12 +48,12 @@ _FONT_SIZES = {
     **dict.fromkeys(("axes.labelsize", "axes.titlesize", "figure.labelsize"), 8),
 }
 _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}
-"""Holds under every style: a name with a dollar sign or an underscore must not be typeset."""
+"""Settings that hold under every style: a name with a dollar sign or an underscore must not be typeset."""
 
 
 @dataclass(frozen=True)
 class Look:
-    """Arms differ in marker as well as colour, so that they can be told apart in grey print."""
+    """An arm's colour and marker. With both, arms can be told apart in grey print."""
 
     colour: str
     marker: str
@@ -67,7 +68,7 @@ class PaperFigure(Figure):
         self.notes: list[str] = []
         """What the figure leaves out."""
         self.names: set[str] = set()
-        """The labels of its lines."""
+        """The labels of the figure's lines."""
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with paper_style(self.style):
@@ -181,6 +182,8 @@ def _settings() -> dict[str, Any]:
     }
 
 
+# Panels, axes and legends
+
 MAX_PANELS = 12
 MAX_ARMS = 12
 
@@ -197,9 +200,9 @@ def first(items: Sequence[T], limit: int, what: str, notes: list[str]) -> Sequen
     return items[:limit]
 
 
-def spread(count: int, limit: int) -> list[int]:
-    """At most `limit` indices below `count`, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+def spread(items: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` evenly spaced items, with the first and the last."""
+    return [items[round(index)] for index in np.linspace(0, len(items) - 1, min(len(items), limit))]
 
 
 def panel_grid(
@@ -210,7 +213,7 @@ def panel_grid(
     columns: int | None = None,
     style: Style = (),
 ) -> tuple[PaperFigure, list[Axes]]:
-    """One panel fills a column of a paper; more, or a crowded one, fill the page's width."""
+    """A figure and its panels. One fills a column of a paper; more, or a crowded one, fill the page."""
     columns = columns or (1 if count <= 1 else 2 if count in (2, 4) else 3)
     rows = max(1, math.ceil(count / columns))
     width = COLUMN_INCHES if columns == 1 and not is_crowded else PAGE_INCHES
@@ -221,13 +224,11 @@ def panel_grid(
     for index, panel in enumerate(panels):
         panel.set_xlabel(x_label, visible=index + columns >= count)
         panel.set_ylabel(y_label, visible=index % columns == 0)
-    if not count:
-        figure.text(0.5, 0.5, "Nothing to draw", ha="center", color=GREY)
     return figure, panels
 
 
 def resize(figure: PaperFigure, width: float, height: float) -> None:
-    """Sizes in this package are for the paper look. They grow with a style's text, unless it sets a size."""
+    """Size a figure for the paper look. It grows with a style's text, unless the style sets a size."""
     is_set = rcParams["figure.figsize"] != rcParamsDefault["figure.figsize"]
     figure.set_size_inches(
         rcParams["figure.figsize"] if is_set else (width * font_scale(), height * font_scale())
@@ -258,6 +259,31 @@ def panel_inches(panel: Axes) -> float:
 def set_title(panel: Axes, title: str, pad: float = 4) -> None:
     width = int(panel_inches(panel) * 13)
     panel.set_title(textwrap.fill(shorten(title, 2 * width), width), pad=pad * font_scale())
+
+
+def log_range(counts: Collection[float], share: float, least: float = 1.5) -> tuple[float, float]:
+    """Limits of a log axis, with margins of a `share` of its range or a factor of `least`."""
+    margin = max(least, (max(counts) / min(counts)) ** share)
+    return min(counts) / margin, max(counts) * margin
+
+
+def dodges(count: int, most: float) -> list[float]:
+    """Offsets in points, at `most` so far apart, that keep several arms' marks at one place visible."""
+    return [(index - (count - 1) / 2) * min(most, 12 / count) for index in range(count)]
+
+
+def accuracy_axis(panel: Axes, low: float = -0.04, high: float = 1.04) -> None:
+    panel.set_ylim(low, high)
+    panel.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0", "0.25", "0.5", "0.75", "1"])
+
+
+def linear_count_axis(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda count, _: format_count(count)))
+
+
+def target_style() -> dict[str, Any]:
+    return {"color": ink(), "lw": 0.6, "ls": (0, (4, 2))}
 
 
 def count_axis(axis: Axis, low: float, high: float, most: int = 6) -> None:
@@ -307,3 +333,36 @@ def _legend_columns(labels: Sequence[str], room: int) -> int:
         if sum(widest) + handle_characters * columns <= room:
             return columns
     return 1
+
+
+class Canvas:
+    """One figure of an analysis in the making: what it shows, and the legend and notes gathered so far."""
+
+    figure: PaperFigure
+
+    def __init__(
+        self, analysis: Analysis, sweeps: Sequence[SweepDetail], families: Collection[str], style: Style
+    ) -> None:
+        self.analysis, self.sweeps, self.families, self.style = analysis, sweeps, families, style
+        self.looks = arm_looks((part.arm for part in analysis.requirements), style)
+        self.legend: list[tuple[Artist, str]] = []
+        self.notes: list[str] = []
+
+    def panels(self, contents: Iterable[T]) -> Sequence[T]:
+        """The contents of as many panels as a figure holds."""
+        return first(list(contents), MAX_PANELS, "panels", self.notes)
+
+    def arms(self, present: Collection[str]) -> dict[str, Look]:
+        """The looks of as many of these arms as a figure holds, the baseline first."""
+        shown = first([arm for arm in self.looks if arm in present], MAX_ARMS, "arms", self.notes)
+        return {arm: self.looks[arm] for arm in shown}
+
+    def grid(self, count: int, x_label: str, y_label: str, **options: Any) -> list[Axes]:
+        """Make the figure, and return its panels."""
+        self.figure, panels = panel_grid(count, x_label, y_label, style=self.style, **options)
+        return panels
+
+    def key(self, label: str, look: Look | None = None, **line: Any) -> None:
+        """Add a line to the legend, in an arm's look or else in ink."""
+        plain = {"color": look.colour, "marker": look.marker, "mew": 0} if look else {"color": ink()}
+        self.legend.append((Line2D([], [], **plain | line), label))

@@ -1,31 +1,270 @@
-"""The requirements figure: a bar for each N*, with its interval, or an arrow where it is a bound."""
+"""The figures of N*: accuracy against the budget, and N* as bars."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.text import Annotation
+from matplotlib.transforms import Transform, offset_copy
 
+from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.layout import (
     COLUMN_INCHES,
+    GREY,
     PAGE_INCHES,
+    Canvas,
     Look,
-    PaperFigure,
-    Style,
-    arm_looks,
+    font_scale,
     ink,
-    paper_style,
     wash,
 )
-from complab.report.figures.marks import draw_requirement, short_samples
-from complab.report.figures.panels import Panel, anchor, ends, group_panels, subtask_name
-from complab.report.wording import shorten
-from complab.stats.estimates import Analysis, Requirement
-from complab.tables.columns import COMPOSED
+from complab.report.wording import axes_text, place_text, shorten
+from complab.stats.estimates import (
+    HYPOTHESES,
+    Regions,
+    Requirement,
+    Verdict,
+)
+from complab.tables.columns import (
+    BASELINE_ARM,
+    COMPOSED,
+)
+
+
+@dataclass
+class Panel:
+    """The curves of one family and setting."""
+
+    title: str
+    composed: list[Requirement] = field(default_factory=list)
+    subtasks: list[Requirement] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    """The arms' verdicts, the baseline's first."""
+
+
+def _group_panels(canvas: Canvas) -> list[Panel]:
+    """Panels for every curve that has a finished run."""
+    parts = [part for part in canvas.analysis.requirements if part.runs and part.family in canvas.families]
+    panels: dict[tuple[str, str], Panel] = {}
+
+    def panel_of(part: Requirement) -> Panel:
+        key = (part.family, axes_text(part.axes))
+        return panels.setdefault(key, Panel(place_text(*key)))
+
+    for part in parts:
+        if part.role == COMPOSED:
+            panel_of(part).composed.append(part)
+    # A sub-task that an axis does not touch serves several panels.
+    placed = set()
+    for verdict in sorted(canvas.analysis.verdicts, key=lambda verdict: verdict.arm != BASELINE_ARM):
+        if verdict.family in canvas.families:
+            panel = panel_of(verdict.composed)
+            panel.verdicts.append(verdict)
+            present = set(map(id, panel.subtasks))
+            panel.subtasks += [part for part in verdict.subtasks if id(part) not in present]
+            placed |= set(map(id, verdict.subtasks))
+    for part in parts:
+        if part.role != COMPOSED and id(part) not in placed:
+            panel_of(part).subtasks.append(part)
+    return sorted(panels.values(), key=lambda panel: (panel.composed + panel.subtasks)[0].family)
+
+
+def _subtask_name(part: Requirement) -> str:
+    return part.task if part.arm == BASELINE_ARM else f"{part.task} ({part.arm})"
+
+
+def ends(part: Requirement) -> list[float]:
+    return [end for end in (part.low, part.samples, part.high) if end is not None]
+
+
+def _anchor(part: Requirement) -> float:
+    """The estimate of N*, or else its bound."""
+    return part.samples if part.samples is not None else ends(part)[0]
+
+
+# N* as a mark: a point with its interval, or an arrow from its bound
+
+_ARROW_POINTS = 13
+_ARROW_STYLE = {"arrowstyle": "<|-", "lw": 1, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 6}
+
+
+class _Arrow(Annotation):
+    """An arrow that takes `set_color` as lines do. A plain annotation would recolour only its text."""
+
+    def set_color(self, color: Any) -> None:
+        super().set_color(color)
+        if patch := getattr(self, "arrow_patch", None):
+            patch.set_color(color)
+
+
+def _short_samples(part: Requirement) -> str:
+    sign = {"above": "> ", "below": "\u2264 ", None: ""}[part.censored]
+    return sign + format_count(_anchor(part))
+
+
+def draw_requirement(
+    panel: Axes, part: Requirement, across: float, look: Look, upright: bool = False, dodge: float = 0
+) -> None:
+    """Mark N* along x, or along y if `upright`, at `across` on the other axis.
+
+    `dodge` moves the mark aside by that many points, so that marks at one place all show.
+    """
+
+    def shifted(along: float) -> Transform:
+        x, y = (dodge, along) if upright else (along, dodge)
+        return offset_copy(panel.transData, panel.figure.figure, x, y, units="points")
+
+    def plot(counts: list[Any], **style: Any) -> None:
+        places = [across] * len(counts)
+        points = (places, counts) if upright else (counts, places)
+        panel.plot(*points, color=look.colour, transform=shifted(0), zorder=5, **style)
+
+    cap = "_" if upright else "|"
+    if not part.censored:
+        plot([part.low, part.high], linewidth=1, marker=cap, markersize=3, mew=0.8)
+        plot([part.samples], marker=look.marker or None, markersize=3.5, mew=0)
+        return
+    plot([_anchor(part)], marker=cap, markersize=4.5, mew=1)
+    bound = (across, _anchor(part)) if upright else (_anchor(part), across)
+    tip = shifted(_ARROW_POINTS if part.censored == "above" else -_ARROW_POINTS)
+    arrow = _Arrow("", bound, bound, shifted(0), tip, _ARROW_STYLE, color=look.colour, zorder=5)
+    panel.add_artist(arrow).set_in_layout(False)
+
+
+# The sample-efficiency figure
+
+_BAND_COLOURS = ("#f3eef8", "#e4f0f8", "#fdf4d8", "#f1f1f1")
+_SUBTASK_LOOK = Look("#8c8c8c", "x")
+_MARK_ROW = 0.055
+_MAX_VECTOR_POINTS = 1000
+
+
+def sample_efficiency(canvas: Canvas) -> None:
+    """Test accuracy against the budget: every run, the fitted curves and the hypotheses' bands."""
+    panels = canvas.panels(_group_panels(canvas))
+    arms = canvas.arms({part.arm for panel in panels for part in panel.composed})
+    is_crowded = any(len(panel.composed) > 5 for panel in panels)
+    grid = canvas.grid(len(panels), "Training samples", "Test accuracy", is_crowded=is_crowded)
+    for axes, panel in zip(grid, panels, strict=True):
+        shown = [part for arm in arms for part in panel.composed if part.arm == arm]
+        _draw_panel(axes, replace(panel, composed=shown), arms, canvas.analysis.target, canvas.notes)
+    for arm, look in arms.items():
+        canvas.key(arm, look)
+    if any(panel.subtasks for panel in panels):
+        canvas.key("sub-task", _SUBTASK_LOOK, lw=0.7, mew=0.7)
+    canvas.key(f"target {canvas.analysis.target:g}", **layout.target_style())
+
+
+def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float, notes: list[str]) -> None:
+    parts = [*panel.composed, *panel.subtasks]
+    counts = [count for part in parts for count in (*part.budgets, *ends(part))] or [1.0]
+    if panel.verdicts:
+        counts.append(panel.verdicts[0].regions.total)
+    # The margins leave room for the arrow of a bound at either end.
+    low, high = layout.log_range(counts, 0.11)
+    top = 1.06 + _MARK_ROW * len(panel.composed)
+    axes.set(xscale="log", xlim=(low, high))
+    layout.accuracy_axis(axes, high=top)
+    axes.spines["left"].set_bounds(-0.04, 1)
+    layout.count_axis(axes.xaxis, low, high)
+    layout.set_title(axes, panel.title, pad=12)
+
+    if panel.verdicts:
+        _shade(axes, panel.verdicts[0].regions, low, high)
+        if any(verdict.regions != panel.verdicts[0].regions for verdict in panel.verdicts):
+            arm = shorten(panel.verdicts[0].arm, 30)
+            notes.append(f"Where arms have sub-tasks of their own, the bands are those of {arm}.")
+    axes.axhline(target, zorder=2, label="_target", **layout.target_style())
+    for part in panel.subtasks:
+        with layout.labelled(axes, _subtask_name(part)):
+            _draw_runs(axes, part, _SUBTASK_LOOK, is_faint=True)
+    _mark_subtasks(axes, panel.subtasks, math.log(high / low))
+    for row, part in enumerate(panel.composed):
+        with layout.labelled(axes, part.arm):
+            _draw_runs(axes, part, looks[part.arm], is_faint=False)
+            draw_requirement(axes, part, top - _MARK_ROW * (row + 0.8), looks[part.arm])
+    if panel.composed:
+        middle = (top + 1.04) / 2
+        axes.text(-0.025, middle, "N*", transform=axes.get_yaxis_transform(), ha="right", va="center")
+
+
+def _draw_runs(axes: Axes, part: Requirement, look: Look, is_faint: bool) -> None:
+    if line := part.curve:
+        axes.plot(
+            line.x, line.y, color=look.colour, lw=0.7 if is_faint else None, zorder=2 if is_faint else 2.2
+        )
+        if not is_faint:
+            axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0, zorder=2)
+    outline = {"s": 9, "linewidth": 0.6} if is_faint else {"s": 14, "linewidth": 0.3, "edgecolor": wash()}
+    sns.scatterplot(
+        x=part.budgets,
+        y=part.accuracies,
+        color=look.colour,
+        marker=look.marker,
+        alpha=0.85,
+        zorder=3 if is_faint else 4,
+        rasterized=part.runs > _MAX_VECTOR_POINTS,
+        legend=False,
+        ax=axes,
+        **outline,
+    )
+
+
+def _shade(axes: Axes, regions: Regions, low: float, high: float) -> None:
+    edges = [
+        min(max(edge, low), high) for edge in (low, regions.constant, regions.largest, regions.total, high)
+    ]
+    inches_per_log = layout.panel_inches(axes) / math.log(high / low)
+    for name, colour, start, end in zip(HYPOTHESES, _BAND_COLOURS, edges, edges[1:], strict=False):
+        if end > start:
+            axes.axvspan(start, end, color=wash(colour), lw=0, zorder=0)
+            # A sliver at the panel's edge gets no name, but H3 is often thin and always matters.
+            if name == "H3" or math.log(end / start) * inches_per_log > 0.2:
+                place = axes.get_xaxis_transform()
+                axes.text(
+                    math.sqrt(start * end), 1.01, name, transform=place, ha="center", va="bottom", c=GREY
+                )
+
+
+def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -> None:
+    """A line at each sub-task's N*, named along it. Lines too close to be named apart share a label."""
+    label_width = 0.11 * log_range / layout.panel_inches(axes)
+    groups: list[list[Requirement]] = []
+    for part in sorted(parts, key=_anchor):
+        axes.plot([_anchor(part)] * 2, [-0.04, 1], color=GREY, lw=0.6, ls=(0, (1, 1.5)), zorder=1)
+        if groups and math.log(_anchor(part) / _anchor(groups[-1][0])) < label_width:
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    for group in groups:
+        names = [f"{shorten(_subtask_name(part), 20)} {_short_samples(part)}" for part in group]
+        label = ", ".join(names)
+        if len(label) > 30 and len(group) > 1:
+            label = f"{names[-1]} and {len(group) - 1} more"
+        axes.annotate(
+            label,
+            (_anchor(group[0]), 0.08),
+            xytext=(-1, 0),
+            textcoords="offset points",
+            rotation=90,
+            ha="right",
+            va="bottom",
+            fontsize=6 * font_scale(),
+            color=ink(),
+            alpha=0.82,
+            # Curves pass under the label. A translucent box keeps both readable, and every run
+            # is drawn above it.
+            bbox={"facecolor": wash(), "alpha": 0.8, "linewidth": 0, "pad": 0.3},
+            zorder=2.5,
+        ).set_in_layout(False)
+
+
+# The requirements figure
 
 MAX_ROWS = 48
 
@@ -36,37 +275,28 @@ Row = tuple[Panel, Requirement | None]
 """A bar, or with None the heading of a panel's bars."""
 
 
-def requirements(
-    analysis: Analysis, families: Collection[str] | None = None, style: Style = ()
-) -> PaperFigure:
-    """Sub-tasks in grey and the composed task by arm, for `families` or else for all."""
-    notes: list[str] = []
-    rows = _rows(group_panels(analysis, families), notes)
-    labels = [shorten(_label(*row), 44) for row in rows]
-    looks = arm_looks((part.arm for part in analysis.requirements), style)
-    with paper_style(style):
-        figure, grid = layout.panel_grid(min(len(rows), 1), "Samples needed, N*", "", style=style)
-        if not rows:
-            return figure
-        width = COLUMN_INCHES if max(map(len, labels)) <= 20 else PAGE_INCHES
-        layout.resize(figure, width, 0.5 + _ROW_INCHES * len(rows))
-        axes = grid[0]
-        has_sums = _draw_bars(axes, rows, looks)
-        axes.set_yticks(range(len(rows)), labels)
-        for tick, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
-            tick.set_fontweight("normal" if part else "bold")
-        axes.tick_params(axis="y", length=0)
-        legend: list[tuple[Artist, str]] = []
-        parts = [part for _, part in rows if part]
-        if not all(part.censored for part in parts):
-            legend.append((Line2D([0, 1], [0, 0], color=ink(), lw=1), "95% interval"))
-        if any(part.censored for part in parts):
-            legend.append((Patch(facecolor=wash("#e3e3e3"), edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
-        if has_sums:
-            is_bound = any(verdict.regions.from_bounds for panel, _ in rows for verdict in panel.verdicts)
-            label = "sub-task sum, or its bound" if is_bound else "sub-task sum"
-            legend.append((Line2D([], [], **_sum_style()), label))
-        return layout.finish(figure, legend, notes)
+def bars(canvas: Canvas) -> None:
+    """A bar for each N*, with its interval or an arrow: sub-tasks in grey, and the composed task by arm."""
+    rows = _rows(_group_panels(canvas), canvas.notes)
+    grid = canvas.grid(min(len(rows), 1), "Samples needed, N*", "")
+    if not grid:
+        return
+    axes, labels = grid[0], [shorten(_label(*row), 44) for row in rows]
+    width = COLUMN_INCHES if max(map(len, labels)) <= 20 else PAGE_INCHES
+    layout.resize(canvas.figure, width, 0.5 + _ROW_INCHES * len(rows))
+    has_sums = _draw_bars(axes, rows, canvas.looks)
+    axes.set_yticks(range(len(rows)), labels)
+    for tick, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
+        tick.set_fontweight("normal" if part else "bold")
+    axes.tick_params(axis="y", length=0)
+    censored = [part.censored for _, part in rows if part]
+    if not all(censored):
+        canvas.key("95% interval", lw=1)
+    if any(censored):
+        canvas.legend.append((Patch(facecolor=wash("#e3e3e3"), edgecolor=_SUBTASK_COLOUR, lw=0.6), "bound"))
+    if has_sums:
+        is_bound = any(verdict.regions.from_bounds for panel, _ in rows for verdict in panel.verdicts)
+        canvas.key("sub-task sum, or its bound" if is_bound else "sub-task sum", **_sum_style())
 
 
 def _sum_style() -> dict[str, Any]:
@@ -76,9 +306,9 @@ def _sum_style() -> dict[str, Any]:
 def _rows(panels: list[Panel], notes: list[str]) -> list[Row]:
     rows: list[Row] = []
     for panel in panels:
-        rows += [(panel, None), *((panel, part) for part in panel.subtasks + panel.composed if ends(part))]
+        rows += [(panel, None), *((panel, part) for part in panel.subtasks + panel.composed)]
     if len(rows) <= MAX_ROWS:
-        return rows if any(part for _, part in rows) else []
+        return rows
     # Cut between panels where one fits, so that no family shows without its composed task.
     shown = rows[: max((index for index in range(2, MAX_ROWS + 1) if not rows[index][1]), default=MAX_ROWS)]
     bars, all_bars = (sum(part is not None for _, part in some) for some in (shown, rows))
@@ -89,11 +319,11 @@ def _rows(panels: list[Panel], notes: list[str]) -> list[Row]:
 def _label(panel: Panel, part: Requirement | None) -> str:
     if part is None:
         return panel.title
-    return f"{part.task}, {part.arm}" if part.role == COMPOSED else subtask_name(part)
+    return f"{part.task}, {part.arm}" if part.role == COMPOSED else _subtask_name(part)
 
 
 def _draw_bars(axes: Axes, rows: list[Row], looks: dict[str, Look]) -> bool:
-    """Returns whether any sum of sub-tasks was marked."""
+    """Draw the bars, and return whether any sum of sub-tasks was marked."""
     bars = {row: part for row, (_, part) in enumerate(rows) if part}
     sums = {
         row: verdict.regions.total
@@ -112,9 +342,9 @@ def _draw_bars(axes: Axes, rows: list[Row], looks: dict[str, Look]) -> bool:
     for row, part in bars.items():
         colour = looks[part.arm].colour if part.role == COMPOSED else _SUBTASK_COLOUR
         fill = wash(sns.light_palette(colour, 10).as_hex()[2 if part.censored else 6])
-        with layout.labelled(axes, part.arm if part.role == COMPOSED else subtask_name(part)):
-            axes.barh(row, anchor(part) - low, 0.72, left=low, color=fill, edgecolor=colour, lw=0.6)
+        with layout.labelled(axes, part.arm if part.role == COMPOSED else _subtask_name(part)):
+            axes.barh(row, _anchor(part) - low, 0.72, left=low, color=fill, edgecolor=colour, lw=0.6)
         draw_requirement(axes, part, row, Look(ink(), ""))
-        axes.text(1.02, row, short_samples(part), transform=axes.get_yaxis_transform(), va="center")
+        axes.text(1.02, row, _short_samples(part), transform=axes.get_yaxis_transform(), va="center")
     axes.plot(list(sums.values()), list(sums), zorder=6, **_sum_style())
     return bool(sums)

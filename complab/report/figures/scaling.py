@@ -1,68 +1,60 @@
-"""The scaling figure: N* against a numeric axis, with a power law and an exponential fitted."""
+"""The figures along a problem size: N* against a numeric axis, and accuracy on larger problems."""
 
-from collections.abc import Collection
+import math
+from collections import defaultdict
+from itertools import pairwise
+from statistics import median
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.patches import Patch
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from complab.inputs.counts import format_count
 from complab.report.figures import layout
 from complab.report.figures.layout import (
+    GREY,
+    Canvas,
     Look,
-    PaperFigure,
-    Style,
-    arm_looks,
-    ink,
-    paper_style,
 )
-from complab.report.figures.marks import draw_requirement
-from complab.report.figures.panels import chosen_families, ends
-from complab.report.wording import axes_text, place_text, shorten
-from complab.stats.estimates import Analysis, Scaling
+from complab.report.figures.requirements import draw_requirement, ends
+from complab.report.wording import place_text, shorten, task_text
+from complab.stats.estimates import (
+    BySize,
+    Generalisation,
+    Scaling,
+)
 
 _DASHES = (0, (3, 1.5))
+_SHADE = 0.15
 
 
-def scaling(analysis: Analysis, families: Collection[str] | None = None, style: Style = ()) -> PaperFigure:
-    """One panel for each task and numeric axis, for `families` or else for all."""
-    chosen = chosen_families(analysis, families)
-    groups: dict[tuple[str, ...], list[Scaling]] = {}
-    for fit in analysis.scalings:
-        if fit.family in chosen and any(ends(point) for point in fit.points):
-            groups.setdefault((fit.family, fit.task, axes_text(fit.axes), fit.axis), []).append(fit)
-    notes: list[str] = []
-    panels = layout.first(list(groups.items()), layout.MAX_PANELS, "panels", notes)
-    looks = arm_looks((part.arm for part in analysis.requirements), style)
-    present = {fit.arm for _, fits in panels for fit in fits}
-    arms = layout.first([arm for arm in looks if arm in present], layout.MAX_ARMS, "arms", notes)
-    with paper_style(style):
-        figure, grid = layout.panel_grid(len(panels), "", "Samples needed, N*", style=style)
-        for axes, ((family, task, setting, axis), fits) in zip(grid, panels, strict=True):
-            layout.set_title(axes, place_text(family if family != task else "", task, setting))
-            axes.set_xlabel(shorten(axis, 30), visible=True)
-            _set_scales(axes, fits)
-            shown = [fit for arm in arms for fit in fits if fit.arm == arm]
-            for index, fit in enumerate(shown):
-                dodge = (index - (len(shown) - 1) / 2) * min(3, 12 / len(shown))
-                with layout.labelled(axes, fit.arm):
-                    _draw_fit(axes, fit, looks[fit.arm], dodge)
-        legend: list[tuple[Artist, str]] = [
-            (Line2D([], [], color=looks[arm].colour, marker=looks[arm].marker, mew=0, ls=""), arm)
-            for arm in arms
-        ]
-        if panels:
-            legend.append((Line2D([], [], color=ink(), lw=1), "power law"))
-            legend.append((Line2D([], [], color=ink(), lw=1, ls=_DASHES), "exponential"))
-        return layout.finish(figure, legend, notes)
+def scaling(canvas: Canvas) -> None:
+    """N* against a numeric axis, with a power law and an exponential: a panel for each task and axis."""
+    groups = defaultdict(list)
+    for fit in canvas.analysis.scalings:
+        if fit.family in canvas.families:
+            groups[task_text(fit.family, fit.task, fit.axes), fit.axis].append(fit)
+    panels = canvas.panels(groups.items())
+    arms = canvas.arms({fit.arm for _, fits in panels for fit in fits})
+    grid = canvas.grid(len(panels), "", "Samples needed, N*")
+    for axes, ((title, axis), fits) in zip(grid, panels, strict=True):
+        layout.set_title(axes, title)
+        axes.set_xlabel(shorten(axis, 30), visible=True)
+        _set_scales(axes, fits)
+        shown = [fit for arm in arms for fit in fits if fit.arm == arm]
+        for fit, dodge in zip(shown, layout.dodges(len(shown), 3), strict=True):
+            with layout.labelled(axes, fit.arm):
+                _draw_fit(axes, fit, arms[fit.arm], dodge)
+    for arm, look in arms.items():
+        canvas.key(arm, look, ls="")
+    canvas.key("power law", lw=1)
+    canvas.key("exponential", lw=1, ls=_DASHES)
 
 
 def _set_scales(axes: Axes, fits: list[Scaling]) -> None:
     values = sorted({float(point.axes[fit.axis]) for fit in fits for point in fit.points})
     counts = [end for fit in fits for point in fit.points for end in ends(point)]
-    margin = max(1.5, (max(counts) / min(counts)) ** 0.15)
-    low, high = min(counts) / margin, max(counts) * margin
+    low, high = layout.log_range(counts, 0.15)
     axes.set(yscale="log", ylim=(low, high))
     layout.count_axis(axes.yaxis, low, high)
     if values[0] > 0 and values[-1] / values[0] >= 8:
@@ -82,5 +74,64 @@ def _draw_fit(axes: Axes, fit: Scaling, look: Look, dodge: float) -> None:
             if law is likelier:
                 axes.fill_between(line.x, line.low, line.high, color=look.colour, alpha=0.13, lw=0)
     for point in fit.points:
-        if ends(point):
-            draw_requirement(axes, point, float(point.axes[fit.axis]), look, upright=True, dodge=dodge)
+        draw_requirement(axes, point, float(point.axes[fit.axis]), look, upright=True, dodge=dodge)
+
+
+def sizes(canvas: Canvas) -> None:
+    """Each arm's accuracy by size at its largest budget: a panel for each task, named test set and size."""
+    groups = defaultdict(list)
+    for found in canvas.analysis.generalisations:
+        part = found.named
+        for scores in found.sizes if part.family in canvas.families else ():
+            title = place_text(task_text(part.family, part.task, part.axes), found.test)
+            groups[title, scores.size].append((found, scores))
+    panels = canvas.panels(groups.items())
+    arms = canvas.arms({found.named.arm for _, lines in panels for found, _ in lines})
+    grid = canvas.grid(len(panels), "", "Test accuracy")
+    for axes, ((title, size), lines) in zip(grid, panels, strict=True):
+        budgets = sorted({max(found.named.budgets) for found, _ in lines})
+        span = " to ".join(dict.fromkeys(map(format_count, (budgets[0], budgets[-1]))))
+        layout.set_title(axes, f"{title}: {span} samples")
+        axes.set_xlabel(shorten(size, 30), visible=True)
+        axes.axhline(canvas.analysis.target, color=GREY, lw=0.6, ls="--")
+        _draw_sizes(axes, [line for line in lines if line[0].named.arm in arms], arms)
+    for arm, look in arms.items():
+        canvas.key(arm, look)
+    canvas.legend.append((Patch(color=GREY, alpha=_SHADE, lw=0), "trained"))
+
+
+def _draw_sizes(axes: Axes, lines: list[tuple[Generalisation, BySize]], looks: dict[str, Look]) -> None:
+    labels = list(
+        dict.fromkeys(label for _, own in lines for label in (own.trained, *own.accuracies) if label)
+    )
+    spans = {label: span for label in labels if (span := _span(label))}
+    if len(spans) < len(labels):  # A size can also be a name or a flag.
+        spans = {label: (place, place) for place, label in enumerate(labels)}
+        axes.set_xticks(range(len(labels)), [shorten(label, 12) for label in labels])
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    ends = sorted({end for span in spans.values() for end in span})
+    room = min((after - before for before, after in pairwise(ends)), default=1) / 3
+    for low, high in {spans[own.trained] for _, own in lines if own.trained}:
+        axes.axvspan(low - room, high + room, color=GREY, alpha=_SHADE, lw=0)
+    for found, own in lines:
+        look, budget = looks[found.named.arm], max(found.named.budgets)
+        points = sorted((sum(spans[label]) / 2, scores) for label, scores in own.accuracies.items())
+        with layout.labelled(axes, found.named.arm):
+            medians = [(place, median(scores)) for place, scores in points]
+            axes.plot(*zip(*medians, strict=True), color=look.colour, marker=look.marker, mew=0, lw=1)
+            runs = [(place, score) for place, scores in points for score in scores]
+            axes.plot(*zip(*runs, strict=True), color=look.colour, marker=".", ls="", mew=0, alpha=0.5)
+            if own.trained:
+                (low, high), usual = spans[own.trained], found.usual.accuracy_at(budget)
+                axes.plot([low - room, high + room], [usual, usual], color=look.colour, lw=1.5)
+    axes.set_ylim(-0.03, 1.03)
+
+
+def _span(label: str) -> tuple[float, float] | None:
+    """The range that a label such as `7` or `4-5` spells, if any."""
+    try:
+        ends = [float(end) for end in label.split("-")]
+    except ValueError:
+        return None
+    return (ends[0], ends[-1]) if all(map(math.isfinite, ends)) else None
