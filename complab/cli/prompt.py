@@ -120,19 +120,17 @@ def prompt(
     if questions > MAX_QUESTIONS:
         raise InputError(f"-n: must be at most {MAX_QUESTIONS:,}.")
     prompted_tasks = find_prompted_tasks(tasks, known_tasks(family), scale, sizes_of(sizes), seed)
-    prompt_sets, names = (
-        plan(prompted_tasks, strategies or [], questions, run_code),
-        list(dict.fromkeys(models or [])),
-    )
-    runs_code = any(prompt_set.strategy.runs_code for prompt_set in prompt_sets)
+    planned = plan(prompted_tasks, strategies or [], questions, cap, run_code)
+    names = list(dict.fromkeys(models or []))
+    runs_code = any(transcript.runs_code for transcript in planned)
     if dry_run:
-        check_folder(prompt_sets, out)
-        typer.echo(preview(prompt_sets, len(names) or 1, cap))
+        check_folder(planned, out)
+        typer.echo(preview(planned, len(names) or 1))
     elif runs_code and not run_code:
         raise InputError("--strategy: `code` runs the model's programs. Add `--run-code` to allow that.")
     else:
         limits = Limits(sandboxed=not runs_code or choose_sandbox(allow_unconfined))
-        run_study(prompt_sets, names, base_url, cap, workers, out, _progress(), limits, same_weights)
+        run_study(planned, names, base_url, workers, out, _progress(), limits, same_weights)
     if not strategies and not run_code and any(prompted.description for prompted in prompted_tasks):
         typer.echo("The `code` strategy is left out. Add `--run-code` to include it.", err=True)
     if not dry_run:

@@ -129,6 +129,6 @@ class Findings(BaseModel):
     kinds: list[Kind]
     features: list[Feature]
     composition: Composition | None = None
-    """None for a task without sub-tasks."""
+    """The analysis of sub-problems. None for a task without sub-tasks."""
     probes: list[Probe] = []
     why_no_probes: str = ""

@@ -28,8 +28,8 @@ from complab.tasks.family_files import FileForm
 from complab.training.generation import Output, generate, trace_columns
 
 _BATCH_SIZE = 64
-Row = dict[str, Any]
-Tested = tuple[Row, list[Prediction]]
+ScoreRow = dict[str, Any]
+Tested = tuple[ScoreRow, list[Prediction]]
 """A row of scores, and the predictions behind it."""
 
 _RECORD_KEYS = {"prompt", "answer", "output", "right"}
@@ -136,7 +136,7 @@ def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tes
         for name, share in problems.task.partial_credit(body, output.answer).items():
             credit[name].append(share)
     right = Rate.counted(sum(output.right for output in outputs), len(outputs))
-    row: Row = {"samples": right.of, "accuracy": right.value, "low": right.low, "high": right.high}
+    row: ScoreRow = {"samples": right.of, "accuracy": right.value, "low": right.low, "high": right.high}
     for name, shares in credit.items():
         earned, possible = map(sum, zip(*shares, strict=True))
         row[f"{name}_accuracy"] = earned / possible if possible else None
@@ -144,7 +144,7 @@ def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tes
     return row, predictions_of(trained.tokenizer, problems, outputs)
 
 
-def largest_solved(rows: list[Row], target: float) -> Any:
+def largest_solved(rows: list[ScoreRow], target: float) -> Any:
     """The last value of the one varied size up to which every row reaches `target`, if any."""
     by_size = sorted(rows, key=lambda row: _upper_end(*row["sizes"].values()))
     solved = itertools.takewhile(lambda row: row["accuracy"] >= target, by_size)

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from complab.config.pretrained import MODEL_FILES, folder_of, pin
 from complab.errors import InputError, excerpt
-from complab.llm.replies import Backend, Deliver, Reply, Request, Store
+from complab.llm.replies import ChatBackend, Deliver, Reply, Request, Store
 
 if TYPE_CHECKING:
     from complab.llm.decoding import Decoder
@@ -53,7 +53,7 @@ class LocalBackend:
 class ChatModel:
     """A backend behind a store, so that no reply is paid for twice."""
 
-    def __init__(self, backend: Backend, store: Store[Reply]) -> None:
+    def __init__(self, backend: ChatBackend, store: Store[Reply]) -> None:
         self._backend, self._store = backend, store
         self.identity = backend.identity
 

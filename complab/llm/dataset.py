@@ -33,8 +33,8 @@ PROGRAMS, LINES, EXPERIMENT, SUMMARY = FILES = (
 )
 _FRAME_TOKENS = 32
 """An upper bound on the tokens that the tag, the cue and the markers add to a sample."""
-Row = dict[str, Any]
-Origin = Literal["original", "sampled"]
+DatasetRow = dict[str, Any]
+ProgramOrigin = Literal["original", "sampled"]
 
 REASONS = {
     **TRACING_REASONS,
@@ -53,7 +53,7 @@ class KeptProgram:
     """A program in the dataset. Its calls share a `group`, and count only if all are right."""
 
     problem: CodeProblem
-    origin: Origin
+    origin: ProgramOrigin
     group: str
     traced: TracedProgram
 
@@ -62,7 +62,6 @@ class KeptProgram:
 class OriginCounts:
     """What became of the programs of one origin."""
 
-    given: int = 0
     traced: int = 0
     skipped: list[tuple[int, Skipped]] = field(default_factory=list)
     """The task id and the reason of each skipped program."""
@@ -76,7 +75,10 @@ class Selection:
     ) -> None:
         self.max_length = max_length
         self.kept: list[KeptProgram] = []
-        self.counts: dict[Origin, OriginCounts] = {"original": OriginCounts(), "sampled": OriginCounts()}
+        self.counts: dict[ProgramOrigin, OriginCounts] = {
+            "original": OriginCounts(),
+            "sampled": OriginCounts(),
+        }
         self._training: dict[int, CodeProblem] = {}
         """The problems that may be given sampled programs, by id."""
         self._workers, self._progress = workers, progress
@@ -103,7 +105,6 @@ class Selection:
         self._trace(list(jobs), lambda problem, result: self._consider(problem, "sampled", result))
 
     def skip_sample(self, task_id: int, why: Skipped) -> None:
-        self.counts["sampled"].given += 1
         self.counts["sampled"].skipped.append((task_id, why))
 
     def _trace(
@@ -139,9 +140,8 @@ class Selection:
             for split, needed in self._held_out.get(definition, [])
         )
 
-    def _consider(self, problem: CodeProblem, origin: Origin, result: TracedProgram | Skipped) -> None:
+    def _consider(self, problem: CodeProblem, origin: ProgramOrigin, result: TracedProgram | Skipped) -> None:
         counts = self.counts[origin]
-        counts.given += 1
         if isinstance(result, Skipped):
             counts.skipped.append((problem.id, result))
             return
@@ -206,7 +206,7 @@ def write_dataset(selection: Selection, out: Path) -> dict[str, Any]:
     return summary
 
 
-def _program_rows(programs: list[KeptProgram]) -> list[Row]:
+def _program_rows(programs: list[KeptProgram]) -> list[DatasetRow]:
     return [
         {
             "prompt": call.prompt,
@@ -223,9 +223,9 @@ def _program_rows(programs: list[KeptProgram]) -> list[Row]:
     ]
 
 
-def _line_rows(programs: list[KeptProgram]) -> list[Row]:
+def _line_rows(programs: list[KeptProgram]) -> list[DatasetRow]:
     """Single-line samples. A line that programs share goes to the first, and held-out ones come first."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, DatasetRow] = {}
     ambiguous = set()
     for kept in programs:
         for before, line, after in (line for call in kept.traced.calls for line in call.lines):
@@ -237,10 +237,10 @@ def _line_rows(programs: list[KeptProgram]) -> list[Row]:
     return [row for prompt, row in rows.items() if prompt not in ambiguous]
 
 
-def _summary_of(selection: Selection, origin: Origin) -> dict[str, Any]:
+def _summary_of(selection: Selection, origin: ProgramOrigin) -> dict[str, Any]:
     counts, kept = selection.counts[origin], [one for one in selection.kept if one.origin == origin]
     return {
-        "given": counts.given,
+        "given": len(kept) + len(counts.skipped),
         "traced": counts.traced,
         "kept": {split: sum(one.problem.split == split for one in kept) for split in SPLITS},
         "reasons": dict(Counter(why.reason for _, why in counts.skipped).most_common()),

@@ -131,7 +131,7 @@ _ENGLISH = """
 WORDS = tuple(_ENGLISH.split())
 
 
-class Example(NamedTuple):
+class SolvedProblem(NamedTuple):
     """A problem that serves as a question or a demonstration."""
 
     body: str
@@ -165,11 +165,11 @@ class PromptedTask:
             return bool(self.description)
         return strategy.rationale == "none" or self.task.has_steps()
 
-    def questions(self, count: int) -> Sequence[Example]:
+    def questions(self, count: int) -> Sequence[SolvedProblem]:
         """Problems of the test split. A larger `count` only adds to them."""
         return _draw(self, "test", count)
 
-    def demonstrations(self, count: int, question: Example) -> Sequence[Example]:
+    def demonstrations(self, count: int, question: SolvedProblem) -> Sequence[SolvedProblem]:
         """Training problems, shared by all questions but for any that would give `question` away.
 
         The splits keep whole problems apart, but `6*402` is also a step of `68*402`.
@@ -185,7 +185,7 @@ class PromptedTask:
             "Raise the task's smallest size with `--set`."
         )
 
-    def rationale(self, example: Example, kind: Rationale) -> Sequence[str]:
+    def rationale(self, example: SolvedProblem, kind: Rationale) -> Sequence[str]:
         if kind in ("none", "steps"):
             return example.steps if kind == "steps" else ()
         return _RATIONALES[type(self.task), kind](example.body)
@@ -216,7 +216,7 @@ def find_prompted_tasks(
     return prompted_tasks
 
 
-def write_prompt(prompted: PromptedTask, strategy: Strategy, question: Example) -> str:
+def write_prompt(prompted: PromptedTask, strategy: Strategy, question: SolvedProblem) -> str:
     """One question's prompt. As in the paper it is a single message, demonstrations included."""
     examples = [
         "\n".join(
@@ -239,7 +239,7 @@ def write_prompt(prompted: PromptedTask, strategy: Strategy, question: Example) 
 
 
 @cache
-def _draw(prompted: PromptedTask, split: Split, count: int) -> tuple[Example, ...]:
+def _draw(prompted: PromptedTask, split: Split, count: int) -> tuple[SolvedProblem, ...]:
     try:
         chunks = list(draw_split(prompted.task, split, count, prompted.seed, budget=0))
     except InputError as error:
@@ -249,7 +249,7 @@ def _draw(prompted: PromptedTask, split: Split, count: int) -> tuple[Example, ..
     return tuple(_example(prompted, *pair) for chunk in chunks for pair in zip(*chunk, strict=True))
 
 
-def _example(prompted: PromptedTask, body: str, answer: str) -> Example:
+def _example(prompted: PromptedTask, body: str, answer: str) -> SolvedProblem:
     """An ablation rewrites a plain problem, so that all three versions of PEN ask the same questions."""
     task = prompted.task
     steps = tuple(_task_steps(task, body, answer)) if task.has_steps() else ()
@@ -259,7 +259,7 @@ def _example(prompted: PromptedTask, body: str, answer: str) -> Example:
         spelling = natural_spelling(body, stream(prompted.seed, 0, NATURAL_WORDS, body))
         body, answer, *lines = (respell(text, spelling) for text in (body, answer, *steps))
         steps = tuple(lines)
-    return Example(body, answer, steps)
+    return SolvedProblem(body, answer, steps)
 
 
 def without_twins(body: str, keys: int, rng: np.random.Generator) -> str:

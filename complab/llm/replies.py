@@ -65,7 +65,7 @@ class Reply:
 Deliver = Callable[[Request, Reply], None]
 
 
-class Backend(Protocol):
+class ChatBackend(Protocol):
     """What generates replies: a local model or an endpoint."""
 
     identity: dict[str, str]

@@ -62,6 +62,10 @@ class Transcript:
     def endpoint(self) -> str:
         return self.identity.get("base_url", "")
 
+    @property
+    def runs_code(self) -> bool:
+        return STRATEGIES[self.strategy].runs_code
+
 
 @dataclass(frozen=True)
 class Grade:

@@ -1,8 +1,9 @@
 """A prompting study: planning its prompts, asking each model, and running the programs that it writes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from complab.errors import InputError, excerpt, suggest
@@ -26,33 +27,24 @@ _ENDINGS = {
 }
 
 
-@dataclass(frozen=True)
-class PromptSet:
-    """The prompts of one task under one strategy."""
-
-    prompted: PromptedTask
-    strategy: Strategy
-    chats: list[Chat]
-    """A chat per question, which holds the prompt and counts as failed until it has a reply."""
-
-
 def plan(
-    prompted_tasks: Sequence[PromptedTask], names: Sequence[str], count: int, with_code: bool
-) -> list[PromptSet]:
-    """The prompts for each task and named strategy. With no `names`, a task gets those of its paper."""
-    prompt_sets = []
-    for prompted in prompted_tasks:
-        for strategy in [
-            _find_strategy(name, prompted) for name in dict.fromkeys(names)
-        ] or _default_strategies(prompted, with_code):
-            chats = [
-                Chat(
-                    one.body, one.answer, (Message("user", write_prompt(prompted, strategy, one)),), "failed"
-                )
-                for one in prompted.questions(count)
-            ]
-            prompt_sets.append(PromptSet(prompted, strategy, chats))
-    return prompt_sets
+    tasks: Sequence[PromptedTask], names: Sequence[str], count: int, max_tokens: int, with_code: bool
+) -> list[Transcript]:
+    """An unanswered transcript for each task and named strategy, or by default for those of its paper."""
+    planned = []
+    for task in tasks:
+        named = [_find_strategy(name, task) for name in dict.fromkeys(names)]
+        for strategy in named or _default_strategies(task, with_code):
+            # A chat counts as failed until it has a reply.
+            chats = tuple(
+                Chat(one.body, one.answer, (Message("user", write_prompt(task, strategy, one)),), "failed")
+                for one in task.questions(count)
+            )
+            sizes = task.task.model_dump(mode="json")
+            planned.append(
+                Transcript("", {}, task.name, sizes, task.seed, task.form, strategy.name, max_tokens, chats)
+            )
+    return planned
 
 
 def _find_strategy(name: str, prompted: PromptedTask) -> Strategy:
@@ -70,43 +62,54 @@ def _default_strategies(prompted: PromptedTask, with_code: bool) -> list[Strateg
     return [STRATEGIES[name] for name in ("few-shot", "scratchpad") if prompted.supports(STRATEGIES[name])]
 
 
-def preview(prompt_sets: Sequence[PromptSet], models: int, max_tokens: int) -> str:
+def preview(planned: Sequence[Transcript], models: int) -> str:
     """What a dry run prints: the first prompt, and the number of requests."""
-    first = prompt_sets[0]
-    lines = [f"The first prompt of {first.prompted.name}, {first.strategy.name}:", ""]
+    first = planned[0]
+    lines = [f"The first prompt of {first.task}, {first.strategy}:", ""]
     lines += [first.chats[0].messages[0].content, ""]
-    for each in prompt_sets:
+    for each in planned:
         longest = max(len(chat.messages[0].content) for chat in each.chats)
         lines.append(
-            f"{each.prompted.name}, {each.strategy.name}: {len(each.chats):,} prompts "
-            f"of up to {longest:,} characters"
+            f"{each.task}, {each.strategy}: {len(each.chats):,} prompts of up to {longest:,} characters"
         )
-    requests = models * sum(len(each.chats) for each in prompt_sets)
-    later = models * (ROUNDS - 1) * sum(len(each.chats) for each in prompt_sets if each.strategy.runs_code)
+    requests = models * sum(len(each.chats) for each in planned)
+    later = models * (ROUNDS - 1) * sum(len(each.chats) for each in planned if each.runs_code)
     more = f", and up to {later:,} more in later rounds of `code`" if later else ""
     lines.append(
-        f"Requests: {requests:,}{more}, with up to {max_tokens:,} tokens in each reply. None was sent."
+        f"Requests: {requests:,}{more}, with up to {first.max_tokens:,} tokens in each reply. None was sent."
     )
     return "\n".join(lines)
 
 
+def check_folder(planned: Sequence[Transcript], out: Path) -> None:
+    """Refuse a folder with other questions of the same task, since its table invites comparing rows."""
+    stored = read_transcripts(out)
+    check_results_free(out)
+    for new, old in product(planned, stored):
+        pairs = zip(new.chats, old.chats, strict=False)
+        if new.task == old.task and any((a.body, a.answer) != (b.body, b.answer) for a, b in pairs):
+            raise InputError(
+                f"{out}: holds other questions of task {old.task}, from seed {old.seed} and sizes "
+                f"{old.sizes}. Use those, or choose another `--out`."
+            )
+
+
 def run_study(
-    prompt_sets: Sequence[PromptSet],
+    planned: Sequence[Transcript],
     models: Sequence[str],
     base_url: str | None,
-    max_tokens: int,
     workers: int,
     out: Path,
     progress: Callable[[str], None],
     limits: Limits,
     same_weights: bool,
 ) -> None:
-    """Write a transcript for each model and prompt set.
+    """Have each model answer the planned transcripts, and store them.
 
     `progress` is told where each new reply belongs, and `limits` apply to the models' programs.
     """
     with lock_folder(out):
-        check_folder(prompt_sets, out)
+        check_folder(planned, out)
         # All are opened before any is asked, so that a misspelt name costs nothing.
         opened = {name: open_model(name, base_url, out / REPLIES, workers) for name in models}
         run = partial(run_cached, runs=Store(out / PROGRAMS, Execution), limits=limits)
@@ -115,29 +118,16 @@ def run_study(
                 model.check_weights()
         for name in list(opened):
             model = opened.pop(name)  # so that only one set of weights is in memory
-            for prompt_set in prompt_sets:
-                prompted, strategy = prompt_set.prompted, prompt_set.strategy
-                report = partial(progress, f"{name}, {prompted.name}, {strategy.name}")
-                chats = run_chats(
-                    model, prompt_set.chats, max_tokens, run if strategy.runs_code else None, report
-                )
-                transcript = Transcript(
-                    model=name,
-                    identity=model.identity,
-                    task=prompted.name,
-                    sizes=prompted.task.model_dump(mode="json"),
-                    seed=prompted.seed,
-                    form=prompted.form,
-                    strategy=strategy.name,
-                    max_tokens=max_tokens,
-                    chats=tuple(chats),
-                )
-                if all(chat.status == "failed" for chat in chats) and _has_answers(transcript, out):
+            for each in planned:
+                label = f"{name}, {each.task}, {each.strategy}"
+                chats = run_chats(model, each, run, partial(progress, label))
+                answered = replace(each, model=name, identity=model.identity, chats=chats)
+                if all(chat.status == "failed" for chat in chats) and _has_answers(answered, out):
                     raise InputError(
-                        f"{name}, {prompted.name}, {strategy.name}: every request failed, the first with: "
-                        f"{chats[0].reason}. The earlier row is kept. Mend that, and ask again."
+                        f"{label}: every request failed, the first with: {chats[0].reason}. "
+                        "The earlier row is kept. Mend that, and ask again."
                     )
-                write_transcript(transcript, out)
+                write_transcript(answered, out)
 
 
 def _has_answers(new: Transcript, out: Path) -> bool:
@@ -149,41 +139,22 @@ def _has_answers(new: Transcript, out: Path) -> bool:
     )
 
 
-def check_folder(prompt_sets: Sequence[PromptSet], out: Path) -> None:
-    """Refuse a folder with other questions of the same task, since its table invites comparing rows."""
-    transcripts = read_transcripts(out)
-    check_results_free(out)
-    for prompt_set in prompt_sets:
-        for transcript in (
-            transcript for transcript in transcripts if transcript.task == prompt_set.prompted.name
-        ):
-            pairs = zip(transcript.chats, prompt_set.chats, strict=False)
-            if any((old.body, old.answer) != (new.body, new.answer) for old, new in pairs):
-                raise InputError(
-                    f"{out}: holds other questions of task {transcript.task}, from seed {transcript.seed} "
-                    f"and sizes {transcript.sizes}. Use those, or choose another `--out`."
-                )
-
-
 def run_chats(
-    model: ChatModel,
-    opened: Sequence[Chat],
-    max_tokens: int,
-    run: Callable[[str], Execution] | None,
-    progress: Callable[[], None],
-) -> list[Chat]:
-    """Carry each chat to its end. The programs in its replies go to `run`, if that is given."""
-    chats, waiting = list(opened), list(range(len(opened)))
+    model: ChatModel, planned: Transcript, run: Callable[[str], Execution], progress: Callable[[], None]
+) -> tuple[Chat, ...]:
+    """Carry each chat to its end. Under the `code` strategy, the programs in its replies go to `run`."""
+    chats, waiting = list(planned.chats), list(range(len(planned.chats)))
     for number in range(1, ROUNDS + 1):
-        replies = model.answer([Request(chats[place].messages, max_tokens) for place in waiting], progress)
+        requests = [Request(chats[place].messages, planned.max_tokens) for place in waiting]
+        replies = model.answer(requests, progress)
         asked, waiting = waiting, []
         for place, reply in zip(asked, replies, strict=True):
             chats[place] = chat = _with_reply(chats[place], reply)
-            if run and number < ROUNDS and (program := _new_program(chat)):
+            if planned.runs_code and number < ROUNDS and (program := _new_program(chat)):
                 report = _feedback(run(program), is_last=number == ROUNDS - 1)
                 chats[place] = replace(chat, messages=(*chat.messages, Message("user", report)))
                 waiting.append(place)
-    return chats
+    return tuple(chats)
 
 
 def _with_reply(chat: Chat, reply: Reply) -> Chat:

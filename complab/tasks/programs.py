@@ -46,7 +46,7 @@ class _Statement(NamedTuple):
     other: "Sequence[_Statement]" = ()
 
 
-class Program(Task):
+class PythonExecution(Task):
     """Give the output of a short Python program."""
 
     name = "python"
@@ -306,4 +306,4 @@ def _trace(function: Any, argument: int) -> tuple[list[int], list[dict[str, int]
     return numbers, states, output
 
 
-FAMILY = Family("python", Program, ())
+FAMILY = Family("python", PythonExecution, ())

@@ -30,5 +30,5 @@ def test_the_steps_restate_what_remains_and_spell_out_each_stretch():
     first = SingleLookup.solve("07 c")
     second = SingleLookup.solve(f"{first} a")
     assert f"[CALL] {first} a b [RETURN] [SEP] [CALL] {second} b [RETURN]" in trace_text(Lookup(), body)
-    stretches = {"07 c", "07 c a", f"{first} a", f"{first} a b", f"{second} b"}
-    assert set(Lookup().spelled_out([body], True)) == stretches and not Lookup().spelled_out([body], False)
+    sub_chains = {"07 c", "07 c a", f"{first} a", f"{first} a b", f"{second} b"}
+    assert set(Lookup().spelled_out([body], True)) == sub_chains and not Lookup().spelled_out([body], False)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from complab.llm.programs import CodeProblem, TracedProgram, read_problems, trace_program
 from complab.llm.sandbox import Limits
 from complab.llm.tracer import TooLongError, ValueWriter
-from complab.tasks.programs import INDENT, Program, execute
+from complab.tasks.programs import INDENT, PythonExecution, execute
 
 
 def traced(code, *asserts, sampled=None, **limits):
@@ -22,7 +22,7 @@ def traced(code, *asserts, sampled=None, **limits):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_traces_agree_with_the_synthetic_tasks_interpreter(seed):
-    body, answer = Program(lines=(8, 10)).generate(random.Random(seed))
+    body, answer = PythonExecution(lines=(8, 10)).generate(random.Random(seed))
     header, *lines = re.split(r" L\d+ ", body.rpartition(" output = ")[0])
     code = "\r\n\t".join([header, *(line.replace(INDENT, "\t") for line in lines)])
     run = execute(body)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from complab.llm.prompts import STRATEGIES, WORDS, Example, find_prompted_tasks, write_prompt
+from complab.llm.prompts import STRATEGIES, WORDS, SolvedProblem, find_prompted_tasks, write_prompt
 from complab.llm.study import plan
 from complab.tasks.registry import TASKS
 from tests.tasks.rules import chain_from, check_pen, check_perm
@@ -149,7 +149,7 @@ def test_a_demonstration_whose_steps_hold_the_question_is_replaced():
     usual = asked.demonstrations(8, asked.questions(1)[0])
     giveaway = next(shown for shown in usual if len(shown.steps) > 1)
     body = giveaway.steps[0].partition("=")[0]
-    question = Example(body, TASKS["mul"].solve(body), ())
+    question = SolvedProblem(body, TASKS["mul"].solve(body), ())
     assert len(asked.demonstrations(8, question)) == 8
     assert (
         len(re.findall(rf"\b{re.escape(body)}\b", write_prompt(asked, STRATEGIES["scratchpad"], question)))
@@ -166,6 +166,6 @@ def test_a_tiny_task_never_demonstrates_a_question_in_either_order():
 
 def test_prompts_are_those_that_released_replies_are_stored_under():
     names = ["pen", "perm", "pen-no-twins", "pen-natural-words", "mul"]
-    prompt_sets = plan(find_prompted_tasks(names, TASKS, "laptop", {}, 0), [], 1, with_code=True)
-    text = "".join(each.chats[0].messages[0].content for each in prompt_sets)
+    planned = plan(find_prompted_tasks(names, TASKS, "laptop", {}, 0), [], 1, 9, with_code=True)
+    text = "".join(each.chats[0].messages[0].content for each in planned)
     assert hashlib.sha256(text.encode()).hexdigest().startswith("83ba2dd3570b4da1")
