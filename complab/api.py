@@ -10,13 +10,12 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from complab.config.document import load_document
+from complab.config.document import load_document, plain
 from complab.config.objects import with_references
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import validated
 from complab.inputs.user_code import import_path
-from complab.inputs.yaml_text import plain
 from complab.report.explanations import EXPLANATION_FILES, Explanation
 from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs

@@ -1,6 +1,7 @@
 """The errors that users are meant to see, and help with wording them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,15 @@ class InputError(ValueError):
 
 class DamagedError(Exception):
     """A file that we stored cannot be read back."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place`, unless it is empty, in front of the message of any InputError that is raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

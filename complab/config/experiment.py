@@ -4,8 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from complab.config.curriculum import Curriculum
-from complab.config.settings import GROUPS, Format, Positive, SelfTrainingSettings
+from complab.config.settings import GROUPS, Curriculum, Format, Positive, SelfTrainingSettings
 from complab.errors import excerpt
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
@@ -17,9 +16,9 @@ MAX_BUDGET = 10**9
 MAX_SEEDS = 10_000
 NEEDED = "needed"
 EACH = "each"
+ALL_ROWS = ALL_SUBTASKS = "all"
 _SHORTHANDS = {"model": "preset", "curriculum": "size", "self_training": "problems"}
 """The groups that can be written as a single value, and the key that this value then has."""
-ALL_ROWS = "all"
 
 
 def _as_list(value: object) -> object:
@@ -55,6 +54,7 @@ def _name(value: object) -> str:
 
 
 def _group(value: object) -> object:
+    """A key with nothing after it, which YAML reads as null, as an empty group."""
     return {} if value is None else value
 
 
@@ -71,6 +71,7 @@ def _or_short(group: str) -> BeforeValidator:
 Budget = Annotated[Count, Field(le=MAX_BUDGET)]
 Name = Annotated[str, BeforeValidator(_name)]
 Group = Annotated[dict[str, Any], BeforeValidator(_group)]
+"""Settings that are validated only after their layers are merged."""
 Seed = Annotated[Natural, Field(lt=2**31)]
 
 
@@ -129,12 +130,10 @@ class SubtaskMix(Settings):
     """The sub-task's share of each batch, against 1 for the composed task."""
 
 
-ALL_SUBTASKS = "all"
-
-
-def _shares(value: object) -> object:
-    shares = value if isinstance(value, dict) else {ALL_SUBTASKS: value}
-    return {name: share if isinstance(share, dict) else {"budget": share} for name, share in shares.items()}
+def _mixture(value: object) -> object:
+    """`subtasks` by name, each with a `budget`, whichever shorthand it was written in."""
+    by_name = value if isinstance(value, dict) else {ALL_SUBTASKS: value}
+    return {name: mix if isinstance(mix, dict) else {"budget": mix} for name, mix in by_name.items()}
 
 
 class Layer(Settings):
@@ -204,7 +203,7 @@ class Arm(Sweep):
     """What the model writes for the measured task: the answer alone, its steps first (`scratchpad`), or steps
     that are erased once they return (`pencil`).
     """
-    subtasks: Annotated[dict[Name, SubtaskMix], BeforeValidator(_shares)] | None = None
+    subtasks: Annotated[dict[Name, SubtaskMix], BeforeValidator(_mixture)] | None = None
     """Sub-tasks to mix in: one budget for all, or by name, as in `{pe: 2k, pev: {budget: 4k, weight: 2}}`.
     The name `all` stands for the rest.
     """
@@ -294,7 +293,7 @@ def _version(value: object) -> object:
     return value
 
 
-def _share(target: float) -> float:
+def _target(target: float) -> float:
     if target > 1:
         example = target / 100 if target <= 100 else 0.95
         raise ValueError(f"is a share of test problems, not a percentage. Write {example:g}")
@@ -316,7 +315,7 @@ class Experiment(Sweep):
     """
     scale: Literal["laptop", "paper"] = "laptop"
     """The defaults for `sizes`, `data`, `model` and `train`."""
-    target: Annotated[Real, Field(gt=0), AfterValidator(_share)] = 0.95
+    target: Annotated[Real, Field(gt=0), AfterValidator(_target)] = 0.95
     """The test accuracy that counts as learned."""
     constant: Count = 10
     """H1 holds if the composed task needs at most this many samples."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from complab.errors import InputError, excerpt, suggest
+from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.user_code import (
     blamed_on,
     code_digest,
@@ -34,14 +34,13 @@ def pin_class(reference: str, folder: Path, key: str, versioned: bool = True) ->
     place = match["place"]
     if place.lower().endswith(".py"):
         place = str((folder / Path(place).expanduser()).resolve())
-    try:
+    with located(key):
         _, digest = _find(place, match["name"])
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
     return f"{place}:{match['name']}@{digest if versioned else ''}"
 
 
 def load_class(pinned: str) -> Any:
+    """The class that a pinned reference names. It is refused if its code has changed since."""
     kind, digest = _find(place_of(pinned), name_of(pinned))
     if _part(pinned, "digest") not in ("", digest):
         raise InputError(
@@ -61,6 +60,7 @@ def same_code(stored: str, pinned: str) -> bool:
 
 
 def place_of(pinned: str) -> str:
+    """The file or module of a reference."""
     return _part(pinned, "place")
 
 
@@ -69,7 +69,7 @@ def name_of(pinned: str) -> str:
 
 
 def without_place(pinned: str) -> str:
-    """A file may move, but a module's name tells apart the classes of one package."""
+    """A reference as run ids hold it. A file may move, but a module tells apart a package's classes."""
     return pinned.rpartition(":")[2] if place_of(pinned).lower().endswith(".py") else pinned
 
 
@@ -79,6 +79,7 @@ def _part(pinned: str, name: str) -> str:
 
 
 def _find(place: str, name: str, digest: Callable[[list[bytes]], str] = code_digest) -> tuple[type, str]:
+    """A class, and a digest of the code behind it."""
     if place.lower().endswith(".py"):
         file = load_file(Path(place))
         return _class_in(file.module, place, name), digest([*file.sources.values(), *file.helpers])
@@ -93,7 +94,7 @@ def _find(place: str, name: str, digest: Callable[[list[bytes]], str] = code_dig
 
 
 def _class_in(module: ModuleType, place: str, name: str) -> type:
-    """Looked up with `getattr`, since packages such as `transformers` import a class at its first use."""
+    """A module's class. It takes `getattr`, since `transformers` imports a class at its first use."""
     with blamed_on(place, f"importing {name}"):
         found = getattr(module, name, None)
     if isinstance(found, type):
@@ -105,6 +106,7 @@ def _class_in(module: ModuleType, place: str, name: str) -> type:
 
 
 def _package_digest(name: str) -> str:
+    """A digest of an installed package's Python files."""
     if name == "torch":
         return ""  # run ids hold no version of torch for the built-in models either
     package = sys.modules[name]

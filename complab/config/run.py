@@ -6,12 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from complab.config.curriculum import Curriculum, Level
 from complab.config.learners import LEARNERS, Learner
 from complab.config.model import ModelSettings
 from complab.config.named_tests import EvalSubset, NamedTest
 from complab.config.own_class import pin_class
-from complab.config.settings import ClimberSettings, DataSettings, Format, SelfTrainingSettings, TrainSettings
+from complab.config.settings import (
+    ClimberSettings,
+    Curriculum,
+    DataSettings,
+    Format,
+    Level,
+    SelfTrainingSettings,
+    TrainSettings,
+)
 from complab.errors import InputError
 from complab.inputs.fields import Settings
 from complab.tasks.base import Task
@@ -25,14 +32,14 @@ class Source(Settings):
     task: str
     version: int | str
     sizes: dict[str, Any]
-    """Those that differ from the task's defaults, as JSON values."""
+    """The sizes that differ from the task's defaults, as JSON values."""
     budget: int
     weight: float = 1.0
     format: Format = "direct"
     digest: str = ""
     """A digest of a few samples that the task gave when the run was planned."""
     revised: bool = False
-    """Only in runs stored by version 0.2, where it made `digest` part of the id."""
+    """Whether `digest` is part of the id, which it is only in some runs stored by version 0.2."""
 
     @classmethod
     def of(cls, family: Loaded, task: Task, budget: int, weight: float = 1.0) -> "Source":
@@ -53,8 +60,10 @@ class Source(Settings):
 
 
 class RunSpec(Settings):
+    """One run: its tasks, budgets, seed and settings. It is stored as `config.json`."""
+
     family: Origin
-    """Only says where to find the tasks. Their names and versions are what the id hashes."""
+    """Where to find the tasks. The id hashes their names and versions instead."""
     sources: tuple[Source, ...]
     """The task that is measured, then any that are mixed in."""
     seed: int
@@ -70,11 +79,11 @@ class RunSpec(Settings):
     train: TrainSettings = TrainSettings()
     climber: ClimberSettings = ClimberSettings()
     held_out: tuple[Combination, ...] = ()
-    """The combinations that none of its training, validation and usual test problems has."""
+    """The combinations that no training, validation or usual test problem has."""
     tests: tuple[NamedTest, ...] = ()
-    """What it is scored on once it has finished. They change nothing else, so the id leaves them out."""
+    """The named test sets to score after training. They change nothing else, so the id leaves them out."""
     stored_as: str = ""
-    """The run's id, where its sweep's folder gives it another than its settings do; see `planning.reuse`."""
+    """The run's id, where its sweep's folder stores it under another than its settings give."""
 
     @cached_property
     def id(self) -> str:
@@ -116,18 +125,18 @@ class RunSpec(Settings):
 
     @property
     def samples_digest(self) -> str:
-        """Of what all of its tasks gave when it was planned."""
+        """A digest of the samples that all the run's tasks gave when it was planned."""
         digests = " ".join(source.digest for stage in self.stages for source in stage.sources)
         return hashlib.sha256(digests.encode()).hexdigest()[:12]
 
     @property
     def subsets(self) -> dict[str, EvalSubset]:
-        """Those of all its named test sets, by key."""
+        """The eval subsets of all the run's named test sets, by key."""
         return {subset.key: subset for test in self.tests for subset in test.subsets}
 
     @property
     def withheld(self) -> HeldOut | None:
-        """What tells the problems that have a `held_out` combination."""
+        """The filter that finds the problems with a `held_out` combination."""
         if not self.held_out:
             return None
         return HeldOut(frozenset(self.held_out), load_family(self.family).family.composed)
@@ -143,7 +152,7 @@ class RunSpec(Settings):
 
     @cached_property
     def stack_key(self) -> str | None:
-        """Runs with one key can be trained as one stack. None for a run that can only go alone."""
+        """A key that runs share if they can train as one ensemble. None for a run that must train alone."""
         plain = self.model.kind.stackable and not self.train.own_classes
         if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":
             return None
@@ -151,6 +160,7 @@ class RunSpec(Settings):
         return shape + self.train.model_dump_json(include={"batch_size", "optimizer", "precision"})
 
     def tasks(self) -> list[Task]:
+        """Each source's task at its sizes. A task that has been edited since planning is refused."""
         loaded = load_family(self.family)
         tasks = [source.built(loaded) for source in self.sources]
         for task, source in zip(tasks, self.sources, strict=True):
@@ -159,7 +169,7 @@ class RunSpec(Settings):
         return tasks
 
     def levels(self) -> list[Level]:
-        """How the budget is spent, easiest first. Without a curriculum there is one level."""
+        """The curriculum's levels, easiest first. Without a curriculum there is one."""
         task = self.tasks()[0]
         return self.curriculum.levels(task, self.budget) if self.curriculum else [Level(task, self.budget)]
 
@@ -181,7 +191,7 @@ class RunSpec(Settings):
         return RunSpec(**{**{name: getattr(self, name) for name in RunSpec.model_fields}, **changes})
 
     def format_of(self, task: Task) -> Format:
-        """In the last stage that trains on `task`."""
+        """The format of `task` in the last stage that trains on it."""
         return next(own.format for stage in self.stages for own in stage.sources if own.task == task.name)
 
     def with_format(self, form: Format) -> "RunSpec":

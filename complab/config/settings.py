@@ -1,19 +1,21 @@
-"""The `data`, `train`, `self_training` and `climber` groups of an experiment.
+"""The groups of settings that a run has besides `model`: data, training, curriculum and climber.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
 therefore never change. What users get by default is in `presets`, which overrides them for each scale.
 """
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, StrictBool
 
 from complab.config.model import ModelSettings
 from complab.config.own_class import pin_class, without_place
-from complab.errors import excerpt
+from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.counts import parse_count
 from complab.inputs.fields import Count, Natural, Real, Settings
+from complab.tasks.base import Task
+from complab.tasks.registry import sized
 
 Positive = Annotated[Real, Field(gt=0)]
 Accuracy = Annotated[Real, Field(gt=0, le=1)]
@@ -150,6 +152,7 @@ class TrainSettings(Settings):
 
     @property
     def limit(self) -> int:
+        """The most steps that a run may take."""
         return self.max_steps if self.steps == "auto" else self.steps
 
     @property
@@ -168,7 +171,7 @@ class TrainSettings(Settings):
         return [own.class_ for own in (self.own_optimizer, *self.callbacks, *self.loggers) if own]
 
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
-        """With a class pinned, and without keys that have no effect and so must not tell two runs apart."""
+        """These settings with classes pinned, and without unused keys, which must not tell runs apart."""
         unused = set() if self.optimizer == "muon" else {"muon_learning_rate"}
         unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target", "patience"}
         values = self.model_copy(update={"target": self.target or target}).model_dump(exclude=unused)
@@ -180,11 +183,15 @@ class TrainSettings(Settings):
         return TrainSettings(**values)
 
     def identity(self) -> dict[str, Any]:
-        """What enters a run's id."""
+        """The values that enter a run's id."""
         values = self.model_dump(mode="json", exclude_defaults=True, exclude={"loggers"})
         for own in [*values.get("callbacks", ()), *([values["optimizer"]] if self.own_optimizer else ())]:
             own["class"] = without_place(own["class"])
         return values
+
+
+GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
+"""The groups that a scale, an experiment, a task and an arm can each set, and that are merged."""
 
 
 class SelfTrainingSettings(Settings):
@@ -201,7 +208,52 @@ class SelfTrainingSettings(Settings):
     """Problems that are tried after each validation."""
 
 
-GROUPS: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
+class Level(NamedTuple):
+    """One value of a curriculum's size: the task at that value, and its part of the budget."""
+
+    task: Task
+    samples: int
+
+
+class Curriculum(Settings):
+    """An easy-to-hard curriculum. The budget is spent in equal shares on each value of one size, from `start`
+    up to the task's own. Validation and test problems keep the task's own size.
+    """
+
+    size: str
+    """The size that grows, such as `hops`."""
+    start: Count = 1
+    """The size's first value."""
+    steps: Natural = 500
+    """Steps until the next value joins the training samples. With 0, all are mixed from the start."""
+
+    def easier(self, task: Task) -> list[Task]:
+        """`task` at each value below its own, easiest first."""
+        values = range(self.start, self._span(task)[0])
+        with located(f"it cannot start at {self.start}, so raise `curriculum.start`"):
+            return [sized(type(task), "paper", task.model_dump() | {self.size: n}) for n in values]
+
+    def covered(self, task: Task) -> tuple[int, int]:
+        """The smallest and the largest value of the size in training."""
+        return self.start, self._span(task)[1]
+
+    def levels(self, task: Task, budget: int) -> list[Level]:
+        """The levels, easiest first and ending with `task` itself. Each value has an equal share."""
+        first, last = self.covered(task)
+        share = budget // (last - first + 1)
+        # Small problems are few, and only most of them are in the training split.
+        levels = [Level(own, min(share, (own.space() or 2 * share) // 2)) for own in self.easier(task)]
+        return [*levels, Level(task, budget - sum(level.samples for level in levels))]
+
+    def _span(self, task: Task) -> tuple[int, int]:
+        match task.model_dump().get(self.size):
+            case (int(low), int(high)):
+                return low, high
+            case int(value) if not isinstance(value, bool):
+                return value, value
+        known = [size for size, value in task if type(value) in (int, tuple)]
+        fix = suggest(self.size, known) if known else "Remove the key."
+        raise InputError(f"task {task.name} has no size {excerpt(self.size)} that can grow. {fix}")
 
 
 class ClimberSettings(Settings):

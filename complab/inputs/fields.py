@@ -25,6 +25,7 @@ class Settings(BaseModel):
 
 
 def parse_span(value: object) -> tuple[int, int]:
+    """A size as an inclusive range, from `4`, `[3, 6]` or `3-6`."""
     if isinstance(value, str):
         value = re.split(r"(?<=\d)\s*-\s*(?=\d)", value)
     ends = list(value) if isinstance(value, list | tuple) else [value]
@@ -54,7 +55,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def keys_of(model: type[BaseModel]) -> list[str]:
-    """As users write them: Python allows no field called `class`."""
+    """A group's keys as users write them: Python allows no field called `class`."""
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
@@ -63,13 +64,13 @@ def is_span(model: type[BaseModel], name: str) -> bool:
     return Span in get_args(field.annotation) or get_args(Span)[1] in field.metadata
 
 
-def check_fields(model: type[BaseModel], values: object, source: str, prefix: str) -> None:
+def check_fields(model: type[BaseModel], values: object, prefix: str) -> None:
     """Check keys and values one by one, for settings that are only complete once merged with others."""
     try:
         model.model_validate(values)
     except ValidationError as failure:
         if any(error["loc"] or error["type"] != "value_error" for error in failure.errors()):
-            validated(model, values, source, prefix)
+            validated(model, values, "", prefix)
 
 
 def validated(model: type[Model], values: object, source: str, prefix: str = "") -> Model:
@@ -84,6 +85,7 @@ def validated(model: type[Model], values: object, source: str, prefix: str = "")
 
 
 def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
+    """A pydantic error as a message that gives the fix."""
     kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
         *path, key = error["loc"]
@@ -103,15 +105,16 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
 
 
 def _model_at(model: type[BaseModel], path: list[Any]) -> type[BaseModel]:
+    """The settings group at an error's path within `model`."""
     for part in path:
         # Parts that name no field are list positions and dictionary keys.
         if field := model.model_fields.get(part):
-            model = model_within(field.annotation) or model
+            model = _model_within(field.annotation) or model
     return model
 
 
-def model_within(annotation: object) -> type[BaseModel] | None:
+def _model_within(annotation: object) -> type[BaseModel] | None:
     """The settings group inside a type such as `Search | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(model_within, get_args(annotation))), None)
+    return next(filter(None, map(_model_within, get_args(annotation))), None)

@@ -226,7 +226,7 @@ def python_page() -> Iterator[str]:
         value = kind = getattr(complab, name)
         yield f"## `complab.{name}`"
         if inspect.isfunction(value) or name in CONSTRUCTED:
-            yield f"```python\n{signature(f'complab.{name}', value)}\n```"
+            yield f"`{signature(name, value)}`"
         is_alias = get_origin(value) is not None
         yield prose(attribute_docstrings(fields)[name] if is_alias else value.__doc__)
         if name in ("load", "Analysis"):  # the latter is returned as a subclass, which has the methods

@@ -6,7 +6,7 @@ from complab.config.objects import with_references
 from complab.config.own_class import load_class, same_code
 from complab.config.run import RunSpec
 from complab.errors import InputError
-from tests.specs import spec_of
+from tests.specs import spec_of, study_of
 
 SOURCE = "class Norms:\n    def __init__(self, every=1):\n        self.every = every\n"
 
@@ -72,3 +72,12 @@ def test_a_class_without_a_file_is_written_to_one(tmp_path):
 def test_a_wrong_entry_is_named(entry, message):
     with pytest.raises(InputError, match=message):
         spec_of({"train.callbacks": [entry]})
+
+
+def test_callbacks_can_be_an_axis_but_loggers_cannot(file):
+    values = [[], [f"{file}:Norms"]]
+    curves = study_of(axes={"train.callbacks": values}, measure_subtasks=False).curves
+    assert [curve.axes["train.callbacks"] for curve in curves] == ["none", f"{file}:Norms"]
+    assert curves[0].template.id != curves[1].template.id
+    with pytest.raises(InputError, match=r"axes.train.loggers: cannot be an axis"):
+        study_of(axes={"train.loggers": values})
