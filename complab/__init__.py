@@ -3,6 +3,7 @@
 The public interface is `__all__`, the `complab` command and the keys of experiment files.
 """
 
+# ruff: noqa: F401  (only type checkers run the imports of the public names)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,48 +17,31 @@ if TYPE_CHECKING:
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
 
-__all__ = [
-    "Analysis",
-    "Call",
-    "Explanation",
-    "Family",
-    "Head",
-    "InputError",
-    "Restate",
-    "Span",
-    "Task",
-    "analyze",
-    "dry_run",
-    "explain",
-    "figure",
-    "load",
-    "run",
-]
-
 _HOMES = {
-    "Analysis": "stats.estimates",
-    "Call": "tasks.steps",
-    "Explanation": "report.explanations",
-    "Family": "tasks.base",
-    "Head": "tasks.base",
-    "InputError": "errors",
-    "Restate": "tasks.steps",
-    "Span": "inputs.fields",
-    "Task": "tasks.base",
-    "analyze": "api",
-    "dry_run": "api",
-    "explain": "api",
-    "figure": "api",
-    "load": "evaluation.loading",
-    "run": "api",
+    "Analysis": "complab.stats.estimates",
+    "Call": "complab.tasks.steps",
+    "Explanation": "complab.report.explanations",
+    "Family": "complab.tasks.base",
+    "Head": "complab.tasks.base",
+    "InputError": "complab.errors",
+    "Restate": "complab.tasks.steps",
+    "Span": "complab.inputs.fields",
+    "Task": "complab.tasks.base",
+    "analyze": "complab.api",
+    "dry_run": "complab.api",
+    "explain": "complab.api",
+    "figure": "complab.api",
+    "load": "complab.evaluation.loading",
+    "run": "complab.api",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     # Importing on first use keeps `complab --help` instant.
     if name not in _HOMES:
         raise AttributeError(f"module 'complab' has no attribute {name!r}")
-    return getattr(import_module(f"complab.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -59,7 +59,9 @@ def run(
     """Train an experiment's missing runs, write its table, verdicts and report, and return its analysis.
 
     `experiment` is a file, a bundled experiment's name, a dict that may hold classes, or a family.
-    `settings` is `--set`, as in `{"train.steps": 500}`.
+    `out` is the sweep's folder, by default `sweeps/NAME`. `settings` is `--set`, as in
+    `{"train.steps": 500}`. `quiet` hides the progress.
+
     `flags` are those of `complab run` but `--dry-run` and `--json`, as in `workers=4`. A failed
     run is a row with the status `failed` and a warning, not an exception. With `detach=True` the analysis
     is of the runs finished so far.
@@ -75,7 +77,11 @@ def dry_run(
     settings: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> dict[str, Any]:
-    """Make every check of `run`, and return what `complab run --dry-run --json` prints."""
+    """Make every check of `run`, and return what `complab run --dry-run --json` prints.
+
+    That includes `runs`, `finished`, `tokens`, `flops`, and `seconds` with `low` and `high` or else
+    `why_not_timed`. Only `seconds` leaves out finished runs.
+    """
     plan, folder = prepare(experiment, out, settings or {}, flags)
     return preview_of(plan, SweepFolder(folder)).to_json()
 
@@ -86,6 +92,7 @@ def prepare(
     settings: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> tuple[Plan, Path]:
+    """Check an experiment and its flags, and return its plan and its sweep's folder."""
     experiment = {"family": experiment} if isinstance(experiment, Family) else experiment
     document = load_document({} if isinstance(experiment, Mapping) else Path(experiment))
     folder = Path("sweeps", document.name) if out is None else Path(out)
@@ -141,11 +148,12 @@ def analyze(
 
     With `out` it also writes a report.
     `target` and `constant` default to those of the sweeps, or else to 0.95 and 10.
-    With `test`, all is about that named test set.
+    With `test`, the analysis is of that named test set.
 
-    The rest describe tables that complab did not write. `columns` maps our column names to a table's own,
-    and `fill` to a value for a column that it lacks. `ignore` has headers to leave out, and `composed` the
-    composed tasks. With `percent` accuracies run to 100, and with `distinct_runs` no row is a copy.
+    The other arguments describe tables that complab did not write. `columns` maps complab's column names to
+    a table's own, and `fill` to a value for a column that it lacks. `ignore` has headers to leave out, and
+    `composed` the composed tasks. With `percent` accuracies run to 100, and with `distinct_runs` no row is a
+    copy.
     `last` names the epoch or step column of a log. With `wide` ("arm" or "seed") each arm or seed has a
     column of accuracies. With `total`, budgets are shares of that many samples.
     """
@@ -254,7 +262,7 @@ def explain(
 ) -> Explanation:
     """Where a finished run's model goes wrong, on `count` test problems with `sizes` changed, or on `test`.
 
-    With `out` it also writes the figure and JSON.
+    With `out` it also writes the figure and JSON. `probes=False` leaves out the linear probes, the slow part.
     """
     from complab.evaluation.loading import load  # torch is slow to import
 
@@ -273,6 +281,7 @@ def explain_trained(
     test: str | None,
     probes: bool,
 ) -> Explanation:
+    """`explain` for a model that is already loaded."""
     from complab.evaluation.explaining import findings_of
 
     if test is not None and (sizes or count):
@@ -310,6 +319,7 @@ def _values_of(column: str, tables: list[pd.DataFrame]) -> list[Any]:
 
 
 def _agreed(name: str, given: Any, stored: list[Any], default: Any) -> Any:
+    """A threshold as given, or else the one that all sources have stored, or else its default."""
     stored = list(dict.fromkeys(stored))
     if given is None and len(stored) > 1:
         raise InputError(

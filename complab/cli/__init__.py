@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from complab.cli import analyze, cancel, check, climb, prompt, run, status, sync, tasks, trace, trained
+from complab.cli import analyze, cancel, climb, prompt, run, status, sync, tasks, trace, trained
 from complab.cli.stdout import reserved_stdout
 from complab.errors import InputError
 
@@ -21,7 +21,7 @@ for command in (
     tasks.tasks,
     tasks.sample,
     tasks.solve,
-    check.check,
+    tasks.check,
     climb.climb,
     prompt.prompt,
     trace.trace,

@@ -8,6 +8,7 @@ from complab.inputs.counts import parse_count
 
 
 def count_of(text: str, option: str) -> int:
+    """An option's value, such as `10k`, as a positive number."""
     try:
         count = parse_count(text)
     except ValueError as error:
@@ -18,4 +19,5 @@ def count_of(text: str, option: str) -> int:
 
 
 def sizes_of(settings: list[str] | None) -> dict[str, Any]:
+    """The values of `--set SIZE=VALUE`, by size."""
     return {path.removeprefix("sizes."): value for path, value in map(parse_setting, settings or [])}

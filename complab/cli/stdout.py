@@ -34,6 +34,11 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def emit(text: str = "") -> None:
+    """Write a line of a command's data to stdout."""
+    print(text)
+
+
 @contextlib.contextmanager
 def reserved_stdout() -> Iterator[None]:
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""`complab tasks`, `sample` and `solve`."""
+"""The commands about tasks: `complab tasks`, `sample`, `solve` and `check`."""
 
 import json
 import re
@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from complab.errors import InputError, suggest
+from complab.cli.stdout import emit
+from complab.errors import InputError, located, suggest
 
 if TYPE_CHECKING:
     from complab.tasks.base import Family, Task
 
-Scale = Annotated[str, typer.Option(help="`laptop` or `paper`.")]
+
+Scale = Annotated[str, typer.Option(help="The default sizes: `laptop` or `paper`.")]
 Sizes = Annotated[
     list[str] | None, typer.Option("--set", metavar="SIZE=VALUE", help="Change a size, as in `hops=3`.")
 ]
@@ -50,14 +52,14 @@ def tasks(scale: Scale = "laptop", family: OwnFamily = None) -> None:
                 f"      sizes: {{{sizes}}}",
                 f"      {task.prompt(body)}{answer}",
             ]
-        print("\n".join(lines), end="\n\n")
+        emit("\n".join(lines) + "\n")
 
 
 def sample(
     task: Annotated[str, typer.Argument(help="A task's name; `complab tasks` lists them.")],
     scale: Scale = "laptop",
     count: Annotated[
-        str, typer.Option("-n", "--count", metavar="N", help="How many, such as 5 or 10k.")
+        str, typer.Option("-n", "--count", metavar="N", help="The number of samples, such as 5 or 10k.")
     ] = "5",
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same samples.")] = 0,
     sizes: Sizes = None,
@@ -102,20 +104,20 @@ def sample(
             if show_context:
                 _print_contexts(chosen, body, parts)
             else:
-                print(json.dumps({**line, "trace": " ".join(parts)} if parts else line))
+                emit(json.dumps({**line, "trace": " ".join(parts)} if parts else line))
 
 
 def _print_contexts(task: "Task", body: str, parts: list[str]) -> None:
-    """Each line starts with the context's length in `key` tokens, the prompt's included."""
+    """Print the context before and after each reduction, with its length in `key` tokens."""
     from complab.tasks.steps import CALL, MARKERS, RETURN, SEP, reduce
 
     def show(sign: str) -> None:
         texts = [body, *(part for part in context if part not in MARKERS)]
         frame_and_markers = 2 + len(context) - len(texts) + 1
         length = frame_and_markers + sum(len(re.findall(task.piece_pattern, text)) for text in texts)
-        print(f"{length:6} {sign} {' '.join(context)}")
+        emit(f"{length:6} {sign} {' '.join(context)}")
 
-    print(task.prompt(body))
+    emit(task.prompt(body))
     context: list[str] = []
     for part in parts:
         context.append(part)
@@ -124,7 +126,7 @@ def _print_contexts(task: "Task", body: str, parts: list[str]) -> None:
             reduce(context, CALL, SEP)
             show("-")
     show("+")
-    print()
+    emit()
 
 
 def solve(
@@ -148,8 +150,53 @@ def solve(
             raise InputError(str(error).replace(str(file), name)) from None
     lines = []
     for item in samples:
-        try:
+        with located(f"{name}, {item.place}"):
             lines.append(json.dumps({"prompt": item.prompt, "answer": registry.solve(item.prompt)}))
-        except InputError as error:
-            raise InputError(f"{name}, {item.place}: {error}") from None
-    print("\n".join(lines))
+    emit("\n".join(lines))
+
+
+def check(
+    family: Annotated[str, typer.Argument(help="Your family's Python file, or its entry point's name.")],
+    scale: Scale = "laptop",
+    sizes: Sizes = None,
+    budget: Annotated[str, typer.Option(metavar="N", help="The largest budget that you mean to use.")] = "1k",
+) -> None:
+    """Look for non-determinism, wrong labels, faulty steps and too few problems in a family's tasks.
+
+    It draws 8,192 samples of each task, and exits with 1 if it finds a fault.
+    """
+    from complab.cli.options import count_of, sizes_of
+    from complab.config.experiment import Layer
+    from complab.config.layers import check_layer, merged_groups, merged_task
+    from complab.data.faults import DRAWN_OTHERWISE, all_faults, drawn_otherwise, has_solver
+    from complab.data.splits import check_supply, largest_budget
+    from complab.inputs.counts import format_count
+    from complab.inputs.user_code import blamed_on
+    from complab.tasks.custom import anchored, load_family
+
+    origin, wanted = str(anchored(family, Path.cwd())), count_of(budget, "--budget")
+    layer = Layer(sizes=sizes_of(sizes))
+    kinds = list(load_family(origin).family.tasks.values())
+    check_layer(layer, kinds, "--set", "")
+    tasks = [merged_task(kind, scale, [layer], family) for kind in kinds]
+    data, faulty = merged_groups(scale, [])["data"], 0
+    with blamed_on(origin):
+        found = {task: all_faults(task) for task in tasks}
+        sound = [task for task in tasks if not found[task]]
+        found |= {task: [DRAWN_OTHERWISE] for task in drawn_otherwise(origin, sound, hash_seeds=(1, 2))}
+    for task in tasks:
+        with blamed_on(origin):
+            faults = found[task]
+            try:
+                check_supply(task, "test", data.test_size)
+                check_supply(task, "validation", data.validation_size)
+                check_supply(task, "train", wanted)
+            except InputError as error:
+                faults.append(str(error))
+        labels = "labels agree with `solve`" if has_solver(task) else "no `solve` to check its labels against"
+        steps = "; PENCIL can finish its traces" if task.has_steps() else ""
+        fine = f"ok: deterministic; {labels}{steps}; budgets to {format_count(largest_budget(task))} are safe"
+        emit("\n".join(f"{task.name}: {finding}" for finding in faults or [fine]))
+        faulty += bool(faults)
+    if faulty:
+        raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""`complab eval`, `explain` and `export`."""
+"""The commands about a trained model: `complab eval`, `explain` and `export`."""
 
 import json
 import sys
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from complab.cli.stdout import emit
 from complab.cli.tasks import Sizes
 from complab.errors import InputError
 
@@ -15,18 +16,18 @@ if TYPE_CHECKING:
 
 SOLVED_FROM = 0.95
 
-Run = Annotated[Path, typer.Argument(help="A run's folder: `runs/RUN_ID` in a sweep's.")]
-NamedTest = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run's named test sets.")]
+RunArgument = Annotated[Path, typer.Argument(help="A run's folder: `runs/RUN_ID` in a sweep's.")]
+TestOption = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run's named test sets.")]
 
 
 def evaluate(
-    run: Run,
+    run: RunArgument,
     sizes: Sizes = None,
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="SIZE=A,B,...", help="A row for each value, as in `hops=1,2,3`."),
     ] = None,
-    test: NamedTest = None,
+    test: TestOption = None,
     file: Annotated[Path | None, typer.Option(help="A data file of prompts and answers to test on.")] = None,
     column: Annotated[
         list[str] | None,
@@ -52,7 +53,11 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Test a trained model on other sizes, a named test set or a file."""
+    """Test a trained model on other sizes, a named test set or a file.
+
+    Decoding is greedy, and each accuracy comes with its 95% Wilson interval. For a file, `overlap` is the
+    share of its problems that the run trained on.
+    """
     if file and (sizes or vary or count):
         raise InputError("--file: the file fixes the problems. Leave out `--set`, `--vary` and `-n`.")
     if test and (sizes or vary or count or file or task):
@@ -88,27 +93,29 @@ def evaluate(
     summary = {"largest_solved": testing.largest_solved(rows, SOLVED_FROM)} if len(varied) == 1 else {}
     if as_json:
         named = {"format_version": 1, "run_id": trained.run_id, "task": chosen.name}
-        print(json.dumps({**named, "rows": rows, **summary}, indent=2))
+        emit(json.dumps({**named, "rows": rows, **summary}, indent=2))
         return
     _print_rows([row.pop("sizes", {}) | row for row in rows])
     for largest in summary.values():
-        print(f"Largest {next(iter(varied))} solved at {SOLVED_FROM:.0%}: {largest or 'none'}")
+        emit(f"Largest {next(iter(varied))} solved at {SOLVED_FROM:.0%}: {largest or 'none'}")
 
 
 def explain(
-    run: Run,
+    run: RunArgument,
     sizes: Sizes = None,
     count: Annotated[
         str | None,
-        typer.Option("-n", "--count", metavar="N", help="Problems; the run's test size by default."),
+        typer.Option(
+            "-n", "--count", metavar="N", help="The number of problems; the run's test size by default."
+        ),
     ] = None,
-    test: NamedTest = None,
+    test: TestOption = None,
     no_probes: Annotated[
         bool, typer.Option("--no-probes", help="Leave out the probes, the slow part.")
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="For the figure and JSON. By default in `RUN/explanation`, for the report."),
+        typer.Option(help="The folder for the figure and JSON. By default in `RUN/explanation`."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -120,7 +127,7 @@ def explain(
     changed, total = sizes_of(sizes), count_of(count, "-n") if count else None
     out = out or default_folder(run, test, changed)
     explanation = api.explain_trained(_load(run), out, changed, total, test, not no_probes)
-    print(json.dumps(explanation.to_json(), indent=2) if as_json else explanation)
+    emit(json.dumps(explanation.to_json(), indent=2) if as_json else str(explanation))
     print(f"Figure and JSON: {out}", file=sys.stderr)
 
 
@@ -137,22 +144,24 @@ def _load(run: Path, context: int | None = None, fast: bool = True) -> "Trained"
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:
+    import pandas as pd
+
     from complab.config.named_tests import size_label
 
-    lines = [
-        list(rows[0]),
-        *([f"{v:.3f}" if isinstance(v, float) else size_label(v) for v in row.values()] for row in rows),
+    cells = [
+        {k: f"{v:.3f}" if isinstance(v, float) else size_label(v) for k, v in row.items()} for row in rows
     ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))
+    emit(pd.DataFrame(cells).to_string(index=False))
 
 
 def export(
-    run: Run,
+    run: RunArgument,
     out: Annotated[Path | None, typer.Option(help="An empty or new folder. By default `RUN/export`.")] = None,
 ) -> None:
-    """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads."""
+    """Save a plain LLaMA run as a folder that Hugging Face `transformers` loads.
+
+    It refuses what `transformers` cannot reproduce, such as QK-norm, convolutions and the PENCIL format.
+    """
     from complab.evaluation import loading
 
     loading.export(_load(run, fast=False), out or run / "export")

@@ -1,6 +1,5 @@
-"""Renaming a sample's keys afresh each time that it is trained on."""
+"""`data.relabel`, which is data augmentation: it randomly permutes a sample's symbols on each use."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,22 +10,11 @@ from complab.data.corpus import Corpus
 from complab.data.order import Samples
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
-from complab.tasks.base import Task
-
-
-def nameless(task: Task, bodies: Sequence[str]) -> list[str]:
-    """Texts that are equal where the bodies are renamings of each other."""
-    group_of = {piece: number for number, group in enumerate(task.interchangeable()) for piece in group}
-    find, texts = re.compile(task.piece_pattern).findall, []
-    for pieces in map(find, bodies):
-        marks = (
-            f"<{group_of[piece]}:{pieces.index(piece)}>" if piece in group_of else piece for piece in pieces
-        )
-        texts.append("".join(marks))
-    return texts
 
 
 class Relabeller:
+    """Data augmentation that permutes the tokens within each of a task's `interchangeable` groups."""
+
     def __init__(self, spec: RunSpec, tokenizer: Tokenizer) -> None:
         self._spec, self._vocabulary = spec, len(tokenizer)
         self._ends = np.cumsum([source.budget for source in spec.sources])
@@ -41,7 +29,7 @@ class Relabeller:
         """Tokens that may swap places, and the sources in which they may."""
 
     def relabelled(self, corpus: Corpus, steps: Sequence[tuple[int, Samples]]) -> Corpus:
-        """The steps' samples, in order. The new names depend only on the run, the step and the row."""
+        """The steps' samples, augmented. A permutation depends only on the run, the step and the row."""
         samples = np.concatenate([own for _, own in steps])
         spec, width = self._spec, sum(len(tokens) for tokens, _ in self._groups)
         draws = np.concatenate(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from complab.data.corpus import Corpus
+from complab.data.corpus import Corpus, offsets_within
 from complab.data.labels import NO_LABEL
 from complab.data.order import Samples
 from complab.data.tokenizer import PAD, Lengths
@@ -18,7 +18,7 @@ BLOCK = 64
 
 @dataclass(frozen=True)
 class Forest:
-    """Who sees whom among trees that lie one after another, each in the order of writing.
+    """The attention mask of PENCIL trees that lie one after another, each in the order of writing.
 
     A mask over all pairs would grow with the square of the whole trace. But a token sees only tokens of
     its own block, and ancestors of that block's first token, so the cost follows the context instead.
@@ -33,7 +33,7 @@ class Forest:
 
 
 def forest_of(depths: Indices) -> Forest:
-    """`depths` must fill whole blocks."""
+    """The mask for tokens at `depths`, which must fill whole blocks."""
     count = len(depths)
     places = np.arange(count)
     by_depth = np.sort(depths * count + places)
@@ -43,7 +43,7 @@ def forest_of(depths: Indices) -> Forest:
         return by_depth[np.searchsorted(by_depth, depth * count + before) - 1] % count
 
     blocks = depths.reshape(-1, BLOCK)
-    # Attention is quickest on a multiple of 16 keys. The spare ones are never visible.
+    # Attention is quickest on a multiple of 16 keys. The extra ones are never visible.
     levels = np.arange(-(-blocks[:, 0].max() // 16) * 16)
     ancestors = latest(levels[None, :], places[::BLOCK, None])
     # Token j is an ancestor of a later token i exactly if everything after j, up to i, lies deeper than j.
@@ -73,17 +73,17 @@ class Batch:
     scored: Indices
     """The places in `tokens` whose next token counts."""
     targets: Indices
-    """That next token."""
+    """The next token at each of those places."""
     owners: Indices
     """Each target's sample, as a place in the list that was asked for."""
     labels: dict[str, tuple[Indices, Indices]]
     """For each auxiliary head: the places in `tokens` that have a label, and those labels."""
     forest: Forest | None = None
-    """In place of `groups`, where the samples are PENCIL trees."""
+    """The attention mask, which replaces `groups` where the samples are PENCIL trees."""
 
 
 def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: float) -> Batch:
-    """A further group is opened only where it saves more than `group_cost` padding tokens."""
+    """A batch, bucketed by length. A further group must save more than `group_cost` padding tokens."""
     if corpus.depths is not None:
         return _collate_trees(corpus, samples, answer_only)
     order = np.argsort(-corpus.lengths[samples], kind="stable")
@@ -92,7 +92,7 @@ def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: flo
     groups = _group(inputs, group_cost)
     padded = np.repeat([length for _, length in groups], [rows for rows, _ in groups])
     rows = np.repeat(np.arange(len(samples)), padded)
-    positions = np.arange(len(rows)) - (np.cumsum(padded) - padded)[rows]
+    positions = offsets_within(padded)
     real = positions < inputs[rows]
     sources = corpus.starts[samples][rows] + positions
     tokens = np.where(real, corpus.tokens.take(sources, mode="clip"), PAD).astype(np.int64)
@@ -110,7 +110,7 @@ def _collate_trees(corpus: Corpus, samples: Samples, answer_only: bool) -> Batch
     assert corpus.depths is not None and corpus.copies is not None
     lengths = corpus.lengths[samples]
     owners = np.repeat(np.arange(len(samples)), lengths)
-    offsets = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+    offsets = offsets_within(lengths)
     sources = corpus.starts[samples][owners] + offsets
     tokens, depths = (
         np.pad(values[sources].astype(np.int64), (0, -len(sources) % BLOCK))
@@ -123,7 +123,7 @@ def _collate_trees(corpus: Corpus, samples: Samples, answer_only: bool) -> Batch
 
 
 def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
-    """Cut falling lengths where that saves the most padding, and again while it pays."""
+    """Groups of descending lengths: cut where that saves the most padding, and again while it pays."""
     saved = (lengths[0] - lengths) * np.arange(len(lengths), 0, -1)
     cut = int(saved.argmax())
     if saved[cut] <= cost:
@@ -134,7 +134,7 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
 def rectangles(
     runs: Sequence[tuple[Corpus, Samples, bool]], batch_size: int, length: int = 0
 ) -> NDArray[np.int32]:
-    """Several runs' batches, from each one's corpus, samples and whether its loss is on the answer only.
+    """An ensemble's padded batches, from each run's corpus, samples and whether only answers have a loss.
 
     The result is (steps, kinds, runs, samples, length). The kinds are the tokens, their targets, and each
     auxiliary head's labels. What follows a sample's end is never a target, so it may be anything.
@@ -142,14 +142,8 @@ def rectangles(
     """
     longest = max(corpus.lengths[samples].max() for corpus, samples, _ in runs)
     places = np.arange(max(longest, length), dtype=np.int32)
-    shape = (
-        len(runs[0][1]) // batch_size,
-        2 + len(runs[0][0].labels),
-        len(runs),
-        batch_size,
-        len(places) - 1,
-    )
-    laid_out = np.empty(shape, np.int32)
+    steps, kinds = len(runs[0][1]) // batch_size, 2 + len(runs[0][0].labels)
+    laid_out = np.empty((steps, kinds, len(runs), batch_size, len(places) - 1), np.int32)
     for run, (corpus, samples, answer_only) in enumerate(runs):
         rows = samples.reshape(-1, batch_size, 1)
         sources = corpus.starts[rows] + places
@@ -164,6 +158,7 @@ def rectangles(
 
 
 def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:
+    """How many tokens of `samples` have a label for an auxiliary head."""
     spans = zip(corpus.starts[samples], corpus.lengths[samples], strict=True)
     return sum(
         int(np.count_nonzero(corpus.labels[head][start : start + n] != NO_LABEL)) for start, n in spans
@@ -171,6 +166,6 @@ def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:
 
 
 def by_length(corpus: Corpus, samples: Samples, most: int) -> list[Samples]:
-    """`samples` in pieces of at most `most`, with those of like length together."""
+    """`samples` in batches of at most `most`, sorted by length."""
     ordered = samples[np.argsort(corpus.lengths[samples], kind="stable")]
     return [ordered[start : start + most] for start in range(0, len(ordered), most)]

@@ -22,17 +22,25 @@ from complab.tasks.base import Task
 from complab.tasks.steps import CALL, RETURN, SEP, Reduction, reduce, trace_parts
 
 
+def offsets_within(lengths: Lengths) -> Lengths:
+    """For samples laid end to end, each token's position in its own sample: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
 def reduction_of(tokenizer: Tokenizer) -> Reduction:
+    """The tokens of PENCIL's three markers."""
     call, sep, returns = (tokenizer.pieces.index(marker) for marker in (CALL, SEP, RETURN))
     return call, sep, returns
 
 
 @dataclass(frozen=True)
 class Tree:
+    """One sample's tokens in the order of writing, each with its position in its context."""
+
     tokens: list[int]
     depths: list[int]
     copies: list[bool]
-    """True for what a reduction carried over. It is context, and never a target again."""
+    """Which tokens a reduction carried over. They are context, and never a target again."""
 
 
 def unfold(prompt: Sequence[int], written: Sequence[int], reduction: Reduction | None) -> Tree:
@@ -44,11 +52,9 @@ def unfold(prompt: Sequence[int], written: Sequence[int], reduction: Reduction |
         tree.depths.append(len(context))
         tree.copies.append(False)
         context.append(token)
-        if (
-            reduction
-            and token == reduction[2]
-            and (kept := reduce(context, *reduction[:2], len(prompt))) is not None
-        ):
+        if not reduction or token != reduction[2]:
+            continue
+        if (kept := reduce(context, *reduction[:2], len(prompt))) is not None:
             tree.tokens.extend(context[kept:])
             tree.depths.extend(range(kept, len(context)))
             tree.copies.extend([True] * (len(context) - kept))
@@ -60,16 +66,15 @@ def context_lengths(prompt: Sequence[int], written: Sequence[int], reduction: Re
     if not reduction:
         return list(range(len(prompt) + 1, len(prompt) + len(written) + 1))
     tree = unfold(prompt, written, reduction)
-    return [depth + 1 for depth, copy in zip(tree.depths, tree.copies, strict=True) if not copy][
-        len(prompt) :
-    ]
+    lengths = [depth + 1 for depth, is_copy in zip(tree.depths, tree.copies, strict=True) if not is_copy]
+    return lengths[len(prompt) :]
 
 
 def repeats_a_context(prompt: Sequence[int], written: Sequence[int], reduction: Reduction) -> bool:
     """Whether two tokens are written in the same context, where greedy decoding would go round for ever."""
     tree = unfold(prompt, written, reduction)
     numbers: dict[tuple[int, int], int] = {}
-    """Of each context, by the number of the one before it and its last token."""
+    """A number for each distinct context, keyed by that of the context before it and by its last token."""
     path, written_in = [0], set()
     for token, depth, is_copy in zip(tree.tokens, tree.depths, tree.copies, strict=True):
         del path[depth + 1 :]
@@ -94,7 +99,7 @@ class Corpus:
     """Each auxiliary head's targets. They stand beside the tokens and never among them."""
     depths: NDArray[np.int32] | None = None
     copies: NDArray[np.bool_] | None = None
-    """These two are set where the samples are PENCIL trees; see `traces`."""
+    """`depths` and `copies` are those of `Tree`, and are set only for PENCIL samples."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -111,16 +116,14 @@ class Corpus:
         return self.tokens[self.starts[sample] :][: self.prompt_lengths[sample]].tolist()
 
     def written(self, sample: int) -> list[int]:
-        span = slice(
-            self.starts[sample] + self.prompt_lengths[sample], self.starts[sample] + self.lengths[sample]
-        )
+        """The tokens that the model should write for a sample."""
+        start = self.starts[sample]
+        span = slice(start + self.prompt_lengths[sample], start + self.lengths[sample])
         return (self.tokens[span] if self.copies is None else self.tokens[span][~self.copies[span]]).tolist()
 
     def subset(self, samples: NDArray[np.int64]) -> "Corpus":
         lengths = self.lengths[samples]
-        places = np.repeat(self.starts[samples] - np.cumsum(lengths) + lengths, lengths) + np.arange(
-            lengths.sum()
-        )
+        places = np.repeat(self.starts[samples], lengths) + offsets_within(lengths)
         return Corpus(
             self.tokens[places],
             lengths,
@@ -134,7 +137,7 @@ class Corpus:
     def extended(
         self, outputs: Sequence[tuple[list[int], list[int]]], reduction: Reduction | None
     ) -> "Corpus":
-        """With further samples, each as its prompt and what is written after it."""
+        """This corpus with further samples, each given as its prompt and what is written after it."""
         added = _unfolded(outputs, reduction)
         fields: dict[str, Any] = {
             name: np.append(own, np.array(values, own.dtype))
@@ -155,7 +158,7 @@ def tokenize(
     labeller: Labeller | None = None,
     trees: bool = False,
 ) -> Corpus:
-    """`trees` must be set if any part is in the `pencil` format."""
+    """The corpus of chunks of problems. `trees` must be set if any is in the `pencil` format."""
     types: dict[str, Any] = {
         "tokens": np.min_scalar_type(len(tokenizer) - 1),
         "depths": np.int32,
@@ -185,8 +188,7 @@ def _direct(tokenizer: Tokenizer, task: Task, chunk: Chunk, trees: bool) -> dict
     tokens, lengths, prompt_lengths = tokenizer.encode(task, *chunk)
     encoded = {"tokens": tokens, "lengths": lengths, "prompt_lengths": prompt_lengths}
     if trees:
-        depths = np.arange(len(tokens)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        encoded |= {"depths": depths, "copies": np.zeros(len(tokens), np.int64)}
+        encoded |= {"depths": offsets_within(lengths), "copies": np.zeros(len(tokens), np.int64)}
     return {**encoded, "written_lengths": lengths - prompt_lengths}
 
 

@@ -17,7 +17,7 @@ _CHARACTERS = 200_000
 
 
 def digests_of(spec: RunSpec) -> list[str]:
-    """One for each source. Steps and auxiliary labels count only where the run trains on them."""
+    """A digest for each of a run's sources. Steps and auxiliary labels count only if it trains on them."""
     return [
         task_digest(task, source.format != "direct", () if number else tuple(spec.model.aux_heads))
         + _of_named_words(task) * (spec.data.tokenizer == "word")
@@ -26,7 +26,7 @@ def digests_of(spec: RunSpec) -> list[str]:
 
 
 def _of_named_words(task: Task) -> str:
-    """Words that only a named test set has still enter the model's vocabulary."""
+    """A digest of the words that only a named test set has, since they enter the model's vocabulary."""
     words = task.named_words if isinstance(task, Fixed) else []
     return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:6] if words else ""
 
@@ -60,6 +60,7 @@ def scoring_digest(task: Task) -> str:
 
 @cache
 def task_digest(task: Task, traced: bool = False, heads: tuple[str, ...] = ()) -> str:
+    """A digest of a few samples of a task, with their steps if `traced` and the labels of `heads`."""
     if isinstance(task, Fixed):
         return str(task.version)  # already a hash of every row
     (body,), (answer,) = task.draw(stream(0, 0, "length"), 1)

@@ -36,11 +36,12 @@ def _draw(task: Task, count: int) -> Chunk:
 
 @cache
 def quick_faults(task: Task) -> list[str]:
-    """Those that are cheap enough to look for before every sweep."""
+    """The faults that are cheap enough to look for before every sweep."""
     return list(_faults(task, _QUICK))
 
 
 def all_faults(task: Task) -> list[str]:
+    """The faults that `complab check` looks for, on many more samples."""
     # Bodies that cannot be tokenised would show up again as a fault of the traces.
     return list(_faults(task, _THOROUGH)) or list(_trace_faults(task))
 
@@ -79,7 +80,7 @@ def _faults(task: Task, count: int) -> Iterator[str]:
 
 
 def _tokenizers(task: Task) -> list[str]:
-    """A file's list of words is complete, and need not suit a tokenizer that it is not used with."""
+    """The tokenizers to try. A data file's words need not suit `word` unless it is used with it."""
     return ["char", "key", *(["word"] if not isinstance(task, Fixed) and task.word_list() else [])]
 
 
@@ -106,7 +107,7 @@ def _scoring_fault(task: Task, bodies: list[str], answers: list[str]) -> str | N
 
 
 def check_spacing(tasks: Sequence[Task]) -> None:
-    """The `word` tokenizer reads two spacings of a body alike, so a generator must not write both."""
+    """Refuse tasks that write one body in two spacings, which the `word` tokenizer reads alike."""
     first: dict[str, str] = {}
     for task in tasks:
         for body in () if isinstance(task, Fixed) else _draw(task, _QUICK)[0]:
@@ -118,6 +119,7 @@ def check_spacing(tasks: Sequence[Task]) -> None:
 
 
 def _renaming_faults(task: Task, answers: dict[str, str]) -> Iterator[str]:
+    """Faults that would make the data augmentation of `data.relabel` produce wrong labels."""
     groups = task.interchangeable()
     listed = [piece for group in groups for piece in group]
     if listed and len(set(listed) & set(task.pieces())) < len(listed):
@@ -142,7 +144,7 @@ def _renamed(task: Task, text: str, names: dict[str, str]) -> str:
 
 
 def _trace_faults(task: Task) -> Iterator[str]:
-    """Not among the quick faults, since they must not stop a sweep that uses no steps."""
+    """Faults of a task's steps. They are not quick faults, which would stop a sweep that uses no steps."""
     if not task.has_steps():
         return
     chunk = _draw(task, _TRACED)
@@ -156,7 +158,7 @@ def _trace_faults(task: Task) -> Iterator[str]:
 
 
 def _as_fault(task: Task, error: InputError, member: str) -> str:
-    """The tokenizer's advice is for a model's user. A task's author has to extend `member`."""
+    """A tokenizer's error, reworded for the task's author, who has to extend `member`."""
     said, is_unknown_piece, _ = str(error).removeprefix(f"task {task.name}: ").partition(". Keep")
     return f"{said}. Add it to what `{member}` returns." if is_unknown_piece else said
 

@@ -1,5 +1,11 @@
-"""The problems that a run trains on, and the validation and test problems that are kept clear of them."""
+"""Preventing train-test leakage: no validation or test problem has an answer that training has shown.
 
+A hash of each problem decides its split (see `splits`), which prevents nearly all leakage. It falls short
+where two tasks of a family hash a body differently, where augmentation permutes a sample's symbols, or
+where an answer holds shorter problems. A run therefore records what it trains on, and skips those problems.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -9,7 +15,6 @@ from numpy.typing import NDArray
 
 from complab.config.run import RunSpec
 from complab.config.settings import Format
-from complab.data.augmentation import nameless
 from complab.data.splits import Chunk, draw_split, stream
 from complab.data.tokenizer import token_key
 from complab.inputs.fields import is_span
@@ -28,7 +33,7 @@ def draw_for(
     only: HeldOut | None = None,
     label: tuple[str | int, ...] = (),
 ) -> Iterator[Chunk]:
-    """Any learner with the same task, seed and budget gets the same problems, except those it has `seen`."""
+    """A run's problems of one split. They depend only on task, seed and budget, and on what is `seen`."""
     disjoint = spec.data.split == "disjoint"
     unless = seen.contains if seen and disjoint else None
     return draw_split(
@@ -37,21 +42,17 @@ def draw_for(
 
 
 class Seen:
-    """The problems whose answers a model is shown, for any task and in any stage.
-
-    The split's hash keeps nearly all of them from being tested. It cannot where two tasks of a family hash
-    a body differently, where training renames its samples, or where an answer holds shorter problems.
-    Bodies with equal tokens are one problem.
-    """
+    """The problems whose answers a model is shown, in any task or stage. Equal tokens are one problem."""
 
     def __init__(self, at_any_size: bool = False) -> None:
         self._at_any_size = at_any_size
-        """A task may leave out of `spelled_out` what is too short for it to draw. Other test sets need it."""
-        self._marks: dict[Task | Callable[[str], str], list[NDArray[np.uint64]]] = defaultdict(list)
-        """Fingerprints of the bodies by `token_key`, and of their nameless forms by relabelled task."""
+        """Whether to record `spelled_out` problems too short for the task, as a named test set may have."""
+        self._fingerprints: dict[Task | Callable[[str], str], list[NDArray[np.uint64]]] = defaultdict(list)
+        """Fingerprints of the bodies by `token_key`, and of their canonical forms by augmented task."""
 
     @classmethod
     def by(cls, spec: RunSpec | None, at_any_size: bool = False) -> "Seen":
+        """All that a run trains on, in all its stages. Nothing for None."""
         seen = cls(at_any_size)
         # In the order of training, since a pool passes over what was seen before it.
         for stage in reversed(spec.stages) if spec else ():
@@ -80,19 +81,32 @@ class Seen:
         speller = _from_size_one(task) if self._at_any_size else task
         bodies = bodies + speller.spelled_out(bodies, form != "direct")
         key = token_key(stage.data.tokenizer, task)
-        self._marks[key].append(fingerprints(map(key, bodies)))
+        self._fingerprints[key].append(fingerprints(map(key, bodies)))
         if stage.data.relabel:
-            # A curriculum's easy samples are renamed as those of the full size are, perhaps over more keys.
-            renamed_as = next(own for own in stage.tasks() if own.name == task.name)
-            self._marks[renamed_as].append(fingerprints(nameless(renamed_as, bodies)))
+            # A curriculum's easy samples are augmented as those of the full size are, perhaps over more keys.
+            full_size = next(own for own in stage.tasks() if own.name == task.name)
+            self._fingerprints[full_size].append(fingerprints(_canonical_forms(full_size, bodies)))
 
     def contains(self, bodies: Sequence[str]) -> NDArray[np.bool_]:
+        """For each body, whether it has been seen."""
         found = np.zeros(len(bodies), np.bool_)
-        for by, marks in self._marks.items():
-            marks[:] = [np.concatenate(marks)]
-            texts = nameless(by, bodies) if isinstance(by, Task) else map(by, bodies)
-            found |= np.isin(fingerprints(texts), marks[0])
+        for by, known in self._fingerprints.items():
+            known[:] = [np.concatenate(known)]
+            texts = _canonical_forms(by, bodies) if isinstance(by, Task) else map(by, bodies)
+            found |= np.isin(fingerprints(texts), known[0])
         return found
+
+
+def _canonical_forms(task: Task, bodies: Sequence[str]) -> list[str]:
+    """Texts that are equal exactly where augmentation can turn one body into the other."""
+    group_of = {piece: number for number, group in enumerate(task.interchangeable()) for piece in group}
+    find, texts = re.compile(task.piece_pattern).findall, []
+    for pieces in map(find, bodies):
+        known = (
+            f"<{group_of[piece]}:{pieces.index(piece)}>" if piece in group_of else piece for piece in pieces
+        )
+        texts.append("".join(known))
+    return texts
 
 
 def _training_chunks(stage: RunSpec) -> Iterator[tuple[Task, Format, Chunk]]:
@@ -112,7 +126,7 @@ def _from_size_one(task: Task) -> Task:
 
 
 def hash_can_leak(spec: RunSpec, at_any_size: bool = False) -> bool:
-    """Whether the split's hash alone could leave this run a held-out problem that it has seen."""
+    """Whether the split's hash alone could let a run be validated or tested on a problem it has seen."""
     tasks = [pair for stage in spec.stages for pair in zip(stage.tasks(), stage.sources, strict=True)]
     rules = {task.class_defining("problem") for task, _ in tasks}
     return spec.data.split == "disjoint" and (

@@ -10,14 +10,15 @@ from complab.config.run import RunSpec
 from complab.data.splits import repeats_among, stream
 
 Samples = NDArray[np.int64]
+"""Indices of samples in a corpus."""
 
 # Multiples of this fall evenly over [0, 1), so each batch holds each task in close to its share.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _BLOCK = 4096
 
 
-class _Passes:
-    """An endless stream of one task's samples: pass after pass, each in a new order."""
+class _Epochs:
+    """An endless stream of one task's samples, reshuffled for each epoch."""
 
     def __init__(self, samples: Samples, rng: np.random.Generator) -> None:
         self._samples, self._rng = samples, rng
@@ -25,9 +26,9 @@ class _Passes:
 
     def take(self, count: int) -> Samples:
         while len(self._ahead) < count:
-            # Many passes at a time, or a budget of 8 would pay for several shuffles in each step.
-            passes = np.tile(self._samples, (max(1, _BLOCK // len(self._samples)), 1))
-            self._ahead = np.concatenate([self._ahead, self._rng.permuted(passes, axis=1).ravel()])
+            # Many epochs at a time, or a budget of 8 would pay for several shuffles in each step.
+            epochs = np.tile(self._samples, (max(1, _BLOCK // len(self._samples)), 1))
+            self._ahead = np.concatenate([self._ahead, self._rng.permuted(epochs, axis=1).ravel()])
         taken, self._ahead = self._ahead[:count], self._ahead[count:]
         return taken
 
@@ -38,22 +39,22 @@ def training_order(spec: RunSpec) -> Iterator[Samples]:
     The stream depends on nothing but `spec`, so a run resumes by skipping the steps it has done.
     """
     sizes, batch_size = [source.budget for source in spec.sources], spec.train.batch_size
-    passes, weights = [], spec.weights
+    epochs, weights = [], spec.weights
     for number, (task, size) in enumerate(zip(spec.tasks(), sizes, strict=True)):
         # Independent draws already hold a repeated row more often.
         repeats = repeats_among(task, size, spec.seed, spec.budget) if spec.data.split == "disjoint" else []
         samples = np.append(np.arange(size), np.array(repeats, np.int64))
-        passes.append(_Passes(samples, stream(spec.seed, spec.budget, "order", number)))
+        epochs.append(_Epochs(samples, stream(spec.seed, spec.budget, "order", number)))
         weights[number] *= len(samples) / size if spec.mixing == "samples" else 1
     firsts = np.cumsum(sizes) - sizes
     edges = np.cumsum(weights)[:-1] / sum(weights)
     joining = _levels_joining(spec)
     for step in itertools.count():
         if step in joining:
-            passes[0] = _Passes(joining[step], stream(spec.seed, spec.budget, "level", step))
+            epochs[0] = _Epochs(joining[step], stream(spec.seed, spec.budget, "level", step))
         spots = (step * batch_size + np.arange(batch_size)) * _GOLDEN_RATIO % 1
         counts = np.bincount(np.searchsorted(edges, spots, side="right"), minlength=len(sizes))
-        yield np.concatenate([first + p.take(n) for first, p, n in zip(firsts, passes, counts, strict=True)])
+        yield np.concatenate([first + p.take(n) for first, p, n in zip(firsts, epochs, counts, strict=True)])
 
 
 def _levels_joining(spec: RunSpec) -> dict[int, Samples]:

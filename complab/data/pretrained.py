@@ -17,6 +17,8 @@ from complab.tasks.steps import ANSWER
 
 
 class PretrainedTokenizer(Tokenizer):
+    """A pretrained model's own tokenizer. Markers are plain text to it, so it needs no new embeddings."""
+
     def __init__(self, reference: str) -> None:
         super().__init__("pretrained", [])
         checkpoint = find_checkpoint(reference)
@@ -49,7 +51,7 @@ class PretrainedTokenizer(Tokenizer):
         return self._cut([f" {text.strip()}"])[0]
 
     def answer_in(self, task: Task, written: Sequence[int], traced: bool) -> list[int] | None:
-        """Cut afresh, since other tokens can spell the same text."""
+        """The answer, tokenised afresh, since other tokens can spell the same text."""
         if written[-1] != self.end:
             return None
         text = self.decode_answer(task, written[:-1])
@@ -69,6 +71,7 @@ class PretrainedTokenizer(Tokenizer):
         return self.inner(texts, **options)["input_ids"]
 
     def _faithful(self, task: Task, texts: list[str]) -> list[list[int]]:
+        """The tokens of `texts`, which are refused unless decoding restores them."""
         rows = self._cut(texts)
         for text, row in zip(texts, rows, strict=True):
             if (read := self.decode_answer(task, row)) != text.strip():

@@ -17,7 +17,7 @@ PROBE_SIZE = 256
 
 @dataclass(frozen=True)
 class RunData:
-    """The lists follow the run's sources, and `train` holds their samples in that order."""
+    """A run's tokenised data. The lists, and the samples in `train`, are in the order of its sources."""
 
     tokenizer: Tokenizer
     train: Corpus
@@ -29,11 +29,11 @@ class RunData:
     """The share of the measured task's test problems that were trained on, for any task or stage."""
     aux_classes: dict[str, int]
     pool: Problems | None
-    """For self-training. Its reference outputs are never trained on."""
+    """The further problems of self-training, whose reference traces are never trained on."""
 
 
 def tokenizer_for(spec: RunSpec, pieces: list[str] | None = None) -> Tokenizer:
-    """A fine-tuned model keeps the tokens of its first stage. A stored model brings its `pieces`."""
+    """A run's tokenizer, which covers all of its stages. A stored model brings its own `pieces`."""
     if spec.model.pretrained:
         return PretrainedTokenizer(spec.model.pretrained)
     if pieces:
@@ -44,6 +44,7 @@ def tokenizer_for(spec: RunSpec, pieces: list[str] | None = None) -> Tokenizer:
 
 
 def build_data(spec: RunSpec) -> RunData:
+    """Draw and tokenise all of a run's problems."""
     sources, tokenizer = list(zip(spec.tasks(), spec.sources, strict=True)), tokenizer_for(spec)
     labeller, seen = Labeller(tokenizer, sources[0][0], spec.model.aux_heads), Seen.by(spec.start_from)
 
@@ -77,6 +78,7 @@ def check_context(longest: int, context: int) -> None:
 
 
 def check_reductions(task: Task, corpus: Corpus, tokenizer: Tokenizer) -> None:
+    """Refuse PENCIL traces that greedy decoding could never finish."""
     reduction = reduction_of(tokenizer)
     if any(repeats_a_context(corpus.prompt(i), corpus.written(i), reduction) for i in range(len(corpus))):
         raise InputError(

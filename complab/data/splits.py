@@ -16,8 +16,9 @@ from complab.tasks.fixed import Arranged, Fixed, splits_of
 from complab.tasks.hashing import SHARES, SPLITS, Split, fingerprints, split_numbers
 
 Chunk = tuple[list[str], list[str]]
+"""Some problems, as their bodies and their answers."""
 Filter = Callable[[list[str]], NDArray[np.bool_]]
-"""Marks the bodies that must be passed over."""
+"""A function that marks the bodies to skip."""
 
 
 class TooFewError(InputError):
@@ -32,7 +33,7 @@ def stream(seed: int, budget: int, *labels: str | int) -> np.random.Generator:
 
 
 @cache
-def groups_in(task: Arranged, split: Split) -> list[list[str]]:
+def _groups_in(task: Arranged, split: Split) -> list[list[str]]:
     """The bodies of one split, by group. A row without a group is one of its own."""
     groups = defaultdict(list)
     for body, own in splits_of(task.rows).items():
@@ -99,7 +100,7 @@ def draw_split(
 def _deal(
     task: Arranged, split: Split, count: int, rng: np.random.Generator, distinct: bool, unless: Filter | None
 ) -> Iterator[Chunk]:
-    """Whole groups in a random order, cut at `count`. Even independent draws keep to the split."""
+    """A file's rows: whole groups in a random order, cut at `count`. Even i.i.d. draws keep to the split."""
     if task.only_trains and split != "train":
         # It has nothing else to draw its learning curve from.
         bodies = list(dict.fromkeys(_shuffled_lines(task, "train", rng)))
@@ -119,14 +120,14 @@ def _deal(
 
 
 def _shuffled_lines(task: Arranged, split: Split, rng: np.random.Generator) -> list[str]:
-    """A body stands here as often as in a benchmark's file."""
-    groups = groups_in(task, split)
+    """A split's bodies, shuffled by group. Each occurs as often as it does in a benchmark's file."""
+    groups = _groups_in(task, split)
     groups = groups + [[body] for group in groups for body in group for _ in range(task.rows[body].repeats)]
     return [body for number in rng.permutation(len(groups)) for body in groups[number]]
 
 
 def repeats_among(task: Task, count: int, seed: int, budget: int) -> list[int]:
-    """The number of one of `count` distinct training problems, for each further line that it has.
+    """The indices of the repeated rows among `count` distinct training problems, once for each repeat.
 
     Only the lines before the next problem count, so that a row keeps its share at every budget.
     """
@@ -146,6 +147,7 @@ def repeats_among(task: Task, count: int, seed: int, budget: int) -> list[int]:
 def too_few(
     task: Task, split: Split, count: int, available: int, unseen: bool = False, without: HeldOut | None = None
 ) -> InputError:
+    """The error for a split that has only `available` of the `count` problems that are asked for."""
     setting = "the budget" if split == "train" else f"`data.{split}_size`"
     more = "raise `sizes`" if type(task).model_fields else "give it more problems"
     supply = (
@@ -171,7 +173,7 @@ _COUNTABLE = 300_000
 
 @cache
 def _space(task: Task) -> int:
-    """The task's own count, or else a low estimate from how often a sample repeats itself."""
+    """The number of distinct bodies: the task's own count, or else a low birthday estimate."""
     if (known := task.space()) is not None:
         return known
     bodies, _ = task.draw(stream(0, 0, "space"), _PROBE)

@@ -19,6 +19,7 @@ from complab.tasks.steps import ANSWER, MARKERS
 PAD, END = 0, 1
 SPECIALS = ("<pad>", "<end>")
 _PATTERNS = {"char": r"(?s:.)", "word": r"\S+"}
+_ANY_CHARACTER = r"[\s\S]"
 
 Tokens = NDArray[np.int32]
 Lengths = NDArray[np.int64]
@@ -39,6 +40,7 @@ class Tokenizer:
 
     @classmethod
     def for_tasks(cls, kind: str, tasks: Sequence[Task], with_steps: Sequence[Task] = ()) -> "Tokenizer":
+        """A tokenizer whose vocabulary covers `tasks`, and the steps of those `with_steps`."""
         # A marker is one token with every tokenizer.
         reserved = (*SPECIALS, *(MARKERS if with_steps else ()))
         pieces = {piece for task in tasks for piece in (_opening(task), ANSWER_CUE)}
@@ -74,7 +76,7 @@ class Tokenizer:
         """Samples end to end, each as prompt, answer and END; their lengths; their prompts' lengths."""
         opening = _opening(task)
         if self.kind == "char":
-            # Each sample gets one spare character, which becomes its END.
+            # Each sample gets one extra character, which becomes its END.
             rows: list[Sequence[str]] = [
                 f"{opening}{body}{ANSWER_CUE}{answer} " for body, answer in zip(bodies, answers, strict=True)
             ]
@@ -97,7 +99,7 @@ class Tokenizer:
         return tokens, lengths, lengths - np.array(answer_lengths, np.int64) - 1
 
     def encode_text(self, task: Task, text: str) -> list[int]:
-        """An answer or a step."""
+        """The tokens of an answer or a step."""
         pieces = re.findall(self.pattern(task), text)
         try:
             return [self._numbers[piece] for piece in pieces]
@@ -121,15 +123,25 @@ class Tokenizer:
             yield [*tokens, END]
 
     def answer_in(self, task: Task, written: Sequence[int], traced: bool) -> list[int] | None:
-        """In a trace, what follows the last answer marker. None if `written` is unfinished or gives none."""
+        """The answer's tokens: in a trace, those after the last marker. None if unfinished or missing."""
         if written[-1] != END or (traced and self._numbers[ANSWER] not in written):
             return None
         start = len(written) - list(reversed(written)).index(self._numbers[ANSWER]) if traced else 0
         return list(written[start:-1])
 
     def save_for_transformers(self, out: Path, tasks: Sequence[Task], context: int) -> None:
-
-        save_tokenizer(self, out, tasks, context)
+        """Write the files from which `AutoTokenizer` loads an equal tokenizer."""
+        write_json(out / "tokenizer.json", _description(self, tasks))
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "pad_token": SPECIALS[PAD],
+            "eos_token": SPECIALS[END],
+            "padding_side": "left",
+            "model_max_length": context,
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+        }
+        write_json(out / "tokenizer_config.json", config)
 
     def _unknown(self, task: Task, pieces: Iterable[str]) -> InputError:
         piece = next(piece for piece in pieces if piece not in self._numbers)
@@ -144,6 +156,7 @@ class Tokenizer:
         return self._by_code.take(np.frombuffer(text.encode("utf-32-le"), "<u4"), mode="clip")
 
     def decode_answer(self, task: Task, tokens: Sequence[int]) -> str:
+        """The text of an answer's tokens, with any spaces that tokenising dropped put back."""
         text = (" " if self.kind == "word" else "").join(self.pieces[token] for token in tokens)
         return task.respace(text) if self.kind == "key" else text
 
@@ -185,24 +198,8 @@ def _opening(task: Task) -> str:
     return task.prompt("").removesuffix(ANSWER_CUE)
 
 
-_ANY_CHARACTER = r"[\s\S]"
-
-
-def save_tokenizer(tokenizer: Tokenizer, out: Path, tasks: Sequence[Task], context: int) -> None:
-    write_json(out / "tokenizer.json", _description(tokenizer, tasks))
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "pad_token": SPECIALS[PAD],
-        "eos_token": SPECIALS[END],
-        "padding_side": "left",
-        "model_max_length": context,
-        "model_input_names": ["input_ids", "attention_mask"],
-        "clean_up_tokenization_spaces": False,
-    }
-    write_json(out / "tokenizer_config.json", config)
-
-
 def _description(tokenizer: Tokenizer, tasks: Sequence[Task]) -> dict[str, Any]:
+    """The content of a Hugging Face `tokenizer.json`."""
     pattern = _ANY_CHARACTER
     if tokenizer.kind != "char":
         own = tokenizer.pattern(tasks[0])

@@ -8,7 +8,7 @@ from complab.errors import excerpt
 _COUNT = re.compile(r"([-+]?\d+(?:\.\d*)?(?:e[-+]?\d{1,2})?)\s*([km]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.000|(\.\d{3}){2,})", re.ASCII)
-"""As `3.000`, which is three thousand in much of Europe."""
+"""A number such as `3.000`, which is three thousand in much of Europe."""
 
 
 def parse_count(value: object) -> int:
@@ -24,7 +24,7 @@ def parse_count(value: object) -> int:
 
 
 def format_count(count: float) -> str:
-    """Three significant digits, for people to read: 850, 5.2K, 1.6M."""
+    """A count to three significant digits, for people to read: 850, 5.2K, 1.6M."""
     rounded = float(f"{count:.3g}")
     for suffix, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("K", 1e3)):
         if rounded >= size:

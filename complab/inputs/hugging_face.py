@@ -12,7 +12,7 @@ from safetensors import safe_open
 from complab.errors import InputError
 
 _OTHER_ENCODERS = ("bert-generation", "cpmant", "xlnet")
-"""They attend both ways, though `transformers` lists no masked language model for them."""
+"""Bidirectional models for which `transformers` lists no masked language model."""
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def count_parameters(folder: Path) -> int:
-    """From the files' headers, without loading the weights."""
+    """The number of parameters, from the files' headers and without loading the weights."""
     total = 0
     for path in weight_files(folder):
         with _loading(folder, path.name), safe_open(path, "numpy") as file:
@@ -91,7 +91,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def load_model(folder: Path, dtype: str) -> Any:
-    """In evaluation mode, on the CPU. `dtype` is a name such as `float32`, or `auto` for the stored one."""
+    """The model in evaluation mode, on the CPU. `dtype` is a name, or `auto` for the stored one."""
     from transformers import AutoModelForCausalLM
 
     load_config(folder)

@@ -20,18 +20,20 @@ _OWN_PATH = "COMPLAB_IMPORT_PATH"
 
 
 @dataclass(frozen=True)
-class File:
+class LoadedFile:
+    """A user's Python file, run as a module."""
+
     module: types.ModuleType
     sources: dict[Path, bytes]
-    """Its own, and those of the modules that it imports from its folder."""
+    """The sources of the file and of the modules that it imports from its folder."""
     helpers: list[bytes]
     """The sources of all modules that it imports, directly or not, and that are not installed."""
 
 
-_loaded: dict[Path, File] = {}
+_loaded: dict[Path, LoadedFile] = {}
 
 
-def load_file(path: Path) -> File:
+def load_file(path: Path) -> LoadedFile:
     """The file as a module. It is run again once it, or a module beside it, has changed."""
     try:
         known = _loaded.get(path)
@@ -47,7 +49,8 @@ def forget_files() -> None:
     _loaded.clear()
 
 
-def _run(path: Path) -> File:
+def _run(path: Path) -> LoadedFile:
+    """Run a file afresh, along with the user's modules that it imports."""
     sources = {path: path.read_bytes()}
     module = types.ModuleType(f"complab_user_{source_digest([bytes(path), sources[path]])}")
     module.__file__ = str(path)
@@ -75,7 +78,7 @@ def _run(path: Path) -> File:
             sys.path.remove(folder)
         sys.dont_write_bytecode = wrote_bytecode
         sys.modules |= imported | {module.__name__: module}
-    return File(module, sources, helpers)
+    return LoadedFile(module, sources, helpers)
 
 
 def own_sources(names: set[str]) -> list[bytes]:
@@ -113,6 +116,7 @@ def _imported_by(source: bytes) -> set[str]:
 
 
 def is_installed(path: str) -> bool:
+    """Whether a path belongs to the standard library or an installed package, and not to the user."""
     return path.startswith(f"{sys.base_prefix}/lib") or bool(
         {"site-packages", "dist-packages"} & {*Path(path).parts}
     )
@@ -145,7 +149,7 @@ def import_path() -> dict[str, str]:
 
 
 def extend_path() -> None:
-    """In a child process. The parent's folders go last, where they cannot shadow a library."""
+    """Add the parent process's folders to the path. They go last, where they cannot shadow a library."""
     sys.path += [f for f in os.environ.get(_OWN_PATH, "").split(os.pathsep) if f and f not in sys.path]
 
 
