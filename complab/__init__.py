@@ -3,7 +3,6 @@
 The public interface is `__all__`, the `complab` command and the keys of experiment files.
 """
 
-# ruff: noqa: F401  (only type checkers run the imports of the public names)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,24 @@ if TYPE_CHECKING:
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
+
+__all__ = [
+    "Analysis",
+    "Call",
+    "Explanation",
+    "Family",
+    "Head",
+    "InputError",
+    "Restate",
+    "Span",
+    "Task",
+    "analyze",
+    "dry_run",
+    "explain",
+    "figure",
+    "load",
+    "run",
+]
 
 _HOMES = {
     "Analysis": "complab.stats.estimates",
@@ -34,7 +51,6 @@ _HOMES = {
     "load": "complab.evaluation.loading",
     "run": "complab.api",
 }
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

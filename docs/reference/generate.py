@@ -202,7 +202,7 @@ def attribute_docstrings(owner: Any) -> dict[str, str]:
     """The strings that follow the assignments of a class or a module, which Python itself discards."""
     tree: Any = ast.parse(textwrap.dedent(inspect.getsource(owner)))
     return {
-        re.split("[ :]", ast.unparse(first))[0]: second.value.value
+        re.split("[ :]", ast.unparse(first))[0]: str(second.value.value)
         for first, second in pairwise(tree.body[0].body if inspect.isclass(owner) else tree.body)
         if isinstance(first, ast.Assign | ast.AnnAssign)
         and isinstance(second, ast.Expr)
