@@ -13,7 +13,7 @@ from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of, started
 from complab.config.runtime import Runtime
 from complab.data.corpus import Corpus
-from complab.models.operators import linear, using_kernels
+from complab.models import kernels
 from complab.sweep.planning.cost import estimate
 from complab.training.backends import Step
 from complab.training.backends.single import take_step
@@ -43,9 +43,9 @@ def _throughput(what: str, settings: dict[str, Any], runtime: Runtime, per_round
     square = torch.randn(1024, 1024, device=runtime.device)
 
     def products(native: bool) -> None:
-        with autocast(square.device, resolve_precision("auto", runtime.device)), using_kernels(native):
+        with autocast(square.device, resolve_precision("auto", runtime.device)):
             for _ in range(10):
-                linear(square, square)
+                (kernels.Linear.run if native else torch.nn.functional.linear)(square, square)
 
     def take(stream: Iterator[Step], step: Callable[[Step], object]) -> None:
         for item in islice(stream, per_round):

@@ -14,13 +14,16 @@ from complab.config.pretrained import find_checkpoint, version_of
 from complab.inputs.fields import Count, Real, Settings
 
 ALL_HEADS = "all"
+NORM_EPSILON = 1e-6
 
 
 class AuxHead(Settings):
+    """One auxiliary head: a linear read-out of the residual stream, with a loss of its own."""
+
     depth: Annotated[Real, Field(gt=0, le=1)] | None = None
-    """The share of the layers below the head, rounded down. The task gives the default."""
+    """The share of the layers below the head, rounded down to at least one. The task gives the default."""
     weight: Annotated[Real, Field(gt=0)] = 1.0
-    """Of the head's loss, against the main loss."""
+    """The weight of the head's loss, relative to the next-token loss."""
 
 
 def _expand_switch(value: object) -> object:
@@ -32,38 +35,54 @@ def _expand_switch(value: object) -> object:
 
 
 class ModelSettings(Settings):
-    """Run ids leave out what is at its default here, so these defaults can never change."""
+    """The model to train: a LLaMA, unless `architecture`, `class` or `pretrained` names another."""
+
+    # Run ids leave out what is at its default here, so these defaults can never change.
 
     architecture: Literal["llama", "lstm"] = "llama"
-    """The built-in model."""
+    """The built-in model. `llama` has RMSNorm, rotary positions, SwiGLU and no biases. `lstm` has torch's
+    initialisation, and takes only `preset`, `width`, `layers` and `context`."""
     pretrained: Annotated[str, Field(min_length=1)] | None = None
-    """A Hugging Face causal language model to fine-tune, by name or folder. It decides the shape."""
+    """A Hugging Face causal language model to fine-tune, by its name on the hub or its folder. It brings its
+    own shape and tokenizer, so of the other keys only `context` applies."""
     class_: str | None = Field(None, alias="class")
-    """Your own `nn.Module`, as `file.py:Class` or `package.module:Class`."""
+    """Your own causal `nn.Module` from tokens to logits, as `file.py:Class` or `package.module:Class`. Of the
+    other keys only `args` and `context` apply."""
     args: dict[str, Any] = {}
-    """Its keyword arguments."""
+    """Keyword arguments for `class`, which is built as `Class(vocabulary, **args)`."""
     width: Count = 1024
-    """Size of the residual stream."""
+    """The size of the residual stream, or of an LSTM's hidden state."""
     layers: Annotated[Count, Field(le=1000)] = 12
-    """Transformer blocks, or LSTM layers."""
+    """The number of transformer blocks, or of LSTM layers."""
     heads: Count = 16
-    """Attention heads."""
+    """The number of attention heads. `width` must be a multiple of twice this."""
     feed_forward: Count = 2752
-    """Hidden size of the SwiGLU."""
+    """The hidden size of each block's SwiGLU MLP."""
     positions: Literal["rope", "none", "learned"] = "rope"
-    """Rotary positions, none, or an embedding for each place of the context."""
+    """The positional encoding: rotary, none, or a learned embedding for each position of the `context`. With
+    `learned`, lower `context` to fit, since unused positions count as parameters."""
+    rope_base: Annotated[Real, Field(ge=1, allow_inf_nan=False)] = 10_000.0
+    """The base of the rotary frequencies, which is `rope_theta` in Hugging Face's LLaMA. A lower base rotates
+    more of a head's channels appreciably within a short sample. It applies only with `positions: rope`."""
     qk_norm: StrictBool = False
     """RMS-normalise each head's queries and keys."""
     convolution: StrictBool = False
-    """A residual causal depthwise convolution of width 4 before attention and before the MLP."""
+    """Add a residual causal depthwise convolution of width 4 before attention and before the MLP: the Canon
+    layers of Allen-Zhu (2025). With this and `qk_norm` off, the model is Hugging Face's LLaMA."""
+    dropout: Annotated[Real, Field(ge=0, lt=1)] = 0.0
+    """The dropout rate in training, on the output of each attention and each MLP before it is added to the
+    residual stream."""
     init: Literal["llama", "fan-in"] = "llama"
-    """Deviation of the first weights. `llama`: 0.02. `fan-in`: embeddings 1, matrices 1/sqrt(3 x inputs)."""
+    """The standard deviation of the initial weights. `llama`: 0.02. `fan-in`: 1 for embeddings and
+    1/sqrt(3 x inputs) for matrices, with which small models learn the pointer tasks much sooner."""
     share_layers: StrictBool = False
-    """Use one block's weights in every layer."""
+    """Use one block's weights in every layer: a looped transformer."""
     aux_heads: Annotated[dict[str, AuxHead], BeforeValidator(_expand_switch)] = {}
-    """`true` trains the task's auxiliary heads; or name some, each with its own `depth` and `weight`."""
+    """The task's auxiliary heads to train: `true` for all, a list of names, or settings by name, as in
+    `{left: {depth: 0.5, weight: 0.3}}` or `{all: {weight: 0.3}}`. Their targets never enter the input, they
+    play no part at test time, and they are not saved. Their validation accuracy is the column `aux.NAME`."""
     context: Count = 2048
-    """Most tokens in a sample. A task that can exceed it is refused; nothing is cut."""
+    """The most tokens in a sample. A task with longer samples is refused, never truncated."""
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -81,8 +100,9 @@ class ModelSettings(Settings):
         ]
 
     def identity(self, traced: bool = False) -> dict[str, Any]:
-        """What enters a run's id. The context does only where it cuts off a trace or sizes an embedding."""
+        """The values in a run's id. `context` counts only where it cuts off a trace or sizes an embedding."""
         ignored = set() if traced or self.positions == "learned" else {"context"}
+        ignored |= set() if self.positions == "rope" else {"rope_base"}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         # The same weights or source under another path give the same result.
         values |= {"pretrained": version_of(self.pretrained)} if self.pretrained else {}
@@ -94,7 +114,7 @@ class Size:
     parameters: int
     width: int
     flops: float
-    """For one token, forward and backward."""
+    """FLOPs for one token, forward and backward."""
     activations: float
     """Numbers kept for the backward pass, for one token."""
 
@@ -104,14 +124,15 @@ class Architecture(ABC):
 
     label: str
     implementation: str
-    """That class, as `module:Class`."""
+    """The `Model` subclass, as `module:Class`."""
     keys: frozenset[str]
-    """The keys of `model` that apply to it."""
+    """The keys of `model` that apply to this kind."""
     train: ClassVar[dict[str, Any]] = {}
-    """What it changes in a scale's `train`."""
+    """Defaults of `train` that replace the scale's."""
     formats: tuple[str, ...] = ("direct", "scratchpad", "pencil")
     own_tokenizer = False
     stackable = False
+    """Whether its runs can be trained together as a vmapped ensemble."""
 
     def resolve(self, values: dict[str, Any], folder: Path) -> dict[str, Any]:
         """`values`, with whatever they name pinned to one version. Paths are relative to `folder`."""
@@ -123,7 +144,7 @@ class Architecture(ABC):
 
     @abstractmethod
     def size(self, model: ModelSettings, vocabulary: int, length: float) -> Size:
-        """For samples of `length` tokens."""
+        """The model's size and cost, for samples of `length` tokens."""
 
 
 class Llama(Architecture):
@@ -134,13 +155,14 @@ class Llama(Architecture):
         width = model.width
         block = 4 * width**2 + 3 * width * model.feed_forward + (2 + 8 * model.convolution) * width
         block += 2 * model.qk_norm * width // model.heads
+        streams = 16 + 10 * model.convolution + 2 * bool(model.dropout)
         embedded = 2 * vocabulary + (model.context if model.positions == "learned" else 0)
         return Size(
             parameters=(1 if model.share_layers else model.layers) * block + (embedded + 1) * width,
             width=width,
             # 6 for each weight, and 6 for each layer, channel and earlier token in attention.
             flops=6 * (model.layers * (block + width * length) + width * vocabulary),
-            activations=model.layers * ((16 + 10 * model.convolution) * width + 4 * model.feed_forward),
+            activations=model.layers * (streams * width + 4 * model.feed_forward),
         )
 
 

@@ -12,7 +12,7 @@ from complab.errors import InputError, excerpt
 from complab.inputs.hugging_face import count_parameters, load_config
 
 MODEL_FILES = (".json", ".safetensors", ".txt", ".model")
-"""No pickles and no code. Run ids and reply keys hash these files, so the list cannot change."""
+"""The files that are used: no pickles or code. Run ids and reply keys hash them, so this cannot change."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Checkpoint:
     """`NAME@VERSION`: a hub commit, or a digest of a folder's files."""
     folder: Path
     shape: dict[str, int]
-    """As the keys of `model`."""
+    """Its width, layers, heads and MLP size, under the keys of `model`."""
     context: int | None
     parameters: int
     vocabulary: int
@@ -61,7 +61,7 @@ def _digest(stamps: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 def _commit(name: str, revision: str | None) -> str:
-    """The cached one if there is one, so that work resumes offline, and after a push to the model's page."""
+    """A hub model's commit. A cached one wins, so that work resumes offline and after a push to the hub."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     with _asking_hub(name):

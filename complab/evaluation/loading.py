@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from complab.config.own_class import same_code
 from complab.config.run import RunSpec
@@ -28,15 +29,18 @@ from complab.training.generation import ROOM, answer_text, continuations
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """A finished run's model. `module`, `predict` and `tokens` are public."""
+    """A finished run's model.
+
+    `module`, `predict`, `tokens`, `hidden_states` and `attention_maps` are public.
+    """
 
     run_id: str
     spec: RunSpec
-    """With its tasks and model as they are now, so that a run still opens after they change."""
+    """The run with its tasks and model as they are now, so that it still opens after they change."""
     model: Model
     tokenizer: Tokenizer
     edited: bool
-    """Whether its tasks may give other samples than it was trained on."""
+    """Whether the tasks may now give other samples than the run was trained on."""
     warnings: list[str]
 
     def __repr__(self) -> str:
@@ -44,6 +48,11 @@ class Trained:
 
     @property
     def module(self) -> nn.Module:
+        """The PyTorch model: tokens (batch, time) to logits (batch, time, vocabulary).
+
+        Hooks on it also act in `predict`. A hook on one of LLaMA's `blocks` sees (batch, time, width): in
+        `predict`, first the prompts, padded on the right, and then one new token at a time.
+        """
         return self.model.module
 
     def predict(self, prompts: Iterable[str], max_tokens: int | None = None) -> list[str]:
@@ -71,9 +80,37 @@ class Trained:
         return [answers[pair] for pair in parsed]
 
     def tokens(self, prompt: str) -> list[int]:
-        """What `module` reads for a prompt or a bare body."""
+        """The token ids that `module` reads for a prompt or a bare body."""
         task, body = self.parse(prompt)
         return tokenize(self.tokenizer, [(task, "direct", ([body], [""]))]).prompt(0)
+
+    def hidden_states(self, text: str | Sequence[int]) -> dict[str, Tensor]:
+        """Hidden states (time, width) by name, for a prompt, a bare body or a list of token ids.
+
+        For LLaMA, `"0"` is the embedding and `"n"` the residual stream after n layers, without the final
+        norm. An LSTM's layers are numbered likewise, and a pretrained model's as in `transformers`. For
+        your own model, they are the outputs of its child modules.
+        """
+        with self.model.evaluating():
+            return {name: state[0] for name, state in self.model.hidden_states(self._batch_of(text)).items()}
+
+    def attention_maps(self, text: str | Sequence[int]) -> Tensor:
+        """Attention weights (layers, heads, query, key), for a prompt, a bare body or a list of token ids.
+
+        LLaMA and pretrained transformers have them. Each query's weights sum to 1.
+        """
+        with self.model.evaluating():
+            return self.model.attention_maps(self._batch_of(text))[:, 0]
+
+    def _batch_of(self, text: str | Sequence[int]) -> Tensor:
+        ids = np.asarray(self.tokens(text) if isinstance(text, str) else text, dtype=object)
+        vocabulary = range(self.model.vocabulary)
+        if ids.ndim != 1 or not ids.size or not all(token in vocabulary for token in ids):
+            raise InputError(
+                f"give one prompt, or a list of token ids under {len(vocabulary)}, not {excerpt(text)}."
+            )
+        check_context(len(ids), self.model.settings.context)
+        return torch.tensor(ids.astype(np.int64), device=self.model.device)[None]
 
     def parse(self, prompt: str) -> tuple[Task, str]:
         """A prompt's task and body. A bare body belongs to the measured task."""

@@ -1,12 +1,12 @@
-"""Auxiliary heads. They stand outside the model, so they can play no part in its answers."""
+"""Auxiliary heads: linear read-outs that stand outside the model, and so play no part in its answers."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from complab.config.model import ModelSettings
+from complab.config.model import NORM_EPSILON, ModelSettings
 from complab.models.base import Streams
-from complab.models.llama import INITIAL_SCALE, NORM_EPSILON
+from complab.models.llama import INITIAL_SCALE
 
 
 class AuxHeads(nn.Module):

@@ -24,15 +24,16 @@ from complab.tasks.steps import Reduction
 
 FastPath = Literal["kernels", "torch.compile"]
 Streams = dict[int, Tensor]
-"""The residual stream (tokens, width) after so many layers."""
+"""The residual stream (..., width), by the number of layers that it has passed."""
 
 
 class Model(nn.Module):
     fast_paths: tuple[FastPath, ...] = ()
-    """Those that it has."""
+    """The fast paths that this model supports."""
     fast_path: FastPath | None = None
-    """The one that it takes. With none it is plain torch."""
+    """The fast path that has been installed, if any."""
     uses_every_parameter = True
+    """Whether each parameter always gets a gradient, so that DDP need not search for unused ones."""
 
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         """The first weights must depend on nothing but the arguments."""
@@ -45,7 +46,7 @@ class Model(nn.Module):
 
     @property
     def module(self) -> nn.Module:
-        """What `complab.load` hands to users."""
+        """The module that `complab.load` hands to users."""
         return self
 
     @property
@@ -53,7 +54,7 @@ class Model(nn.Module):
         return next(self.parameters()).device
 
     def logits(self, tokens: Tensor, layout: Batched, keep: Tensor, streams: Streams | None = None) -> Tensor:
-        """(kept, vocabulary), for the places `keep` in a flat row of tokens.
+        """Logits (kept, vocabulary) at the places `keep` of a packed batch (tokens,) that has this `layout`.
 
         A model that takes auxiliary heads also fills in `streams`, for each of its keys.
         """
@@ -83,6 +84,12 @@ class Model(nn.Module):
             self(rows)
         return states
 
+    def attention_maps(self, tokens: Tensor) -> Tensor:
+        """Attention weights (layers, batch, heads, query, key)."""
+        raise InputError(
+            f"{self.settings.kind.label} gives no attention maps. Register a forward hook on `module`."
+        )
+
     def generate(
         self,
         prompts: Sequence[Sequence[int]],
@@ -94,9 +101,9 @@ class Model(nn.Module):
     ) -> list[list[int]]:
         """Each prompt's greedy continuation, until `end`, `limit` tokens or a full `context`.
 
-        With `reduction`, PENCIL's rule applies as they are written. They are returned unreduced.
+        With `reduction`, PENCIL's rule shortens the context during decoding. Outputs are returned unreduced.
         """
-        return generate_uncached(self, prompts, limit, end, context, reduction, perturb)
+        return generate_uncached(self, self.device, prompts, limit, end, context, reduction, perturb)
 
     def matrices(self) -> dict[str, int]:
         """The hidden weight matrices, which weight decay and Muon apply to.
@@ -117,7 +124,7 @@ class Model(nn.Module):
         """Raise an InputError if logits depend on later tokens. A built-in model's never do."""
 
     def check_fresh(self, length: int) -> None:
-        """The same before training, on the CPU, with whatever else a user's model may get wrong."""
+        """Check an untrained model on the CPU, for causality and whatever else a user's may get wrong."""
 
     def token_axes(self) -> dict[str, int]:
         """For each tensor of the `state_dict` that has an axis of tokens, that axis."""
@@ -135,7 +142,7 @@ class Model(nn.Module):
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        """With dropout off and no gradients."""
+        """Turn dropout and gradients off, and restore each module's mode afterwards."""
         was_training, modes = self.training, {module: module.training for module in self.modules()}
         self.eval()
         try:

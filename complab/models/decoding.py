@@ -2,23 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from complab.models.layout import Groups
-from complab.models.operators import attend_cached, convolve_cached
+from complab.models.layout import Cache, DecodingStep, Groups
 from complab.tasks.steps import Reduction, reduce
-
-if TYPE_CHECKING:
-    from complab.models.base import Model
-    from complab.models.llama import Llama
-
-
-_CLEARED_AHEAD = 7
-"""Positions of the cache that are zeroed early, so that only every eighth step pays for it."""
 
 Perturb = Callable[[Tensor], Tensor]
 """Changes the logits (rows, vocabulary) before the largest is chosen."""
@@ -29,72 +19,14 @@ def unchanged(logits: Tensor) -> Tensor:
 
 
 def with_noise(generator: torch.Generator, logits: Tensor) -> Tensor:
-    """With Gumbel noise, the largest logit is a sample from the softmax."""
+    """Add Gumbel noise, so that the largest logit is a sample from the softmax."""
     return logits - torch.empty_like(logits, dtype=torch.float32).exponential_(generator=generator).log()
-
-
-class Cache:
-    """Keys, values and convolution inputs by position, each (rows, heads, capacity, head size)."""
-
-    def __init__(self, capacity: int, filled: int) -> None:
-        self.capacity, self.filled = capacity, filled
-        """Memory past `filled` is never touched, since most outputs end far short of the capacity."""
-        self.states: dict[tuple[str, int], Tensor] = {}
-
-    def store(self, name: tuple[str, int], filled: Tensor) -> None:
-        rows, heads, _, size = filled.shape
-        self.states[name] = filled.new_empty(rows, heads, self.capacity, size)
-        self.states[name][:, :, : self.filled] = filled
-
-    def reach(self, span: int) -> None:
-        """A masked position must still hold a number."""
-        if span > self.filled:
-            start, self.filled = self.filled, min(span + _CLEARED_AHEAD, self.capacity)
-            for state in self.states.values():
-                state[:, :, start : self.filled] = 0
-
-    def keep_rows(self, rows: Tensor) -> None:
-        for name, state in self.states.items():
-            self.store(name, state[rows, :, : self.filled])
-
-
-class _Prefill(Groups):
-    """The prompts, padded on the right. What the padding leaves in the cache is overwritten before use."""
-
-    def __init__(self, cache: Cache, rows: int, length: int, device: torch.device) -> None:
-        super().__init__(torch.arange(length, device=device).repeat(rows), ((rows, length),))
-        self.cache = cache
-
-    def _store(self, name: tuple[str, int], flat: Tensor) -> None:
-        self.cache.store(name, flat.unflatten(0, self.groups[0]).transpose(1, 2))
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
-        self._store(("key", layer), key)
-        self._store(("value", layer), value)
-        return super().attend(layer, query, key, value, needed)
-
-    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        self._store(("hidden", slot), hidden[:, None])
-        return super().convolve(slot, hidden, taps)
-
-
-class _Step:
-    """One new token per row, each at its row's own position."""
-
-    def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
-        self.cache, self.positions, self.span = cache, positions, span
-        cache.reach(span)
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
-        keys, values = (self.cache.states[kind, layer] for kind in ("key", "value"))
-        return attend_cached(query, key, value, keys, values, self.positions, self.span)
-
-    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        return convolve_cached(hidden, taps, self.cache.states["hidden", slot][:, 0], self.positions)
 
 
 @dataclass
 class _Row:
+    """The state of one prompt's decoding."""
+
     context: list[int]
     prompt_length: int
     cached: int
@@ -120,7 +52,8 @@ def _padded(rows: Sequence[_Row], device: torch.device) -> Tensor:
 
 @torch.inference_mode()
 def generate_uncached(
-    model: "Model",
+    model: nn.Module,
+    device: torch.device,
     prompts: Sequence[Sequence[int]],
     limit: int,
     end: int,
@@ -131,7 +64,7 @@ def generate_uncached(
     """`Model.generate`, reading each whole context again for every token."""
     every = [_Row([*prompt], len(prompt), 0) for prompt in prompts]
     while rows := [row for row in every if not row.done]:
-        logits = model(_padded(rows, model.device))[range(len(rows)), [len(row.context) - 1 for row in rows]]
+        logits = model(_padded(rows, device))[range(len(rows)), [len(row.context) - 1 for row in rows]]
         for row, token in zip(rows, perturb(logits).argmax(dim=-1).tolist(), strict=True):
             row.write(token, limit, end, context, reduction)
     return [row.written for row in every]
@@ -139,7 +72,8 @@ def generate_uncached(
 
 @torch.inference_mode()
 def generate_cached(
-    model: "Llama",
+    model: nn.Module,
+    device: torch.device,
     prompts: Sequence[Sequence[int]],
     limit: int,
     end: int,
@@ -147,15 +81,15 @@ def generate_cached(
     reduction: Reduction | None,
     perturb: Perturb = unchanged,
 ) -> list[list[int]]:
-    """`Model.generate`, feeding one new token of each row at a time."""
-    device, longest = model.device, max(map(len, prompts))
+    """`Model.generate`, feeding one new token of each row at a time to a model that takes a layout."""
+    longest = max(map(len, prompts))
     every = rows = [_Row([*prompt], len(prompt), len(prompt)) for prompt in prompts]
     tokens = _padded(rows, device)
     last = torch.tensor(
         [row * longest + len(prompt) - 1 for row, prompt in enumerate(prompts)], device=device
     )
     cache = Cache(max(longest, min(context, longest + limit)), longest)
-    logits = model.logits(tokens.flatten(), _Prefill(cache, len(prompts), longest, device), last)
+    logits = model(tokens, Groups.padded(tokens, cache), last)
     while True:
         for row, token in zip(rows, perturb(logits).argmax(dim=-1).tolist(), strict=True):
             if not row.done and row.cached == len(row.context):
@@ -169,9 +103,9 @@ def generate_cached(
             rows = [rows[number] for number in going]
         fed = [0 if row.done else row.context[row.cached] for row in rows]
         places = [0 if row.done else row.cached for row in rows]
-        tokens, positions = torch.from_numpy(np.array([fed, places])).to(
+        tokens, positions = torch.from_numpy(np.array([fed, places])[..., None]).to(
             device, non_blocking=device.type == "cuda"
         )
-        logits = model.logits(tokens, _Step(cache, positions, max(places) + 1))
+        logits = model(tokens, DecodingStep(cache, positions, max(places) + 1))[:, 0]
         for row in rows:
             row.cached += 1

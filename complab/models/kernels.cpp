@@ -1,4 +1,4 @@
-// The fp32 CPU kernels behind operators.py, which has the plain twin of each.
+// The fp32 CPU kernels behind fused.py and the optimisers. Each has a twin in plain torch.
 //
 // kernels.py compiles this file for the processor that it runs on. Arrays are contiguous unless strides are
 // given. Threads share out whole rows or chunks, so a result does not depend on how many there are.
@@ -40,7 +40,7 @@ typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 static inline Int parts_of(Int count, Int size) { return (count + size - 1) / size; }
 
 // Scratch memory that starts on a cache line. It is kept from call to call, so each thread needs its own.
-struct Room {
+struct Scratch {
   std::vector<float> floats;
   float *of(Int count) {
     floats.resize(std::max<Int>(floats.size(), count + 16));
@@ -143,7 +143,7 @@ static Matrix packed(Matrix matrix, Int rows, Int columns, Int width, Out panel)
 static void multiply(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
   static const decltype(&multiply_panel<1>) BY_VECTORS[] = {multiply_panel<1>, multiply_panel<2>,
                                                             multiply_panel<3>, multiply_panel<4>};
-  static thread_local Room room;
+  static thread_local Scratch scratch;
   for (Int start = 0; start < columns; start += SLAB_COLUMNS)
     for (Int k = 0; k == 0 || k < depth; k += PANEL_DEPTH) {
       Int deep = std::min(PANEL_DEPTH, depth - k), end = std::min(start + SLAB_COLUMNS, columns);
@@ -156,7 +156,7 @@ static void multiply(Int rows, Int columns, Int depth, Matrix left, Matrix right
             panel = right.from(k, j);
             if (right.column != 1 || wide % LANES || right.row * deep > NEAREST_CACHE)
               panel = packed(panel, deep, wide, vectors * LANES,
-                             room.of(PANEL_DEPTH * SLAB_COLUMNS) + (j - start) * deep);
+                             scratch.of(PANEL_DEPTH * SLAB_COLUMNS) + (j - start) * deep);
           }
           Result part = result.from(i, j);
           if (k) part.addend = part.out, part.beta = 1;
@@ -176,15 +176,15 @@ static void multiply_in_parallel(Int rows, Int columns, Int depth, Matrix left, 
   }
 }
 
-// `weight` is (outputs, inputs), and `residual` may be null.
-extern "C" void linear(Int tokens, Int outputs, Int inputs, In x, In weight, In residual, float *out) {
-  multiply_in_parallel(tokens, outputs, inputs, {x, inputs, 1}, {weight, 1, inputs}, {out, outputs, residual});
+// `weight` is (outputs, inputs).
+extern "C" void linear(Int tokens, Int outputs, Int inputs, In x, In weight, float *out) {
+  multiply_in_parallel(tokens, outputs, inputs, {x, inputs, 1}, {weight, 1, inputs}, {out, outputs});
 }
 
-extern "C" void linear_backward(Int tokens, Int outputs, Int inputs, In x, In weight, In outer, float *of_x,
-                                float *of_weight) {
-  multiply_in_parallel(tokens, inputs, outputs, {outer, outputs, 1}, {weight, inputs, 1}, {of_x, inputs});
-  multiply_in_parallel(outputs, inputs, tokens, {outer, 1, outputs}, {x, inputs, 1}, {of_weight, inputs});
+extern "C" void linear_backward(Int tokens, Int outputs, Int inputs, In x, In weight, In grad_output, float *grad_x,
+                                float *grad_weight) {
+  multiply_in_parallel(tokens, inputs, outputs, {grad_output, outputs, 1}, {weight, inputs, 1}, {grad_x, inputs});
+  multiply_in_parallel(outputs, inputs, tokens, {grad_output, 1, outputs}, {x, inputs, 1}, {grad_weight, inputs});
 }
 
 // ---- Causal attention. Arrays are (tokens, heads, size), and a sample begins wherever the position is 0.
@@ -231,7 +231,7 @@ struct Block {
   }
 };
 
-// Calls `work(block, scores, spare)`, with room for the block's scores twice. A sample's blocks come last first.
+// Calls `work(block, scores, grad_scores)`, with scratch memory for both. A sample's blocks come last first.
 // Unless `needed` is null, the queries before a sample's first needed token get no block, and zeros in `by_query`.
 template <typename Work>
 static void for_each_block(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In key,
@@ -244,14 +244,14 @@ static void for_each_block(Int tokens, Int heads, Int size, const Int *positions
     Int sample = start * row + job % heads * size, from = 0;
     for (; needed && from < length - 1 && !needed[start + from]; from++)
       EACH(i, size) by_query[sample + from * row + i] = 0;
-    static thread_local Room room;
-    float *panel = room.of((size + 2 * length) * QUERIES + 2 * length * size), *scores = panel + size * QUERIES;
-    float *spare = scores + length * QUERIES, *copies = spare + length * QUERIES;
+    static thread_local Scratch scratch;
+    float *panel = scratch.of((size + 2 * length) * QUERIES + 2 * length * size), *scores = panel + size * QUERIES;
+    float *grad_scores = scores + length * QUERIES, *copies = grad_scores + length * QUERIES;
     Matrix keys = packed({key + sample, row, 1}, length, size, size, copies);
     Matrix values = packed({value + sample, row, 1}, length, size, size, copies + length * size);
     for (Int end = length; end > from; end -= QUERIES) {
       Int queries = std::min(QUERIES, end - from), first = sample + (end - queries) * row;
-      work(Block{keys, values, sample, first, end, queries, size, row, end == length, panel}, scores, spare);
+      work(Block{keys, values, sample, first, end, queries, size, row, end == length, panel}, scores, grad_scores);
     }
   }
 }
@@ -266,22 +266,23 @@ extern "C" void attend(Int tokens, Int heads, Int size, const Int *positions, co
 
 // The probabilities are computed again, since keeping them would take memory by the square of the length.
 extern "C" void attend_backward(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In query,
-                                In key, In value, In outer, float *of_query, float *of_key, float *of_value) {
-  auto work = [=](Block b, float *weights, float *of_scores) {
+                                In key, In value, In grad_output, float *grad_query, float *grad_key,
+                                float *grad_value) {
+  auto work = [=](Block b, float *weights, float *grad_scores) {
     b.probabilities(query, weights);
-    b.dot_products(b.value, outer, b.scale(), of_scores);
+    b.dot_products(b.value, grad_output, b.scale(), grad_scores);
     float mean[QUERIES] = {};
     for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
-      EACH(q, QUERIES) mean[q] += weights[k + q] * of_scores[k + q];
+      EACH(q, QUERIES) mean[q] += weights[k + q] * grad_scores[k + q];
     for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
-      EACH(q, QUERIES) of_scores[k + q] = weights[k + q] * (of_scores[k + q] - mean[q]);
+      EACH(q, QUERIES) grad_scores[k + q] = weights[k + q] * (grad_scores[k + q] - mean[q]);
     // The last block sees every key, so it starts the sums that the others add to.
     auto into = [&](float *sums) { return Result{sums + b.sample, b.row, b.is_last ? nullptr : sums + b.sample}; };
-    multiply(b.keys, size, b.queries, {weights, QUERIES, 1}, b.of_queries(outer), into(of_value));
-    multiply(b.keys, size, b.queries, {of_scores, QUERIES, 1}, b.of_queries(query), into(of_key));
-    multiply(b.queries, size, b.keys, {of_scores, 1, QUERIES}, b.key, {of_query + b.first, b.row});
+    multiply(b.keys, size, b.queries, {weights, QUERIES, 1}, b.of_queries(grad_output), into(grad_value));
+    multiply(b.keys, size, b.queries, {grad_scores, QUERIES, 1}, b.of_queries(query), into(grad_key));
+    multiply(b.queries, size, b.keys, {grad_scores, 1, QUERIES}, b.key, {grad_query + b.first, b.row});
   };
-  for_each_block(tokens, heads, size, positions, needed, key, value, of_query, work);
+  for_each_block(tokens, heads, size, positions, needed, key, value, grad_query, work);
 }
 
 // One new token in each row. `keys` and `values` are (rows, heads, capacity, size), and get the new ones.
@@ -292,8 +293,8 @@ extern "C" void attend_cached(Int rows, Int heads, Int capacity, Int size, const
     float *own_keys = keys + at * capacity, *own_values = values + at * capacity;
     std::copy_n(key + at, size, own_keys + (span - 1) * size);
     std::copy_n(value + at, size, own_values + (span - 1) * size);
-    static thread_local Room room;
-    float *weights = room.of(span), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
+    static thread_local Scratch scratch;
+    float *weights = scratch.of(span), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
     for (Int k = 0; k < span; k++) most = std::max(most, weights[k] = dot(size, query + at, own_keys + k * size));
     SUMMING(sum, k, span) sum += weights[k] = softmax_weight(scale * (weights[k] - most));
     Int i = 0;
@@ -329,13 +330,13 @@ static inline float inverse_rms(Int size, In x, float epsilon) {
   return 1 / std::sqrt(dot(size, x, x) / size + epsilon);
 }
 
-// `gradient` may be `outer` itself.
-static inline void norm_backward(Int size, In x, In weight, float scale, const float *outer, float *gradient,
-                                 Out of_weight) {
-  float along = dot(size, outer, weight, x) * scale * scale / size;
+// `grad_x` may be `grad_output` itself. Never inlined, so that both callers round alike.
+__attribute__((noinline)) static void norm_backward(Int size, In x, In weight, float scale, const float *grad_output,
+                                                    float *grad_x, Out grad_weight) {
+  float along = dot(size, grad_output, weight, x) * scale * scale / size;
   EACH(i, size) {
-    of_weight[i] += outer[i] * x[i] * scale;
-    gradient[i] = scale * (outer[i] * weight[i] - x[i] * along);
+    grad_weight[i] += grad_output[i] * x[i] * scale;
+    grad_x[i] = scale * (grad_output[i] * weight[i] - x[i] * along);
   }
 }
 
@@ -346,10 +347,13 @@ extern "C" void rms_norm(Int tokens, Int width, float epsilon, In hidden, In wei
   }
 }
 
-extern "C" void rms_norm_backward(Int tokens, Int width, In hidden, In weight, In scales, In outer,
-                                  Out of_hidden, Out of_weight) {
-  sum_over_tokens(tokens, width, of_weight, [=](Int t, float *sums) {
-    norm_backward(width, hidden + t * width, weight, scales[t], outer + t * width, of_hidden + t * width, sums);
+// A token has `heads` rows. They are summed in the order of split_heads_backward, which gives the same bits.
+extern "C" void rms_norm_backward(Int tokens, Int heads, Int width, In hidden, In weight, In scales, In grad_output,
+                                  Out grad_hidden, Out grad_weight) {
+  sum_over_tokens(tokens, width, grad_weight, [=](Int t, float *sums) {
+    for (Int row = t * heads; row < (t + 1) * heads; row++)
+      norm_backward(width, hidden + row * width, weight, scales[row], grad_output + row * width,
+                    grad_hidden + row * width, sums);
   });
 }
 
@@ -358,7 +362,7 @@ extern "C" void convolve(Int tokens, Int width, Int reach, const Int *positions,
                          In taps, Out out) {
   IN_PARALLEL for (Int t = 0; t < tokens; t++) {
     EACH(i, width) out[t * width + i] = hidden[t * width + i] * (1 + taps[i]);
-    for (Int back = 1, from = t; back < reach && back <= positions[t]; back++) {
+    for (Int back = 1, from = t; back < reach && back <= std::min(positions[t], t); back++) {
       from = parents ? parents[from] : from - 1;
       EACH(i, width) out[t * width + i] += hidden[from * width + i] * taps[back * width + i];
     }
@@ -378,14 +382,14 @@ extern "C" void convolve_cached(Int rows, Int capacity, Int width, Int reach, co
 
 // One thread does it all, since each token adds to earlier ones.
 extern "C" void convolve_backward(Int tokens, Int width, Int reach, const Int *positions, const Int *parents,
-                                  In hidden, In taps, In outer, Out of_hidden, Out of_taps) {
-  std::fill_n(of_taps, reach * width, 0.f);
+                                  In hidden, In taps, In grad_output, Out grad_hidden, Out grad_taps) {
+  std::fill_n(grad_taps, reach * width, 0.f);
   for (Int t = 0; t < tokens; t++) {
-    EACH(i, width) of_hidden[t * width + i] = outer[t * width + i];
-    for (Int back = 0, from = t; back < reach && back <= positions[t]; back++) {
+    EACH(i, width) grad_hidden[t * width + i] = grad_output[t * width + i];
+    for (Int back = 0, from = t; back < reach && back <= std::min(positions[t], t); back++) {
       EACH(i, width) {
-        of_hidden[from * width + i] += outer[t * width + i] * taps[back * width + i];
-        of_taps[back * width + i] += outer[t * width + i] * hidden[from * width + i];
+        grad_hidden[from * width + i] += grad_output[t * width + i] * taps[back * width + i];
+        grad_taps[back * width + i] += grad_output[t * width + i] * hidden[from * width + i];
       }
       from = parents ? parents[from] : from - 1;
     }
@@ -398,7 +402,7 @@ extern "C" void split_heads(Int tokens, Int heads, Int size, float epsilon, In p
   const Int width = heads * size, half = size / 2;
   const std::vector<float> ones(size, 1);
   IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    In c = cos + t * size, s = sin + t * size + half;
+    In c = cos + t * size, s = sin + t * size;
     for (Int h = 0; h < 2 * heads; h++) {
       In x = projected + 3 * t * width + h * size;
       In weight = !query_norm ? ones.data() : h < heads ? query_norm : key_norm;
@@ -406,33 +410,33 @@ extern "C" void split_heads(Int tokens, Int heads, Int size, float epsilon, In p
       float scale = scales[2 * t * heads + h] = query_norm ? inverse_rms(size, x, epsilon) : 1;
       EACH(i, half) {
         float first = x[i] * scale * weight[i], second = x[half + i] * scale * weight[half + i];
-        y[i] = first * c[i] - second * s[i];
-        y[half + i] = second * c[i] + first * s[i];
+        y[i] = first * c[i] + second * s[i];
+        y[half + i] = second * c[half + i] + first * s[half + i];
       }
     }
     EACH(i, width) value[t * width + i] = projected[(3 * t + 2) * width + i];
   }
 }
 
-// `of_norms` is (2, size).
+// `grad_norms` is (2, size).
 extern "C" void split_heads_backward(Int tokens, Int heads, Int size, In projected, In query_norm, In key_norm,
-                                     In cos, In sin, In scales, In of_query, In of_key, In of_value,
-                                     float *of_projected, Out of_norms) {
+                                     In cos, In sin, In scales, In grad_query, In grad_key, In grad_value,
+                                     float *grad_projected, Out grad_norms) {
   const Int width = heads * size, half = size / 2;
-  sum_over_tokens(tokens, 2 * size, of_norms, [=](Int t, float *sums) {
-    In c = cos + t * size, s = sin + t * size + half;
+  sum_over_tokens(tokens, 2 * size, grad_norms, [=](Int t, float *sums) {
+    In c = cos + t * size, s = sin + t * size;
     for (Int h = 0; h < 2 * heads; h++) {
-      In outer = (h < heads ? of_query + h * size : of_key + (h - heads) * size) + t * width;
-      float *gradient = of_projected + 3 * t * width + h * size;
+      In grad_output = (h < heads ? grad_query + h * size : grad_key + (h - heads) * size) + t * width;
+      float *gradient = grad_projected + 3 * t * width + h * size;
       EACH(i, half) {
-        gradient[i] = outer[i] * c[i] + outer[half + i] * s[i];
-        gradient[half + i] = outer[half + i] * c[i] - outer[i] * s[i];
+        gradient[i] = grad_output[i] * c[i] + grad_output[half + i] * s[half + i];
+        gradient[half + i] = grad_output[half + i] * c[half + i] + grad_output[i] * s[i];
       }
       if (query_norm)
         norm_backward(size, projected + 3 * t * width + h * size, h < heads ? query_norm : key_norm,
                       scales[2 * t * heads + h], gradient, gradient, sums + (h >= heads) * size);
     }
-    EACH(i, width) of_projected[(3 * t + 2) * width + i] = of_value[t * width + i];
+    EACH(i, width) grad_projected[(3 * t + 2) * width + i] = grad_value[t * width + i];
   });
 }
 
@@ -444,11 +448,11 @@ extern "C" void swiglu(Int tokens, Int width, In gate_up, Out out) {
   }
 }
 
-extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In outer, Out gradient) {
+extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In grad_output, Out gradient) {
   IN_PARALLEL for (Int t = 0; t < tokens; t++) {
     In gate = gate_up + 2 * t * width, up = gate + width;
     EACH(i, width) {
-      float sigmoid = 1 / (1 + exponential(-gate[i])), scaled = outer[t * width + i] * sigmoid;
+      float sigmoid = 1 / (1 + exponential(-gate[i])), scaled = grad_output[t * width + i] * sigmoid;
       gradient[2 * t * width + i] = scaled * up[i] * (1 + gate[i] * (1 - sigmoid));
       gradient[(2 * t + 1) * width + i] = scaled * gate[i];
     }
@@ -457,28 +461,30 @@ extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In outer, Out
 
 // ---- The optimisers. A list of arrays comes with the size of each.
 
-// Scales the gradients down to a joint norm of at most `most`. `norm` gets the one that they had.
-extern "C" void clip(Int count, const Int *sizes, float *const *gradients, float most, Out norm) {
+// Scales the gradients down to a joint norm of at most `max_norm`. `norm` gets their norm before that.
+extern "C" void clip(Int count, const Int *sizes, float *const *gradients, float max_norm, Out norm) {
   const Int CHUNK = 4096;  // fp32 sums of more would lose digits
   std::vector<double> squares(count);
   IN_PARALLEL for (Int n = 0; n < count; n++)
     for (Int i = 0; i < sizes[n]; i += CHUNK)
       squares[n] += dot(std::min(CHUNK, sizes[n] - i), gradients[n] + i, gradients[n] + i);
   *norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.));
-  const float scale = most / (*norm + 1e-6f);
+  const float scale = max_norm / (*norm + 1e-6f);
   if (scale >= 1) return;
   IN_PARALLEL for (Int n = 0; n < count; n++) EACH(i, sizes[n]) gradients[n][i] *= scale;
 }
 
 extern "C" void adamw_update(Int count, const Int *sizes, float *const *weights, float *const *gradients,
-                             float *const *means, float *const *squares, float first_share, float second_share,
-                             float epsilon, float rate, float debias, float kept) {
+                             float *const *exp_avgs, float *const *exp_avg_sqs, float one_minus_beta1,
+                             float one_minus_beta2, float epsilon, float rate, float bias_correction,
+                             float decay_factor) {
   PRAGMA(omp parallel for schedule(dynamic)) for (Int n = 0; n < count; n++) {
-    Out weight = weights[n], gradient = gradients[n], mean = means[n], square = squares[n];
+    Out weight = weights[n], gradient = gradients[n], exp_avg = exp_avgs[n], exp_avg_sq = exp_avg_sqs[n];
     EACH(i, sizes[n]) {
-      mean[i] += first_share * (gradient[i] - mean[i]);
-      square[i] += second_share * (gradient[i] * gradient[i] - square[i]);
-      weight[i] = weight[i] * kept - rate * mean[i] / (std::sqrt(square[i] / debias) + epsilon);
+      exp_avg[i] += one_minus_beta1 * (gradient[i] - exp_avg[i]);
+      exp_avg_sq[i] += one_minus_beta2 * (gradient[i] * gradient[i] - exp_avg_sq[i]);
+      float denominator = std::sqrt(exp_avg_sq[i] / bias_correction) + epsilon;
+      weight[i] = weight[i] * decay_factor - rate * exp_avg[i] / denominator;
     }
   }
 }
@@ -494,19 +500,20 @@ static void multiply_symmetric(Int size, Int depth, Matrix left, Matrix right, R
 
 // Each weight is a stack of (rows, columns) projections, and `momenta` has all of those in turn.
 extern "C" void muon_update(Int count, const Int *sizes, float *const *weights, float *const *gradients, Int rows,
-                            Int columns, float *momenta, float share, Int steps, float a, float b, float c,
-                            float rate, float kept) {
+                            Int columns, float *momenta, float one_minus_momentum, Int steps, float a, float b, float c,
+                            float rate, float decay_factor) {
   const Int area = rows * columns, high = std::max(rows, columns), wide = std::min(rows, columns);
   std::vector<std::pair<float *, float *>> projections;
   for (Int n = 0; n < count; n++)
     for (Int at = 0; at < sizes[n]; at += area) projections.push_back({weights[n] + at, gradients[n] + at});
   IN_PARALLEL for (size_t n = 0; n < projections.size(); n++) {
-    static thread_local Room room;
-    float *x = room.of(2 * area + 2 * wide * wide), *next = x + area, *gram = next + area, *factor = gram + wide * wide;
+    static thread_local Scratch scratch;
+    float *x = scratch.of(2 * area + 2 * wide * wide), *next = x + area;
+    float *gram = next + area, *factor = gram + wide * wide;
     Out weight = projections[n].first, gradient = projections[n].second, momentum = momenta + n * area;
     EACH(i, area) {
-      momentum[i] += share * (gradient[i] - momentum[i]);
-      x[i] = momentum[i] + share * (gradient[i] - momentum[i]);
+      momentum[i] += one_minus_momentum * (gradient[i] - momentum[i]);
+      x[i] = momentum[i] + one_minus_momentum * (gradient[i] - momentum[i]);
     }
     const float scale = 1 / std::max(std::sqrt(dot(area, x, x)), 1e-7f);
     EACH(i, area) x[i] *= scale;
@@ -518,6 +525,6 @@ extern "C" void muon_update(Int count, const Int *sizes, float *const *weights, 
       multiply(high, wide, wide, {x, wide, 1}, {factor, wide, 1}, {next, wide, x, 1, a});
     }
     if (rows < columns) packed({x, 1, rows}, rows, columns, columns, next), std::swap(x, next);
-    EACH(i, area) weight[i] = weight[i] * kept - rate * x[i];
+    EACH(i, area) weight[i] = weight[i] * decay_factor - rate * x[i];
   }
 }

@@ -1,7 +1,7 @@
-"""How tokens see each other.
+"""Which tokens see each other: in a padded or packed batch, in PENCIL's trees, and in cached decoding.
 
-The model takes a flat row of tokens and treats each on its own, except in attention and in the
-convolutions. A layout does those two, so one model serves training and cached decoding alike.
+LLaMA treats each token on its own, except in attention and in its convolutions. It leaves those two to a
+layout. Shapes begin with `...`, which is (batch, time), or (tokens,) for a packed batch.
 """
 
 from typing import Protocol
@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from complab.models import operators
+_CLEARED_AHEAD = 7
+"""Positions of the cache that are zeroed early, so that only every eighth step pays for it."""
 
 
 class Layout(Protocol):
     positions: Tensor
-    """(tokens,): each token's place within its own sample."""
+    """(...): each token's place within its own sample."""
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
-        """Causal attention within each sample. The three and the result are (tokens, heads, head size).
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Causal attention within each sample. The arguments and the result are (..., heads, head size)."""
 
-        `needed` marks the tokens whose results will be used, if those are not all.
-        """
-
-    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        """The model's convolution number `slot`, within each sample."""
+    def preceding(self, x: Tensor, count: int) -> list[Tensor]:
+        """`x` (..., width) as it was 1, 2... `count` tokens earlier, with zeros before a sample's start."""
 
 
 class Batched(Layout, Protocol):
@@ -33,25 +31,44 @@ class Batched(Layout, Protocol):
 
 
 class Groups:
-    """Whole samples one after another, in groups of one padded length. Padding follows a sample."""
+    """Whole samples one after another, in `groups` of (samples, padded length). Padding follows a sample."""
 
-    def __init__(self, positions: Tensor, groups: tuple[tuple[int, int], ...]) -> None:
-        self.positions = positions
-        self.groups = groups
+    def __init__(
+        self, positions: Tensor, groups: tuple[tuple[int, int], ...], cache: "Cache | None" = None
+    ) -> None:
+        """With a `cache`, the samples are prompts, which fill it for decoding."""
+        self.positions, self.groups, self.cache = positions, groups, cache
+
+    @classmethod
+    def padded(cls, tokens: Tensor, cache: "Cache | None" = None) -> "Groups":
+        """The layout of ordinary (batch, time) tokens."""
+        rows, length = tokens.shape
+        return cls(torch.arange(length, device=tokens.device).repeat(rows, 1), ((rows, length),), cache)
 
     @classmethod
     def rectangle(cls, rows: int, length: int, device: torch.device) -> "Groups":
+        """The layout of (batch, time) tokens that have been flattened."""
         return cls(torch.arange(length, device=device).repeat(rows), ((rows, length),))
 
     def as_rows(self, keep: Tensor) -> tuple[Tensor, Tensor]:
         (shape,) = self.groups
-        return torch.arange(len(self.positions), device=keep.device).view(shape), keep
+        return torch.arange(self.positions.numel(), device=keep.device).view(shape), keep
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
-        return operators.attend(query, key, value, self.positions, self.groups, needed)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if self.cache:
+            self.cache.add(key, value)
+        sizes, results = [rows * length for rows, length in self.groups], []
+        by_group = (heads.flatten(0, -3).split(sizes) for heads in (query, key, value))
+        for shape, *parts in zip(self.groups, *by_group, strict=True):
+            q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
+            attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            results.append(attended.transpose(1, 2).flatten(0, 1))
+        return (torch.cat(results) if len(results) > 1 else results[0]).unflatten(0, self.positions.shape)
 
-    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        return operators.convolve(hidden, taps, self.positions)
+    def preceding(self, x: Tensor, count: int) -> list[Tensor]:
+        if self.cache:
+            self.cache.add(x[..., None, :])
+        return [_within_sample(x.roll(back, -2), self.positions, back) for back in range(1, count + 1)]
 
 
 class Trees:
@@ -75,7 +92,7 @@ class Trees:
             columns.append(torch.where(depths[columns[-1]] == depth, self.parents[columns[-1]], columns[-1]))
         return torch.stack(columns[::-1], dim=1), row_of_kept * len(columns) + depths[keep]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, needed: Tensor | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         q = query.unflatten(0, (len(self.keys), -1)).transpose(1, 2)
         k, v = (
             t.index_select(0, self.keys.flatten()).unflatten(0, self.keys.shape).transpose(1, 2)
@@ -83,5 +100,86 @@ class Trees:
         )
         return F.scaled_dot_product_attention(q, k, v, self.bias.to(q.dtype)).transpose(1, 2).flatten(0, 1)
 
-    def convolve(self, slot: int, hidden: Tensor, taps: Tensor) -> Tensor:
-        return operators.convolve(hidden, taps, self.positions, self.parents)
+    def preceding(self, x: Tensor, count: int) -> list[Tensor]:
+        ancestors = []
+        for back in range(1, count + 1):
+            x = x.index_select(0, self.parents)
+            ancestors.append(_within_sample(x, self.positions, back))
+        return ancestors
+
+
+class Cache:
+    """Keys, values and convolution inputs, each (rows, heads, capacity, size), in the order of their use."""
+
+    def __init__(self, capacity: int, filled: int) -> None:
+        self.capacity, self.filled = capacity, filled
+        """Memory past `filled` is never touched, since most outputs end far short of the capacity."""
+        self.states: list[Tensor] = []
+
+    def add(self, *states: Tensor) -> None:
+        """The prompts' states (rows, time, heads, size). What their padding leaves is overwritten unread."""
+        self.states += [self._with_capacity(state.transpose(1, 2)) for state in states]
+
+    def extend_to(self, span: int) -> None:
+        """Zero the positions up to `span`, since a masked position must still hold a number."""
+        if span > self.filled:
+            start, self.filled = self.filled, min(span + _CLEARED_AHEAD, self.capacity)
+            for state in self.states:
+                state[:, :, start : self.filled] = 0
+
+    def keep_rows(self, rows: Tensor) -> None:
+        for number, state in enumerate(self.states):
+            self.states[number] = self._with_capacity(state[rows, :, : self.filled])
+
+    def _with_capacity(self, filled: Tensor) -> Tensor:
+        rows, heads, _, size = filled.shape
+        state = filled.new_empty(rows, heads, self.capacity, size)
+        state[:, :, : self.filled] = filled
+        return state
+
+
+class DecodingStep:
+    """One new token in each row, at `positions` (rows, 1), all under `span`. It serves one forward pass."""
+
+    def __init__(self, cache: Cache, positions: Tensor, span: int) -> None:
+        if span > cache.capacity:
+            raise ValueError(f"The cache holds {cache.capacity} positions, not {span}.")
+        cache.extend_to(span)
+        self.positions, self.span, self.states = positions, span, iter(cache.states)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        keys, values = next(self.states), next(self.states)
+        rows = torch.arange(len(query), device=query.device)[:, None]
+        keys[rows, :, self.positions], values[rows, :, self.positions] = key, value
+        visible = torch.arange(self.span, device=query.device) <= self.positions[:, None, None]
+        return F.scaled_dot_product_attention(
+            query.transpose(1, 2), keys[:, :, : self.span], values[:, :, : self.span], visible
+        ).transpose(1, 2)
+
+    def preceding(self, x: Tensor, count: int) -> list[Tensor]:
+        cached, positions = next(self.states)[:, 0], self.positions
+        rows = torch.arange(len(x), device=x.device)[:, None]
+        cached[rows, positions] = x
+        return [
+            _within_sample(cached[rows, (positions - back).clamp(min=0)], positions, back)
+            for back in range(1, count + 1)
+        ]
+
+
+class AttentionRecorder:
+    """The layout of (batch, time) tokens, which keeps each attention's weights (batch, heads, time, time)."""
+
+    def __init__(self, tokens: Tensor) -> None:
+        self._layout = Groups.padded(tokens)
+        self.positions, self.preceding = self._layout.positions, self._layout.preceding
+        self.maps: list[Tensor] = []
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        scores = torch.einsum("bqhd,bkhd->bhqk", query, key) / query.shape[-1] ** 0.5
+        is_later = torch.ones_like(scores, dtype=torch.bool).triu(1)
+        self.maps.append(scores.masked_fill(is_later, -torch.inf).softmax(-1))
+        return torch.einsum("bhqk,bkhd->bqhd", self.maps[-1], value)
+
+
+def _within_sample(earlier: Tensor, positions: Tensor, back: int) -> Tensor:
+    return earlier * (positions >= back)[..., None]

@@ -15,9 +15,11 @@ from complab.models.base import Model
 from complab.models.seeding import seeded
 
 _CUTS = 6
+"""The random places at which causality is checked."""
 _NEGLIGIBLE = 30
+"""Logits further than this under the largest are not compared."""
 _ROUNDING, _ROUNDING_BETWEEN_SHAPES = 1e-4, 2e-3
-"""As shares of a typical logit. Kernels add up in another order when a tensor has another shape."""
+"""Tolerances, as shares of a typical logit. Kernels add up in another order for another shape."""
 _MEASURED_TOKENS = 64
 
 
@@ -147,7 +149,7 @@ def _differ(got: Tensor, wanted: Tensor, tolerance: float = _ROUNDING) -> bool:
 
 @cache
 def measure(settings: str, vocabulary: int, length: int) -> Size:
-    """From one short forward pass, taking each weight outside an embedding to be used once for each token."""
+    """A model's size, from one short forward pass. Each weight but embeddings counts once for each token."""
     model, tokens = (
         Own(ModelSettings.model_validate_json(settings), vocabulary),
         min(length, _MEASURED_TOKENS),

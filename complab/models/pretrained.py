@@ -15,17 +15,9 @@ from complab.config.pretrained import find_checkpoint
 from complab.inputs.hugging_face import load_model
 from complab.models.base import Model, Streams
 from complab.models.decoding import Perturb, unchanged
+from complab.models.fused import unfused
 from complab.models.layout import Batched
-from complab.models.operators import linear, using_kernels
 from complab.tasks.steps import Reduction
-
-
-class _Linear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs = linear(inputs.reshape(-1, self.in_features), self.weight).view(
-            *inputs.shape[:-1], self.out_features
-        )
-        return outputs if self.bias is None else outputs + self.bias
 
 
 class Pretrained(Model):
@@ -39,9 +31,6 @@ class Pretrained(Model):
         self.inner: Any = load_model(find_checkpoint(settings.pretrained).folder, "float32")
         # The checkpoint's own settings may hold a repetition penalty, or other end tokens.
         self.inner.generation_config = GenerationConfig()
-        for module in self.inner.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = _Linear
 
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off, so that a run resumes bit for bit and scores as it decodes."""
@@ -49,8 +38,7 @@ class Pretrained(Model):
         return self
 
     def forward(self, tokens: Tensor) -> Tensor:
-        with using_kernels(self.fast_path == "kernels"):
-            return self.inner(tokens, use_cache=False).logits
+        return self.inner(tokens, use_cache=False).logits
 
     def logits(self, tokens: Tensor, layout: Batched, keep: Tensor, streams: Streams | None = None) -> Tensor:
         rows, places = layout.as_rows(keep)
@@ -59,6 +47,20 @@ class Pretrained(Model):
             lambda _, inputs: inputs[0].flatten(0, 1)[places][None]
         ):
             return self(tokens[rows])[0]
+
+    def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
+        """The `hidden_states` of `transformers`, where the last is usually after the final norm."""
+        states = self.inner(tokens, use_cache=False, output_hidden_states=True).hidden_states
+        return {str(layer): state for layer, state in enumerate(states)}
+
+    def attention_maps(self, tokens: Tensor) -> Tensor:
+        usual = self.inner.config._attn_implementation
+        self.inner.set_attn_implementation("eager")  # the others never form the weights
+        try:
+            maps = self.inner(tokens, use_cache=False, output_attentions=True).get("attentions")
+        finally:
+            self.inner.set_attn_implementation(usual)
+        return torch.stack(maps) if maps else super().attention_maps(tokens)
 
     def matrices(self) -> dict[str, int]:
         by_token = [module for module in self.modules() if isinstance(module, nn.Embedding)]
@@ -73,7 +75,7 @@ class Pretrained(Model):
 
     @cached_property
     def _reads_padding(self) -> bool:
-        """Whether masked tokens change its logits, as in RWKV. Prompts are then batched by length."""
+        """Whether masked tokens change the logits, as in RWKV. Prompts are then batched by length."""
         tokens = torch.tensor([[0, 2], [1, 2]], device=self.device)
         logits = [self.inner(row, attention_mask=(row == 2).long()).logits[:, -1] for row in tokens.split(1)]
         return not torch.equal(*logits)
@@ -99,14 +101,15 @@ class Pretrained(Model):
                 pad_sequence(values, batch_first=True, padding_side="left")
                 for values in (rows, [torch.ones_like(row) for row in rows])
             )
-            whole = self.inner.generate(
-                tokens,
-                attention_mask=mask,
-                max_new_tokens=room,
-                eos_token_id=end,
-                pad_token_id=end,
-                logits_processor=[lambda _, logits: perturb(logits)],
-            )
+            with unfused(self):  # the kernels are slow for a few rows and a large matrix
+                whole = self.inner.generate(
+                    tokens,
+                    attention_mask=mask,
+                    max_new_tokens=room,
+                    eos_token_id=end,
+                    pad_token_id=end,
+                    logits_processor=[lambda _, logits: perturb(logits)],
+                )
             for number, row in zip(numbers, whole[:, tokens.shape[1] :].tolist(), strict=True):
                 outputs[number] = row[: row.index(end) + 1] if end in row else row
         return [outputs[number] for number in range(len(prompts))]

@@ -1,11 +1,11 @@
-"""Saving weights, and starting from another run's."""
+"""Saving and loading weights, reading those of earlier releases, and starting from another run's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from complab.models.base import Model
 from complab.storage.tensors import load_arrays, save_arrays
@@ -36,3 +36,31 @@ def adopt(model: Model, pieces: list[str], weights: Mapping[str, Tensor], their_
     for name, axis in (model.token_axes() if pieces != their_pieces else {}).items():
         merged[name] = fresh[name].index_copy(axis, rows, weights[name].narrow(axis, 0, len(rows)))
     model.load_state_dict(merged)
+
+
+_NESTED_KEYS = {
+    "query_key_value.weight": "attention.query_key_value.weight",
+    "attention_out.weight": "attention.out.weight",
+    "query_norm.weight": "attention.query_norm.weight",
+    "key_norm.weight": "attention.key_norm.weight",
+    "gate_up.weight": "mlp.gate_up.weight",
+    "down.weight": "mlp.down.weight",
+    "convolutions.0.taps": "attention_conv.taps",
+    "convolutions.1.taps": "mlp_conv.taps",
+}
+_LISTED_LAST = {"query_norm": 1, "key_norm": 1, "attention_conv": 2, "mlp_conv": 2}
+
+
+class ReleasedBlockFormat(nn.Module):
+    """Lets a LLaMA block take the weights and checkpoints of releases whose blocks had no nested modules."""
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        for flat, nested in _NESTED_KEYS.items():
+            if prefix + flat in state_dict:
+                state_dict[prefix + nested] = state_dict.pop(prefix + flat)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+
+    def named_modules(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, nn.Module]]:
+        """Keep the released order of `named_parameters()`, by which checkpoints number optimiser states."""
+        modules = list(super().named_modules(*arguments, **options))
+        yield from sorted(modules, key=lambda named: _LISTED_LAST.get(named[0].rpartition(".")[2], 0))

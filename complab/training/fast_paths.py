@@ -1,4 +1,4 @@
-"""What `--compile` does: our kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
+"""What `--compile` does: the native kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
 
 import textwrap
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from complab.config.runtime import Runtime
 from complab.data.batches import forest_of
 from complab.data.corpus import Corpus
 from complab.models import kernels
-from complab.models.base import FastPath, Model
+from complab.models.base import Model
+from complab.models.fused import fuse
 from complab.models.layout import Batched, Groups
 from complab.training.devices import autocast, on_device
 from complab.training.objective import trees_of
@@ -37,31 +38,38 @@ def suits_kernels(runtime: Runtime, precision: str) -> bool:
 
 
 def take_kernels(model: Model, warn: Callable[[str], None]) -> None:
-    """The model must then stay on the CPU and in fp32: the kernels would misread any other memory."""
-    if all(weight.is_cpu and weight.dtype == torch.float32 for weight in model.parameters()):
-        _take(model, "kernels", kernels.library, warn)
+    """Fuse the model's modules. It stays plain if it has no such path, or if the kernels cannot be built."""
+    if "kernels" not in model.fast_paths or not all(map(kernels.is_fp32_on_cpu, model.parameters())):
+        return
+    try:
+        kernels.library()
+    except kernels.KernelError as error:
+        warn(_falling_back(error))
+        return
+    if edited := fuse(model):
+        warn(f"The code of {', '.join(edited)} has been edited, so it runs in plain torch, which is slower.")
 
 
 def take_torch_compile(model: Model, precision: str, corpus: Corpus, warn: Callable[[str], None]) -> None:
-    _take(model, "torch.compile", lambda: _compile(model, precision, corpus), warn)
-
-
-def _take(
-    model: Model, path: FastPath, compile_it: Callable[[], object], warn: Callable[[str], None]
-) -> None:
-    """The model stays plain if it has no such path, or if compiling fails."""
-    if path not in model.fast_paths:
+    """Compile the model's blocks. It stays plain if it has no such path, or if compiling fails."""
+    if "torch.compile" not in model.fast_paths:
         return
-    model.fast_path = path
+    from complab.models.compiled import set_compiled  # torch's compiler is slow to import
+
+    set_compiled(model, True)
     try:
-        compile_it()
+        _warm_up(model, precision, corpus)
     except Exception as error:
-        model.fast_path = None
-        cause = textwrap.shorten(str(error), 500).rstrip(".")
-        warn(f"Using plain torch, which takes up to twice as long. Compiling failed: {cause}.")
+        set_compiled(model, False)
+        warn(_falling_back(error))
 
 
-def _compile(model: Model, precision: str, corpus: Corpus) -> None:
+def _falling_back(error: Exception) -> str:
+    cause = textwrap.shorten(str(error), 500).rstrip(".")
+    return f"Using plain torch, which takes up to twice as long. Compiling failed: {cause}."
+
+
+def _warm_up(model: Model, precision: str, corpus: Corpus) -> None:
     """The compiler's choices follow the first shapes that it sees, so every start shows it the same ones."""
     length = min(46, model.settings.context)
     positions = np.arange(1472) % length
@@ -74,4 +82,4 @@ def _compile(model: Model, precision: str, corpus: Corpus) -> None:
     keep = torch.arange(0, len(positions), 3, device=model.device)[:448].clone()
     with autocast(model.device, precision):
         logits = model.logits(torch.zeros_like(layout.positions), layout, keep)
-    torch.autograd.grad(logits.sum(), list(model.parameters()))
+    torch.autograd.grad(logits.sum(), [weight for weight in model.parameters() if weight.requires_grad])

@@ -48,6 +48,10 @@ def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, setti
     )
     assert run.model.fast_path == path and list(run.model.state_dict()) == names
     assert_same_loss_and_gradients(loss_of(run), plain, run)
+    fired = []
+    run.model.blocks[0].mlp.down.register_forward_hook(lambda *_: fired.append(True))
+    assert_close(loss_of(run), plain)
+    assert fired
 
 
 def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):

@@ -1,5 +1,6 @@
 import itertools
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,12 +9,16 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import complab
 from complab.config.model import ModelSettings
 from complab.config.presets import MODELS
 from complab.inputs.counts import parse_count
-from complab.models.export import llama_config, llama_weights
+from complab.models.export import llama_config, llama_weights, save_llama
+from complab.models.fused import fuse
 from complab.models.layout import Groups
 from complab.models.llama import Convolution, Llama
+from complab.models.weights import load_tensors
+from tests.specs import spec_of, train_here
 
 VOCABULARY = 11
 CPU = torch.device("cpu")
@@ -41,17 +46,121 @@ def logits_of(model, tokens):
     return model(torch.tensor([tokens]))[0]
 
 
-@pytest.mark.parametrize("share_layers", [False, True])
-def test_logits_match_hugging_face(share_layers):
+def hugging_faces(model, **config):
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    model = sharp_model(share_layers=share_layers)
-    theirs = LlamaForCausalLM(LlamaConfig(**llama_config(model.settings, VOCABULARY, 1))).eval()
+    config = llama_config(model.settings, model.vocabulary, 1) | {"attn_implementation": "eager"} | config
+    theirs = LlamaForCausalLM(LlamaConfig(**config)).eval()
     theirs.load_state_dict(llama_weights(model.settings, model.state_dict()))
+    return theirs
+
+
+@pytest.mark.parametrize("options", [{}, {"share_layers": True}, {"rope_base": 30, "dropout": 0.5}])
+def test_logits_match_hugging_face(options):
+    model = sharp_model(**options).eval()
     tokens = torch.randint(VOCABULARY, (2, 640), generator=torch.Generator().manual_seed(1))
-    ours = model(tokens).flatten(0, 1)
+    ours, theirs = model(tokens), hugging_faces(model)
     assert ours.std() > 1
-    assert_close(ours, theirs(tokens).logits.flatten(0, 1), atol=2e-3, rtol=1e-3)
+    assert theirs.config.rope_parameters["rope_theta"] == options.get("rope_base", 10_000)
+    assert_close(ours, theirs(tokens).logits, atol=2e-3, rtol=1e-3)
+
+
+def test_export_takes_dropout_and_a_rotary_base_but_drops_no_weight(tmp_path):
+    model = sharp_model(dropout=0.1, rope_base=100)
+    save_llama(model, tmp_path, 1)
+    assert '"rope_theta": 100' in (tmp_path / "config.json").read_text()
+    model.blocks[1].mlp.down = torch.nn.Linear(48, 32)
+    with pytest.raises(complab.InputError, match=r"no place for blocks\.1\.mlp\.down\.bias"):
+        save_llama(model, tmp_path, 1)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    settings = {
+        "model.qk_norm": False,
+        "model.convolution": False,
+        "model.rope_base": 50,
+        "model.dropout": 0.2,
+    }
+    return complab.load(train_here(spec_of(settings), tmp_path_factory.mktemp("run"))[1].path)
+
+
+def test_a_loaded_model_gives_hugging_faces_hidden_states_and_attention_maps(trained):
+    theirs, tokens = hugging_faces(trained.model), trained.tokens("5 7 8 1")
+    expected = theirs(torch.tensor([tokens]), output_hidden_states=True, output_attentions=True)
+    states, maps = trained.hidden_states("5 7 8 1"), trained.attention_maps("5 7 8 1")
+    assert list(states) == ["0", "1", "2"] and maps.shape == (2, 2, len(tokens), len(tokens))
+    assert_close(maps, torch.cat(expected.attentions))
+    ours = [states["0"], states["1"], trained.module.norm(states["2"])]
+    assert_close(torch.stack(ours), torch.cat(expected.hidden_states))
+    assert_close(trained.attention_maps(tokens[:3]), maps[..., :3, :3])
+
+
+@pytest.mark.parametrize("text", [["5 7 8 1"], [], [[1, 2]], [10**6], [-1], [1.5], None])
+def test_hidden_states_refuse_what_is_neither_a_prompt_nor_token_ids(trained, text):
+    with pytest.raises(complab.InputError, match="give one prompt, or a list of token ids"):
+        trained.hidden_states(text)
+
+
+def test_a_hook_on_a_loaded_block_sees_batch_time_width_and_can_steer_predictions(trained):
+    block, shapes, length = trained.module.blocks[-1], [], len(trained.tokens("5 7 8 1"))
+    with block.register_forward_hook(lambda _, inputs, output: shapes.append(output.shape)):
+        trained.module(torch.zeros(3, 5, dtype=torch.long))
+        usual = trained.predict(["5 7 8 1"], max_tokens=2)
+    assert shapes[:2] == [(3, 5, 16), (1, length, 16)] and set(shapes[2:]) <= {(1, 1, 16)}
+    with block.register_forward_hook(lambda _, inputs, output: -output):
+        assert trained.predict(["5 7 8 1"], max_tokens=2) != usual
+
+
+def test_parameters_keep_the_order_by_which_released_checkpoints_number_optimizer_states():
+    model = sharp_model(qk_norm=True, convolution=True, positions="learned", layers=1)
+    matrices = ["attention.query_key_value", "attention.out", "mlp.gate_up", "mlp.down"]
+    block = ["attention_norm", *matrices[:2], "mlp_norm", *matrices[2:]]
+    block += ["attention.query_norm", "attention.key_norm", "attention_conv", "mlp_conv"]
+    names = [name.rpartition(".")[0].removeprefix("blocks.0.") for name, _ in model.named_parameters()]
+    assert names == ["embedding", *block, "norm", "head", "positions"]
+    assert [*model.matrices().items()] == [
+        (f"blocks.0.{name}.weight", parts) for name, parts in zip(matrices, (3, 1, 2, 1), strict=True)
+    ]
+
+
+def test_released_keys_load_under_any_prefix():
+    path = min(Path(__file__).parents[1].glob("released/sweep/runs/*/weights.safetensors"))
+    stored, model = load_tensors(path)[0], complab.load(path.parent).module
+    torch.nn.init.zeros_(model.blocks[0].mlp.down.weight)
+    torch.nn.ModuleDict({"model": model}).load_state_dict({f"model.{k}": v for k, v in stored.items()})
+    assert torch.equal(model.blocks[0].mlp.down.weight, stored["blocks.0.down.weight"])
+
+
+def test_neutral_values_of_dropout_and_the_rotary_base_keep_run_ids():
+    usual = spec_of().id
+    assert spec_of({"model.dropout": 0, "model.rope_base": 10_000}).id == usual
+    assert usual not in (spec_of({"model.dropout": 0.1}).id, spec_of({"model.rope_base": 100}).id)
+    unrotated = {"model.positions": "none"}
+    assert spec_of(unrotated | {"model.rope_base": 100}).id == spec_of(unrotated).id
+
+
+def test_dropout_follows_the_global_generator_and_acts_only_in_training():
+    model, tokens = sharp_model(dropout=0.3), torch.arange(8)[None]
+
+    def logits(seed):
+        torch.manual_seed(seed)
+        return model(tokens)
+
+    assert torch.equal(logits(0), logits(0)) and not torch.equal(logits(0), logits(1))
+    with model.evaluating():
+        assert torch.equal(model(tokens), sharp_model()(tokens))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_vmap_gives_each_model_of_an_ensemble_its_own_dropout(dropout):
+    model, tokens = sharp_model(qk_norm=True, convolution=True, dropout=dropout), torch.arange(8)[None]
+    weights, _ = torch.func.stack_module_state([model, model])
+    one, other = torch.vmap(
+        lambda own: torch.func.functional_call(model, own, tokens), randomness="different"
+    )(weights)
+    assert torch.allclose(one, other, atol=1e-5) == (dropout == 0)
 
 
 def test_convolution_matches_conv1d():
@@ -59,7 +168,8 @@ def test_convolution_matches_conv1d():
     torch.nn.init.normal_(layer.taps)
     flat = hidden.flatten(0, 1)
     plain = hidden + F.conv1d(F.pad(hidden.mT, (3, 0)), layer.taps.T.flip(1)[:, None], groups=4).mT
-    assert_close(layer(flat, Groups.rectangle(2, 9, CPU), 0), plain.flatten(0, 1))
+    assert_close(layer(flat, Groups.rectangle(2, 9, CPU)), plain.flatten(0, 1))
+    assert_close(layer(hidden, Groups.padded(hidden[..., 0])), plain)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -79,17 +189,18 @@ def test_samples_in_one_row_do_not_see_each_other(options):
     st.sampled_from(OPTIONS),
     st.lists(st.lists(st.integers(0, VOCABULARY - 1), min_size=1, max_size=9), min_size=1, max_size=5),
     st.integers(0, VOCABULARY - 1),
-    st.sampled_from([None, "kernels"] if shutil.which("c++") else [None]),
+    st.booleans() if shutil.which("c++") else st.just(False),
 )
 @torch.no_grad()
-def test_cached_decoding_matches_uncached(options, prompts, end, fast_path):
+def test_cached_decoding_matches_uncached(options, prompts, end, fused):
     model, expected = sharp_model(**options), []
     for prompt in prompts:
         output = []
         while len(output) < 8 and output[-1:] != [end]:
             output.append(int(logits_of(model, prompt + output)[-1].argmax()))
         expected.append(output)
-    model.fast_path = fast_path
+    if fused:
+        fuse(model)
     assert model.generate(prompts, 8, end, 99) == expected
 
 

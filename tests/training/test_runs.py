@@ -97,7 +97,7 @@ def test_fine_tuning_starts_from_the_other_runs_weights(tmp_path):
         arms={"tuned": {"task": "sse", "start_from": {"task": "hss", "budget": 32}, "train": frozen}}
     )
     first, second = (load_trained(train_here(run, tmp_path)[1].path) for run in (spec.start_from, spec))
-    assert torch.equal(first.model.blocks[0].down.weight, second.model.blocks[0].down.weight)
+    assert torch.equal(first.model.blocks[0].mlp.down.weight, second.model.blocks[0].mlp.down.weight)
     assert set(first.tokenizer.pieces) < set(second.tokenizer.pieces)
     for row, piece in enumerate(first.tokenizer.pieces):
         assert torch.allclose(

@@ -55,7 +55,7 @@ def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of
         run = run_of({"model.aux_heads": {"left": {"depth": 0.5, "weight": weight}} if weight else False})
         losses[weight] = loss_of(run)
         losses[weight].backward()
-        losses[weight, "grads"] = [block.down.weight.grad for block in run.model.blocks]
+        losses[weight, "grads"] = [block.mlp.down.weight.grad for block in run.model.blocks]
     assert_close(losses[3] - losses[None], 3 * (losses[1] - losses[None]))
     assert not torch.allclose(losses[1, "grads"][0], losses[None, "grads"][0])
     assert_close(losses[1, "grads"][1], losses[None, "grads"][1])

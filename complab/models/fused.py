@@ -1,0 +1,253 @@
+"""The native CPU kernels, swapped in on top of a plain model.
+
+`fuse` changes the class of each module that has a twin here, so its parameters, hooks and `state_dict` stay.
+A twin calls its children as modules, and falls back to the plain `forward` for a tensor that is not fp32 on
+a CPU. A subclass, a wrapper or a module whose code has been edited has no twin, and runs as it is written.
+
+The last block computes only the tokens that the logits depend on. Hooks inside it see just those rows.
+"""
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from complab.models import kernels, llama
+from complab.models.base import Model, Streams
+from complab.models.kernels import is_fp32_on_cpu
+from complab.models.layout import DecodingStep, Groups, Layout, Trees
+from complab.models.llama import (
+    Attention,
+    Block,
+    Convolution,
+    FeedForward,
+    Llama,
+    NoConvolution,
+    Rotary,
+    select_tokens,
+)
+
+
+def fuse(model: Model) -> list[str]:
+    """Swap in every twin that applies, in place. Returns the classes that stay plain as they were edited."""
+    swaps: dict[type, type] = {nn.Linear: FusedLinear} if kernels.OWN_PRODUCTS else {}
+    swaps[nn.RMSNorm] = FusedRMSNorm
+    edited = set()
+    for twin, (expected, *functions) in restated_code().items():
+        if digest(*functions) == expected:
+            swaps[twin.__bases__[0]] = twin
+        else:
+            edited.add(twin.__bases__[0])
+    for module in model.modules():
+        module.__class__ = swaps.get(type(module), type(module))
+    model.fast_path = "kernels"
+    return sorted({type(module).__name__ for module in model.modules() if type(module) in edited})
+
+
+@contextlib.contextmanager
+def unfused(model: nn.Module) -> Iterator[None]:
+    """Run the plain modules for a while."""
+    twins = {module: type(module) for module in model.modules() if type(module).__module__ == __name__}
+    for module, twin in twins.items():
+        module.__class__ = twin.__bases__[0]
+    try:
+        yield
+    finally:
+        for module, twin in twins.items():
+            module.__class__ = twin
+
+
+def restated_code() -> dict[type, tuple]:
+    """For each twin: a `digest` of the plain functions that it stands in for, and those functions.
+
+    An edit to one of them switches that twin off. Once the twin has been made to match, renew its digest.
+    """
+    return {
+        FusedLlama: ("d7dc172a", Llama.forward),
+        FusedBlock: ("e29dd3c2", Block.forward, NoConvolution.forward),
+        FusedAttention: ("e7c91433", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
+        FusedFeedForward: ("26865fc8", FeedForward.forward),
+        FusedConvolution: (
+            "072cfb31",
+            Convolution.forward,
+            *(layout.preceding for layout in (Groups, Trees, DecodingStep)),
+        ),
+    }
+
+
+@cache
+def digest(*functions: Callable[..., object]) -> str | None:
+    """A hash of the functions' source. None if one has no source, or has been wrapped."""
+    if any(hasattr(function, "__wrapped__") for function in functions):
+        return None
+    try:
+        return hashlib.sha256("".join(map(inspect.getsource, functions)).encode()).hexdigest()[:8]
+    except (OSError, TypeError):
+        return None
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling the module does more than its class's `forward`."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in vars(module)
+        or nn.modules.module._has_any_global_hook()
+    )
+
+
+class FusedLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_fp32_on_cpu(x):
+            return super().forward(x)
+        out, bias = kernels.Linear.run(x, self.weight), self.bias
+        return out if bias is None else out + bias
+
+
+class FusedRMSNorm(nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if not is_fp32_on_cpu(x) or weight is None or weight.ndim > 1 or self.eps is None:
+            return super().forward(x)
+        return kernels.RmsNorm.run(x, weight, self.eps)
+
+
+class FusedFeedForward(FeedForward):
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_fp32_on_cpu(x):
+            return super().forward(x)
+        return self.down(kernels.SwiGlu.run(self.gate_up(x).float()))
+
+
+class Subset(NamedTuple):
+    """The tokens of a batch that reach the kept ones through the last convolution, in their order."""
+
+    mask: Tensor
+    places: Tensor
+    parents: Tensor
+    """Each token's predecessor, as a place in the subset. It is right wherever a kept token reads it."""
+    kept: Tensor
+    """The kept tokens, as places in the subset."""
+
+    @classmethod
+    def reaching(cls, keep: Tensor, layout: Layout, taps: int) -> "Subset":
+        tokens, reached = layout.positions.numel(), keep.numpy()
+        parents = layout.parents.numpy() if isinstance(layout, Trees) else np.arange(-1, tokens - 1)
+        mask = np.zeros(tokens, bool)
+        for _ in range(taps):
+            mask[reached], reached = True, parents[reached]
+        places, ranks = np.flatnonzero(mask), np.cumsum(mask) - 1
+        # A sample's first token has no parent, and may name any token as one.
+        inner_parents = ranks[np.minimum(parents[places], places).clip(0)].clip(0)
+        return cls(*map(torch.from_numpy, (mask, places, inner_parents, ranks[keep.numpy()])))
+
+
+class FusedAttention(Attention):
+    def forward(self, x: Tensor, layout: Layout, rotary: Rotary, subset: Subset | None = None) -> Tensor:
+        """With a `subset`, the result has only its tokens."""
+        if not is_fp32_on_cpu(x) or rotary[0].requires_grad or rotary[1].requires_grad:
+            out = super().forward(x, layout, rotary)
+            return select_tokens(out, subset.places) if subset else out
+        query, key, value = self._split_heads(self.query_key_value(x).float(), rotary)
+        if type(layout) is DecodingStep:
+            keys, values = next(layout.states), next(layout.states)
+            attended = kernels.attend_cached(query, key, value, keys, values, layout.positions)
+        elif type(layout) is Groups:
+            if layout.cache:
+                layout.cache.add(key, value)
+            attended = kernels.Attend.run(layout.positions, subset and subset.mask, query, key, value)
+        else:
+            attended = layout.attend(query, key, value)
+        attended = attended.flatten(-2)
+        return self.out(select_tokens(attended, subset.places) if subset else attended)
+
+    def _split_heads(self, projected: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
+        query_norm, key_norm = self.query_norm, self.key_norm
+        if type(query_norm) is type(key_norm) and not (is_hooked(query_norm) or is_hooked(key_norm)):
+            if type(query_norm) is nn.Identity:
+                return kernels.SplitHeads.run(projected, *rotary, 0.0)
+            weights = (query_norm.weight, key_norm.weight) if type(query_norm) is FusedRMSNorm else (None,)
+            if all(weight is not None for weight in weights) and query_norm.eps == key_norm.eps is not None:
+                return kernels.SplitHeads.run(projected, *rotary, query_norm.eps, *weights)
+        # Called as modules, RMSNorms give the same bits, so a hook that only watches changes no result.
+        query, key, value = projected.unflatten(-1, (3, -1, self.head_size)).unbind(-3)
+        normed = torch.stack([query_norm(query), key_norm(key), value], dim=-3)
+        return kernels.SplitHeads.run(normed.flatten(-3), *rotary, 0.0)
+
+
+class FusedConvolution(Convolution):
+    def forward(self, x: Tensor, layout: Layout, subset: Subset | None = None) -> Tensor:
+        """With a `subset`, `x` has only its tokens, and the result only the kept ones."""
+        if not is_fp32_on_cpu(x) or type(layout) not in (Groups, Trees, DecodingStep):
+            return super().forward(x, layout)
+        positions = layout.positions
+        if isinstance(layout, DecodingStep):
+            return kernels.convolve_cached(x, self.taps, next(layout.states), positions)
+        if isinstance(layout, Groups) and layout.cache:
+            # Decoding never goes back before a prompt's last token, so it reads no token outside the subset.
+            whole = (
+                x.new_zeros(len(subset.mask), x.shape[1]).index_copy_(0, subset.places, x) if subset else x
+            )
+            layout.cache.add(whole.reshape(*positions.shape, 1, -1))
+        if subset is None:
+            return kernels.Convolve.run(x, self.taps, positions, getattr(layout, "parents", None))
+        mixed = kernels.Convolve.run(x, self.taps, positions.take(subset.places), subset.parents)
+        return mixed.index_select(0, subset.kept)
+
+
+class FusedBlock(Block):
+    def forward(self, x: Tensor, layout: Layout, rotary: Rotary, keep: Tensor | None = None) -> Tensor:
+        """With `keep`, the result is (kept, width)."""
+        if keep is None:
+            return super().forward(x, layout, rotary)
+        convolution = self.mlp_conv
+        convolves = isinstance(convolution, Convolution)
+        subset = Subset.reaching(keep, layout, len(convolution.taps) if convolves else 1)
+        h = self.attention_conv(self.attention_norm(x), layout)
+        x = select_tokens(x, subset.places) + self.dropout(self.attention(h, layout, rotary, subset=subset))
+        h = self.mlp_norm(x)
+        h = convolution(h, layout, subset=subset) if convolves else convolution(h, layout)[subset.kept]
+        return x.index_select(0, subset.kept) + self.dropout(self.mlp(h))
+
+
+class FusedLlama(Llama):
+    def forward(
+        self,
+        tokens: Tensor,
+        layout: Layout | None = None,
+        keep: Tensor | None = None,
+        streams: Streams | None = None,
+    ) -> Tensor:
+        layers, streams = self.settings.layers, streams or {}
+        if keep is None or layout is None or layers in streams or not self._can_skip_tokens(layout):
+            return super().forward(tokens, layout, keep, streams)
+        x, rotary = self.embed(tokens, layout.positions)
+        *blocks, last = (self.blocks[layer % len(self.blocks)] for layer in range(layers))
+        for layer, block in enumerate(blocks, 1):
+            x = block(x, layout, rotary)
+            if layer in streams:
+                streams[layer] = x
+        return self.head(self.norm(last(x, layout, rotary, keep=keep)))
+
+    def _can_skip_tokens(self, layout: Layout) -> bool:
+        """Whether each module of the last block that mixes tokens is a twin, whose reach is known."""
+        last = self.blocks[(self.settings.layers - 1) % len(self.blocks)]
+        return (
+            type(layout) in (Groups, Trees)
+            and type(last) is FusedBlock
+            and type(last.attention) is FusedAttention
+            and type(last.mlp_conv) in (FusedConvolution, NoConvolution)
+            and not any("forward" in vars(module) for module in (last, last.attention, last.mlp_conv))
+            and is_fp32_on_cpu(next(self.parameters()))
+        )
+
+    def group_cost(self) -> float:
+        return 2**9 / self.settings.width if self.device.type == "cpu" else super().group_cost()
