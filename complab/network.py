@@ -9,28 +9,32 @@ from complab.data.run_data import tokenizer_for
 from complab.jobs import Job
 
 if TYPE_CHECKING:
-    from complab.training.loop import Run
+    from complab.evaluation.results import TestedRun
 
 
 def check(spec: RunSpec, longest: int) -> None:
     if spec.own_classes:
-        from complab.training.rehearsal import rehearse
+        from complab.training.smoke_test import smoke_test
 
-        rehearse(
+        smoke_test(
             spec.model.model_dump_json(), spec.train.model_dump_json(), len(tokenizer_for(spec)), longest
         )
 
 
-def start(job: Job) -> "Run":
-    from complab.training.loop import Run
+def start(job: Job) -> "TestedRun":
+    from complab.evaluation.results import TestedRun
 
-    return Run(job)
+    return TestedRun(job)
 
 
-def advance(runs: Sequence["Run"]) -> None:
-    from complab.training import loop
+def advance(runs: Sequence["TestedRun"]) -> None:
+    from complab.training import ensemble, trainer
 
-    loop.advance(runs)
+    if runs[0].job.runtime.stack > 1:
+        ensemble.train_chunk(runs)  # and no more, so that the worker can let further runs join
+    else:
+        for run in runs:
+            trainer.fit(run)
 
 
 def judge(job: Job) -> Judge:

@@ -7,6 +7,7 @@ from complab.config.runtime import Runtime
 from complab.config.study import expand
 from complab.jobs import Job, implementation_of
 from complab.storage.runs import RunFolder
+from complab.training.datamodule import Draw
 
 TINY = {
     "family": "hss",
@@ -61,3 +62,13 @@ def finish_stack(runs):
 
 def train_stacked(specs, root):
     return finish_stack([start_run(spec, root, stack=8) for spec in specs])
+
+
+def loss_on(run, samples):
+    """The training loss of a batch of these samples, summed over its micro-batches."""
+    run.datamodule.group_cost = run.model.group_cost()
+    return sum(run.module(*part) for part in run.datamodule.batch(Draw(0, samples)).micro_batches)
+
+
+def untimed(history):
+    return [{key: value for key, value in row.items() if key != "samples_per_second"} for row in history]

@@ -20,8 +20,8 @@ from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
 from complab.training.devices import autocast, resolve_precision
+from complab.training.optim import ADAM_BETAS
 from complab.training.schedule import rate_factor
-from complab.training.updates import ADAM_BETAS
 
 _IGNORED = -100
 

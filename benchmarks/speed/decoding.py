@@ -10,11 +10,11 @@ from benchmarks.speed.baseline import Baseline
 from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_by_side, spec_of
 from complab.config.runtime import Runtime
 from complab.data.run_data import RunData
-from complab.training.backends.single import take_step
 from complab.training.devices import autocast
-from complab.training.evaluation import score
 from complab.training.generation import generate
-from complab.training.loop import Run
+from complab.training.run import Run
+from complab.training.scoring import score
+from complab.training.trainer import take_steps
 
 _BATCH = 256
 _QUICK = {**PLAIN, "model.init": "fan-in", "train.optimizer": "muon"}
@@ -25,8 +25,7 @@ def _trained(family: str, settings: dict[str, Any], runtime: Runtime) -> tuple[R
     spec = spec_of(family, 2000, {**_QUICK, **settings})
     # Compiled, as a run of the default length is.
     run = ready_run(spec, runtime.model_copy(update={"compile": "on"}))
-    for step in run.next_steps(spec.train.limit):
-        take_step(run, step)
+    take_steps(run, run.datamodule.draw(spec.train.limit))
     return run, Baseline(spec, run.model, runtime.device), run.data
 
 

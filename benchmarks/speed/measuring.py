@@ -20,8 +20,8 @@ from complab.config.study import expand
 from complab.jobs import Job
 from complab.models import kernels
 from complab.storage.runs import RunFolder
-from complab.training.fast_paths import choose_fast_path
-from complab.training.loop import Run
+from complab.training.run import Run
+from complab.training.trainer import prepare
 
 _SCRATCH = tempfile.TemporaryDirectory()
 PLAIN = {
@@ -62,11 +62,9 @@ def started(spec: RunSpec, runtime: Runtime) -> Run:
 
 
 def ready_run(spec: RunSpec, runtime: Runtime) -> Run:
-    """A run as the single back end leaves it before its first step."""
+    """A single run with its fast path, before its first step."""
     run = started(spec, runtime)
-    choose_fast_path(
-        run.model, run.spec, run.job.runtime, run.precision, run.data.train, run.job.folder.notify
-    )
+    prepare(run)
     return run
 
 

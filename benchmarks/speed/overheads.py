@@ -1,6 +1,7 @@
 """What the framework and the sweep add to the work itself."""
 
 import contextlib
+import functools
 import itertools
 import tempfile
 import time
@@ -16,9 +17,10 @@ from pytorch_lightning import Trainer
 import complab
 from benchmarks.speed.measuring import Row, spec_of, started
 from complab.config.runtime import Runtime
-from complab.training.checkpoint import State
-from complab.training.loop import Run, advance
-from complab.training.objective import Objective
+from complab.training import module
+from complab.training.datamodule import TaskDataModule
+from complab.training.optim import MuonAdamW
+from complab.training.trainer import fit
 
 
 @contextlib.contextmanager
@@ -27,6 +29,7 @@ def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
     spent: list[float] = []
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             start = time.perf_counter()
             result = function(*arguments, **keywords)
@@ -43,7 +46,14 @@ def _timing(places: list[tuple[Any, str]]) -> Iterator[list[float]]:
 
 def lightning(runtime: Runtime) -> Iterator[Row]:
     """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
-    bare = [(Objective, "loss"), (torch.Tensor, "backward"), (State, "step"), (Run, "score")]
+    bare = [
+        (TaskDataModule, "batch"),
+        (module.TaskModule, "forward"),
+        (torch.Tensor, "backward"),
+        (module, "clip_grad_norm"),
+        (MuonAdamW, "step"),
+        (module.TaskModule, "score"),
+    ]
     saving = runtime.model_copy(update={"checkpoint_seconds": 5})
     for budget in (8, 8000):
         spec = spec_of(
@@ -55,7 +65,7 @@ def lightning(runtime: Runtime) -> Iterator[Row]:
             _timing([(Trainer, "fit")]) as whole,
             _timing(bare) as work,
         ):
-            advance([started(spec, saving)])
+            fit(started(spec, saving))
         inside = sum(work)
         note = f"overhead {whole[0] / inside - 1:.1%}, with a checkpoint every 5 s"
         yield Row(

@@ -1,6 +1,6 @@
 """Training throughput."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice, tee
@@ -15,11 +15,11 @@ from complab.config.runtime import Runtime
 from complab.data.corpus import Corpus
 from complab.models import kernels
 from complab.sweep.planning.cost import estimate
-from complab.training.backends import Step
-from complab.training.backends.single import take_step
-from complab.training.backends.stacked import take_steps
+from complab.training import ensemble
+from complab.training.datamodule import Draw
 from complab.training.devices import autocast, resolve_precision
-from complab.training.loop import Run
+from complab.training.run import Run
+from complab.training.trainer import take_steps
 
 _STACK = 64
 
@@ -27,7 +27,7 @@ _STACK = 64
 def training(runtime: Runtime) -> Iterator[Row]:
     on_cpu = runtime.device == "cpu"
     mixed = {**PLAIN, "arms.alone.subtasks": 2000}
-    yield _throughput("Training, 130K model, laptop PEN family", mixed, runtime, 20, 9)
+    yield _throughput("Training, 130K model, laptop PEN family", mixed, runtime, 100, 5)
     large = {**mixed, "scale": "paper", "model.preset": "28m", "train.batch_size": 8 if on_cpu else 64}
     yield _throughput("Training, 28M model, paper PEN family", large, runtime, 1 if on_cpu else 10, 5)
     if not on_cpu:
@@ -39,7 +39,7 @@ def _throughput(what: str, settings: dict[str, Any], runtime: Runtime, per_round
     spec = spec_of("pen", 2000, settings)
     run = ready_run(spec, runtime)
     baseline = Baseline(spec, run.model, runtime.device)
-    theirs, ours = tee(run.next_steps((rounds + 3) * per_round))
+    theirs, ours = tee(run.datamodule.draw((rounds + 3) * per_round))
     square = torch.randn(1024, 1024, device=runtime.device)
 
     def products(native: bool) -> None:
@@ -47,21 +47,24 @@ def _throughput(what: str, settings: dict[str, Any], runtime: Runtime, per_round
             for _ in range(10):
                 (kernels.Linear.run if native else torch.nn.functional.linear)(square, square)
 
-    def take(stream: Iterator[Step], step: Callable[[Step], object]) -> None:
-        for item in islice(stream, per_round):
-            step(item)
+    def their_round() -> None:
+        for draw in islice(theirs, per_round):
+            baseline.step(run.data.train, *draw)
+
+    def our_round() -> None:
+        take_steps(run, list(islice(ours, per_round)))
 
     their_time, our_time, *product_times = side_by_side(
         rounds,
-        lambda: take(theirs, lambda item: baseline.step(run.data.train, *item)),
-        lambda: take(ours, partial(take_step, run)),
+        their_round,
+        our_round,
         # Which of torch's products and ours is faster depends on the processor.
         *(partial(products, native) for native in {False, square.is_cpu}),
     )
     samples, peak = per_round * spec.train.batch_size, 10 * 2 * 1024**3 / min(product_times)
     achieved = estimate(spec).flops / spec.train.limit * per_round / our_time
     note = f"{achieved / peak:.0%} of the matrix-product peak, {peak / 1e9:.0f} GFLOP/s"
-    note += profile_of(lambda: take(ours, partial(take_step, run)))
+    note += profile_of(our_round)
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
 
 
@@ -73,14 +76,14 @@ def stacks(runtime: Runtime) -> Iterator[Row]:
     specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
     alone = ready_run(specs[0], compiled)
 
-    def stretch_of(stack: list[Run]) -> None:
-        take_steps(stack, [run.next_steps(100) for run in stack])
+    def chunk_of(stack: list[Run]) -> None:
+        ensemble.take_steps(stack, [run.datamodule.draw(100) for run in stack])
 
     ways = {"uncompiled": runtime, "replayed as a graph": compiled}
     alone_time, *stack_times = side_by_side(
         5,
-        lambda: [take_step(alone, step) for step in alone.next_steps(100)],
-        *(partial(stretch_of, [started(spec, way) for spec in specs[1:]]) for way in ways.values()),
+        lambda: take_steps(alone, alone.datamodule.draw(100)),
+        *(partial(chunk_of, [started(spec, way) for spec in specs[1:]]) for way in ways.values()),
     )
     for way, stack_time in zip(ways, stack_times, strict=True):
         rates = 100 / alone_time, 100 * _STACK / stack_time
@@ -96,20 +99,23 @@ def pencil(runtime: Runtime) -> Iterator[Row]:
         {"sizes.variables": 6, "arms.alone.format": "pencil", "data.test_size": 8, "data.validation_size": 8},
     )
     trees, plain = (ready_run(spec, runtime.model_copy(update={"compile": "on"})) for _ in range(2))
-    plain.data = replace(plain.data, train=_one_sequence_per_reduction(trees.data.train))
+    plain.datamodule.data = replace(plain.data, train=_one_sequence_per_reduction(trees.data.train))
     whole = [(run, np.arange(len(run.data.train))) for run in (plain, trees)]
-    losses = [run.objective.loss(run.data.train, samples, samples, True) for run, samples in whole]
+    losses = [
+        sum(run.module(*part) for part in run.datamodule.batch(Draw(0, samples)).micro_batches)
+        for run, samples in whole
+    ]
     torch.testing.assert_close(losses[0], losses[1], rtol=1e-2, atol=0)
     plain_time, tree_time = side_by_side(
-        5, *(partial(take_step, run, (0, samples)) for run, samples in whole)
+        5, *(partial(take_steps, run, [Draw(0, samples)] * 5) for run, samples in whole)
     )
     excess = len(plain.data.train.tokens) / len(trees.data.train.tokens)
     note = f"against one sequence per reduction, which has {excess:.0f}x the tokens"
     yield Row(
         "PENCIL training, QBF with 6 variables",
         "traces/s",
-        8 / plain_time,
-        8 / tree_time,
+        5 * 8 / plain_time,
+        5 * 8 / tree_time,
         plain_time / tree_time,
         note,
     )

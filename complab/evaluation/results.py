@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from complab.config.run import RunSpec
 from complab.config.settings import AUTO
 from complab.data.corpus import Problems
 from complab.data.named_tests import Judge, task_of
-from complab.data.order import Samples
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import Chunk
 from complab.data.tokenizer import Tokenizer
@@ -22,8 +21,8 @@ from complab.errors import InputError
 from complab.evaluation.diagnosis import blamed_on_family, examine
 from complab.evaluation.findings import UNFINISHED, Prediction
 from complab.jobs import Job
-from complab.models.base import Model, make_model
-from complab.models.weights import load_tensors
+from complab.models.base import make_model
+from complab.models.weights import load_tensors, save_tensors
 from complab.storage.files import write_atomically
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tables.columns import (
@@ -42,83 +41,37 @@ from complab.tasks.fixed import Arranged, Fixed, is_all_training
 from complab.tasks.steps import MARKERS
 from complab.training import generation
 from complab.training.checkpoint import Progress
-from complab.training.devices import autocast, claim_device, hardware_name, resolve_precision
-from complab.training.evaluation import score
+from complab.training.devices import claim_device, hardware_name, resolve_precision
 from complab.training.fast_paths import suits_kernels, take_kernels
-from complab.training.generation import Output, generate
-
-if TYPE_CHECKING:
-    from complab.training.loop import Run
-
-
-def predictions_of(tokenizer: Tokenizer, problems: Problems, outputs: Sequence[Output]) -> list[Prediction]:
-    """`outputs` are those of all `problems`, in order."""
-    return [
-        Prediction(
-            body,
-            answer,
-            output.answer,
-            output.right,
-            None if problems.format == "direct" else _trace_text(tokenizer, problems.task, output),
-        )
-        for body, answer, output in zip(problems.bodies, problems.answers, outputs, strict=True)
-    ]
+from complab.training.generation import Output
+from complab.training.run import Run
+from complab.training.scoring import Scorer, Tested
 
 
-def _trace_text(tokenizer: Tokenizer, task: Task, output: Output) -> str:
-    tokens, ending = (output.tokens[:-1], "") if output.finished else (output.tokens, UNFINISHED)
-    if not tokenizer.pieces:  # a pretrained model writes its markers as plain text
-        return tokenizer.decode_answer(task, tokens) + ending
-    texts = []
-    for is_marker, group in groupby(tokens, lambda token: tokenizer.pieces[token] in MARKERS):
-        own = list(group)
-        pieces, text = [tokenizer.pieces[token] for token in own], tokenizer.decode_answer(task, own)
-        # Where a tokenizer drops spaces, words would run together.
-        is_legible = re.findall(tokenizer.pattern(task), text) == pieces
-        texts.append(text if is_legible and not is_marker else " ".join(pieces))
-    return " ".join(texts) + ending
+class TestedRun(Run):
+    """A run as a worker's `Attempt`. It ends with its score on the test data, which no choice depends on."""
+
+    def finish(self) -> Result | None:
+        """Test the best weights and save them. None if the run was interrupted before its end."""
+        if self.error:
+            raise self.error
+        if not self.progress.stopped:
+            return None
+        result = final_result(self)
+        if self.job.is_rank_zero and result.stopped != "diverged":
+            save_tensors(
+                self.job.folder.weights, self.state.best_weights, {"pieces": self.data.tokenizer.pieces}
+            )
+        return result
 
 
-def record_mistakes(run: "Run", right: Sequence[bool], outputs: Sequence[Output]) -> None:
-    """For a run of a composed task. `outputs` may be those of only some test problems."""
-    spec, tokenizer, tested = run.spec, run.data.tokenizer, run.data.test[0]
-    if tested.task.name != load_family(spec.family).family.composed.name:
-        return
-
-    def decode(problems: Problems, exact: np.ndarray) -> list[Output]:
-        samples, rows = np.arange(len(exact)), 4 * run.job.runtime.micro_batch
-        with autocast(run.device, run.precision):
-            return generate(run.model, tokenizer, problems, samples, exact, rows, tick=run.show_life)
-
-    def predict(task: Task, bodies: list[str], answers: list[str]) -> list[Prediction]:
-        problems = Problems.of(task, spec.format_of(task), tokenizer, [(bodies, answers)])
-        check_context(problems.corpus.longest_context, spec.model.context)
-        return predictions_of(tokenizer, problems, decode(problems, run.score(problems).exact))
-
-    try:
-        with blamed_on_family(spec):
-            outputs = outputs if len(outputs) == len(right) else decode(tested, np.array(right))
-        findings = examine(spec, tested.task, predictions_of(tokenizer, tested, outputs), predict)
-    except InputError as error:
-        # The report can do without this, so a fault here must not cost a finished run.
-        run.job.folder.notify(f"The report cannot say where this model goes wrong: {error}")
-        return
-    if run.job.is_rank_zero:
-        findings.overlap = run.data.overlap
-        write_atomically(run.job.folder.findings, findings.model_dump_json())
-
-
-Verdicts = tuple[list[bool], Samples, list[generation.Output]]
-"""Which problems a model gets right; and those that had to be decoded, with their outputs."""
-
-
-def final_result(run: "Run") -> Result:
+def final_result(run: Run) -> Result:
     spec, data, progress, model = run.spec, run.data, run.progress, run.model
     columns: dict[str, Any] = {
         "format": spec.sources[0].format,
         "steps": progress.step,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "budget_tokens": data.train.targets(slice(spec.budget), run.answer_only)
+        "budget_tokens": data.train.targets(slice(spec.budget), run.datamodule.answer_only)
         + _earlier_tokens(spec, run.job.folder),
         "supervised_tokens": progress.supervised_tokens,
         "other_samples": _other_samples(spec),
@@ -130,7 +83,7 @@ def final_result(run: "Run") -> Result:
             if spec.train.steps == AUTO
             else {}
         ),
-        **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.rung_accuracies.items()},
+        **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.cycle_accuracies.items()},
         "hardware": hardware_name(run.job.runtime.device),
         "precision": run.precision,
         "compiled": model.fast_path is not None,
@@ -145,10 +98,10 @@ def final_result(run: "Run") -> Result:
     columns |= _training_columns(progress, spec, len(data.validation[0].bodies))
     for problems in data.test[1:]:
         if not is_all_training(problems.task):
-            columns[MIXED_PREFIX + problems.task.name] = run.score(problems).accuracy
+            columns[MIXED_PREFIX + problems.task.name] = run.module.score(problems).accuracy
     problems, direct = data.test[0], spec.sources[0].format == "direct"
-    right, samples, outputs = _test(run)
-    record_mistakes(run, right, outputs)
+    right, samples, outputs = tested = run.module.scorer.test(model, problems)
+    _store_findings(run, tested)
     # Independent draws would complete small groups more often than large ones.
     if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
         columns |= problems.task.group_columns(problems.bodies, right)
@@ -175,24 +128,8 @@ def _judged(problems: Problems, outputs: list[generation.Output]) -> list[tuple[
     ]
 
 
-def accuracy_so_far(run: "Run") -> float:
-    """The test accuracy that the run would report if it ended here. It then goes on from where it was."""
-    current = {name: tensor.to("cpu", copy=True) for name, tensor in run.model.state_dict().items()}
-    run.model.load_state_dict(run.state.best_weights)
-    right, _, _ = _test(run)
-    run.model.load_state_dict(current)
-    return sum(right) / len(right)
-
-
-def _test(run: "Run") -> Verdicts:
-    problems = run.data.test[0]
-    exact = run.score(problems).exact
-    with autocast(run.device, run.precision):
-        return _verdicts(run.job, run.model, run.data.tokenizer, problems, exact, run.show_life)
-
-
 def stored_judge(job: Job) -> Judge:
-    """The weights that a finished run chose. The first rank scores them by itself."""
+    """Scores problems with the weights that a finished run chose, on the first rank alone."""
     spec, runtime = job.spec, job.runtime
     device = claim_device(runtime.model_copy(update={"processes": 1}))
     weights, notes = load_tensors(job.folder.weights)
@@ -204,38 +141,21 @@ def stored_judge(job: Job) -> Judge:
     if suits_kernels(runtime, precision):
         take_kernels(model, job.folder.notify)
 
-    def show_life() -> None:
+    def heartbeat() -> None:
         job.folder.write_progress(spec.train.limit)
 
     def judge(subset: EvalSubset, chunk: Chunk) -> list[bool]:
-        show_life()
+        heartbeat()
         problems = Problems.of(task_of(spec, subset), spec.sources[0].format, tokenizer, [chunk])
         check_context(problems.corpus.longest_context, spec.model.context)
         model.check_causal(problems.corpus.longest_context - 1)
-        with autocast(device, precision):
-            exact = score(model, problems, runtime.micro_batch, alone=True).exact
-            return _verdicts(job, model, tokenizer, problems, exact, show_life)[0]
+        return (
+            Scorer(tokenizer, runtime.micro_batch, precision, heartbeat, alone=True)
+            .test(model, problems)
+            .right
+        )
 
     return judge
-
-
-def _verdicts(
-    job: Job,
-    model: Model,
-    tokenizer: Tokenizer,
-    problems: Problems,
-    exact: np.ndarray,
-    tick: Callable[[], None],
-) -> Verdicts:
-    """`exact` marks the problems that the model writes as the reference does."""
-    # A wrong trace, other subwords or another solution can still be right. Only decoding shows that.
-    one_way = not (job.spec.model.kind.own_tokenizer or problems.task.has_own_scoring())
-    is_settled = problems.format == "direct" and one_way
-    samples = np.flatnonzero(~exact)[:MISTAKES_KEPT] if is_settled else np.arange(len(exact))
-    # Decoding keeps no activations, so it has room for several times the rows of training.
-    rows = 4 * job.runtime.micro_batch
-    outputs = generation.generate(model, tokenizer, problems, samples, exact, rows, tick=tick)
-    return exact.tolist() if is_settled else [output.right for output in outputs], samples, outputs
 
 
 def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
@@ -248,7 +168,7 @@ def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
 
 
 def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
-    """Whether its first stage ran out of steps while it was still learning."""
+    """Whether the run's first stage ran out of steps while it was still learning."""
     result = spec.start_from and folder.sibling(spec.start_from.id).read_result()
     if not result or result.stopped != "limit":
         return False
@@ -293,3 +213,59 @@ def _still_improving(progress: Progress, spec: RunSpec, validation_size: int) ->
     middle = (best + before) / 2
     noise = math.sqrt(2 * middle * (1 - middle) / validation_size)
     return progress.stopped == "limit" and best - before > 2 * noise
+
+
+def _store_findings(run: Run, result: Tested) -> None:
+    """Leave the report an error analysis of a run of a composed task."""
+    spec, tokenizer, tested, scorer = run.spec, run.data.tokenizer, run.data.test[0], run.module.scorer
+    if tested.task.name != load_family(spec.family).family.composed.name:
+        return
+
+    def predict(task: Task, bodies: list[str], answers: list[str]) -> list[Prediction]:
+        problems = Problems.of(task, spec.format_of(task), tokenizer, [(bodies, answers)])
+        check_context(problems.corpus.longest_context, spec.model.context)
+        return predictions_of(
+            tokenizer, problems, scorer.test(run.model, problems, every_output=True).outputs
+        )
+
+    try:
+        with blamed_on_family(spec):
+            outputs, right = result.outputs, np.array(result.right)
+            if len(outputs) < len(right):
+                outputs = scorer.decode(run.model, tested, np.arange(len(right)), right)
+        findings = examine(spec, tested.task, predictions_of(tokenizer, tested, outputs), predict)
+    except InputError as error:
+        # The report can do without this, so a fault here must not cost a finished run.
+        run.job.folder.notify(f"The report cannot say where this model goes wrong: {error}")
+        return
+    if run.job.is_rank_zero:
+        findings.overlap = run.data.overlap
+        write_atomically(run.job.folder.findings, findings.model_dump_json())
+
+
+def predictions_of(tokenizer: Tokenizer, problems: Problems, outputs: Sequence[Output]) -> list[Prediction]:
+    """`outputs` are those of all `problems`, in order."""
+    return [
+        Prediction(
+            body,
+            answer,
+            output.answer,
+            output.right,
+            None if problems.format == "direct" else _trace_text(tokenizer, problems.task, output),
+        )
+        for body, answer, output in zip(problems.bodies, problems.answers, outputs, strict=True)
+    ]
+
+
+def _trace_text(tokenizer: Tokenizer, task: Task, output: Output) -> str:
+    tokens, ending = (output.tokens[:-1], "") if output.finished else (output.tokens, UNFINISHED)
+    if not tokenizer.pieces:  # a pretrained model writes its markers as plain text
+        return tokenizer.decode_answer(task, tokens) + ending
+    texts = []
+    for is_marker, group in groupby(tokens, lambda token: tokenizer.pieces[token] in MARKERS):
+        own = list(group)
+        pieces, text = [tokenizer.pieces[token] for token in own], tokenizer.decode_answer(task, own)
+        # Where a tokenizer drops spaces, words would run together.
+        is_legible = re.findall(tokenizer.pattern(task), text) == pieces
+        texts.append(text if is_legible and not is_marker else " ".join(pieces))
+    return " ".join(texts) + ending

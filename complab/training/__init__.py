@@ -1,1 +1,1 @@
-"""Training neural networks, and scoring them. `loop` is the place to start reading."""
+"""Training neural networks. `module.py` shows one step, and `trainer.py` the Lightning Trainer around it."""

@@ -1,16 +1,21 @@
-"""All that changes as a run trains, and the checkpoint from which it carries on bit for bit."""
+"""All that changes as a run trains, and the checkpoint from which it resumes bit for bit.
+
+A checkpoint is a safetensors file, where Lightning's own would be a pickle.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch.optim import Optimizer
 
-from complab.config.settings import TrainSettings
-from complab.models.base import is_exempt_from_decay
 from complab.models.weights import load_tensors, save_tensors
-from complab.training.objective import Objective
-from complab.training.optimizers import Named, Rates, make_optimizer
+from complab.training.module import TaskModule
+from complab.training.optim import MuonAdamW, NamedTensors
+from complab.training.serialization import deserialize, serialize
+
+_RENAMED = {"rung_accuracies": "cycle_accuracies"}
+"""Fields of `Progress` that version 0.2 stored under another name."""
 
 
 @dataclass
@@ -22,50 +27,86 @@ class Progress:
     supervised_tokens: int = 0
     """Tokens that the loss has covered, repeats included."""
     history: list[dict[str, Any]] = field(default_factory=list)
+    """A row for each validation."""
+    logged: list[dict[str, Any]] = field(default_factory=list)
+    """The rows that were logged through Lightning. No choice depends on them."""
     best_step: int = 0
     best_score: list[float] = field(default_factory=lambda: [-1.0, 0.0])
     """Validation accuracy, then minus the validation loss to break ties."""
     fitted_step: int | None = None
     accuracy_at_fit: float | None = None
-    rung_accuracies: dict[str, float] = field(default_factory=dict)
-    """By step: the test accuracy that the run would have had, had it ended at a rung that it went on from."""
+    cycle_accuracies: dict[str, float] = field(default_factory=dict)
+    """By step: the test accuracy that the run would have had, had it stopped at the end of that cycle."""
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of `metrics.jsonl`, one for each step at which anything was recorded."""
+        by_step: dict[int, dict[str, Any]] = {}
+        for row in [*self.logged, *self.history]:
+            by_step.setdefault(row["step"], {}).update(row)
+        return [by_step[step] for step in sorted(by_step)]
 
 
+@dataclass
 class State:
-    def __init__(self, objective: Objective, settings: TrainSettings) -> None:
-        self.objective, self.progress = objective, Progress()
-        self.weights: Named = {name: w for name, w in objective.named_parameters() if w.requires_grad}
-        matrices = {f"model.{name}": parts for name, parts in objective.model.matrices().items()}
-        decayed = {name for name, weight in self.weights.items() if not is_exempt_from_decay(name, weight)}
-        self.optimizer = make_optimizer(
-            self.weights, {name: parts for name, parts in matrices.items() if name in decayed}, settings
-        )
-        self.best_weights: Named = {}
-        self.extras: Named = {}
-        """What self-training has kept."""
-
-    def step(self, rates: Rates) -> None:
-        """One optimiser step from the gradients that `backward` has left, which are then cleared."""
-        gradients = {name: weight.grad for name, weight in self.weights.items() if weight.grad is not None}
-        self.optimizer.native = self.objective.model.fast_path == "kernels"
-        with torch.no_grad():
-            self.optimizer.step(self.weights, gradients, self.optimizer.state, rates)
-        for weight in self.weights.values():
-            weight.grad = None
+    module: TaskModule
+    extras: NamedTensors = field(default_factory=dict)
+    """Further tensors to save, and to restore in place."""
+    progress: Progress = field(default_factory=Progress)
+    best_weights: NamedTensors = field(default_factory=dict)
+    callbacks: NamedTensors = field(default_factory=dict)
+    """The serialised state of a user's callbacks."""
 
     def save(self, path: Path) -> None:
-        tensors = {f"learner/{name}": tensor for name, tensor in self.objective.state_dict().items()}
+        """Save in the optimiser's `train()` mode, since a round trip through `eval()` rounds the weights."""
+        optimizer = self.module.optimizer
+        tensors = {f"learner/{name}": tensor for name, tensor in self.module.state_dict().items()}
         tensors |= {f"best/{name}": tensor for name, tensor in self.best_weights.items()}
         tensors |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
-        save_tensors(path, tensors | self.optimizer.state_dict(), {"progress": vars(self.progress)})
+        # Many optimisers count their steps in an attribute, which `state_dict` leaves out.
+        numbers = {name: value for name, value in vars(optimizer).items() if isinstance(value, int | float)}
+        tensors |= serialize(optimizer.state_dict(), "optimizer") | serialize(numbers, "attributes")
+        save_tensors(path, tensors | self.callbacks, {"progress": vars(self.progress)})
 
     def load(self, path: Path) -> None:
         tensors, notes = load_tensors(path)
 
-        def under(prefix: str) -> Named:
+        def under(prefix: str) -> NamedTensors:
             return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
-        self.objective.load_state_dict(under("learner/"))
-        self.optimizer.load_state_dict(tensors)
-        self.progress, self.best_weights = Progress(**notes["progress"]), under("best/")
-        self.extras = under("extra/")
+        progress = notes["progress"]
+        self.progress = Progress(**{_RENAMED.get(name, name): value for name, value in progress.items()})
+        self.module.load_state_dict(under("learner/"))
+        self.best_weights = under("best/")
+        for name, tensor in under("extra/").items():
+            self.extras[name].copy_(tensor)
+        self.callbacks = {name: t for name, t in tensors.items() if name.startswith("callbacks/")}
+        if "attributes/outline" in tensors:
+            self._load_optimizer(tensors)
+        else:
+            self._load_released_optimizer(tensors)
+
+    def _load_optimizer(self, tensors: NamedTensors) -> None:
+        optimizer, device = self.module.optimizer, self.module.device
+        saved = deserialize(tensors, "optimizer", device)
+        optimizer.load_state_dict(saved)
+        vars(optimizer).update(deserialize(tensors, "attributes", device))
+        if type(optimizer).load_state_dict is Optimizer.load_state_dict:
+            # torch has cast each tensor to its weight's dtype, and turned each string into another.
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            for number in saved["state"].keys() & range(len(weights)):
+                optimizer.state[weights[number]] = saved["state"][number]
+
+    def _load_released_optimizer(self, tensors: NamedTensors) -> None:
+        """Versions 0.1 and 0.2 numbered Muon's weights as `optimizer0`, and AdamW's as the next optimiser."""
+        optimizer = self.module.optimizer
+        if not isinstance(optimizer, MuonAdamW):
+            optimizer.load_state_dict(deserialize(tensors, "optimizer", self.module.device))
+            return
+        under_muon, counts = self.module.settings.optimizer == "muon", [0, 0]
+        for group in optimizer.param_groups:
+            group["step"] = self.progress.step
+            number = int(under_muon and not group["muon_rows"])
+            for weight in group["params"]:
+                for key, tensor in optimizer.state[weight].items():
+                    tensor.copy_(tensors[f"optimizer{number}/{counts[number]}.{key}"])
+                counts[number] += 1

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from numpy.typing import NDArray
 
 from complab.config.settings import Format
 from complab.data.batches import by_length
@@ -16,7 +15,6 @@ from complab.models.base import Model
 from complab.models.decoding import Perturb, unchanged
 from complab.tables.columns import Mistake
 from complab.tasks.base import Task
-from complab.training.devices import our_share, summed_over_ranks
 
 ROOM = 2
 """An output may run to this many times the longest reference, in tokens and in context."""
@@ -70,15 +68,6 @@ def generate(
             right = bool(task.is_right(problems.bodies[sample], problems.answers[sample], text))
         outputs.append(Output(tokens, text, right, contexts, finished=tokens[-1] == tokenizer.end))
     return outputs
-
-
-def judged(
-    model: Model, tokenizer: Tokenizer, problems: Problems, exact: NDArray[np.bool_], tick: Callable[[], None]
-) -> NDArray[np.bool_]:
-    """Which problems a task's own scoring counts as right. Only those that are not `exact` are decoded."""
-    samples, right = our_share(np.flatnonzero(~exact)), np.zeros(len(exact))
-    right[samples] = [output.right for output in generate(model, tokenizer, problems, samples, tick=tick)]
-    return exact | (summed_over_ranks(right, model.device) > 0)
 
 
 def continuations(

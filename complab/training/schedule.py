@@ -1,12 +1,13 @@
-"""How long a run trains: the schedule of its rate, and when it ends.
+"""The learning-rate schedule and the stopping rule.
 
-With `steps: auto` a run climbs rungs, each twice as many steps from the start as the last. The rate decays
-towards every rung and warms up again after it, so each rung shows what a run of that length achieves. There
-the run decides whether to go on, from validation and training data alone.
+With `steps: auto` the learning rate follows cycles, each ending at twice as many steps from the start as the
+last. It decays to zero towards each end and warms up again after it, so each end shows what a run of that
+length achieves. There the run decides whether to go on, from validation and training data alone.
 """
 
 import itertools
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ Ending = Literal["success", "converged", "limit"]
 
 _ENOUGH_TO_STOP = 100
 """On fewer validation problems, a model short of the target is often right about all by luck."""
-_PERFECT_RUNGS = 3
-"""With so few problems, a run ends once it has been right about all of them at this many rungs in a row."""
+_PERFECT_CYCLES = 3
+"""With so few problems, a run ends once it has got them all right after this many cycles in a row."""
 _DOUBLINGS_AHEAD = 2
 _LATE_GAIN = 4.0
 """In logits: room for late generalisation. It halves with each doubling that gains under `_SOME_GAIN`."""
@@ -38,21 +39,18 @@ _MORE_KEPT = 1.1
 
 
 def rate_factor(step: int, settings: TrainSettings) -> float:
-    """Warm-up, flat, linear decay: the share of the peak rate at `step`, counting from 0."""
-    start = max((rung for rung in settings.cycle_ends if rung <= step), default=0)
-    end = min((rung for rung in settings.cycle_ends if rung > step), default=start)
+    """The share of the peak learning rate at `step`, counting from 0: warm-up, constant, linear decay."""
+    ends = settings.cycle_ends
+    cycle = bisect_right(ends, step)
+    start, end = ends[cycle - 1] if cycle else 0, ends[min(cycle, len(ends) - 1)]
     warmup = (step - start + 1) / max(settings.warmup_steps, 1)
     decay = (end - step) / max(settings.decay_share * end, 1)
     return min(1.0, warmup, decay)
 
 
 def steps_to_validation(step: int, settings: TrainSettings) -> int:
-    to_rung = min(rung - step for rung in settings.cycle_ends if rung > step)
-    return min(settings.eval_every - step % settings.eval_every, to_rung)
-
-
-def validation_is_due(step: int, settings: TrainSettings) -> bool:
-    return step % settings.eval_every == 0 or step in settings.cycle_ends
+    to_end = min(end - step for end in settings.cycle_ends if end > step)
+    return min(settings.eval_every - step % settings.eval_every, to_end)
 
 
 @dataclass(frozen=True)
@@ -62,13 +60,13 @@ class Validation:
     """The lowest among the tasks that the run has to learn."""
     train_accuracy: float
     loss: float = math.nan
-    """On validation data, summed over those tasks."""
+    """The validation loss, summed over those tasks."""
     learning_others: bool = False
     """More may be to come: from self-training, or from a mixed-in task that is neither learned nor fitted."""
 
 
 class StoppingRule:
-    """Says from a run's history, the rows of `metrics.jsonl`, whether and why it ends at the last row."""
+    """Says from a run's validation rows of `metrics.jsonl` whether and why it ends at the last row."""
 
     VERSION = 1
     """The `stopping_rule` of results tables. Raise it with any change to when runs end."""
@@ -118,41 +116,41 @@ def ending(
         if problems >= _ENOUGH_TO_STOP and last.accuracy >= settings.stop_at:
             return "success"
         if target is not None and last.step in settings.cycle_ends:
-            at_rungs = [v for v in history if v.step in settings.cycle_ends]
-            if _has_passed(at_rungs, target, problems):
+            at_ends = [v for v in history if v.step in settings.cycle_ends]
+            if _has_passed(at_ends, target, problems):
                 return "success"
             at_chance = max(v.accuracy for v in history) < chance + _ABOVE_CHANCE
-            flat_is_final = last.step == settings.limit if at_chance else not _loss_is_falling(at_rungs)
+            flat_is_final = last.step == settings.limit if at_chance else not _loss_is_falling(at_ends)
             if flat_is_final and all(
-                _has_converged(history, at_rungs[: max(0, len(at_rungs) - back)], target, problems)
+                _has_converged(history, at_ends[: max(0, len(at_ends) - back)], target, problems)
                 for back in range(settings.patience + 1)
             ):
                 return "converged"
     return "limit" if last.step == settings.cycle_ends[-1] else None
 
 
-def _has_passed(at_rungs: Sequence[Validation], target: float, problems: int) -> bool:
+def _has_passed(at_ends: Sequence[Validation], target: float, problems: int) -> bool:
     if problems < _ENOUGH_TO_STOP:
-        return [v.accuracy for v in at_rungs[-_PERFECT_RUNGS:]] == [1] * _PERFECT_RUNGS
+        return [v.accuracy for v in at_ends[-_PERFECT_CYCLES:]] == [1] * _PERFECT_CYCLES
     # Two standard errors clear of the target, so that the test set seldom says otherwise.
-    return at_rungs[-1].accuracy >= target + 2 * math.sqrt(target * (1 - target) / problems)
+    return at_ends[-1].accuracy >= target + 2 * math.sqrt(target * (1 - target) / problems)
 
 
-def _loss_is_falling(at_rungs: Sequence[Validation]) -> bool:
-    return len(at_rungs) > 1 and at_rungs[-1].loss < _FALLING_LOSS * at_rungs[-2].loss
+def _loss_is_falling(at_ends: Sequence[Validation]) -> bool:
+    return len(at_ends) > 1 and at_ends[-1].loss < _FALLING_LOSS * at_ends[-2].loss
 
 
 def _has_converged(
-    history: Sequence[Validation], at_rungs: Sequence[Validation], target: float, problems: int
+    history: Sequence[Validation], at_ends: Sequence[Validation], target: float, problems: int
 ) -> bool:
-    """Whether, at the last of these rungs, even a hopeful forecast stays under the target."""
-    if len(at_rungs) < 2 or at_rungs[-1].learning_others:
+    """Whether, at the last of these cycle ends, even a hopeful forecast stays under the target."""
+    if len(at_ends) < 2 or at_ends[-1].learning_others:
         return False
     fitted = min((v.step for v in history if v.train_accuracy >= FITTED_FROM), default=math.inf)
     # A tiny training set is fitted at once, which does not make its run quicker to generalise.
-    if at_rungs[-1].step < _PAST_THE_FIT * max(fitted, at_rungs[0].step):
+    if at_ends[-1].step < _PAST_THE_FIT * max(fitted, at_ends[0].step):
         return False
-    best = [max(v.accuracy for v in history if v.step <= rung.step) for rung in at_rungs]
+    best = [max(v.accuracy for v in history if v.step <= end.step) for end in at_ends]
     logits = [_logit(accuracy, problems) for accuracy in best]
     gains = [after - before for before, after in itertools.pairwise(logits)]
     flat = next((n for n, gain in enumerate(reversed(gains)) if gain >= _SOME_GAIN), len(gains))

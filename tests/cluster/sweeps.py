@@ -20,6 +20,7 @@ from complab.storage.tensors import load_arrays
 from complab.sweep.executors.slurm_queue import Array
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
+from tests.specs import untimed
 
 ONE_RUN = {
     "family": "hss",
@@ -125,10 +126,6 @@ def gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def untimed(history):
-    return [{key: value for key, value in row.items() if key != "samples_per_second"} for row in history]
 
 
 def contents(out):

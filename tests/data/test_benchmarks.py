@@ -46,7 +46,7 @@ def trained(spec, number=0):
 def presented(spec, folder, steps):
     """How often the first steps show each prompt, without its frame."""
     run = start_run(spec, folder)
-    corpus, samples = run.samples_of(run.next_steps(steps))
+    corpus, samples = run.datamodule.augmented(run.datamodule.draw(steps))
     pieces = run.data.tokenizer.pieces
     return Counter(" ".join(pieces[token] for token in corpus.prompt(sample)[1:-1]) for sample in samples)
 

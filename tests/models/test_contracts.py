@@ -15,8 +15,7 @@ from complab.data.corpus import reduction_of
 from complab.data.run_data import build_data
 from complab.jobs import implementation_of
 from complab.models.base import make_model
-from complab.training.optimizers import OPTIMIZERS
-from tests.specs import attempt, spec_of, start_run, train_here
+from tests.specs import attempt, loss_on, spec_of, start_run, train_here, untimed
 from tests.training import pencil_twin
 from tests.training.test_pretrained import save_model
 
@@ -33,7 +32,7 @@ OPTIMIZER_SETTINGS = {"adamw": "adamw", "muon": "muon", "class": {"class": f"{MI
 
 
 def test_the_registries_are_covered():
-    assert ARCHITECTURES.keys() <= MODELS.keys() and OPTIMIZERS.keys() == OPTIMIZER_SETTINGS.keys()
+    assert ARCHITECTURES.keys() <= MODELS.keys()
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -94,7 +93,7 @@ def test_a_pencil_batch_has_the_loss_of_one_sequence_per_reduction_or_is_refused
     run = start_run(spec_of(budget=3, **changes), tmp_path)
     corpus, model, reduction = run.data.train, run.model.eval(), reduction_of(run.data.tokenizer)
     terms = [pencil_twin.losses(model, corpus.prompt(i), corpus.written(i), reduction) for i in range(3)]
-    assert_close(run.objective.loss(corpus, np.arange(3), np.arange(3), True), torch.cat(terms).mean())
+    assert_close(loss_on(run, np.arange(3)), torch.cat(terms).mean())
 
 
 def assert_resumes_bit_for_bit(spec, root):
@@ -104,7 +103,7 @@ def assert_resumes_bit_for_bit(spec, root):
     assert result is None and broken.checkpoint.exists()
     (result, whole), _ = train_here(spec, root / "whole"), train_here(spec, root / "broken")
     assert broken.weights.read_bytes() == whole.weights.read_bytes()
-    assert broken.read_history() == whole.read_history()
+    assert untimed(broken.read_history()) == untimed(whole.read_history())
     return result, whole
 
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import complab
 from complab.models.weights import load_tensors
 from tests.models.test_own import own
-from tests.specs import attempt, spec_of, train_here
+from tests.specs import attempt, spec_of, train_here, untimed
 
 ADAMW = {"class": "torch.optim:AdamW", "args": {"betas": [0.9, 0.95]}}
 
@@ -79,7 +79,7 @@ def test_a_run_that_is_stopped_at_every_validation_ends_bit_for_bit_alike(settin
         starts += 1
     result, whole = train_here(spec, tmp_path / "whole")
     assert (starts, result.stopped) == (3, "limit")
-    assert stopped[1].read_history() == whole.read_history()
+    assert untimed(stopped[1].read_history()) == untimed(whole.read_history())
     assert_close(load_tensors(stopped[1].weights)[0], load_tensors(whole.weights)[0], atol=0, rtol=0)
 
 

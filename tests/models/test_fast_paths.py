@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from complab.training.fast_paths import take_kernels, take_torch_compile
-from tests.specs import spec_of, start_run
+from tests.specs import loss_on, spec_of, start_run
 
 SAMPLES = np.arange(0, 100, 7)
 
@@ -20,13 +20,13 @@ def run_of(tmp_path):
     )
 
 
-def loss_of(run, part=SAMPLES):
-    return run.objective.loss(run.data.train, part, SAMPLES, run.answer_only)
+def loss_of(run):
+    return loss_on(run, SAMPLES)
 
 
 def assert_same_loss_and_gradients(ours, plain, run):
     assert_close(ours, plain)
-    gradients = (torch.autograd.grad(loss, list(run.objective.parameters())) for loss in (ours, plain))
+    gradients = (torch.autograd.grad(loss, list(run.module.parameters())) for loss in (ours, plain))
     assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 

@@ -41,7 +41,7 @@ def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("constant", "value"),
-    [("training.updates.MUON_MOMENTUM", 0.94), ("training.updates.ADAM_BETAS", (0.9, 0.96))],
+    [("training.optim.MUON_MOMENTUM", 0.94), ("training.optim.ADAM_BETAS", (0.9, 0.96))],
 )
 def test_those_losses_show_a_small_change_of_an_optimizer(constant, value, tmp_path, monkeypatch):
     monkeypatch.setattr(f"complab.{constant}", value)

@@ -66,14 +66,14 @@ def test_crashed_and_hung_runs_are_recorded_and_retried_by_a_rerun(tmp_path, mon
 def test_out_of_memory_is_retried_in_smaller_micro_batches(tmp_path, tmp_path_factory, monkeypatch):
     fault = """
         import torch
-        from complab.training.objective import Objective
+        from complab.training import datamodule
 
-        def loss(self, corpus, part, *others, real=Objective.loss):
+        def collate(corpus, part, *others, real=datamodule.collate):
             if len(part) > 8:
                 torch.empty(2**60, dtype=torch.uint8)
-            return real(self, corpus, part, *others)
+            return real(corpus, part, *others)
 
-        Objective.loss = loss
+        datamodule.collate = collate
     """
     reference = undisturbed(tmp_path_factory)
     in_workers(fault, tmp_path, monkeypatch)

@@ -20,14 +20,14 @@ from tests.cluster.sweeps import (
 )
 
 SHORT_OF_MEMORY = """
-from complab.training.backends import stacked
+from complab.training import ensemble
 
-def take_steps(runs, stretches, real=stacked.take_steps):
+def take_steps(runs, chunks, real=ensemble.take_steps):
     if len(runs) > 2:
         raise RuntimeError("CUDA out of memory.")
-    return real(runs, stretches)
+    return real(runs, chunks)
 
-stacked.take_steps = take_steps
+ensemble.take_steps = take_steps
 """
 
 

@@ -22,7 +22,7 @@ from complab.tasks.registry import TASKS
 from complab.tasks.steps import Call
 from complab.training.generation import generate, trace_columns
 from tests.commands import call, refusal
-from tests.specs import spec_of, start_run, train_here
+from tests.specs import loss_on, spec_of, start_run, train_here
 from tests.training import pencil_twin
 
 
@@ -54,7 +54,7 @@ def test_the_tree_masked_loss_equals_one_sequence_per_reduction(family, arm, con
     )
     assert corpus.copies.any()
     assert len(terms) == corpus.targets(samples, answer_only=True)
-    ours, plain = run.objective.loss(corpus, samples, samples, True), terms.mean()
+    ours, plain = loss_on(run, samples), terms.mean()
     assert_close(ours, plain)
     parameters = list(run.model.parameters())
     assert_close(*(torch.autograd.grad(loss, parameters) for loss in (ours, plain)), atol=1e-5, rtol=1e-3)

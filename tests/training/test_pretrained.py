@@ -17,7 +17,7 @@ from complab.sweep.planning.checks import check_study
 from complab.tasks.steps import trace_parts
 from complab.training.generation import generate
 from tests.commands import call
-from tests.specs import spec_of, start_run, study_of, train_here
+from tests.specs import loss_on, spec_of, start_run, study_of, train_here
 
 END = "<|end|>"
 
@@ -66,7 +66,8 @@ def theirs(folder):
 def test_the_loss_is_that_of_transformers_on_the_plain_text(folders, tmp_path, kind, form):
     spec = spec_of(arms=arms(folders[kind], format=form))
     data = build_data(spec)
-    objective = start_run(spec, tmp_path).objective.train()
+    run = start_run(spec, tmp_path)
+    run.module.train()
     (model, tokenizer), probe = theirs(folders[kind]), data.train_probes[0]
     total = count = 0
     for body, answer in zip(probe.bodies[:9], probe.answers[:9], strict=True):
@@ -79,7 +80,7 @@ def test_the_loss_is_that_of_transformers_on_the_plain_text(folders, tmp_path, k
         labels[:, : prompt.shape[1]] = -100
         written = whole.shape[1] - prompt.shape[1]
         total, count = total + model(whole, labels=labels).loss * written, count + written
-    torch.testing.assert_close(objective.loss(data.train, np.arange(9), np.arange(9), True), total / count)
+    torch.testing.assert_close(loss_on(run, np.arange(9)), total / count)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2"])

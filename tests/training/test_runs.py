@@ -1,5 +1,7 @@
 """Whole runs, in this process."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,9 @@ import torch
 from complab.data.run_data import build_data
 from complab.evaluation.loading import load_trained
 from complab.models.weights import load_tensors
-from complab.training.evaluation import score
 from complab.training.generation import generate
-from tests.specs import spec_of, train_here
+from complab.training.scoring import score
+from tests.specs import spec_of, train_here, untimed
 
 EASY = {
     "sizes.digits": [2, 3],
@@ -54,16 +56,16 @@ def test_the_kept_weights_are_those_of_the_best_validation(tmp_path):
     assert result.columns["fitted_step"] == next(row["step"] for row in history if row["train_accuracy"] == 1)
 
 
-def test_taking_steps_in_stretches_changes_nothing(tmp_path, monkeypatch):
+def test_taking_steps_in_chunks_changes_nothing(tmp_path, monkeypatch):
     spec, outcomes = spec_of({"train.steps": 27, "train.eval_every": 12}), []
     for most in (10, 1):
-        monkeypatch.setattr("complab.training.backends.single._MOST_STEPS", most)
+        monkeypatch.setattr("complab.training.trainer._MAX_CHUNK_SIZE", most)
         (tmp_path / str(most)).mkdir()
         result, folder = train_here(spec, tmp_path / str(most))
-        history = (folder.path / "metrics.jsonl").read_text()
+        history = untimed(folder.read_history())
         outcomes.append((folder.weights.read_bytes(), history, result.columns["supervised_tokens"]))
     assert outcomes[0] == outcomes[1]
-    assert len(history.splitlines()) == 3
+    assert len(history) == 3
 
 
 def test_a_run_stops_on_success(half_learned, tmp_path):
@@ -111,3 +113,11 @@ def test_bf16_stays_near_fp32(tmp_path):
         for precision in ("fp32", "bf16")
     ]
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+def test_the_history_has_the_last_steps_learning_rate_and_the_throughput(tmp_path):
+    settings = {"train.learning_rate": 0.01, "train.warmup_steps": 6, "train.decay_share": 0}
+    began = time.monotonic()
+    history = train_here(spec_of(settings), tmp_path)[1].read_history()
+    assert [row["learning_rate"] for row in history] == [0.005, 0.01]
+    assert 0 < sum(3 * 8 / row["samples_per_second"] for row in history) < time.monotonic() - began

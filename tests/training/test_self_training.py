@@ -14,7 +14,7 @@ from complab.models.decoding import with_noise
 from complab.sweep.planning.checks import check_study
 from complab.tasks.hss import HighestSubsequenceSum
 from complab.training.schedule import StoppingRule
-from tests.specs import attempt, spec_of, start_run, study_of
+from tests.specs import attempt, spec_of, start_run, study_of, untimed
 
 LONGER = {"train.steps": 90, "train.eval_every": 15, "train.optimizer": "adamw", "train.learning_rate": 0.02}
 
@@ -52,7 +52,7 @@ def test_it_trains_on_its_own_traces_that_end_right_and_never_on_the_reference(t
     assert 3 < len(kept) == run.progress.history[-1]["kept"] < 100
     assert all(answer == HighestSubsequenceSum.solve(body) for body, answer, _ in kept)
     assert not any(written == pool.corpus.written(pool.bodies.index(body)) for body, _, written in kept)
-    drawn = [n for _, samples in run.next_steps(100) for n in samples]
+    drawn = [n for _, samples in run.datamodule.draw(100) for n in samples]
     assert sum(n >= 64 for n in drawn) / 800 == pytest.approx(len(kept) / (len(kept) + 64), abs=0.05)
     assert run.finish().columns["other_samples"] == 200
 
@@ -94,12 +94,12 @@ def test_a_search_leaves_room_for_the_further_problems():
 def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
     spec, stop = spec_with(), threading.Event()
     first = start_run(spec, tmp_path / "stopped", stop)
-    validate = first.validate
-    first.validate = lambda loss: (validate(loss), first.progress.step == 75 and stop.set())
+    decide = first.apply_stopping_rule
+    first.apply_stopping_rule = lambda: (decide(), first.progress.step == 75 and stop.set())
     implementation_of(spec).advance([first])
     assert first.finish() is None and len(first.data.train) > 64
     (_, resumed), (_, whole) = (attempt(spec, tmp_path / name) for name in ("stopped", "whole"))
-    assert resumed.read_history() == whole.read_history()
+    assert untimed(resumed.read_history()) == untimed(whole.read_history())
 
 
 @pytest.mark.parametrize(("last", "ends"), [(105, True), (120, False)])

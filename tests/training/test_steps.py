@@ -7,10 +7,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from complab.config.settings import TrainSettings
-from complab.data.batches import by_length
-from complab.training.optimizers import Muon, Rates
+from complab.training.optim import make_optimizer
 from complab.training.schedule import rate_factor
-from tests.specs import spec_of, start_run
+from tests.specs import loss_on, spec_of, start_run
 
 SAMPLES = np.arange(0, 100, 7)
 
@@ -22,13 +21,13 @@ def run_of(tmp_path):
     )
 
 
-def loss_of(run, part=SAMPLES):
-    return run.objective.loss(run.data.train, part, SAMPLES, run.answer_only)
+def loss_of(run):
+    return loss_on(run, SAMPLES)
 
 
 def assert_same_loss_and_gradients(ours, plain, run):
     assert_close(ours, plain)
-    gradients = (torch.autograd.grad(loss, list(run.objective.parameters())) for loss in (ours, plain))
+    gradients = (torch.autograd.grad(loss, list(run.module.parameters())) for loss in (ours, plain))
     assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
@@ -45,8 +44,9 @@ def test_the_batched_loss_equals_one_sample_at_a_time(run_of, loss):
 
 def test_micro_batches_add_up_to_the_whole_batch_with_auxiliary_heads(run_of):
     run = run_of({"model.aux_heads": True})
-    parts = sum(loss_of(run, part) for part in by_length(run.data.train, SAMPLES, 4))
-    assert_same_loss_and_gradients(parts, loss_of(run), run)
+    whole = loss_of(run)
+    run.datamodule.runtime = run.job.runtime.model_copy(update={"micro_batch": 4})
+    assert_same_loss_and_gradients(loss_of(run), whole, run)
 
 
 def test_a_heads_loss_has_its_weight_and_reaches_only_the_layers_below_it(run_of):
@@ -69,16 +69,16 @@ def test_muon_follows_torchs_muon_for_each_stacked_projection():
         torch.nn.Parameter(part.detach().clone()) for matrix, parts in ours for part in matrix.chunk(parts)
     ]
     before = [matrix.detach().clone() for matrix in theirs]
-    weights = {str(number): matrix.detach() for number, (matrix, _) in enumerate(ours)}
-    muon = Muon(weights, {str(number): parts for number, (_, parts) in enumerate(ours)}, TrainSettings())
+    weights = {str(number): matrix for number, (matrix, _) in enumerate(ours)}
+    projections = {str(number): parts for number, (_, parts) in enumerate(ours)}
+    muon = make_optimizer(weights, projections, TrainSettings(optimizer="muon"))
     torchs = torch.optim.Muon(theirs, 0.02, 0.1)
-    for step in range(3):
-        gradients = {name: torch.randn_like(matrix) for name, matrix in weights.items()}
-        for matrix, grad in zip(
-            theirs, [g for n, p in muon.matrices.items() for g in gradients[n].chunk(p)], strict=True
-        ):
+    for _ in range(3):
+        for matrix, _ in ours:
+            matrix.grad = torch.randn_like(matrix)
+        for matrix, grad in zip(theirs, [g for m, parts in ours for g in m.grad.chunk(parts)], strict=True):
             matrix.grad = grad.clone()
-        muon.update(weights, gradients, muon.state, Rates(step + 1, 0, 0.02, 0.1, 1))
+        muon.step()
         torchs.step()
     for start, mine, other in zip(
         before, [p for m, parts in ours for p in m.chunk(parts)], theirs, strict=True

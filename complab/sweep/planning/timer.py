@@ -16,52 +16,55 @@ from complab.jobs import Job
 from complab.storage.runs import RunFolder
 from complab.sweep.planning.cost import estimate
 from complab.sweep.planning.wall_time import Pace, drawn_by
-from complab.training.backends import single, stacked
-from complab.training.fast_paths import choose_fast_path
-from complab.training.loop import Run
+from complab.training import ensemble, trainer
+from complab.training.datamodule import Draw
+from complab.training.run import Run
 
 _PATIENCE_SECONDS = 10
 """After this long no further run is timed."""
 _MOST_DRAWN = 8192
 _MOST_CPU_FLOPS = 2e10
 """A larger step is timed on part of its batch."""
-_STACKED_STEPS = 10
+_ENSEMBLE_STEPS = 10
 
 
-def pace_of(spec: RunSpec, runtime: Runtime, company: int, scratch: Path) -> Pace:
-    """Of an untrained model on less data, which take as long for a step."""
+def pace_of(spec: RunSpec, runtime: Runtime, ensemble_size: int, scratch: Path) -> Pace:
+    """Time an untrained model on less data, whose steps take as long as the run's."""
     sources = tuple(own.model_copy(update={"budget": min(own.budget, _MOST_DRAWN)}) for own in spec.sources)
     small = spec.changed(sources=sources, start_from=None, curriculum=None, self_training=None)
     alone = runtime.model_copy(update={"processes": 1, "nodes": 1})
-    runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(company)]
+    runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(ensemble_size)]
     run, samples, is_single = runs[0], spec.train.batch_size // runtime.processes, runtime.stack == 1
     if runtime.device == "cpu" and is_single:
         share = _MOST_CPU_FLOPS * spec.train.limit / estimate(spec).flops
         samples = max(1, min(samples, int(share * spec.train.batch_size)))
 
-    def train() -> None:
+    def seconds_for(steps: int) -> float:
         # Step 0 stands for all, so that a short schedule cannot run out.
+        chunks = [[Draw(0, draw.samples[:samples]) for draw in own.datamodule.draw(steps)] for own in runs]
+        began = time.perf_counter()
         if is_single:
-            single.take_step(run, (0, run.next_steps(1)[0][1][:samples])).item()
+            trainer.take_steps(run, chunks[0])
         else:
-            stacked.take_steps(runs, [tuple((0, s) for _, s in r.next_steps(_STACKED_STEPS)) for r in runs])
+            ensemble.take_steps(runs, chunks)
+        return time.perf_counter() - began
 
-    began = time.perf_counter()
+    steps, began = 1 if is_single else _ENSEMBLE_STEPS, time.perf_counter()
     if is_single:
-        choose_fast_path(
-            run.model, run.spec, run.job.runtime, run.precision, run.data.train, run.job.folder.notify
-        )
-    train()
-    first, steps = time.perf_counter() - began, _seconds_for(train, 1.0)
+        trainer.prepare(run)
+    seconds_for(steps)
+    first, seconds = time.perf_counter() - began, seconds_for(steps)
+    compiling = max(0, first - seconds)
+    while is_single and seconds < 0.5:  # until the Trainer's own start-up no longer counts
+        seconds = seconds_for(steps := 4 * steps)
     whole = run.data.validation[0]
     chunk = list(whole.bodies[: 8 * samples]), list(whole.answers[: 8 * samples])
     some = Problems.of(whole.task, whole.format, run.data.tokenizer, [chunk])
-    trained = samples * (1 if is_single else len(runs) * _STACKED_STEPS)
     return Pace(
-        compiling=max(0, first - steps),
+        compiling=compiling,
         drawing=_seconds_for(lambda: build_data(small), 0.1) / drawn_by(small),
-        training=steps / trained / runtime.processes,
-        scoring=_seconds_for(lambda: run.score(some), 0.2) / len(some.bodies) / runtime.processes,
+        training=seconds / (samples * steps * len(runs)) / runtime.processes,
+        scoring=_seconds_for(lambda: run.module.score(some), 0.2) / len(some.bodies) / runtime.processes,
     )
 
 
@@ -78,8 +81,8 @@ def main() -> None:
     paces: list[Pace] = []
     # A user's task or model may print.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        for spec, runtime, company in json.load(sys.stdin):
-            paces.append(pace_of(RunSpec(**spec), Runtime(**runtime), company, Path(scratch)))
+        for spec, runtime, ensemble_size in json.load(sys.stdin):
+            paces.append(pace_of(RunSpec(**spec), Runtime(**runtime), ensemble_size, Path(scratch)))
             if time.time() - ready > _PATIENCE_SECONDS:
                 break
     print(json.dumps({"ready": ready, "paces": paces}), file=replies)

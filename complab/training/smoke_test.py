@@ -1,34 +1,49 @@
-"""Trying a user's model or optimiser on the CPU, so that what cannot work is refused before any training."""
+"""A smoke test of a user's classes on the CPU, so that what cannot work is refused before any training."""
 
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from complab.config.model import ModelSettings
 from complab.config.own_class import name_of, place_of
 from complab.config.settings import TrainSettings
+from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.models.aux_heads import AuxHeads
-from complab.models.base import make_model
+from complab.models.base import Model, make_model
 from complab.models.seeding import seeded
 from complab.training.checkpoint import State
 from complab.training.generation import ROOM
-from complab.training.objective import Objective
-from complab.training.optimizers import Named, Rates
+from complab.training.module import TaskModule
+from complab.training.scoring import Scorer
+from complab.training.serialization import serialize
+from complab.training.trainer import make_callbacks, make_loggers
 
 _CHECKED_TOKENS = 128
 """The check is made again at full length when a run ends, on its own device."""
 
 
 @cache
-def rehearse(model_json: str, train_json: str, vocabulary: int, longest: int) -> None:
+def smoke_test(model_json: str, train_json: str, vocabulary: int, longest: int) -> None:
     """The settings come as JSON so that the many curves that share them are tried once."""
     settings = ModelSettings.model_validate_json(model_json).model_copy(update={"aux_heads": {}})
-    train, model = TrainSettings.model_validate_json(train_json), make_model(settings, vocabulary)
+    train = TrainSettings.model_validate_json(train_json)
+    with tempfile.TemporaryDirectory() as scratch, seeded(0):
+        make_loggers(train, Path(scratch), "smoke-test")
+        for own, callback in zip(train.callbacks, make_callbacks(train), strict=True):
+            with blamed_on(place_of(own.class_), f"a checkpoint of {name_of(own.class_)}"):
+                serialize(callback.state_dict(), "callbacks")
+    if settings.class_ or train.own_optimizer:
+        _check_training(settings, train, vocabulary, longest)
+
+
+def _check_training(settings: ModelSettings, train: TrainSettings, vocabulary: int, longest: int) -> None:
+    model = make_model(settings, vocabulary)
     of_optimizer = train.own_optimizer.class_ if train.own_optimizer else str(settings.class_)
     of_model = settings.class_ or of_optimizer
     with seeded(0):
@@ -53,34 +68,39 @@ def rehearse(model_json: str, train_json: str, vocabulary: int, longest: int) ->
         blamed_on(place_of(of_optimizer), doing, "Choose another `train.optimizer`, or correct it"),
         tempfile.TemporaryDirectory() as scratch,
     ):
-        if not _resumes_exactly(
-            Objective(model, AuxHeads(settings, {}, 0)), train, Path(scratch, "checkpoint")
-        ):
+        if not _resumes_exactly(model, train, Path(scratch, "checkpoint")):
             raise InputError(
                 f"train.optimizer.class: {name_of(of_optimizer)} takes another step after a checkpoint, so a "
                 "resumed run would differ. Keep all its state in `self.state` or `param_groups`."
             )
 
 
-def _resumes_exactly(objective: Objective, train: TrainSettings, checkpoint: Path) -> bool:
+def _resumes_exactly(model: Model, train: TrainSettings, checkpoint: Path) -> bool:
     """Whether a fresh optimiser takes the same second step from a checkpoint as the one that saved it."""
-    gradients = {weight: weight.grad for weight in objective.parameters() if weight.grad is not None}
+    gradients = {weight: weight.grad for weight in model.parameters() if weight.grad is not None}
 
-    def weights_after_step(state: State, number: int) -> Named:
+    scorer = Scorer(Tokenizer("char", []), 1, "fp32", lambda: None)  # nothing is scored
+
+    def fresh_state() -> State:
+        with seeded(0):
+            return State(TaskModule(model, AuxHeads(model.settings, {}, 0), train, scorer))
+
+    def weights_after_step(state: State, step: int) -> list[Tensor]:
         for weight, gradient in gradients.items():
-            weight.grad = gradient * (-0.5) ** number
-        with seeded(number):
-            state.step(Rates.at(number, train))
-        return {name: weight.detach().nan_to_num() for name, weight in state.weights.items()}
+            weight.grad = gradient * (-0.5) ** step
+        if train.learning_rate:
+            state.module.make_scheduler(step)
+        with seeded(step), torch.no_grad():
+            state.module.optimizer.step()
+        return [weight.detach().nan_to_num() for weight in model.parameters()]
 
-    with seeded(0):
-        first = State(objective, train)
+    first = fresh_state()
     weights_after_step(first, 0)
-    with seeded(0), first.optimizer.evaluating():
-        pass
+    with seeded(0):
+        first.module.on_validation_start()
+        first.module.on_validation_end()
     first.save(checkpoint)
     undisturbed = weights_after_step(first, 1)
-    with seeded(0):
-        second = State(objective, train)
+    second = fresh_state()
     second.load(checkpoint)
-    return all(map(torch.equal, weights_after_step(second, 1).values(), undisturbed.values()))
+    return all(map(torch.equal, weights_after_step(second, 1), undisturbed))

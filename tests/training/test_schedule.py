@@ -9,12 +9,12 @@ from complab.config.settings import TrainSettings
 from complab.data.run_data import build_data
 from complab.sweep.driver import Lengths
 from complab.training.schedule import StoppingRule, Validation, ending, rate_factor
-from tests.specs import attempt, spec_of, train_here, train_stacked
+from tests.specs import attempt, spec_of, train_here, train_stacked, untimed
 
 AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
 
 
-def test_the_rate_decays_towards_each_rung_and_warms_up_again():
+def test_the_rate_decays_towards_each_cycle_and_warms_up_again():
     settings = TrainSettings(steps="auto", min_steps=4, max_steps=12, warmup_steps=2, decay_share=0.25)
     assert settings.cycle_ends == [4, 8, 12]
     factors = [0.5, 1, 1, 1, 0.5, 1, 1, 0.5, 0.5, 1, 2 / 3, 1 / 3]
@@ -22,11 +22,11 @@ def test_the_rate_decays_towards_each_rung_and_warms_up_again():
 
 
 def ends(accuracies, fitted=True, problems=500, learning_others=0, chance=0, losses=(), **settings):
-    """How, and at which rung, a run with these validation accuracies at its rungs ends."""
+    """How, and at which cycle, a run with these validation accuracies at its cycles ends."""
     settings = TrainSettings(steps="auto", max_steps=500 * 2 ** len(accuracies), target=0.95, **settings)
     history = [
-        Validation(*pair, 1.0 if fitted else 0.9, losses[rung] if losses else 1.0, rung < learning_others)
-        for rung, pair in enumerate(zip(settings.cycle_ends, accuracies, strict=True))
+        Validation(*pair, 1.0 if fitted else 0.9, losses[cycle] if losses else 1.0, cycle < learning_others)
+        for cycle, pair in enumerate(zip(settings.cycle_ends, accuracies, strict=True))
     ]
     endings = ((ending(history[:n], settings, problems, chance), n) for n in range(1, len(history) + 1))
     return next((why, n) for why, n in endings if why)
@@ -54,7 +54,7 @@ def test_a_hopeless_run_goes_on_while_its_sub_tasks_are_being_learned_or_for_its
     assert ends([0.3] * 4 + [0.6, 0.8, 0.99], patience=1) == ("success", 7)
 
 
-def test_a_run_that_fits_at_once_waits_as_long_as_one_that_fits_at_the_first_rung():
+def test_a_run_that_fits_at_once_waits_as_long_as_one_that_fits_at_the_first_cycle():
     settings = TrainSettings(steps="auto", target=0.95)
     history = [Validation(step, 0.2, 1.0) for step in (200, 1000, 2000, 4000, 8000)]
     assert [ending(history[:n], settings, 500) for n in (3, 4, 5)] == [None, None, "converged"]
@@ -118,7 +118,7 @@ def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends
     assert {(run.ending, run.step <= run.last_step / 4) for run in hopeless} == {("converged", True)}
 
 
-def test_each_rung_records_the_accuracy_of_a_run_capped_there(tmp_path):
+def test_each_cycle_records_the_accuracy_of_a_run_capped_there(tmp_path):
     easy = {
         "sizes.digits": [2, 3],
         "train": {"steps": "auto", "min_steps": 20, "max_steps": 70, "warmup_steps": 2},
@@ -145,7 +145,9 @@ def test_it_resumes_bit_for_bit_from_every_stretch_and_stacks(tmp_path):
     assert resumed.columns | {"seconds": 0} == undisturbed.columns | {"seconds": 0}
     assert [row["step"] for row in whole.read_history()] == [3, 5, 6, 9, 10, 12, 15, 17]
     stacked, _ = train_stacked([spec, spec_of(seed=1)], tmp_path / "stack")
-    assert stacked.read_history() == [pytest.approx(row, rel=2e-4) for row in whole.read_history()]
+    assert untimed(stacked.read_history()) == [
+        pytest.approx(row, rel=2e-4) for row in untimed(whole.read_history())
+    ]
 
 
 def test_its_keys_and_the_target_enter_only_the_ids_of_automatic_runs():

@@ -1,4 +1,4 @@
-"""Stacked runs against their plain twins: the same runs trained one at a time."""
+"""Runs in an ensemble against their plain twins: the same runs trained one at a time."""
 
 import threading
 
@@ -8,13 +8,13 @@ from torch.testing import assert_close
 
 from complab import api
 from complab.models.weights import load_tensors
-from complab.training.loop import advance
-from tests.specs import TINY, finish_stack, spec_of, start_run, train_here
+from complab.network import advance
+from tests.specs import TINY, finish_stack, spec_of, start_run, train_here, untimed
 
 PEN = {"family": "pen", "measure_subtasks": False}
 
 
-def company(settings):
+def members(settings):
     """Runs that share a stack, yet differ in all that they may."""
     other = {"train.loss": "all", "train.steps": 8, "train.eval_every": 4, "train.clip": 0.1}
     rates = {"train.learning_rate": 1e-3, "train.muon_learning_rate": 0.01, "train.weight_decay": 1}
@@ -35,7 +35,8 @@ def assert_as_alone(folder, spec, root, tolerance=2e-4):
     result, alone = train_here(spec, root)
     unlike = {"seconds": None, "compiled": None}
     assert folder.read_result().columns | unlike == result.columns | unlike
-    assert folder.read_history() == [pytest.approx(row, rel=tolerance) for row in alone.read_history()]
+    expected = [pytest.approx(row, rel=tolerance) for row in untimed(alone.read_history())]
+    assert untimed(folder.read_history()) == expected
     assert_close(load_tensors(folder.weights)[0], load_tensors(alone.weights)[0], atol=tolerance, rtol=0)
 
 
@@ -54,7 +55,7 @@ def assert_as_alone(folder, spec, root, tolerance=2e-4):
     ],
 )
 def test_runs_that_join_and_leave_at_other_times_end_as_they_would_alone(settings, tmp_path):
-    specs = company(settings)
+    specs = members(settings)
     assert len({spec.stack_key for spec in specs}) == 1
     runs = [join(specs[0], tmp_path / "stack")]
     advance(runs)
@@ -73,7 +74,7 @@ def test_runs_of_other_shapes_form_other_stacks(tmp_path):
 
 @pytest.mark.parametrize("resumes_stacked", [True, False])
 def test_a_stacked_run_s_checkpoint_is_an_ordinary_one(resumes_stacked, tmp_path):
-    specs, stop = company({}), threading.Event()
+    specs, stop = members({}), threading.Event()
     runs = [join(spec, tmp_path / "stack", stop) for spec in specs]
     stop.set()
     advance(runs)
@@ -124,9 +125,9 @@ def test_a_compiled_stack_is_one_graph_while_runs_come_and_go_and_rates_change(t
 
 
 def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
-    runs, calls = [join(spec, tmp_path) for spec in company({})], []
+    runs, calls = [join(spec, tmp_path) for spec in members({})], []
     for number, run in enumerate(runs):
-        run.objective.register_forward_hook(lambda *_, number=number: calls.append(number))
+        run.module.register_forward_hook(lambda *_, number=number: calls.append(number))
     advance(runs)
     # The last has another vocabulary, and so a stack of its own.
     assert calls == [0] * 3 + [2] * 4 and [run.progress.step for run in runs] == [3, 3, 4]
@@ -140,3 +141,9 @@ def test_what_cannot_be_stacked_is_placed_singly(settings, tmp_path):
     plan, _ = api.prepare(TINY, tmp_path, settings, {"stack": 4, "device": "cpu"})
     curve = plan.study.curves[-1]
     assert plan.runtime(curve, plan.largest[curve].spec).stack == 1
+
+
+def test_each_run_of_an_ensemble_draws_its_own_dropout(tmp_path):
+    twins = [join(spec_of({"model.dropout": 0.5}), tmp_path / name) for name in "ab"]
+    first, second = (folder.read_history()[0]["train_loss"] for folder in finish_stack(twins))
+    assert first != second == pytest.approx(first, rel=0.1)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from complab.models import kernels
-from complab.training import updates
+from complab.training import optim
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="the kernels need a C++ compiler")
 SIZES = st.sampled_from([1, 2, 5, 16, 24, 47, 64, 130, 300])
@@ -43,14 +43,14 @@ def assert_same_update(update, shapes):
 @given(SIZES | st.just(70_000), SIZES, st.sampled_from([0.5, 1e6]))
 def test_clipping(first, second, most):
     assert_same_update(
-        lambda native, *gradients: updates.clip(gradients, most, native), [(first,), (3, second)]
+        lambda native, *gradients: optim.clip_grad_norm(gradients, most, native), [(first,), (3, second)]
     )
 
 
 @given(SIZES | st.just(70_000), SIZES)
 def test_adamw(first, second):
     def update(native, *tensors):
-        updates.adamw_update(
+        optim.adamw_update(
             [(*own[:3], own[3].abs_()) for own in (tensors[:4], tensors[4:])], 0.1, 0.5, 0.9, native
         )
 
@@ -60,19 +60,19 @@ def test_adamw(first, second):
 @given(SIZES, SIZES)
 def test_muon(rows, columns):
     def update(native, momenta, *tensors):
-        updates.muon_update(tensors[:2], tensors[2:], momenta, 0.02, 0.9, native)
+        optim.muon_update(tensors[:2], tensors[2:], momenta, 0.02, 0.9, native)
 
     assert_same_update(update, [(3, rows, columns), *[(2 * rows, columns), (rows, columns)] * 2])
 
 
 def test_weights_that_lie_transposed_in_memory_are_updated_alike():
     def update(native, momenta, weight, gradient, mean, square):
-        updates.muon_update([weight.T], [gradient], momenta, 0.02, 0.9, native)
-        updates.adamw_update([(weight, gradient.T, mean, square.abs_())], 0.1, 0.5, 0.9, native)
+        optim.muon_update([weight.T], [gradient], momenta, 0.02, 0.9, native)
+        optim.adamw_update([(weight, gradient.T, mean, square.abs_())], 0.1, 0.5, 0.9, native)
 
     assert_same_update(update, [(1, 5, 5), *[(5, 5)] * 4])
 
 
 def test_a_nan_gradient_spreads_to_all_others():
-    updates.clip([torch.full((3, 2), torch.nan), sound := torch.ones(2)], 1.0, True)
+    optim.clip_grad_norm([torch.full((3, 2), torch.nan), sound := torch.ones(2)], 1.0, True)
     assert sound.isnan().all()
