@@ -1,6 +1,7 @@
 """Training a single run with Lightning's Trainer, on one device or with DDP."""
 
 import contextlib
+import copy
 import inspect
 import logging
 import math
@@ -202,7 +203,7 @@ class _KeepOptimizerState(Callback):
     """Lightning rebuilds the optimiser's state as it moves it between devices, which changes some types."""
 
     def _save(self, trainer: Trainer, pl_module: Any, stage: str = "fit") -> None:
-        self._state = dict(pl_module.optimizer.state)
+        self._state = {weight: copy.copy(state) for weight, state in pl_module.optimizer.state.items()}
 
     def _restore(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.optimizer.state.update(self._state)
