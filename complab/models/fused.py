@@ -1,8 +1,9 @@
 """The native CPU kernels, swapped in on top of a plain model.
 
 `fuse` changes the class of each module that has a twin here, so its parameters, hooks and `state_dict` stay.
-A twin calls its children as modules, and falls back to the plain `forward` for a tensor that is not fp32 on
-a CPU. A subclass, a wrapper or a module whose code has been edited has no twin, and runs as it is written.
+A twin calls any child that has hooks or has been replaced, and a hook that only watches changes no bit. For a
+tensor that is not fp32 on a CPU, it falls back to the plain `forward`. A subclass, a wrapper or a module
+whose code has been edited has no twin, and runs as it is written.
 
 The last block computes only the tokens that the logits depend on. Hooks inside it see just those rows.
 """
@@ -37,7 +38,7 @@ from complab.models.llama import (
 def fuse(model: Model) -> list[str]:
     """Swap in every twin that applies, in place. Returns the classes that stay plain as they were edited."""
     swaps: dict[type, type] = {nn.Linear: FusedLinear} if kernels.OWN_PRODUCTS else {}
-    swaps[nn.RMSNorm] = FusedRMSNorm
+    swaps |= {nn.RMSNorm: FusedRMSNorm, nn.Dropout: FusedDropout}
     edited = set()
     for twin, (expected, *functions) in restated_code().items():
         if digest(*functions) == expected:
@@ -69,7 +70,7 @@ def restated_code() -> dict[type, tuple]:
     An edit to one of them switches that twin off. Once the twin has been made to match, renew its digest.
     """
     return {
-        FusedLlama: ("d7dc172a", Llama.forward),
+        FusedLlama: ("c93b813f", Llama.forward, Llama.rotary, llama.rotary_angles),
         FusedBlock: ("e29dd3c2", Block.forward, NoConvolution.forward),
         FusedAttention: ("e7c91433", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
         FusedFeedForward: ("26865fc8", FeedForward.forward),
@@ -104,6 +105,11 @@ def is_hooked(module: nn.Module) -> bool:
     )
 
 
+def _is_bare(module: nn.Module, kind: type) -> bool:
+    """Whether a kernel may stand in for a call of the module, taking it for a `kind`."""
+    return type(module) is kind and not is_hooked(module)
+
+
 class FusedLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if not is_fp32_on_cpu(x):
@@ -120,40 +126,58 @@ class FusedRMSNorm(nn.RMSNorm):
         return kernels.RmsNorm.run(x, weight, self.eps)
 
 
+class FusedDropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.p and self.training else x
+
+
 class FusedFeedForward(FeedForward):
     def forward(self, x: Tensor) -> Tensor:
         if not is_fp32_on_cpu(x):
             return super().forward(x)
-        return self.down(kernels.SwiGlu.run(self.gate_up(x).float()))
+        gate_up, down = self.gate_up, self.down
+        if (
+            _is_bare(gate_up, FusedLinear)
+            and _is_bare(down, FusedLinear)
+            and gate_up.bias is down.bias is None
+        ):
+            return kernels.Mlp.run(x, gate_up.weight, down.weight)
+        return down(kernels.SwiGlu.run(gate_up(x).float()))
 
 
 class Subset(NamedTuple):
-    """The tokens of a batch that reach the kept ones through the last convolution, in their order."""
+    """The tokens of a batch whose attention output reaches the kept tokens, through any convolution."""
 
     mask: Tensor
     places: Tensor
-    parents: Tensor
-    """Each token's predecessor, as a place in the subset. It is right wherever a kept token reads it."""
-    kept: Tensor
-    """The kept tokens, as places in the subset."""
+    parents: Tensor | None = None
+    """In a tree, each token's parent as a place in the subset. It is right wherever a kept token reads it."""
+    kept: Tensor | None = None
+    """With a convolution, the kept tokens as places in the subset."""
 
     @classmethod
     def reaching(cls, keep: Tensor, layout: Layout, taps: int) -> "Subset":
-        tokens, reached = layout.positions.numel(), keep.numpy()
-        parents = layout.parents.numpy() if isinstance(layout, Trees) else np.arange(-1, tokens - 1)
-        mask = np.zeros(tokens, bool)
-        for _ in range(taps):
-            mask[reached], reached = True, parents[reached]
-        places, ranks = np.flatnonzero(mask), np.cumsum(mask) - 1
-        # A sample's first token has no parent, and may name any token as one.
-        inner_parents = ranks[np.minimum(parents[places], places).clip(0)].clip(0)
-        return cls(*map(torch.from_numpy, (mask, places, inner_parents, ranks[keep.numpy()])))
+        mask, kept = np.zeros(layout.positions.numel(), bool), keep.numpy()
+        mask[kept] = True
+        if not taps:
+            return cls(torch.from_numpy(mask), keep)
+        parents, reached = layout.parents.numpy() if isinstance(layout, Trees) else None, kept
+        for _ in range(taps - 1):
+            reached = reached - 1 if parents is None else parents[reached]
+            mask.put(reached, True, mode="clip")
+        (places,) = mask.nonzero()
+        if parents is not None:  # a root may name any token, but the kernel needs one that is no later
+            parents = places.searchsorted(np.minimum(parents[places], places))
+        arrays = mask, places, parents, places.searchsorted(kept)
+        return cls(*(None if array is None else torch.from_numpy(array) for array in arrays))
 
 
 class FusedAttention(Attention):
     def forward(self, x: Tensor, layout: Layout, rotary: Rotary, subset: Subset | None = None) -> Tensor:
         """With a `subset`, the result has only its tokens."""
-        if not is_fp32_on_cpu(x) or rotary[0].requires_grad or rotary[1].requires_grad:
+        cos, sin = rotary
+        is_learned = cos.requires_grad or sin.requires_grad
+        if not is_fp32_on_cpu(x) or is_learned or cos.shape != (*x.shape[:-1], 1, self.head_size):
             out = super().forward(x, layout, rotary)
             return select_tokens(out, subset.places) if subset else out
         query, key, value = self._split_heads(self.query_key_value(x).float(), rotary)
@@ -171,13 +195,12 @@ class FusedAttention(Attention):
 
     def _split_heads(self, projected: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
         query_norm, key_norm = self.query_norm, self.key_norm
-        if type(query_norm) is type(key_norm) and not (is_hooked(query_norm) or is_hooked(key_norm)):
-            if type(query_norm) is nn.Identity:
-                return kernels.SplitHeads.run(projected, *rotary, 0.0)
-            weights = (query_norm.weight, key_norm.weight) if type(query_norm) is FusedRMSNorm else (None,)
-            if all(weight is not None for weight in weights) and query_norm.eps == key_norm.eps is not None:
-                return kernels.SplitHeads.run(projected, *rotary, query_norm.eps, *weights)
-        # Called as modules, RMSNorms give the same bits, so a hook that only watches changes no result.
+        if _is_bare(query_norm, nn.Identity) and _is_bare(key_norm, nn.Identity):
+            return kernels.SplitHeads.run(projected, *rotary, 0.0)
+        if _is_bare(query_norm, FusedRMSNorm) and _is_bare(key_norm, FusedRMSNorm):
+            weights, epsilon = (query_norm.weight, key_norm.weight), query_norm.eps
+            if epsilon and epsilon == key_norm.eps and all(weight is not None for weight in weights):
+                return kernels.SplitHeads.run(projected, *rotary, epsilon, *weights)
         query, key, value = projected.unflatten(-1, (3, -1, self.head_size)).unbind(-3)
         normed = torch.stack([query_norm(query), key_norm(key), value], dim=-3)
         return kernels.SplitHeads.run(normed.flatten(-3), *rotary, 0.0)
@@ -197,7 +220,7 @@ class FusedConvolution(Convolution):
                 x.new_zeros(len(subset.mask), x.shape[1]).index_copy_(0, subset.places, x) if subset else x
             )
             layout.cache.add(whole.reshape(*positions.shape, 1, -1))
-        if subset is None:
+        if subset is None or subset.kept is None:
             return kernels.Convolve.run(x, self.taps, positions, getattr(layout, "parents", None))
         mixed = kernels.Convolve.run(x, self.taps, positions.take(subset.places), subset.parents)
         return mixed.index_select(0, subset.kept)
@@ -209,13 +232,21 @@ class FusedBlock(Block):
         if keep is None:
             return super().forward(x, layout, rotary)
         convolution = self.mlp_conv
-        convolves = isinstance(convolution, Convolution)
-        subset = Subset.reaching(keep, layout, len(convolution.taps) if convolves else 1)
+        taps = len(convolution.taps) if isinstance(convolution, Convolution) else 0
+        subset = Subset.reaching(keep, layout, taps)
         h = self.attention_conv(self.attention_norm(x), layout)
         x = select_tokens(x, subset.places) + self.dropout(self.attention(h, layout, rotary, subset=subset))
-        h = self.mlp_norm(x)
-        h = convolution(h, layout, subset=subset) if convolves else convolution(h, layout)[subset.kept]
-        return x.index_select(0, subset.kept) + self.dropout(self.mlp(h))
+        if subset.kept is None:
+            h = convolution(self.mlp_norm(x), layout)
+        else:
+            h = convolution(self.mlp_norm(x), layout, subset=subset)
+            x = x.index_select(0, subset.kept)
+        return x + self.dropout(self.mlp(h))
+
+
+@cache
+def _rotary_table(length: int, head_size: int, base: float) -> list[np.ndarray]:
+    return [table[:, 0].numpy() for table in llama.rotary_angles(torch.arange(length), head_size, base)]
 
 
 class FusedLlama(Llama):
@@ -229,13 +260,22 @@ class FusedLlama(Llama):
         layers, streams = self.settings.layers, streams or {}
         if keep is None or layout is None or layers in streams or not self._can_skip_tokens(layout):
             return super().forward(tokens, layout, keep, streams)
-        x, rotary = self.embed(tokens, layout.positions)
+        x, rotary = self.embed(tokens, layout.positions), self.rotary(layout.positions)
         *blocks, last = (self.blocks[layer % len(self.blocks)] for layer in range(layers))
         for layer, block in enumerate(blocks, 1):
             x = block(x, layout, rotary)
             if layer in streams:
                 streams[layer] = x
         return self.head(self.norm(last(x, layout, rotary, keep=keep)))
+
+    def rotary(self, positions: Tensor) -> Rotary:
+        settings = self.settings
+        if settings.positions != "rope" or not positions.is_cpu:
+            return super().rotary(positions)
+        places = positions.numpy()[..., None]
+        length = 2 ** int(places.max(initial=0)).bit_length()
+        cos, sin = _rotary_table(length, settings.width // settings.heads, settings.rope_base)
+        return torch.from_numpy(cos.take(places, 0)), torch.from_numpy(sin.take(places, 0))
 
     def _can_skip_tokens(self, layout: Layout) -> bool:
         """Whether each module of the last block that mixes tokens is a twin, whose reach is known."""
@@ -246,7 +286,7 @@ class FusedLlama(Llama):
             and type(last.attention) is FusedAttention
             and type(last.mlp_conv) in (FusedConvolution, NoConvolution)
             and not any("forward" in vars(module) for module in (last, last.attention, last.mlp_conv))
-            and is_fp32_on_cpu(next(self.parameters()))
+            and is_fp32_on_cpu(next(self.embedding.parameters()))
         )
 
     def group_cost(self) -> float:

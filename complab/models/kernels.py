@@ -103,7 +103,7 @@ def listed(*lists: Sequence[Tensor]) -> tuple[Any, ...]:
     """Lists of like tensors as a kernel takes them: a count, the sizes, and each list's addresses."""
     sizes, array = [tensor.numel() for tensor in lists[0]], ctypes.c_int64 * len(lists[0])
     for tensors in lists:
-        if [tensor.numel() for tensor in tensors if is_fp32_on_cpu(tensor)] != sizes:
+        if [t.numel() for t in tensors if t.dtype is torch.float32 and t.is_cpu] != sizes:
             raise ValueError("A kernel needs lists of float32 tensors on the CPU, with matching sizes.")
     return len(sizes), array(*sizes), *(array(*[tensor.data_ptr() for tensor in own]) for own in lists)
 
@@ -132,8 +132,10 @@ def _dense(grad_output: Tensor) -> Tensor:
 class _Operator(Function):
     @classmethod
     def run(cls, *arguments: Any) -> Any:
-        """`apply`, without autograd's overhead where no graph is recorded."""
-        return cls.apply(*arguments) if torch.is_grad_enabled() else cls.forward(FunctionCtx(), *arguments)
+        """`apply`, without the Python overhead that only `torch.func` or a backward pass has use for."""
+        if torch.is_grad_enabled():
+            return super(Function, cls).apply(*arguments)  # type: ignore[misc]
+        return cls.forward(FunctionCtx(), *arguments)
 
 
 class Linear(_Operator):
@@ -196,6 +198,32 @@ class SwiGlu(_Operator):
         grad_gate_up = torch.empty_like(gate_up)
         call("swiglu_backward", *ctx.sizes, gate_up, _dense(grad_output), grad_gate_up)
         return grad_gate_up
+
+
+class Mlp(_Operator):
+    """`Linear`, `SwiGlu` and `Linear` as one node of the graph. It gives the same bits in less time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+        (*leading, width), size = x.shape, down.shape[-1]
+        x, tokens = _checked(x, x.shape), math.prod(leading)
+        gate_up, down = _checked(gate_up, (2 * size, width)), _checked(down, (width, size))
+        call("linear", tokens, 2 * size, width, x, gate_up, projected := x.new_empty(tokens, 2 * size))
+        call("swiglu", tokens, size, projected, gated := x.new_empty(tokens, size))
+        call("linear", tokens, width, size, gated, down, out := torch.empty_like(x))
+        ctx.sizes = tokens, width, size
+        ctx.save_for_backward(x, gate_up, projected, gated, down)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, gate_up, projected, gated, down = saved = ctx.saved_tensors
+        grad_x, grad_gate_up, grad_projected, grad_gated, grad_down = map(torch.empty_like, saved)
+        tokens, width, size = ctx.sizes
+        call("linear_backward", tokens, width, size, gated, down, _dense(grad_output), grad_gated, grad_down)
+        call("swiglu_backward", tokens, size, projected, grad_gated, grad_projected)
+        call("linear_backward", tokens, 2 * size, width, x, gate_up, grad_projected, grad_x, grad_gate_up)
+        return grad_x, grad_gate_up, grad_down
 
 
 class Convolve(_Operator):

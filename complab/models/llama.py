@@ -52,21 +52,22 @@ class Llama(Model):
     ) -> Tensor:
         """Tokens (batch, time) to logits (batch, time, vocabulary). `Model.logits` explains the rest."""
         layout, streams = layout or Groups.padded(tokens), streams or {}
-        x, rotary = self.embed(tokens, layout.positions)
+        x, rotary = self.embed(tokens, layout.positions), self.rotary(layout.positions)
         for layer in range(self.settings.layers):
             x = self.blocks[layer % len(self.blocks)](x, layout, rotary)
             if layer + 1 in streams:
                 streams[layer + 1] = x
         return self.head(self.norm(x if keep is None else select_tokens(x, keep)))
 
-    def embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Rotary]:
-        """The first block's input, and the rotation that every block applies."""
-        settings, x = self.settings, self.embedding(tokens)
-        if settings.positions == "learned":
-            x = x + self.positions(positions)
-        if settings.positions != "rope":
-            positions = torch.zeros_like(positions)  # an angle of zero rotates nothing
-        return x, rotary_angles(positions, settings.width // settings.heads, settings.rope_base)
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        x = self.embedding(tokens)
+        return x + self.positions(positions) if self.settings.positions == "learned" else x
+
+    def rotary(self, positions: Tensor) -> Rotary:
+        """The rotation that every block applies. Without RoPE its angles are zero."""
+        settings = self.settings
+        positions = positions if settings.positions == "rope" else torch.zeros_like(positions)
+        return rotary_angles(positions, settings.width // settings.heads, settings.rope_base)
 
     @torch.no_grad()
     def _initialise(self, generator: torch.Generator) -> None:
@@ -91,7 +92,7 @@ class Llama(Model):
     def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
         """The residual stream after 0, 1, 2... layers, without the final norm."""
         layout = Groups.padded(tokens)
-        streams = dict.fromkeys(range(self.settings.layers + 1), self.embed(tokens, layout.positions)[0])
+        streams = dict.fromkeys(range(self.settings.layers + 1), self.embed(tokens, layout.positions))
         self(tokens, layout, streams=streams)
         return {str(layer): stream for layer, stream in streams.items()}
 

@@ -76,6 +76,16 @@ def test_norm_and_swiglu(tokens, width, scale, heads):
     assert_twins(kernels.SwiGlu.run, lambda x: F.silu(x[..., :width]) * x[..., width:], inputs)
 
 
+@given(SIZES, SIZES, SIZES)
+def test_mlp(tokens, width, size):
+    def plain(x, gate_up, down):
+        return (F.silu(x @ gate_up[:size].T) * (x @ gate_up[size:].T)) @ down.T
+
+    assert_twins(
+        kernels.Mlp.run, plain, randoms((tokens, width), (2 * size, width), (width, size), scale=0.3)
+    )
+
+
 @given(SIZES, st.integers(1, 3), st.sampled_from([2, 24, 32, 70]), st.booleans())
 def test_split_heads(tokens, heads, size, normed):
     rotary = rotary_angles(torch.arange(tokens), size, 100)
@@ -140,6 +150,7 @@ def test_each_tensor_of_another_shape_dtype_or_device_is_refused():
         (kernels.Linear.run, ones(6, 4), ones(3, 4)),
         (kernels.RmsNorm.run, ones(6, 4), ones(4), 1e-6),
         (kernels.SwiGlu.run, ones(6, 4)),
+        (kernels.Mlp.run, ones(6, 4), ones(10, 4), ones(4, 5)),
         (kernels.Convolve.run, ones(6, 4), ones(4, 4), positions, positions - 1),
         (kernels.SplitHeads.run, ones(6, 24), ones(6, 1, 4), ones(6, 1, 4), 1e-6, ones(4), ones(4)),
         (kernels.Attend.run, positions, positions > 2, heads, heads, heads),
