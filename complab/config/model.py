@@ -70,8 +70,8 @@ class ModelSettings(Settings):
     """Add a residual causal depthwise convolution of width 4 before attention and before the MLP: the Canon
     layers of Allen-Zhu (2025). With this and `qk_norm` off, the model is Hugging Face's LLaMA."""
     dropout: Annotated[Real, Field(ge=0, lt=1)] = 0.0
-    """The dropout rate in training, on the output of each attention and each MLP before it is added to the
-    residual stream."""
+    """The dropout rate in training. As in Vaswani et al. (2017), it applies to the embeddings, and to the
+    output of each attention and each MLP before that is added to the residual stream."""
     init: Literal["llama", "fan-in"] = "llama"
     """The standard deviation of the initial weights. `llama`: 0.02. `fan-in`: 1 for embeddings and
     1/sqrt(3 x inputs) for matrices, with which small models learn the pointer tasks much sooner."""

@@ -13,6 +13,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def restated_code() -> dict[type, tuple]:
     An edit to one of them switches that twin off. Once the twin has been made to match, renew its digest.
     """
     return {
-        FusedLlama: ("c93b813f", Llama.forward, Llama.rotary, llama.rotary_angles),
+        FusedLlama: ("acf7f556", Llama.forward, Llama.rotary, llama.rotary_angles),
         FusedBlock: ("e29dd3c2", Block.forward, NoConvolution.forward),
         FusedAttention: ("e7c91433", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
         FusedFeedForward: ("26865fc8", FeedForward.forward),
@@ -229,8 +230,9 @@ class FusedConvolution(Convolution):
 class FusedBlock(Block):
     def forward(self, x: Tensor, layout: Layout, rotary: Rotary, keep: Tensor | None = None) -> Tensor:
         """With `keep`, the result is (kept, width)."""
-        if keep is None:
-            return super().forward(x, layout, rotary)
+        if keep is None or not is_fp32_on_cpu(x):
+            x = super().forward(x, layout, rotary)
+            return x if keep is None else select_tokens(x, keep)
         convolution = self.mlp_conv
         taps = len(convolution.taps) if isinstance(convolution, Convolution) else 0
         subset = Subset.reaching(keep, layout, taps)
@@ -242,6 +244,18 @@ class FusedBlock(Block):
             h = convolution(self.mlp_norm(x), layout, subset=subset)
             x = x.index_select(0, subset.kept)
         return x + self.dropout(self.mlp(h))
+
+
+def _can_skip_tokens(block: nn.Module, layout: Layout) -> bool:
+    """Whether each part of the block that mixes tokens is a twin, whose reach is known."""
+    if type(block) is not FusedBlock or type(layout) not in (Groups, Trees) or not layout.positions.is_cpu:
+        return False
+    attention, convolution = block.attention, block.mlp_conv
+    return (
+        type(attention) is FusedAttention
+        and type(convolution) in (FusedConvolution, NoConvolution)
+        and not any("forward" in vars(module) for module in (block, attention, convolution))
+    )
 
 
 @cache
@@ -258,10 +272,12 @@ class FusedLlama(Llama):
         streams: Streams | None = None,
     ) -> Tensor:
         layers, streams = self.settings.layers, streams or {}
-        if keep is None or layout is None or layers in streams or not self._can_skip_tokens(layout):
+        *blocks, last = islice(cycle(self.blocks), layers)
+        if keep is None or layout is None or layers in streams or not _can_skip_tokens(last, layout):
             return super().forward(tokens, layout, keep, streams)
         x, rotary = self.embed(tokens, layout.positions), self.rotary(layout.positions)
-        *blocks, last = (self.blocks[layer % len(self.blocks)] for layer in range(layers))
+        if 0 in streams:
+            streams[0] = x
         for layer, block in enumerate(blocks, 1):
             x = block(x, layout, rotary)
             if layer in streams:
@@ -276,18 +292,6 @@ class FusedLlama(Llama):
         length = 2 ** int(places.max(initial=0)).bit_length()
         cos, sin = _rotary_table(length, settings.width // settings.heads, settings.rope_base)
         return torch.from_numpy(cos.take(places, 0)), torch.from_numpy(sin.take(places, 0))
-
-    def _can_skip_tokens(self, layout: Layout) -> bool:
-        """Whether each module of the last block that mixes tokens is a twin, whose reach is known."""
-        last = self.blocks[(self.settings.layers - 1) % len(self.blocks)]
-        return (
-            type(layout) in (Groups, Trees)
-            and type(last) is FusedBlock
-            and type(last.attention) is FusedAttention
-            and type(last.mlp_conv) in (FusedConvolution, NoConvolution)
-            and not any("forward" in vars(module) for module in (last, last.attention, last.mlp_conv))
-            and is_fp32_on_cpu(next(self.embedding.parameters()))
-        )
 
     def group_cost(self) -> float:
         return 2**9 / self.settings.width if self.device.type == "cpu" else super().group_cost()

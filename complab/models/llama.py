@@ -36,6 +36,7 @@ class Llama(Model):
         width, blocks = settings.width, 1 if settings.share_layers else settings.layers
         with seeded(seed):
             self.embedding = nn.Embedding(vocabulary, width)
+            self.dropout = nn.Dropout(settings.dropout)
             self.blocks = nn.ModuleList(Block(settings) for _ in range(blocks))
             self.norm = nn.RMSNorm(width, NORM_EPSILON)
             self.head = nn.Linear(width, vocabulary, bias=False)
@@ -53,6 +54,8 @@ class Llama(Model):
         """Tokens (batch, time) to logits (batch, time, vocabulary). `Model.logits` explains the rest."""
         layout, streams = layout or Groups.padded(tokens), streams or {}
         x, rotary = self.embed(tokens, layout.positions), self.rotary(layout.positions)
+        if 0 in streams:
+            streams[0] = x
         for layer in range(self.settings.layers):
             x = self.blocks[layer % len(self.blocks)](x, layout, rotary)
             if layer + 1 in streams:
@@ -61,7 +64,9 @@ class Llama(Model):
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = self.embedding(tokens)
-        return x + self.positions(positions) if self.settings.positions == "learned" else x
+        if self.settings.positions == "learned":
+            x = x + self.positions(positions)
+        return self.dropout(x)
 
     def rotary(self, positions: Tensor) -> Rotary:
         """The rotation that every block applies. Without RoPE its angles are zero."""
@@ -91,9 +96,8 @@ class Llama(Model):
 
     def hidden_states(self, tokens: Tensor) -> dict[str, Tensor]:
         """The residual stream after 0, 1, 2... layers, without the final norm."""
-        layout = Groups.padded(tokens)
-        streams = dict.fromkeys(range(self.settings.layers + 1), self.embed(tokens, layout.positions))
-        self(tokens, layout, streams=streams)
+        streams = dict.fromkeys(range(self.settings.layers + 1), torch.empty(0))
+        self(tokens, streams=streams)
         return {str(layer): stream for layer, stream in streams.items()}
 
     def attention_maps(self, tokens: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from tests.training.test_pretrained import save_model
 MINE = Path(__file__).with_name("mine.py")
 MODELS = {
     "llama": {},
+    "llama with dropout": {"dropout": 0.2, "rope_base": 100},
     "llama without positions": {"positions": "none"},
     "llama with learned positions": {"positions": "learned", "context": 90},
     "lstm": {"architecture": "lstm"},
@@ -74,6 +75,22 @@ def test_the_dry_run_counts_its_parameters_and_its_matrices_are_hidden_ones(buil
     )
     shapes = [(model.get_parameter(name).shape, parts) for name, parts in model.matrices().items()]
     assert shapes and all(len(s) == 2 and vocabulary not in s and not s[0] % parts for s, parts in shapes)
+
+
+@torch.no_grad()
+def test_hidden_states_and_any_attention_maps_are_causal(built):
+    settings, _, model = built
+    tokens = torch.tensor([[5, 9, 7, 3], [8, 8, 4, 2]])
+    states = model.hidden_states(tokens)
+    assert len(states) > 1
+    assert_close(model.hidden_states(tokens[:, :3]), {name: state[:, :3] for name, state in states.items()})
+    if settings.class_ or settings.architecture == "lstm":
+        with pytest.raises(complab.InputError, match="gives no attention maps"):
+            model.attention_maps(tokens)
+        return
+    maps = model.attention_maps(tokens)
+    assert maps.shape == (settings.layers, 2, settings.heads, 4, 4)
+    assert_close(maps.tril().sum(-1), torch.ones(maps.shape[:-1]))
 
 
 @torch.no_grad()

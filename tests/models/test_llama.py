@@ -142,12 +142,16 @@ def test_neutral_values_of_dropout_and_the_rotary_base_keep_run_ids():
 
 def test_dropout_follows_the_global_generator_and_acts_only_in_training():
     model, tokens = sharp_model(dropout=0.3), torch.arange(8)[None]
+    torch.manual_seed(0)
 
     def logits(seed):
         torch.manual_seed(seed)
         return model(tokens)
 
+    assert (model.hidden_states(tokens.repeat(9, 1))["0"] == 0).float().mean() == pytest.approx(0.3, abs=0.05)
     assert torch.equal(logits(0), logits(0)) and not torch.equal(logits(0), logits(1))
+    model.dropout.p = 0  # the blocks have their own
+    assert not torch.equal(logits(0), logits(1))
     with model.evaluating():
         assert torch.equal(model(tokens), sharp_model()(tokens))
 
