@@ -167,10 +167,15 @@ class Subset(NamedTuple):
             reached = reached - 1 if parents is None else parents[reached]
             mask.put(reached, True, mode="clip")
         (places,) = mask.nonzero()
-        if parents is not None:  # a root may name any token, but the kernel needs one that is no later
-            parents = places.searchsorted(np.minimum(parents[places], places))
-        arrays = mask, places, parents, places.searchsorted(kept)
-        return cls(*(None if array is None else torch.from_numpy(array) for array in arrays))
+        subset = cls(
+            torch.from_numpy(mask), torch.from_numpy(places), kept=torch.from_numpy(places.searchsorted(kept))
+        )
+        if parents is None:
+            return subset
+        # A root may name any token as its parent, but the kernel needs one that is no later.
+        return subset._replace(
+            parents=torch.from_numpy(places.searchsorted(np.minimum(parents[places], places)))
+        )
 
 
 class FusedAttention(Attention):
