@@ -73,10 +73,10 @@ def restated_code() -> dict[type, tuple]:
     return {
         FusedLlama: ("acf7f556", Llama.forward, Llama.rotary, llama.rotary_angles),
         FusedBlock: ("e29dd3c2", Block.forward, NoConvolution.forward),
-        FusedAttention: ("e7c91433", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
+        FusedAttention: ("e7ab15de", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
         FusedFeedForward: ("26865fc8", FeedForward.forward),
         FusedConvolution: (
-            "072cfb31",
+            "ed4934ea",
             Convolution.forward,
             *(layout.preceding for layout in (Groups, Trees, DecodingStep)),
         ),
@@ -173,9 +173,8 @@ class Subset(NamedTuple):
         if parents is None:
             return subset
         # A root may name any token as its parent, but the kernel needs one that is no later.
-        return subset._replace(
-            parents=torch.from_numpy(places.searchsorted(np.minimum(parents[places], places)))
-        )
+        parents = places.searchsorted(np.minimum(parents[places], places))
+        return subset._replace(parents=torch.from_numpy(parents))
 
 
 class FusedAttention(Attention):
@@ -207,6 +206,7 @@ class FusedAttention(Attention):
             weights, epsilon = (query_norm.weight, key_norm.weight), query_norm.eps
             if epsilon and epsilon == key_norm.eps and all(weight is not None for weight in weights):
                 return kernels.SplitHeads.run(projected, *rotary, epsilon, *weights)
+        # Called as modules, RMSNorms give the same bits as inside the kernel.
         query, key, value = projected.unflatten(-1, (3, -1, self.head_size)).unbind(-3)
         normed = torch.stack([query_norm(query), key_norm(key), value], dim=-3)
         return kernels.SplitHeads.run(normed.flatten(-3), *rotary, 0.0)

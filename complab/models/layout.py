@@ -4,6 +4,7 @@ LLaMA treats each token on its own, except in attention and in its convolutions.
 layout. Shapes begin with `...`, which is (batch, time), or (tokens,) for a packed batch.
 """
 
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -147,23 +148,26 @@ class DecodingStep:
         cache.extend_to(span)
         self.positions, self.span, self.states = positions, span, iter(cache.states)
 
+    @cached_property
+    def _rows(self) -> Tensor:
+        return torch.arange(len(self.positions), device=self.positions.device)[:, None]
+
+    @cached_property
+    def _visible(self) -> Tensor:
+        return torch.arange(self.span, device=self.positions.device) <= self.positions[:, None, None]
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys, values = next(self.states), next(self.states)
-        rows = torch.arange(len(query), device=query.device)[:, None]
-        keys[rows, :, self.positions], values[rows, :, self.positions] = key, value
-        visible = torch.arange(self.span, device=query.device) <= self.positions[:, None, None]
+        keys[self._rows, :, self.positions], values[self._rows, :, self.positions] = key, value
         return F.scaled_dot_product_attention(
-            query.transpose(1, 2), keys[:, :, : self.span], values[:, :, : self.span], visible
+            query.transpose(1, 2), keys[:, :, : self.span], values[:, :, : self.span], self._visible
         ).transpose(1, 2)
 
     def preceding(self, x: Tensor, count: int) -> list[Tensor]:
-        cached, positions = next(self.states)[:, 0], self.positions
-        rows = torch.arange(len(x), device=x.device)[:, None]
-        cached[rows, positions] = x
-        return [
-            _within_sample(cached[rows, (positions - back).clamp(min=0)], positions, back)
-            for back in range(1, count + 1)
-        ]
+        cached = next(self.states)[:, 0]
+        cached[self._rows, self.positions] = x
+        places = self.positions - torch.arange(1, count + 1, device=x.device)
+        return list((cached[self._rows, places.clamp(min=0)] * (places >= 0)[..., None]).split(1, dim=1))
 
 
 class AttentionRecorder:
