@@ -37,14 +37,14 @@ def findings_of(
     findings = examine(trained.spec, tested.task, predicted(tested), predict)
     findings.test = test
     findings.sizes = tested.task.model_dump(mode="json", include=set(sizes))
-    findings.overlap = float(seen.contains(tested.bodies).mean()) if seen else None
+    findings.overlap = float(seen.contains(tested.bodies).mean())
     if with_probes:
         with blamed_on_family(trained.spec):
             findings.probes, findings.why_no_probes = _probes(trained, tested, seen)
     return findings
 
 
-def _probes(trained: Trained, tested: Problems, seen: Seen | None) -> tuple[list[Probe], str]:
+def _probes(trained: Trained, tested: Problems, seen: Seen) -> tuple[list[Probe], str]:
     """Probes fitted on validation problems and scored on test problems, or the reason for having none."""
     spec, task = trained.spec, tested.task
     if not task.aux_heads:
@@ -57,7 +57,7 @@ def _probes(trained: Trained, tested: Problems, seen: Seen | None) -> tuple[list
     scored = {task.problem(body) for body in tested.bodies}
     sets = []
     for problems, taken in ((drawn, scored), (tested, set())):
-        is_seen = seen.contains(problems.bodies) if seen else [False] * len(problems.bodies)
+        is_seen = seen.contains(problems.bodies)
         fresh = [
             not (old or task.problem(body) in taken)
             for body, old in zip(problems.bodies, is_seen, strict=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from complab.config.own_class import same_code
 from complab.config.run import RunSpec
 from complab.data.corpus import Problems, tokenize
-from complab.data.digests import digests_of
+from complab.data.digests import digests_of, forget_digests, scoring_digest
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
@@ -143,6 +143,7 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
     except DamagedError as error:
         raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
     forget_files()
+    forget_digests()
     now, tokenizer = spec.on_current_code(), tokenizer_for(spec, notes["pieces"])
     settings = now.model.model_copy(update={"context": max(context or 0, spec.model.context)})
     if context and context > (most := spec.model.kind.most_positions(spec.model)):
@@ -159,13 +160,13 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         for old, new in zip(spec.stages, now.stages, strict=True)
         for then, source, digest in zip(old.sources, new.sources, digests_of(new), strict=True)
     )
+    fingerprint, own_class = folder.read_fingerprint(), spec.model.class_
     changes = {
-        "its tasks have changed since it was trained, and are used as they are now. "
-        "Their test problems may have been trained on.": edited,
-        "its model's source has changed since it was trained, and is used as it is now.": bool(
-            spec.model.class_
-        )
-        and not same_code(str(spec.model.class_), str(now.model.class_)),
+        "its tasks have changed since it was trained, and are used as they are now.": edited,
+        "its tasks score answers differently than when it was trained.": fingerprint
+        and fingerprint.scoring != "".join(map(scoring_digest, now.tasks())),
+        "its model's source has changed since it was trained, and is used as it is now.": own_class
+        and not same_code(own_class, str(now.model.class_)),
     }
     return Trained(
         spec.id, now, model, tokenizer, edited, [f"{path}: {text}" for text in changes if changes[text]]

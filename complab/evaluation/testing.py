@@ -44,13 +44,19 @@ def task_of(trained: Trained, name: str | None) -> Task:
     return tasks[name or trained.spec.sources[0].task]
 
 
-def seen_by(trained: Trained) -> Seen | None:
-    """The problems that the run trained on. None if its task was edited, and so draws other problems."""
-    return None if trained.edited else Seen.by(trained.spec, at_any_size=True)
+def seen_by(trained: Trained) -> Seen:
+    """The problems that the run trained on, which drawn test problems must avoid."""
+    if trained.edited:
+        raise InputError(
+            f"run {trained.run_id}: its task now gives other samples than it was trained on, so new test "
+            "problems could be ones that it has seen. Restore the task, run the experiment again, or test "
+            "on problems of your own with `complab eval --file`."
+        )
+    return Seen.by(trained.spec, at_any_size=True)
 
 
 def sized_problems(
-    trained: Trained, task: Task, sizes: Mapping[str, Any], count: int, seen: Seen | None
+    trained: Trained, task: Task, sizes: Mapping[str, Any], count: int, seen: Seen
 ) -> Problems:
     """`count` test problems of `task`, with `sizes` changed."""
     resized = validated(type(task), {**task.model_dump(), **sizes}, f"task {task.name}", "sizes")
@@ -59,7 +65,7 @@ def sized_problems(
     return problems_of(trained, resized, draw_for(trained.spec, resized, "test", count, seen))
 
 
-def named_problems(trained: Trained, name: str, seen: Seen | None) -> list[tuple[EvalSubset, Problems]]:
+def named_problems(trained: Trained, name: str, seen: Seen) -> list[tuple[EvalSubset, Problems]]:
     """The problems that the run was scored on for a named test set, which has a subset for each size."""
     spec, tests = trained.spec, {test.name: test for test in trained.spec.tests}
     if name not in tests:
@@ -123,7 +129,7 @@ def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens
             trained.tokenizer.encode(task, [body], [answer])
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from None
-    seen = seen_by(trained)
+    seen = None if trained.edited else seen_by(trained)
     row, predictions = _scores(trained, problems_of(trained, task, [(bodies, answers)]), max_tokens)
     return {**row, "overlap": float(seen.contains(bodies).mean()) if seen else None}, predictions
 

@@ -4,10 +4,12 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from complab.config.document import load_document
+from complab.data.digests import digests_of
 from complab.errors import InputError
 from complab.sweep.executors.resources import Resources
 from complab.sweep.planning.plan import make_plan
@@ -60,13 +62,26 @@ def test_an_edit_changes_run_ids_and_moving_the_file_does_not(tmp_path):
 
 def test_a_trained_run_still_opens_after_an_edit(tmp_path):
     spec = spec_of(family=saved(tmp_path))
+    spec = spec.changed(sources=(spec.sources[0].model_copy(update={"digest": digests_of(spec)[0]}),))
     result, folder = train_here(spec, tmp_path)
     assert call("eval", folder.path).stderr == ""
     saved(tmp_path, SOURCE + "EDITED = True\n")
     called = call("eval", folder.path, "--json")
-    assert "its tasks have changed" in called.stderr
+    assert called.stderr == ""
     scored = json.loads(called.stdout)
     assert (scored["run_id"], scored["rows"][0]["accuracy"]) == (spec.id, result.accuracy)
+
+
+def test_a_run_is_not_tested_on_drawn_problems_once_its_samples_have_changed(tmp_path):
+    _, folder = train_here(spec := spec_of(family=saved(tmp_path)), tmp_path)
+    (body,), (answer,) = spec.tasks()[0].draw(np.random.default_rng(0), 1)
+    (tmp_path / "own.jsonl").write_text(json.dumps({"prompt": spec.tasks()[0].prompt(body), "answer": answer}))
+    saved(tmp_path, SOURCE.replace("0123456789", "9876543210"))
+    for command in ("eval", "explain"):
+        assert "could be ones that it has seen" in call(command, folder.path).stderr
+    called = call("eval", folder.path, "--file", tmp_path / "own.jsonl", "--json")
+    assert "its tasks have changed" in called.stderr
+    assert json.loads(called.stdout)["rows"][0]["overlap"] is None
 
 
 def test_an_edit_to_a_module_beside_it_changes_run_ids(tmp_path):
