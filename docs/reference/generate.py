@@ -43,7 +43,7 @@ PUBLIC_MEMBERS = {
     "Task": "name tag laptop version generate draw solve is_right problem space pieces word_list "
     "interchangeable aux_heads labels steps step_pieces combination test_sets "
     "parts step_parts features mistake_kind subproblems",
-    "load": "module predict tokens",
+    "load": "module predict tokens hidden_states attention_maps",
 }
 """By public name, the members that users may rely on. For a function, those of what it returns."""
 
