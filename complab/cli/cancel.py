@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 
-def cancel(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
+def cancel(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `complab run`.")]) -> None:
     """Stop a sweep and cancel its Slurm jobs. Finished runs and checkpoints are kept."""
     from complab.sweep.folder import SweepFolder
     from complab.sweep.launch import cancel_sweep

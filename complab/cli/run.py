@@ -9,59 +9,126 @@ from typing import Annotated, NoReturn
 
 import typer
 
-WHERE = "Where it runs (none of these changes a run's id)"
+_HARDWARE, _SLURM, _WANDB = "Hardware (none of these changes a run's id)", "Slurm", "Weights & Biases"
 
 
 def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, help=help_text, rich_help_panel=panel, show_default=False)
 
 
-_where, _slurm, _wandb = (partial(_option, panel) for panel in (WHERE, "Slurm", "Weights & Biases"))
+_hardware, _slurm, _wandb = (partial(_option, panel) for panel in (_HARDWARE, _SLURM, _WANDB))
 
 
 def run(
-    experiment: Annotated[str, typer.Argument(help="A YAML file, or a bundled name such as `paper/pen`.")],
-    out: Annotated[Path | None, typer.Option(help="The sweep's folder. By default `sweeps/NAME`.")] = None,
+    experiment: Annotated[
+        str, typer.Argument(help="An experiment's YAML file, or a bundled experiment such as `paper/pen`.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The sweep's folder, whose finished runs are reused. By default `sweeps/NAME`."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in `train.steps=500`."),
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check it, and show runs, tokens, memory and wall time.")
-    ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the dry run, or the verdicts, as JSON.")
-    ] = False,
-    device: Annotated[str | None, _where("`auto` (the default), `cpu`, `cuda` or `mps`.")] = None,
-    workers: Annotated[
-        int | None,
-        _where(
-            "Worker processes, or Slurm jobs, at a time. By default one per core or GPU, and no cap on Slurm."
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Override a setting, as in `train.steps=500`. Repeatable."
         ),
     ] = None,
-    threads: Annotated[int | None, _where("CPU threads for each process.")] = None,
-    runs_per_gpu: Annotated[int | None, _where("Workers that share a GPU.")] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run", help="Check the experiment and estimate its runs, tokens, memory and wall time."
+        ),
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the verdicts, or the dry run's estimates, as JSON.")
+    ] = False,
+    device: Annotated[
+        str | None,
+        _hardware(
+            "The device to train on: `cpu`, `cuda`, `mps` or `auto` (the default), which prefers CUDA, "
+            "then MPS. On Slurm, `auto` asks for a GPU."
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        _hardware(
+            "How many worker processes, or Slurm jobs, run at a time. By default one per GPU or core, "
+            "and no limit on Slurm."
+        ),
+    ] = None,
+    threads: Annotated[
+        int | None,
+        _hardware(
+            "CPU threads for each process. By default its share of the cores, and at most one per 64 of the "
+            "model's width. On Slurm, the CPUs for each process: 4 beside a GPU, and otherwise 1."
+        ),
+    ] = None,
+    runs_per_gpu: Annotated[
+        int | None, _hardware("How many worker processes share each GPU; 1 by default. Not for Slurm.")
+    ] = None,
     stack: Annotated[
-        int | None, _where("Runs that a worker trains as one computation. On a GPU, up to 64 small ones.")
+        int | None,
+        _hardware(
+            "How many runs a worker trains as one vmapped ensemble. By default up to 64 small runs on CUDA, "
+            "and otherwise 1."
+        ),
     ] = None,
-    devices_per_run: Annotated[int | None, _where("Devices that train one run together, with DDP.")] = None,
-    micro_batch: Annotated[int | None, _where("Most samples per forward pass. By default what fits.")] = None,
-    compile: Annotated[str | None, _where("`auto` (the default), `on` or `off`.")] = None,
-    checkpoint_seconds: Annotated[float | None, _where("Time between checkpoints; 60 by default.")] = None,
+    devices_per_run: Annotated[
+        int | None, _hardware("How many devices train each run with DDP, over all its nodes; 1 by default.")
+    ] = None,
+    micro_batch: Annotated[
+        int | None,
+        _hardware(
+            "The most samples in one forward pass on one device. Gradients are accumulated over the batch. "
+            "By default as many as fit in memory."
+        ),
+    ] = None,
+    compile: Annotated[
+        str | None,
+        _hardware(
+            "Whether to train with native CPU kernels or `torch.compile`: `on`, `off` or `auto` "
+            "(the default), which uses them where they pay."
+        ),
+    ] = None,
+    checkpoint_seconds: Annotated[
+        float | None, _hardware("Seconds between the checkpoints of a run; 60 by default.")
+    ] = None,
     hang_minutes: Annotated[
-        float | None, _where("End a run that takes no step for this long; 30 by default.")
+        float | None, _hardware("Fail a run that takes no step for this many minutes; 30 by default.")
     ] = None,
-    executor: Annotated[str | None, _where("`local` (the default) or `slurm`.")] = None,
-    partition: Annotated[str | None, _slurm("By default the cluster's.")] = None,
-    account: Annotated[str | None, _slurm("The account to charge.")] = None,
-    time_minutes: Annotated[int | None, _slurm("Per job; 240 by default. A longer run is requeued.")] = None,
-    memory_gb: Annotated[float | None, _slurm("Per job and node. By default an estimate.")] = None,
-    nodes: Annotated[int | None, _slurm("Nodes that `--devices-per-run` is spread over.")] = None,
-    sbatch: Annotated[list[str] | None, _slurm("Another sbatch option, as in `constraint=a100`.")] = None,
-    detach: Annotated[bool, _slurm("Return once the jobs are queued.", "--detach")] = False,
-    wandb: Annotated[str | None, _wandb("`off` (the default), `offline` or `online`.")] = None,
-    wandb_project: Annotated[str | None, _wandb("`complab` by default.")] = None,
-    wandb_entity: Annotated[str | None, _wandb("A user or team. By default your own.")] = None,
+    executor: Annotated[
+        str | None, _hardware("Where runs train: `local` (the default) on this machine, or as `slurm` jobs.")
+    ] = None,
+    partition: Annotated[
+        str | None, _slurm("The partition to submit to. By default `SBATCH_PARTITION`, or the cluster's.")
+    ] = None,
+    account: Annotated[
+        str | None, _slurm("The account to charge. By default `SBATCH_ACCOUNT`, or the cluster's.")
+    ] = None,
+    time_minutes: Annotated[
+        int | None, _slurm("Each job's time limit; 240 by default. A longer run saves and is requeued.")
+    ] = None,
+    memory_gb: Annotated[
+        float | None,
+        _slurm("Each job's memory on each node. By default the estimate that `--dry-run` shows."),
+    ] = None,
+    nodes: Annotated[
+        int | None, _slurm("How many nodes each run's `--devices-per-run` are spread over; 1 by default.")
+    ] = None,
+    sbatch: Annotated[
+        list[str] | None, _slurm("Any other option of `sbatch`, as in `constraint=a100`. Repeatable.")
+    ] = None,
+    detach: Annotated[
+        bool, _slurm("Return once the jobs are queued. Repeat the command later for the report.", "--detach")
+    ] = False,
+    wandb: Annotated[
+        str | None,
+        _wandb("Whether to log to W&B: `off` (the default), `online`, or `offline` for `complab sync`."),
+    ] = None,
+    wandb_project: Annotated[str | None, _wandb("The W&B project to log to; `complab` by default.")] = None,
+    wandb_entity: Annotated[
+        str | None, _wandb("The W&B user or team that owns the project. By default your account's.")
+    ] = None,
 ) -> None:
     """Train a sweep, then write its table, verdicts and report. Run it again to resume."""
     given = dict(locals())

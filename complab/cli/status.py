@@ -10,10 +10,10 @@ import typer
 _LISTED = 50
 
 
-def status(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
-    """Count a sweep's runs: done, running, failed (with the cause) and waiting."""
+def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `complab run`.")]) -> None:
+    """Count a sweep's runs, with the step, loss and accuracy of those running and the cause of failures."""
     from complab.storage.claims import holder
-    from complab.sweep.executors.slurm_queue import Ledger, SlurmError
+    from complab.sweep.executors.slurm import Ledger, SlurmError
     from complab.sweep.folder import RunStatus, SweepFolder, describe_progress
 
     sweep = SweepFolder(folder)

@@ -9,12 +9,12 @@ import typer
 _LISTED = 10
 
 
-def sync(folder: Annotated[Path, typer.Argument(help="A sweep's folder.")]) -> None:
+def sync(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `complab run`.")]) -> None:
     """Send the finished runs of a `--wandb offline` sweep to W&B. What was sent before is skipped."""
     from complab.sweep.executors.base import import_path
     from complab.sweep.folder import SweepFolder
     from complab.tracking.client import require_key
-    from complab.tracking.sync import Backlog
+    from complab.tracking.summary import Backlog
 
     SweepFolder(folder).read_manifest()
     backlog = Backlog(folder)

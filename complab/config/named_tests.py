@@ -1,4 +1,4 @@
-"""Named test sets as a run knows them. They never enter its id."""
+"""Named test sets as a run stores them, and the columns that they add. They never enter a run's id."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from complab.tasks.registry import sized
 
 
 class Counts(Settings):
-    """Of one run on one portion."""
+    """One run's counts on one eval subset."""
 
     problems: int
     right: int
@@ -32,20 +32,20 @@ class EvalSubset(Settings):
     """Problems of the measured task that are scored together. A set by `sizes` has one for each size."""
 
     sizes: dict[str, Any] = {}
-    """Those that replace the task's own."""
+    """The sizes that replace the task's own."""
     combinations: tuple[Combination, ...] = ()
-    """If there are any, each problem has one of them."""
+    """Held-out combinations. If any are given, each problem has one of them."""
     count: int = 0
     """How many problems to draw. None are drawn for a `file`, or for a set that the task has `supplied`."""
     file: str = ""
     form: FileForm = FileForm()
     supplied: str = ""
     digest: str = ""
-    """Of the problems that the task or the file gave when the run was planned."""
+    """A digest of the problems that the task or the file gave when the run was planned."""
 
     @property
     def key(self) -> str:
-        """What its score is stored under. It follows the problems, and not their name or place."""
+        """The key of the subset's stored counts. It follows the problems, and not their name or place."""
         values = self.model_dump(mode="json", exclude_defaults=True, exclude={"file", "form", "supplied"})
         return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -68,7 +68,7 @@ def size_label(value: object) -> str:
 def columns_of(
     tests: Sequence[NamedTest], test_counts: Mapping[str, Counts], diverged: bool
 ) -> dict[str, Any]:
-    """What the sets add to a finished run's row. A set that is not wholly scored gets no accuracy."""
+    """The columns that named test sets add to a finished run's row. A half-scored set gets no accuracy."""
     columns: dict[str, Any] = {}
     for test in tests:
         columns |= test.facts

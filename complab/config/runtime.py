@@ -25,7 +25,7 @@ class Runtime(Settings):
     """DDP ranks, over all nodes."""
     nodes: int = 1
     stack: int = 1
-    """Most runs that its process trains side by side."""
+    """Most runs that its process trains side by side, as an ensemble."""
     compile: Literal["auto", "on", "off"] = "auto"
     checkpoint_seconds: float = 60.0
     tracking: Tracking | None = None

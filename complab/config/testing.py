@@ -21,18 +21,18 @@ from complab.tasks.combinations import MOST_DRAWS, Combination, HeldOut, census,
 from complab.tasks.custom import Origin, load_family
 from complab.tasks.family_files import FileForm
 
-MAX_VALUES, MAX_PORTIONS = 100, 1000
+MAX_VALUES, MAX_SUBSETS = 100, 1000
 _LISTED, _FIRST_FEW = 64, 8
 
 
 class TestPlanner:
-    """For an experiment without axes."""
+    """Gives each curve of an experiment without axes its named test sets and held-out combinations."""
 
     def __init__(self, experiment: Experiment, origin: Origin, source: str, folder: Path) -> None:
         self.experiment, self.origin, self.source, self.folder = experiment, origin, source, folder
         self.family = load_family(origin).family
         self.held_out: dict[str, list[Combination]] = {}
-        """By test set."""
+        """The held-out combinations of each test set."""
         for name, test in experiment.tests.items():
             check_layer(Layer(sizes=test.sizes), [*self.family.tasks.values()], source, f"tests.{name}.")
         by_combinations = {name: t.combinations for name, t in experiment.tests.items() if t.combinations}
@@ -62,7 +62,7 @@ class TestPlanner:
         curve.template = spec.changed(tests=tuple(tests)) if tests else spec
 
     def _combinations(self, given: float | tuple[Combination, ...]) -> list[Combination]:
-        """At the experiment's own sizes, so that they are the same in every arm."""
+        """The combinations to hold out, found at the experiment's own sizes so that all arms share them."""
         kind, experiment = self.family.composed, self.experiment
         if not has_combinations(kind):
             raise InputError(
@@ -83,7 +83,7 @@ class TestPlanner:
         return sorted(given)
 
     def _holding_out(self, curve: Curve) -> RunSpec:
-        """A sub-task that has none of the combinations keeps its runs."""
+        """A curve's template with the combinations held out. A sub-task that has none keeps its runs."""
         spec = curve.template
         every = tuple(sorted({c for combinations in self.held_out.values() for c in combinations}))
         if not every:
@@ -128,16 +128,16 @@ class TestPlanner:
 
 
 def _by_sizes(name: str, sizes: dict[str, Any], spec: RunSpec) -> list[NamedTest]:
-    """A portion for each combination of values. A task that has none of the sizes gets no such set."""
+    """A set with an eval subset for each combination of values. A task without those sizes gets none."""
     task = spec.tasks()[0]
     known = type(task).model_fields
     values = {size: _values(task, size, given) for size, given in sizes.items() if size in known}
     if not values:
         return []
     most = max(map(len, values.values()))
-    if most > MAX_VALUES or math.prod(map(len, values.values())) > MAX_PORTIONS:
+    if most > MAX_VALUES or math.prod(map(len, values.values())) > MAX_SUBSETS:
         raise InputError(
-            f"sizes: the limit is {MAX_VALUES} values of a size, and {MAX_PORTIONS:,} combinations of them. "
+            f"sizes: the limit is {MAX_VALUES} values of a size, and {MAX_SUBSETS:,} combinations of them. "
             "List a few, as in [10, 20, 40]."
         )
     points, possible, refusals = [], list[tuple[str, Any]](), []

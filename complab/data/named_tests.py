@@ -1,4 +1,4 @@
-"""The problems of a run's named test sets, and tallying a learner's answers to them."""
+"""The problems of a run's named test sets, and counting a learner's right answers to them."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ from complab.tasks.family_files import FileForm, read_samples
 from complab.tasks.fixed import Fixed, accepting, problems_in, times_listed
 
 Judge = Callable[[EvalSubset, Chunk], list[bool]]
-"""Says which of a portion's problems a finished run gets right."""
+"""A function that says which of an eval subset's problems a finished run gets right."""
 
 
 class FileProblems(NamedTuple):
@@ -37,8 +37,9 @@ class FileProblems(NamedTuple):
     """The answers of each prompt that has more than one."""
 
 
-def read_problems(spec: RunSpec, task: Task, path: Path, form: FileForm) -> FileProblems:
-    """A user's file of test problems. Where `form` declares nothing, that of the run's data files applies."""
+def file_of(spec: RunSpec, subset: EvalSubset) -> FileProblems:
+    """A user's file of test problems. If the set declares no form, the run's data files give it."""
+    task, path, form = spec.tasks()[0], Path(subset.file), subset.form
     inherited = spec.family if form == FileForm() and isinstance(spec.family, FileForm) else form
     form.check_used([read := read_samples(path, inherited)])
     rows, key = problems_in(read, path, task), token_key(spec.data.tokenizer, task)
@@ -55,17 +56,13 @@ def read_problems(spec: RunSpec, task: Task, path: Path, form: FileForm) -> File
     return FileProblems(accepting(type(task), several, key).model_construct(**dict(task)), kept, several)
 
 
-def file_of(spec: RunSpec, subset: EvalSubset) -> FileProblems:
-    return read_problems(spec, spec.tasks()[0], Path(subset.file), subset.form)
-
-
 def task_of(spec: RunSpec, subset: EvalSubset) -> Task:
-    """The task that scores a portion."""
+    """The task that scores an eval subset."""
     return file_of(spec, subset).task if subset.file else subset.resized(spec.tasks()[0])
 
 
-def listed_problems(spec: RunSpec, subset: EvalSubset) -> list[tuple[str, str]]:
-    """The bodies and answers of a portion that is not drawn."""
+def _listed_problems(spec: RunSpec, subset: EvalSubset) -> list[tuple[str, str]]:
+    """The bodies and answers of an eval subset that is not drawn."""
     if subset.file:
         return [(body, answer) for _, body, answer in file_of(spec, subset).rows]
     return list(spec.tasks()[0].test_sets()[subset.supplied])
@@ -74,7 +71,7 @@ def listed_problems(spec: RunSpec, subset: EvalSubset) -> list[tuple[str, str]]:
 def subset_digest(spec: RunSpec, subset: EvalSubset) -> str:
     if subset.count:
         return task_digest(subset.resized(spec.tasks()[0]), spec.sources[0].format != "direct")
-    described: list[object] = [*listed_problems(spec, subset)]
+    described: list[object] = [*_listed_problems(spec, subset)]
     if subset.file:
         described += map(sorted, file_of(spec, subset).several.values())
     if spec.data.tokenizer == "word" and subset.file:
@@ -83,7 +80,7 @@ def subset_digest(spec: RunSpec, subset: EvalSubset) -> str:
 
 
 def problems_of(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> Chunk:
-    """Under the `disjoint` split, none has been `seen`. Where fewer exist than are asked for, it is all."""
+    """An eval subset's problems, or all that exist. Under the `disjoint` split, none has been `seen`."""
     pairs: list[tuple[str, str]] = []
     if subset.count:
         held = spec.withheld
@@ -94,7 +91,7 @@ def problems_of(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> Chunk:
             for chunk in draw_for(spec, subset.resized(spec.tasks()[0]), "test", subset.count, seen, only):
                 pairs += zip(*chunk, strict=True)
     else:
-        pairs = listed_problems(spec, subset)
+        pairs = _listed_problems(spec, subset)
         if seen and spec.data.split == "disjoint":
             trained, validated = _spent(spec, [body for body, _ in pairs], seen)
             pairs = list(compress(pairs, ~(trained | validated)))
@@ -110,8 +107,8 @@ def _spent(spec: RunSpec, bodies: list[str], seen: Seen) -> tuple[NDArray[np.boo
 
 
 def account_of(spec: RunSpec, subset: EvalSubset, seen: Seen) -> str:
-    """How many of a listed portion's problems a run is scored on, and why it is not scored on the rest."""
-    task, bodies = spec.tasks()[0], [body for body, _ in listed_problems(spec, subset)]
+    """How many of a listed subset's problems a run is scored on, and why it is not scored on the rest."""
+    task, bodies = spec.tasks()[0], [body for body, _ in _listed_problems(spec, subset)]
     total = len(task.named_tests[subset.supplied] if subset.supplied and isinstance(task, Fixed) else bodies)
     trained, validated = _spent(spec, bodies, seen)
     is_disjoint, for_training = spec.data.split == "disjoint", int(trained.sum())
@@ -129,7 +126,7 @@ def account_of(spec: RunSpec, subset: EvalSubset, seen: Seen) -> str:
 
 
 def count_correct(spec: RunSpec, subsets: Iterable[EvalSubset], judge: Judge) -> Iterator[tuple[str, Counts]]:
-    """Each portion's key and tally."""
+    """Score a finished run on eval subsets. Yields the key and the counts of each."""
     seen = Seen.by(spec, at_any_size=True)
     for subset in subsets:
         if subset.digest not in ("", subset_digest(spec, subset)):
@@ -144,7 +141,7 @@ def count_correct(spec: RunSpec, subsets: Iterable[EvalSubset], judge: Judge) ->
 
 
 def still_valid(spec: RunSpec, test_counts: Mapping[str, Counts]) -> dict[str, Counts]:
-    """The stored tallies of a run's portions whose problems and scoring are as they were."""
+    """The stored counts of a run's eval subsets whose problems and scoring are as they were."""
     scored = {key: subset for key, subset in spec.subsets.items() if key in test_counts}
     seen, valid = Seen.by(spec, at_any_size=True) if scored else None, {}
     for key, subset in scored.items():

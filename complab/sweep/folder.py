@@ -43,6 +43,8 @@ _EARLIER = "earlier/sweep-{}"
 
 
 class ListedCell(BaseModel):
+    """A row of the sweep's table, and the run that fills it."""
+
     family: str
     task: str
     role: str
@@ -61,6 +63,8 @@ class ListedCell(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The contents of `sweep.json`."""
+
     format_version: int = FORMAT_VERSION
     name: str
     config: str
@@ -75,6 +79,8 @@ class Manifest(BaseModel):
     """Why each search ended, or why a curve has no runs."""
     tests: dict[str, tuple[NamedTest, ...]] = {}
     """The named test sets, by recipe."""
+    accounts: list[str] = []
+    """What became of the rows of the experiment's data files and named test sets."""
     stopping_rule: int | None = None
     """The version of the rule that its runs were trained or checked under. Version 0.2 stored none."""
     earlier: str | None = None
@@ -85,7 +91,7 @@ class Manifest(BaseModel):
         return list(dict.fromkeys([*(cell.run_id for cell in self.cells), *self.stages]))
 
     def warnings(self) -> list[str]:
-        """What the rows alone cannot show."""
+        """Warnings about the sweep that its rows alone cannot show."""
         unfinished = [f"{curve}: the sweep has further runs to place." for curve in self.open_curves]
         return unfinished + [
             f"{curve}: {why}." for curve, why in self.endings.items() if why.startswith(NOT_RUN)
@@ -210,12 +216,12 @@ class SweepFolder:
         return {run_id: run_status(self.run(run_id)) for run_id in manifest.run_ids}
 
     def unscored(self, manifest: Manifest, statuses: dict[str, RunStatus]) -> dict[str, list[str]]:
-        """By finished run, the named test sets that it has yet to be scored on."""
+        """The named test sets that each finished run has yet to be scored on."""
         found = {}
         for cell in manifest.cells:
             if (tests := manifest.tests.get(cell.recipe)) and statuses[cell.run_id].state == "done":
                 scored = self.run(cell.run_id).read_test_counts()
-                found[cell.run_id] = [t.name for t in tests if any(p.key not in scored for p in t.subsets)]
+                found[cell.run_id] = [t.name for t in tests if any(s.key not in scored for s in t.subsets)]
         return {run_id: names for run_id, names in found.items() if names}
 
     def table(self, manifest: Manifest) -> pd.DataFrame:
@@ -224,12 +230,8 @@ class SweepFolder:
             status = statuses[cell.run_id]
             row = {name: getattr(cell, name, None) for name in COLUMNS}
             row |= {AXIS_PREFIX + name: value for name, value in cell.axes.items()}
-            row |= {
-                STATUS: status.state,
-                RUN_ID: cell.run_id,
-                RECIPE: cell.recipe,
-                SAMPLES_DIGEST: cell.samples_digest,
-            }
+            row |= {STATUS: status.state, RUN_ID: cell.run_id, RECIPE: cell.recipe}
+            row[SAMPLES_DIGEST] = cell.samples_digest
             row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}

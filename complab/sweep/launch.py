@@ -1,7 +1,6 @@
 """Starting a sweep in its folder, and cancelling it."""
 
 import contextlib
-import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,22 +11,18 @@ from rich.console import Console
 from complab.errors import InputError
 from complab.storage.claims import LAPSE_SECONDS, ClaimedError, claim, holder
 from complab.storage.files import make_folder, write_json
-from complab.storage.outputs import check_free, is_ours
 from complab.sweep.driver import Driver
 from complab.sweep.executors.base import Executor
 from complab.sweep.executors.local import LocalExecutor
-from complab.sweep.executors.slurm import SlurmExecutor
-from complab.sweep.executors.slurm_queue import Ledger, SlurmError
+from complab.sweep.executors.slurm import Ledger, SlurmError, SlurmExecutor
 from complab.sweep.folder import FORMAT_VERSION, SweepFolder
 from complab.sweep.planning.plan import Plan
 from complab.sweep.progress import Display
 
-_ACCOUNTS = "accounts.json"
-
 
 @contextlib.contextmanager
 def opened(out: Path) -> Iterator[SweepFolder]:
-    """The folder, made if need be, and held against other sweeps."""
+    """The sweep's folder, made if need be, and held against other sweeps."""
     make_folder(out)
     folder = SweepFolder(out)
     try:
@@ -43,6 +38,8 @@ def opened(out: Path) -> Iterator[SweepFolder]:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a `complab run` command left undone."""
+
     failures: int
     """Failed runs, counting an arm that could not start as one."""
     in_flight: int
@@ -52,10 +49,12 @@ class Outcome:
 
 
 def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
-    """Train what is missing."""
-    with Display(console) as display, contextlib.closing(_executor(plan, folder, display)) as executor:
+    """Train and evaluate the runs that the folder lacks."""
+    with (
+        contextlib.closing(Display(console, plan)) as display,
+        contextlib.closing(_executor(plan, folder, display)) as executor,
+    ):
         display.note(f"{plan.study.name}: {plan.allocation.summary}, in {folder.path}")
-        _write_accounts(plan, folder)
         for note in (*plan.accounts, *plan.study.notes()):
             display.note(note)
         driver = Driver(plan, folder, executor, display)
@@ -65,21 +64,8 @@ def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
     return Outcome(len(driver.failures) + len(planner.blocked), in_flight, len(planner.open))
 
 
-def _write_accounts(plan: Plan, folder: SweepFolder) -> None:
-    path = folder.path / _ACCOUNTS
-    if plan.accounts:
-        check_free([path])
-        write_json(path, {"format_version": 1, "accounts": plan.accounts})
-    elif is_ours(path):
-        path.unlink()
-
-
 def read_accounts(folder: SweepFolder) -> list[str]:
-    """What became of the rows of a sweep's data files. Empty for a sweep that stored no account."""
-    try:
-        return list(json.loads((folder.path / _ACCOUNTS).read_bytes())["accounts"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return []
+    return folder.read_manifest().accounts
 
 
 def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
@@ -96,7 +82,7 @@ def _executor(plan: Plan, folder: SweepFolder, display: Display) -> Executor:
 
 
 def cancel_sweep(folder: SweepFolder) -> tuple[bool, int]:
-    """Whether a command was running there, and how many Slurm jobs were cancelled."""
+    """Stop a sweep. Returns whether a command was running it, and how many Slurm jobs were cancelled."""
     was_running = holder(folder.path) is not None
     # The sweep has to leave first, or it would answer each cancelled job with a search's next one.
     if was_running:

@@ -1,31 +1,43 @@
-"""Starting W&B runs: names that the service takes, settings that never prompt, and the check for a key."""
+"""Logging runs to W&B through Lightning's `WandbLogger`, without ever prompting or holding up training."""
 
 import contextlib
 import hashlib
 import json
 import os
+import queue
 import re
+import shutil
 import subprocess
 import sys
+import threading
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from complab.config.learners import unused_by
+from complab.config.run import RunSpec
 from complab.config.runtime import Tracking
 from complab.errors import InputError
+from complab.storage.files import write_json
+from complab.storage.runs import RunFolder
 
 if TYPE_CHECKING:
     import wandb
+    from pytorch_lightning.loggers import WandbLogger
+
 
 FORMAT_VERSION = 1
 SUMMARY_JOB = "complab-summary"
+FINISH_SECONDS = 60.0
 _START_SECONDS = 60
+_STEP = "trainer/global_step"
 _INHERITED = ("SERVICE", "RUN_ID", "RESUME", "SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH", "CONFIG_PATHS")
 _FIND_KEY = "import sys, wandb; sys.exit(0 if wandb.login(prompt=False, verify=False) else 3)"
 
 
 def shortened(name: str, limit: int) -> str:
-    """Within W&B's limit, and still distinct from other names."""
+    """A name cut to W&B's limit, and still distinct from other names."""
     if len(name) <= limit:
         return name
     return f"{name[: limit - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
@@ -39,16 +51,16 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def online_environment() -> dict[str, str]:
-    """For a child process that uses W&B, apart from any session that the caller has open."""
+    """The environment of a child process that uses W&B, apart from any session that the caller has open."""
     environment = {"WANDB_ERROR_REPORTING": "false", **os.environ, "WANDB_MODE": "online"}
     environment.pop("WANDB_SERVICE", None)
     return environment
 
 
 def require_key(needed_by: str, alternative: str = "") -> None:
-    """Asks the client whether it has a key, without which it would wait at a prompt.
+    """Ask the client whether it has a key, without which it would wait at a prompt.
 
-    It asks in a child process, which sees what our workers will see and leaves the caller's session alone.
+    A child process asks, which sees what our workers will see and leaves the caller's session alone.
     """
     asked = subprocess.run(
         [sys.executable, "-P", "-c", _FIND_KEY],
@@ -66,16 +78,16 @@ def require_key(needed_by: str, alternative: str = "") -> None:
 
 
 def first_line(error: BaseException | str) -> str:
-    """What went wrong, with anything that could be a key blanked."""
+    """The first line of an error, with anything that could be a key blanked."""
     line = (str(error).strip().splitlines() or [type(error).__name__])[0]
     if key := os.environ.get("WANDB_API_KEY"):
         line = line.replace(key, "***")
     return re.sub(r"[\w-]{40,}", "***", line)[:300]
 
 
-def logged_losses(logs: Iterable[Path]) -> dict[str, str]:
-    """Uploads that the client gave up, which it tells only its log. By synced file, or "" for a live run."""
-    losses = {}
+def lost_uploads(logs: Iterable[Path]) -> dict[str, str]:
+    """Why the client gave up an upload, which it tells only its log. By synced file, or "" for a live run."""
+    causes = {}
     for log in logs:
         for line in log.read_bytes().splitlines():
             with contextlib.suppress(ValueError, KeyError):
@@ -83,12 +95,12 @@ def logged_losses(logs: Iterable[Path]) -> dict[str, str]:
                 # A failed request may be retried. If that fails too, an error of its own follows.
                 failed = entry["level"].startswith("ERROR") and not entry["msg"].startswith("api:")
                 if failed or "file does not exist" in entry["msg"]:
-                    losses[entry.get("sync_path", "")] = first_line(entry["msg"])
-    return losses
+                    causes[entry.get("sync_path", "")] = first_line(entry["msg"])
+    return causes
 
 
 def start_run(tracking: Tracking, folder: Path, run_id: str, job_type: str, **details: Any) -> "wandb.Run":
-    """Only for processes of our own, since it changes the environment."""
+    """Start a W&B run. This changes the environment, so it is only for processes of our own."""
     # A caller's open run, or W&B sweep, is none of ours.
     for name in _INHERITED:
         os.environ.pop(f"WANDB_{name}", None)
@@ -120,3 +132,108 @@ def start_run(tracking: Tracking, folder: Path, run_id: str, job_type: str, **de
         settings=settings,
         **details,
     )
+
+
+class RunLogger:
+    """One run's copy in W&B. It expects every row of the history, from the first, even after a resume.
+
+    Any call into the client can block for good, so a thread of its own makes them all. Training only puts
+    rows on a queue, and `close` waits for that thread a bounded time.
+    """
+
+    def __init__(self, spec: RunSpec, folder: RunFolder, tracking: Tracking) -> None:
+        from pytorch_lightning.loggers import WandbLogger  # slow to import, and only workers need it
+        from pytorch_lightning.utilities import rank_zero_only
+
+        # Only the first rank has a logger, whatever SLURM_PROCID told Lightning at import.
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
+        self._spec, self._folder, self._tracking = spec, folder, tracking
+        self._rows = queue.SimpleQueue[dict[str, Any] | None]()
+        self._summary: dict[str, Any] = {}
+        self._closed = self._crashed = False
+        self._thread = threading.Thread(target=self._mirror, args=(self._own_id(), WandbLogger), daemon=True)
+        self._thread.start()
+
+    def log_row(self, row: Mapping[str, Any]) -> None:
+        self._rows.put(dict(row))
+
+    def log_summary(self, values: Mapping[str, Any]) -> None:
+        """Add final values to the summary. W&B shows a run that has any as finished."""
+        self._summary |= values
+
+    def close(self, crashed: bool = False) -> None:
+        if self._closed:
+            return
+        self._closed, self._crashed = True, crashed
+        self._rows.put(None)
+        self._thread.join(FINISH_SECONDS)
+        if self._thread.is_alive():
+            self._folder.notify("W&B did not answer in time, so its copy of this run may be incomplete.")
+
+    def _own_id(self) -> str:
+        """The run's id in W&B. A resume keeps it; a fresh start cannot, as W&B refuses a deleted id."""
+        record = self._folder.path / "wandb.json"
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            if self._folder.checkpoint.exists() or self._folder.result.exists():
+                return str(json.loads(record.read_bytes())["id"])
+        fresh = f"{self._spec.id}-{uuid.uuid4().hex[:6]}"
+        write_json(record, {"format_version": FORMAT_VERSION, "id": fresh})
+        return fresh
+
+    def _mirror(self, own_id: str, logger_class: type["WandbLogger"]) -> None:
+        try:
+            # Left to start its own run, `WandbLogger` would take over one that a user's code has open.
+            self._send(logger_class(experiment=self._start(own_id)))
+        except Exception as error:
+            self._folder.notify(f"W&B failed, and training went on without it ({first_line(error)}).")
+
+    def _start(self, own_id: str) -> "wandb.Run":
+        spec, cell = self._spec, self._tracking.cell
+        # Offline runs cannot be resumed, and a killed one is cut short. So each start writes the whole run.
+        for earlier in self._folder.path.glob("wandb/offline-run-*"):
+            shutil.rmtree(earlier, ignore_errors=True)
+        run = start_run(
+            self._tracking,
+            self._folder.path,
+            own_id,
+            job_type=cell["arm"],
+            name=shortened(f"{cell['task']} {cell['arm']} budget={spec.budget} seed={spec.seed}", 128),
+            tags=[shortened(name, 64) for name in dict.fromkeys([cell["task"], cell["arm"]])],
+            config=_flat_config(spec, self._tracking),
+        )
+        run.define_metric(_STEP)
+        run.define_metric("*", step_metric=_STEP)
+        return run
+
+    def _send(self, logger: "WandbLogger") -> None:
+        run = logger.experiment
+        logged_up_to = run.summary.get(_STEP, -1)
+        for row in iter(self._rows.get, None):
+            if (step := row.pop("step")) > logged_up_to:
+                logger.log_metrics(row, step)
+        if self._summary:
+            run.summary.update(self._summary)
+        elif not self._crashed:
+            run.mark_preempting()
+        log = Path(run.settings.log_internal)
+        run.finish(exit_code=0 if self._summary else 1)
+        for cause in lost_uploads([log]).values():
+            self._folder.notify(f"W&B's copy of this run is incomplete ({cause}).")
+
+
+def _flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
+    values = spec.model_dump(
+        mode="json",
+        exclude={"family", "sources", "start_from", "held_out", "tests", *unused_by(spec.learning)},
+    )
+    values |= {
+        "experiment": tracking.experiment,
+        "run_id": spec.id,
+        "budget": spec.budget,
+        "start_from": spec.start_from.id if spec.start_from else None,
+        "sizes": spec.tasks()[0].model_dump(mode="json"),
+        "mixed": {
+            source.task: source.model_dump(include={"budget", "weight"}) for source in spec.sources[1:]
+        },
+    }
+    return flattened(values) | tracking.cell

@@ -17,7 +17,7 @@ from benchmarks import crashes
 from complab import api
 from complab.storage.claims import holder
 from complab.storage.tensors import load_arrays
-from complab.sweep.executors.slurm_queue import Array
+from complab.sweep.executors.slurm import Array
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
 from tests.specs import untimed

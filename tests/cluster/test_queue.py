@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from complab.storage.runs import Result
-from complab.sweep.executors.slurm_queue import Array
+from complab.sweep.executors.slurm import Array
 from tests.cluster.sweeps import CLIMBS, COMPLAB, ONE_RUN, STAGED, job_of, run_command, runs, start, until
 from tests.tracking.records import sealed
 

@@ -13,7 +13,7 @@ from complab.config.runtime import Runtime
 from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
 from complab.sweep.folder import SweepFolder
-from complab.sweep.life_cycle import Stack
+from complab.sweep.worker import Worker
 from tests.cluster.sweeps import train
 from tests.commands import call
 from tests.specs import job_of, spec_of, train_here
@@ -35,15 +35,15 @@ def by_decoding(folder, subset):
 
 
 def in_a_worker(specs, root, **runtime):
-    """A worker's own life cycle, in this process. Returns each run's folder and failure."""
+    """Train and score runs as a worker does, in this process. Returns each run's folder and failure."""
     failures = {}
-    stack = Stack(threading.Event(), lambda folder, failure: failures.update({folder.path: failure}))
+    worker = Worker(threading.Event(), lambda ended: failures.update({ended.run_id: ended.failure}))
     folders = [job_of(spec, root).folder for spec in specs]
     for folder in folders:
-        stack.add(folder, Runtime(compile="off", **runtime))
-    while stack.busy:
-        stack.advance()
-    return [(folder, failures[folder.path]) for folder in folders]
+        worker.add(folder, Runtime(compile="off", **runtime))
+    while worker.busy:
+        worker.advance()
+    return [(folder, failures[folder.path.name]) for folder in folders]
 
 
 def test_a_released_sweep_gains_changes_and_loses_test_sets_without_training(tmp_path):
@@ -85,7 +85,7 @@ def test_a_released_sweep_gains_changes_and_loses_test_sets_without_training(tmp
     assert rows_of(out)[-1]["accuracy.mine"] is None
 
 
-def test_stacked_runs_with_steps_are_scored_by_what_they_write(tmp_path):
+def test_runs_with_steps_in_an_ensemble_are_scored_by_what_they_write(tmp_path):
     settings = {
         "sizes.length": 1,
         "sizes.tables": 4,

@@ -1,4 +1,4 @@
-"""Placement on eight stand-in GPUs: only torch's answer to what there is has been replaced."""
+"""Allocation on eight stand-in GPUs: only torch's answer to what there is has been replaced."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ def plan_of(experiment=MANY, **flags):
     return api.prepare(experiment, None, {}, flags)[0]
 
 
-def first_placement(plan):
+def first_runtime(plan):
     curve, largest = next(iter(plan.largest.items()))
     return plan.runtime(curve, largest.spec)
 
@@ -59,7 +59,7 @@ def test_workers_see_only_their_own_gpus_and_ranks(node, tmp_path):
     with contextlib.closing(LocalExecutor(plan.allocation, print)) as executor:
         before = psutil.Process().children()
         for name in "ab":
-            executor.submit(SweepFolder(tmp_path).run(name), first_placement(plan))
+            executor.submit(SweepFolder(tmp_path).run(name), first_runtime(plan))
         executor.wait(0)
         workers = [child for child in psutil.Process().children() if child not in before]
         seen = [worker.environ() for worker in workers]
@@ -72,14 +72,14 @@ def test_workers_see_only_their_own_gpus_and_ranks(node, tmp_path):
 
 
 def test_micro_batches_shrink_with_the_memory_of_a_run(node):
-    sizes = [first_placement(plan_of(LARGE, runs_per_gpu=n)).micro_batch for n in (1, 4)]
+    sizes = [first_runtime(plan_of(LARGE, runs_per_gpu=n)).micro_batch for n in (1, 4)]
     node(gigabytes=16)
-    assert sizes[0] > sizes[1] > first_placement(plan_of(LARGE)).micro_batch
+    assert sizes[0] > sizes[1] > first_runtime(plan_of(LARGE)).micro_batch
 
 
-def test_small_runs_are_stacked_as_far_as_free_memory_allows(node, monkeypatch):
+def test_small_runs_form_ensembles_as_far_as_free_memory_allows(node, monkeypatch):
     def stack(experiment=MANY | {"model": "130k"}, **flags):
-        return first_placement(plan_of(experiment, **flags)).stack
+        return first_runtime(plan_of(experiment, **flags)).stack
 
     assert stack() == stack(executor="slurm") == 64 and stack(stack=100) == 100
     assert stack(LARGE) == stack(stack=1) == stack(device="cpu") == 1
@@ -95,7 +95,7 @@ def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
     for probe in ("_accelerators", "_memory", "_cores"):
         monkeypatch.delattr(resources, probe)
     plan = plan_of(LARGE, executor="slurm", devices_per_run=16, nodes=2)
-    runtime = first_placement(plan)
+    runtime = first_runtime(plan)
     assert (runtime.device, runtime.processes, runtime.nodes) == ("cuda", 16, 2)
     assert plan.allocation.job_memory > 8 * next(iter(plan.largest.values())).cost.host_bytes
 

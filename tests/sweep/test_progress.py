@@ -5,7 +5,9 @@ from pathlib import Path
 
 from complab.storage.claims import claim
 from complab.sweep.folder import SweepFolder
+from complab.sweep.progress import Lengths
 from tests.commands import call
+from tests.specs import spec_of
 
 RELEASED = Path(__file__).parents[1] / "released/0.2/sweep"
 
@@ -22,3 +24,14 @@ def test_status_shows_the_last_validation_of_a_running_run(tmp_path):
         assert list(sweep.detail(sweep.read_manifest()).runs[run.path.name].history["step"]) == [4, 8, 12]
         run.metrics.unlink()
         assert "step 14, process" in call("status", sweep.path).stdout
+
+
+def test_the_time_left_follows_the_runs_that_have_finished():
+    lengths, spec = Lengths(), spec_of({"train.steps": "auto"})
+    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 64_000)] == [2000, 8000, 64_000]
+    assert lengths.expected("curve", spec_of()) == 6
+    for steps in (1000, 4000, 16_000):
+        lengths.add("curve", spec, steps)
+    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 20_000)] == [7000, 10_000, 64_000]
+    lengths.add("other", spec, 3000)
+    assert [lengths.expected(kind, spec) for kind in ("curve", "other", "unstarted")] == [7000, 3000, 6000]

@@ -19,11 +19,10 @@ from complab.data.named_tests import problems_of
 from complab.inputs.user_code import code_digest, source_digest
 from complab.storage.runs import RunFolder
 from complab.sweep.driver import Driver
-from complab.sweep.executors.base import Ended
 from complab.sweep.folder import SweepFolder
-from complab.sweep.life_cycle import Stack
 from complab.sweep.planning.reuse import Reuse
 from complab.sweep.progress import Display
+from complab.sweep.worker import Worker
 from complab.tasks.hss import HighestSubsequenceSum
 from complab.training import schedule
 from tests.commands import call
@@ -83,14 +82,14 @@ class InProcess:
 
     def __init__(self, interrupt=False):
         self.ended, self.interrupt = [], interrupt
-        self.stack = Stack(threading.Event(), lambda run, why: self.ended.append(Ended(run.path.name, why)))
+        self.worker = Worker(threading.Event(), self.ended.append)
 
     def submit(self, folder, runtime, after=None):
         if self.interrupt:
             raise KeyboardInterrupt
-        self.stack.add(folder, runtime)
-        while self.stack.busy:
-            self.stack.advance()
+        self.worker.add(folder, runtime)
+        while self.worker.busy:
+            self.worker.advance()
 
     def wait(self, seconds):
         ended, self.ended[:] = [*self.ended], []
@@ -99,7 +98,7 @@ class InProcess:
     def room(self):
         return True
 
-    def spare_room(self):
+    def speculative_room(self):
         return 0
 
     def holds(self, run_id):
@@ -126,7 +125,7 @@ class Project:
         plan, _ = api.prepare(self.root / "words.yaml", self.out, {}, {"compile": "off", "workers": 1})
         self.out.mkdir(parents=True, exist_ok=True)
         folder, said = SweepFolder(self.out), io.StringIO()
-        driver = Driver(plan, folder, InProcess(interrupt), Display(Console(file=said)))
+        driver = Driver(plan, folder, InProcess(interrupt), Display(Console(file=said), plan))
         with contextlib.suppress(KeyboardInterrupt):
             driver.run()
         assert not driver.failures

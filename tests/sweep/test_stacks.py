@@ -31,7 +31,7 @@ ensemble.take_steps = take_steps
 """
 
 
-def test_a_stacked_sweep_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp_path_factory, tmp_path):
+def test_a_sweep_in_ensembles_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp_path_factory, tmp_path):
     reference = undisturbed(tmp_path_factory)
     others = {"pencil": {"format": "pencil"}, "climber": CLIMBS["arms"]["climber"]}
     assert train(STAGED | {"arms": STAGED["arms"] | others}, tmp_path, stack=2)[0].failures == 0
@@ -45,7 +45,7 @@ def test_a_stacked_sweep_equals_an_ordinary_one_and_lets_other_runs_go_alone(tmp
 
 
 @pytest.mark.parametrize("blow", ["stop the sweep", "kill the worker"])
-def test_every_run_of_a_stack_resumes(blow, tmp_path_factory, tmp_path):
+def test_every_run_of_an_ensemble_resumes(blow, tmp_path_factory, tmp_path):
     out, two = tmp_path / "sweep", ONE_RUN | {"seeds": 2}
     seconds = 0 if blow == "kill the worker" else 60
     sweep = start(run_command(two, out, "--stack=2", "--workers=1", f"--checkpoint-seconds={seconds}"))
@@ -65,7 +65,7 @@ def test_every_run_of_a_stack_resumes(blow, tmp_path_factory, tmp_path):
     assert_within_rounding(runs(out)[0], undisturbed(tmp_path_factory), tolerance=2e-3)
 
 
-def test_a_run_that_cannot_start_leaves_the_rest_of_its_stack_alone(tmp_path):
+def test_a_run_that_cannot_start_leaves_the_rest_of_its_ensemble_alone(tmp_path):
     two = ONE_RUN | {"seeds": 2}
     plan, _ = api.prepare(two, tmp_path, {}, {})
     spoilt = plan.study.curves[-1].spec(64, 1, 1, {}).id
@@ -77,7 +77,7 @@ def test_a_run_that_cannot_start_leaves_the_rest_of_its_stack_alone(tmp_path):
     }
 
 
-def test_spare_runs_fill_a_stack_and_change_no_choice_of_the_search(tmp_path):
+def test_speculative_runs_fill_an_ensemble_and_change_no_choice_of_the_search(tmp_path):
     search = {"low": 16, "high": 64, "limit": 64, "max_runs": 4, "parallel": 1}
     experiment = ONE_RUN | {"budgets": None, "search": search, "train": {"steps": 3, "batch_size": 4}}
     experiment["measure_subtasks"] = False
@@ -88,11 +88,11 @@ def test_spare_runs_fill_a_stack_and_change_no_choice_of_the_search(tmp_path):
     assert "reused" not in said[12] and said[12].count("accuracy") == len(alone)
 
 
-def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
+def test_an_ensemble_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(SHORT_OF_MEMORY)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     outcome, said = train(ONE_RUN | {"seeds": 4}, tmp_path / "sweep", stack=4)
-    assert outcome.failures == 0 and said.count("trying stacks of") == 1
+    assert outcome.failures == 0 and said.count("trying ensembles of") == 1
     assert {run.read_provenance()["placement"]["stack"] for run in runs(tmp_path / "sweep")} == {2}
 
 
@@ -104,6 +104,6 @@ def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
         ({"device": "cpu", "stack": 1024}, "lower `--stack`"),
     ],
 )
-def test_what_cannot_be_stacked_is_refused_before_training(flags, message, tmp_path):
+def test_what_cannot_join_an_ensemble_is_refused_before_training(flags, message, tmp_path):
     with pytest.raises(InputError, match=message):
         api.prepare(ONE_RUN, tmp_path, {"model": "150m"}, {"stack": 4} | flags)

@@ -11,11 +11,11 @@ import complab
 from complab import api
 from complab.config.runtime import Tracking
 from complab.errors import InputError
-from complab.storage.runs import Result, RunFolder
+from complab.storage.runs import RunFolder
 from complab.sweep.executors.base import import_path
-from complab.tracking import logger, summary
+from complab.tracking import client, summary
 from complab.tracking.client import require_key, shortened
-from complab.tracking.sync import Backlog
+from complab.tracking.summary import Backlog
 from tests.cluster.sweeps import ONE_RUN, finish
 from tests.tracking.records import KEY
 
@@ -42,26 +42,23 @@ def log(tmp_path):
     folder.prepare(largest.spec)
 
     def log(steps, finished=False):
-        with logger.RunLogger(largest.spec, folder, plan.runtime(curve, largest.spec).tracking) as mirror:
-            for step in steps:
-                mirror.log_metrics({"step": step, "train_loss": 1 / step})
-            if finished:
-                mirror.log_result(Result(run_id=largest.spec.id, accuracy=0.5, stopped="limit"))
+        logger = client.RunLogger(largest.spec, folder, plan.runtime(curve, largest.spec).tracking)
+        for step in steps:
+            logger.log_row({"step": step, "train_loss": 1 / (step + 1)})
+        if finished:
+            logger.log_summary({"accuracy": 0.5})
+        logger.close()
         return folder
 
     return log
 
 
 def test_a_resume_continues_its_wandb_run_and_a_fresh_start_does_not(log, service):
-    log([10, 20, 30]).checkpoint.touch()
-    folder = log([10, 20, 30, 40], finished=True)
+    log([0, 10, 20, 30]).checkpoint.touch()
+    folder = log([0, 10, 20, 30, 40], finished=True)
     (name,) = service.runs
-    assert [row["trainer/global_step"] for row in service.lines(name, "wandb-history.jsonl")] == [
-        10,
-        20,
-        30,
-        40,
-    ]
+    steps = [row["trainer/global_step"] for row in service.lines(name, "wandb-history.jsonl")]
+    assert steps == [0, 10, 20, 30, 40]
     assert service.lines(name, "wandb-summary.json")[-1]["accuracy"] == 0.5
 
     folder.checkpoint.unlink()
@@ -85,7 +82,7 @@ def test_a_history_that_the_client_gives_up_on_is_a_notice(log, service):
 
 
 def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, results):
-    monkeypatch.setattr(logger, "FINISH_SECONDS", 1)
+    monkeypatch.setattr(client, "FINISH_SECONDS", 1)
     monkeypatch.setattr(summary, "LIMIT_SECONDS", 1)
     service.answering.clear()
     assert "did not answer" in log([10], finished=True).read_notices()[0]

@@ -7,7 +7,6 @@ import pytest
 from benchmarks.length import replays
 from complab.config.settings import TrainSettings
 from complab.data.run_data import build_data
-from complab.sweep.driver import Lengths
 from complab.training.schedule import StoppingRule, Validation, ending, rate_factor
 from tests.specs import attempt, spec_of, train_here, train_stacked, untimed
 
@@ -97,17 +96,6 @@ def test_a_run_that_has_memorised_its_samples_converges_unless_a_sub_task_is_unl
     spec = spec_of(budget=1, train=train, arms={"arm": {"subtasks": subtasks} if subtasks else {}})
     result, _ = train_here(spec, tmp_path)
     assert (result.stopped, result.columns["steps"], result.columns["train_accuracy"]) == (*expected, 1)
-
-
-def test_the_time_left_follows_the_runs_that_have_finished():
-    lengths, spec = Lengths(), spec_of({"train.steps": "auto"})
-    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 64_000)] == [2000, 8000, 64_000]
-    assert lengths.expected("curve", spec_of()) == 6
-    for steps in (1000, 4000, 16_000):
-        lengths.add("curve", spec, steps)
-    assert [lengths.expected("curve", spec, step) for step in (0, 2500, 20_000)] == [7000, 10_000, 64_000]
-    lengths.add("other", spec, 3000)
-    assert [lengths.expected(kind, spec) for kind in ("curve", "other", "unstarted")] == [7000, 3000, 6000]
 
 
 def test_no_reference_run_that_passes_later_is_cut_short_and_a_hopeless_one_ends_early():

@@ -1,20 +1,21 @@
-"""What the sweep asks of an executor. Executors only place runs; they never choose them."""
+"""The interface between the sweep, an executor and its workers. Executors place runs; they choose none."""
 
 import os
-import socket
-from dataclasses import dataclass
 from typing import Protocol
+
+from pydantic import BaseModel
 
 from complab.config.runtime import Runtime
 from complab.inputs.user_code import import_path
 from complab.storage.runs import Failure, RunFolder
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(BaseModel):
+    """A run that a worker or an executor has done with."""
+
     run_id: str
-    failure: Failure | None
-    """What went wrong, where the executor knows. A result in the run's folder overrules it."""
+    failure: Failure | None = None
+    """The cause of a failure, which may be missing from the run's folder. A result there overrules it."""
 
 
 class Executor(Protocol):
@@ -22,10 +23,10 @@ class Executor(Protocol):
     """Whether it has a queue that outlives the sweep, in which a run can wait for its first stage."""
 
     def room(self) -> int:
-        """How many more runs it takes now."""
+        """How many more runs the executor takes now."""
 
-    def spare_room(self) -> int:
-        """How many more runs its stacks could take along at next to no cost."""
+    def speculative_room(self) -> int:
+        """How many more runs its ensembles could take along at next to no cost."""
 
     def active(self) -> list[str]:
         """The runs that have hardware now."""
@@ -33,7 +34,8 @@ class Executor(Protocol):
     def holds(self, run_id: str) -> bool:
         """Whether the run is in flight, perhaps since an earlier command. `submit` then only watches it."""
 
-    def submit(self, folder: RunFolder, runtime: Runtime, after: str | None = None) -> None: ...
+    def submit(self, folder: RunFolder, runtime: Runtime, after: str | None = None) -> None:
+        """Take a run whose folder is prepared. An executor that `queues` starts it `after` that run."""
 
     def hand_over(self) -> None:
         """Put every submitted run where it needs nothing more from this process."""
@@ -44,13 +46,9 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class Meeting:
-    """Where the ranks of a run find each other, and which of its nodes this is."""
-
-    address: str
-    port: int
-    node: int = 0
+def ensemble_key(folder: RunFolder, runtime: Runtime) -> str | None:
+    """A key that is equal for runs that can be trained as one ensemble. None for a run that goes alone."""
+    return folder.read_spec().stack_key if runtime.stack > 1 else None
 
 
 def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
@@ -64,16 +62,3 @@ def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     return environment | import_path()
-
-
-def rank_variables(runtime: Runtime, meeting: Meeting | None) -> list[dict[str, str]]:
-    if runtime.processes == 1:
-        return [{}]
-    if not meeting:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            meeting = Meeting(*probe.getsockname())
-    shared = {"MASTER_ADDR": meeting.address, "MASTER_PORT": meeting.port, "WORLD_SIZE": runtime.processes}
-    here = runtime.processes // runtime.nodes
-    ranks = [shared | {"RANK": meeting.node * here + local, "LOCAL_RANK": local} for local in range(here)]
-    return [{name: str(value) for name, value in rank.items()} for rank in ranks]

@@ -1,4 +1,4 @@
-"""What a job does on each node, under the local executor: a stack of runs, or that node's ranks of one."""
+"""The program of a Slurm job on each node: a local executor for its runs, or for that node's ranks of one."""
 
 import contextlib
 import os
@@ -11,16 +11,12 @@ from pathlib import Path
 from complab.config.runtime import Runtime
 from complab.errors import InputError
 from complab.storage.runs import Failure, RunFolder
-from complab.sweep.executors.allocation import Allocation, micro_batch, stack_size
-from complab.sweep.executors.base import Meeting
-from complab.sweep.executors.local import LocalExecutor
-from complab.sweep.executors.resources import Resources, find_hardware
-from complab.sweep.executors.slurm import WARNING_SECONDS
-from complab.sweep.executors.slurm_queue import Array, first_address, requeue_if_running
+from complab.sweep.executors.local import LocalExecutor, Rendezvous
+from complab.sweep.executors.resources import Allocation, Resources, ensemble_size, find_hardware, micro_batch
+from complab.sweep.executors.slurm import WARNING_SECONDS, Array, first_address, requeue_if_running
 from complab.sweep.folder import SweepFolder
-from complab.sweep.life_cycle import diagnose
 from complab.sweep.planning.cost import estimate
-from complab.sweep.worker import INTERRUPTED
+from complab.sweep.worker import INTERRUPTED, diagnose
 
 
 def main(record: Path) -> int:
@@ -70,17 +66,17 @@ def _supervise(
     hardware, ranks = find_hardware(runtime.device), runtime.processes // runtime.nodes
     if runtime.device == "cuda" and len(hardware.gpus) < ranks:
         raise InputError(f"the job has {len(hardware.gpus)} GPUs on a node, not {ranks}. Check `--sbatch`.")
-    meeting = None
+    rendezvous = None
     if runtime.nodes > 1:
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000  # below the ports that Linux hands out
-        meeting = Meeting(first_address(os.environ["SLURM_JOB_NODELIST"]), port, node)
+        rendezvous = Rendezvous(first_address(os.environ["SLURM_JOB_NODELIST"]), port, node)
     allocation = Allocation(resources, hardware, [hardware.gpus[:ranks]], runtime.threads, runtime.stack)
     in_flight, failures = {folder.path.name: folder for folder in runs}, {}
-    with contextlib.closing(LocalExecutor(allocation, print, meeting)) as executor:
+    with contextlib.closing(LocalExecutor(allocation, print, rendezvous)) as executor:
         for folder, own in runs.items():
             # Only here is it known how much memory the GPU has.
             fitted = (spec := folder.read_spec()), estimate(spec), resources, hardware
-            sizes = {"micro_batch": micro_batch(*fitted), "stack": min(own.stack, stack_size(*fitted))}
+            sizes = {"micro_batch": micro_batch(*fitted), "stack": min(own.stack, ensemble_size(*fitted))}
             executor.submit(folder, own.model_copy(update=sizes))
         while in_flight and not stop.is_set():
             for ended in executor.wait(0.2):

@@ -23,80 +23,13 @@ from complab.sweep.planning.cost import Cost, estimate, sample_lengths
 from complab.tasks.fixed import Fixed
 from complab.tasks.registry import FAMILIES, TASKS
 
-
-def check_tests(spec: RunSpec, try_training: bool) -> list[str]:
-    """Returns an account of each set that lists its problems.
-
-    With `try_training` the run's training problems are drawn, to see which they leave to test on.
-    """
-    is_listed = any(not subset.count for subset in spec.subsets.values())
-    may_leak = bool(spec.tests) and (is_listed or hash_can_leak(spec, at_any_size=True))
-    seen = Seen.by(spec, at_any_size=True) if try_training and may_leak else None
-    accounts = []
-    for test in spec.tests:
-        for subset in test.subsets:
-            try:
-                _check_portion(spec, subset, seen)
-            except InputError as error:
-                sizes = ", ".join(f"{size}={size_label(value)}" for size, value in subset.sizes.items())
-                raise InputError(f"tests.{test.name}{sizes and ' at '}{sizes}: {error}") from None
-            if seen and not subset.count:
-                run = f"task {spec.sources[0].task}, budget {spec.budget:,}, seed {spec.seed}"
-                accounts.append(f"Test set {test.name} ({run}): {account_of(spec, subset, seen)}")
-    return accounts
-
-
-def _check_portion(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> None:
-    if subset.count and spec.learning.has_network:
-        _estimated(spec, subset)
-    one = subset.model_copy(update={"count": min(subset.count, 1)})
-    if not problems_of(spec, one, seen)[0]:
-        cause = f" {account_of(spec, subset, seen)}" if seen and not subset.count else ""
-        raise InputError(
-            f"it has no problem that a budget of {spec.budget:,} leaves to test on.{cause} "
-            "Change or remove it."
-        )
-    if spec.learning.has_network:
-        implementation_of(spec).check(spec, _longest(spec, subset))
-
-
-def _longest(spec: RunSpec, subset: EvalSubset) -> int:
-    """The tokens in its longest context. Raises an InputError unless the model can read all of it."""
-    task, tokenizer = subset.resized(spec.tasks()[0]), tokenizer_for(spec)
-    form, context = spec.sources[0].format, spec.model.context
-    # An estimate is no bound. Where it nears the context, try real problems.
-    if subset.count and 2 * (longest := _estimated(spec, subset)) <= context:
-        return longest
-    if subset.file:
-        for place, body, answer in file_of(spec, subset).rows:
-            try:
-                tokenizer.encode(task, [body], [answer])
-            except InputError as error:
-                raise InputError(f"{subset.file}, {place}: {error}") from None
-    longest = Problems.of(task, form, tokenizer, [problems_of(spec, subset, None)]).corpus.longest_context
-    check_context(longest, context)
-    return longest
-
-
-def _estimated(spec: RunSpec, subset: EvalSubset) -> int:
-    """The same without drawing it, so that sizes far too large are refused at once."""
-    task, kind, form = subset.resized(spec.tasks()[0]), spec.data.tokenizer, spec.sources[0].format
-    needed = Tokenizer.for_tasks(kind, [task], [task] * (form != "direct")).pieces
-    if not spec.model.kind.own_tokenizer and (unknown := set(needed) - set(tokenizer_for(spec).pieces)):
-        raise InputError(
-            f"its problems can hold {excerpt(min(unknown))}, which is not among the trained model's tokens. "
-            "Set the size that adds tokens for training too, under `sizes`."
-        )
-    return sample_lengths(task, kind, spec.model.pretrained, form, spec.model.context)[2]
-
-
 _WIDENING = 16
 _TRACES_TRIED, _TOKENS_TRIED = 30_000, 10_000_000
 _SAMPLES_TRIED = 200_000
 
 
 @dataclass(frozen=True)
-class Checked:
+class LargestRun:
     """The largest run of a curve."""
 
     spec: RunSpec
@@ -118,7 +51,7 @@ def ceiling(curve: Curve) -> int:
     return max(curve.search.high, min(widened, largest_budget(spec.tasks()[0], spec.withheld) - pool))
 
 
-def check_study(study: Study) -> dict[Curve, Checked]:
+def check_study(study: Study) -> dict[Curve, LargestRun]:
     checked = {}
     for curve in study.curves:
         with _in(study, curve):
@@ -138,8 +71,8 @@ def check_study(study: Study) -> dict[Curve, Checked]:
                 scored_bodies(likely, Seen.by(likely))
             tasks = [task for stage in spec.stages for task in stage.tasks()]
             accounts = [f"Task {task.name}: {task.account}" for task in tasks if isinstance(task, Fixed)]
-            accounts += check_tests(likely, try_training=drawn <= _SAMPLES_TRIED or bool(accounts))
-            checked[curve] = Checked(spec, cost, tuple(accounts))
+            accounts += _check_tests(likely, try_training=drawn <= _SAMPLES_TRIED or bool(accounts))
+            checked[curve] = LargestRun(spec, cost, tuple(accounts))
     _check_in_fresh_process(study)
     return checked
 
@@ -206,7 +139,7 @@ def _check_run(spec: RunSpec) -> Cost:
 
 
 def _check_further_supply(spec: RunSpec) -> None:
-    """For a curriculum's easy samples and self-training's problems, whose fix is not a lower budget."""
+    """Check the supply of problems for a curriculum and for self-training, which no lower budget mends."""
     for task, count in spec.levels()[:-1]:
         try:
             check_supply(task, "train", count, spec.withheld)
@@ -255,3 +188,69 @@ def _check_stage(spec: RunSpec, stage: RunSpec) -> None:
         raise InputError("start_from: that run has another model. Give both tasks the same `model`.")
     if (spec.data.tokenizer, spec.data.split) != (stage.data.tokenizer, stage.data.split):
         raise InputError("start_from: that run has another tokenizer or split. Give both tasks the same.")
+
+
+def _check_tests(spec: RunSpec, try_training: bool) -> list[str]:
+    """Check a run's named test sets, and return an account of each that lists its problems.
+
+    With `try_training` the run's training problems are drawn, to see which they leave to test on.
+    """
+    is_listed = any(not subset.count for subset in spec.subsets.values())
+    may_leak = bool(spec.tests) and (is_listed or hash_can_leak(spec, at_any_size=True))
+    seen = Seen.by(spec, at_any_size=True) if try_training and may_leak else None
+    accounts = []
+    for test in spec.tests:
+        for subset in test.subsets:
+            try:
+                _check_subset(spec, subset, seen)
+            except InputError as error:
+                sizes = ", ".join(f"{size}={size_label(value)}" for size, value in subset.sizes.items())
+                raise InputError(f"tests.{test.name}{sizes and ' at '}{sizes}: {error}") from None
+            if seen and not subset.count:
+                run = f"task {spec.sources[0].task}, budget {spec.budget:,}, seed {spec.seed}"
+                accounts.append(f"Test set {test.name} ({run}): {account_of(spec, subset, seen)}")
+    return accounts
+
+
+def _check_subset(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> None:
+    if subset.count and spec.learning.has_network:
+        _estimated(spec, subset)
+    one = subset.model_copy(update={"count": min(subset.count, 1)})
+    if not problems_of(spec, one, seen)[0]:
+        cause = f" {account_of(spec, subset, seen)}" if seen and not subset.count else ""
+        raise InputError(
+            f"it has no problem that a budget of {spec.budget:,} leaves to test on.{cause} "
+            "Change or remove it."
+        )
+    if spec.learning.has_network:
+        implementation_of(spec).check(spec, _longest(spec, subset))
+
+
+def _longest(spec: RunSpec, subset: EvalSubset) -> int:
+    """The tokens in an eval subset's longest context. Raises an InputError if the model cannot read it."""
+    task, tokenizer = subset.resized(spec.tasks()[0]), tokenizer_for(spec)
+    form, context = spec.sources[0].format, spec.model.context
+    # An estimate is no bound. Where it nears the context, try real problems.
+    if subset.count and 2 * (longest := _estimated(spec, subset)) <= context:
+        return longest
+    if subset.file:
+        for place, body, answer in file_of(spec, subset).rows:
+            try:
+                tokenizer.encode(task, [body], [answer])
+            except InputError as error:
+                raise InputError(f"{subset.file}, {place}: {error}") from None
+    longest = Problems.of(task, form, tokenizer, [problems_of(spec, subset, None)]).corpus.longest_context
+    check_context(longest, context)
+    return longest
+
+
+def _estimated(spec: RunSpec, subset: EvalSubset) -> int:
+    """An estimate of an eval subset's longest context, so that sizes far too large are refused at once."""
+    task, kind, form = subset.resized(spec.tasks()[0]), spec.data.tokenizer, spec.sources[0].format
+    needed = Tokenizer.for_tasks(kind, [task], [task] * (form != "direct")).pieces
+    if not spec.model.kind.own_tokenizer and (unknown := set(needed) - set(tokenizer_for(spec).pieces)):
+        raise InputError(
+            f"its problems can hold {excerpt(min(unknown))}, which is not among the trained model's tokens. "
+            "Set the size that adds tokens for training too, under `sizes`."
+        )
+    return sample_lengths(task, kind, spec.model.pretrained, form, spec.model.context)[2]

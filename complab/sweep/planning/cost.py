@@ -27,7 +27,7 @@ _BYTES_PER_SAMPLE = 120
 """Offsets, and the set of fingerprints that keeps problems distinct."""
 _PROBE_CHARACTERS = 300_000
 MAX_CHARACTERS = 1_000_000
-"""In one sample, with its whole trace."""
+"""The most characters in one sample, with its whole trace."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Cost:
     parameters: int = 0
     width: int = 0
     tokens: float = 0
-    """Trained on, if the run goes to its step limit."""
+    """The tokens trained on, if the run goes to its step limit."""
     flops: float = 0
     model_bytes: int = 0
-    """On the device."""
+    """Device memory for the weights, gradients and optimiser state."""
     sample_bytes: int = 0
-    """On the device, for each sample of a micro-batch."""
+    """Device memory for each sample of a micro-batch."""
 
     def memory(self, micro_batch: int) -> int:
         return self.host_bytes + self.model_bytes + micro_batch * self.sample_bytes

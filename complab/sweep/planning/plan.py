@@ -7,9 +7,8 @@ from complab.config.document import Document
 from complab.config.run import RunSpec
 from complab.config.runtime import Runtime, Tracking
 from complab.config.study import Study, expand
-from complab.sweep.executors.allocation import Allocation, allocate, allocate_cluster
-from complab.sweep.executors.resources import Resources, find_hardware
-from complab.sweep.planning.checks import Checked, check_study
+from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
+from complab.sweep.planning.checks import LargestRun, check_study
 from complab.sweep.planning.cost import Cost, estimate
 from complab.tables.columns import AXIS_PREFIX
 
@@ -17,7 +16,7 @@ from complab.tables.columns import AXIS_PREFIX
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    largest: dict[Curve, Checked]
+    largest: dict[Curve, LargestRun]
     allocation: Allocation
 
     @property
@@ -38,7 +37,7 @@ class Plan:
         )
 
     def cost(self, curve: Curve, spec: RunSpec) -> Cost:
-        """Of a curve's run or of its first stage. A budget changes only the memory for data."""
+        """The cost of a curve's run or of its first stage. A budget changes only the memory for data."""
         return estimate(spec) if _is_stage(curve, spec) else self.largest[curve].cost
 
     def runtime(self, curve: Curve, spec: RunSpec) -> Runtime:
@@ -59,7 +58,9 @@ def make_plan(document: Document, resources: Resources) -> Plan:
     study = expand(document)
     largest = check_study(study)
     stages = [
-        Checked(c.spec.start_from, estimate(c.spec.start_from)) for c in largest.values() if c.spec.start_from
+        LargestRun(c.spec.start_from, estimate(c.spec.start_from))
+        for c in largest.values()
+        if c.spec.start_from
     ]
     if resources.executor == "slurm":
         return Plan(study, largest, allocate_cluster([*largest.values(), *stages], resources, study.source))

@@ -6,28 +6,53 @@ runs depend neither on the number of workers nor on which finish first, and a re
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from complab.config.arms import Curve
 from complab.config.run import RunSpec
 from complab.config.study import Study
+from complab.data.digests import scoring_digest
 from complab.stats.curves import CurveRuns, FinishedRun, finished_run
 from complab.stats.search import Stop, likely_runs, needed_budget, next_budget
 from complab.stats.verdicts import is_settled
 from complab.storage.runs import Result
-from complab.sweep.folder import NOT_RUN
+from complab.sweep.folder import NOT_RUN, ListedCell, Manifest
 from complab.sweep.planning.checks import ceiling
 from complab.tables.columns import COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET
+from complab.training.schedule import StoppingRule
 
 Results = Mapping[str, Result | None]
-"""By run id, for the runs that have ended. None for one that failed."""
+"""The results of the runs that have ended, by id. None for a run that failed."""
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A row of the table to be. Equal runs in several arms are several cells."""
+class PlannedRun:
+    """A run that a curve wants: a row of the table to be, or the first stage of one.
+
+    Equal runs in several arms are planned once for each, and trained once.
+    """
 
     curve: Curve
     spec: RunSpec
+    is_stage: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def first_stage(self) -> "PlannedRun | None":
+        return PlannedRun(self.curve, self.spec.start_from, is_stage=True) if self.spec.start_from else None
+
+    @property
+    def kind(self) -> tuple[Curve, bool]:
+        """A key for the runs that differ only in budget and seed, and are expected to be equally long."""
+        return self.curve, self.is_stage
+
+    @property
+    def label(self) -> str:
+        what = "first stage" if self.is_stage else f"budget {self.spec.budget:,}"
+        return f"{self.curve.label}, {what}, seed {self.spec.seed}"
 
 
 class _NotYetError(Exception):
@@ -46,12 +71,12 @@ class Planner:
         self.blocked: list[Curve] = []
 
     @property
-    def cells(self) -> list[Cell]:
-        return [Cell(curve, spec) for curve, specs in self.placed.items() for spec in specs]
+    def cells(self) -> list[PlannedRun]:
+        return [PlannedRun(curve, spec) for curve, specs in self.placed.items() for spec in specs]
 
-    def advance(self, results: Results) -> list[Cell]:
-        """The cells that can be placed now, a seed of every curve before the next seed."""
-        new: list[Cell] = []
+    def advance(self, results: Results) -> list[PlannedRun]:
+        """The runs that can be placed now, a seed of every curve before the next seed."""
+        new: list[PlannedRun] = []
         while True:
             before = len(new), len(self.open)
             for curve in list(self.open):
@@ -61,7 +86,7 @@ class Planner:
                     self.open.remove(curve)
                 except _NotYetError:
                     pass
-                new += [Cell(curve, spec) for spec in self.placed[curve][known:]]
+                new += [PlannedRun(curve, spec) for spec in self.placed[curve][known:]]
             if before == (len(new), len(self.open)):
                 return sorted(new, key=lambda cell: cell.spec.seed)
 
@@ -72,8 +97,42 @@ class Planner:
         placed, search = len(self.placed[curve]), curve.search
         return (search.max_runs + max(placed, min(search.min_runs, search.max_runs))) // 2 - placed
 
-    def guesses(self, curve: Curve) -> Iterator[RunSpec]:
-        """Runs that an open search may place later, the likeliest first. They change none of its choices."""
+    def guesses(self) -> Iterator[PlannedRun]:
+        """Runs that the open searches may place later: the likeliest of each search, then the next."""
+        for runs in zip_longest(*map(self._guesses, self.open)):
+            yield from filter(None, runs)
+
+    def manifest(self, accounts: list[str]) -> Manifest:
+        """The sweep's manifest, which lists the runs that have been placed so far."""
+        study, runs = self.study, self.cells
+        scoring = {curve: scoring_digest(curve.template.tasks()[0]) for curve in study.curves}
+        cells = [
+            ListedCell(
+                **{name: getattr(run.curve, name) for name in ("family", "task", "role", "arm", "axes")},
+                budget=run.spec.budget,
+                seed=run.spec.seed,
+                run_id=run.id,
+                recipe=f"r{run.curve.template.id}",
+                samples_digest=f"d{run.spec.samples_digest}{scoring[run.curve]}",
+            )
+            for run in runs
+        ]
+        stages = {run.spec.start_from.id for run in runs if run.spec.start_from}
+        return Manifest(
+            name=study.name,
+            config=study.config,
+            target=study.target,
+            constant=study.constant,
+            cells=cells,
+            stages=sorted(stages - {run.id for run in runs}),
+            open_curves=[curve.label for curve in self.open],
+            endings={curve.label: ending for curve, ending in self.endings.items()},
+            stopping_rule=StoppingRule.VERSION,
+            tests={f"r{c.template.id}": c.template.tests for c in study.curves if c.template.tests},
+            accounts=accounts,
+        )
+
+    def _guesses(self, curve: Curve) -> Iterator[PlannedRun]:
         placed, search = [spec.budget for spec in self.placed[curve]], curve.search
         # The other kinds of run depend on more than their budget and seed.
         if not (search and placed) or curve.needs or curve.template.start_from:
@@ -82,7 +141,7 @@ class Planner:
             high = min(search.high, ceiling(curve))
             for budget, earlier in likely_runs(placed, search.low, high, search.precision):
                 seed = min(curve.seeds) + earlier
-                yield self._resolve(curve.spec(budget, seed, seed, {}))
+                yield PlannedRun(curve, self._resolve(curve.spec(budget, seed, seed, {})))
 
     def _extend(self, curve: Curve, results: Results) -> None:
         """Place runs until the curve wants no more."""

@@ -13,8 +13,8 @@ from complab.config.run import RunSpec
 from complab.config.settings import AUTO
 from complab.inputs.counts import format_count
 from complab.storage.runs import Result
-from complab.sweep.executors.allocation import gigabytes
-from complab.sweep.folder import SweepFolder, run_status
+from complab.sweep.executors.resources import gigabytes
+from complab.sweep.folder import SweepFolder
 from complab.sweep.planning.plan import Plan
 from complab.sweep.planning.planner import Planner
 from complab.sweep.planning.reuse import Reuse
@@ -26,13 +26,13 @@ _ROWS = 100
 @dataclass
 class Preview:
     runs: int = 0
-    """The most that the sweep can have, first stages included."""
+    """The most runs that the sweep can have, first stages included."""
     finished: int = 0
     tokens: float = 0
     flops: float = 0
-    """These two are of all runs, at their step limits."""
+    """Like `tokens`, the total of all runs at their step limits."""
     seconds: dict[str, float] | None = None
-    """`low` and `high`, for the unfinished runs."""
+    """The `low` and `high` estimate of the wall time of the unfinished runs."""
     why_not_timed: str | None = None
     reuse: str | None = None
     """How many finished runs are reused, and why others are set aside."""
@@ -47,7 +47,7 @@ def preview_of(plan: Plan, folder: SweepFolder) -> Preview:
     # Finished runs let a search place its next ones.
     while cells := planner.advance(results):
         for spec in (spec for cell in cells for spec in cell.spec.stages):
-            if spec.id not in results and (result := run_status(folder.run(spec.id)).result):
+            if spec.id not in results and (result := folder.run(spec.id).sound_result()):
                 results[spec.id] = result
     preview, works, counted = Preview(finished=len(results)), list[Work](), set[str]()
     preview.reuse = reuse.summary(results.keys(), folder.last_manifest())

@@ -32,9 +32,10 @@ from complab.data.digests import digests_of, forget_digests, scoring_digest
 from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.data.named_tests import still_valid, subset_digest
 from complab.data.run_data import RunData, build_data
-from complab.errors import InputError
+from complab.errors import DamagedError, InputError
 from complab.inputs.user_code import blamed_on, source_digest
 from complab.storage.runs import Fingerprint, Result, RunFolder
+from complab.storage.tensors import load_arrays
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.tasks.custom import load_family
 from complab.training import schedule
@@ -74,7 +75,8 @@ class Reuse:
                 self._by_settings[_settings_of(self._stored[path.name])].append(path.name)
         self._ids: dict[tuple[str, ...], str] = {}
         self._set_aside: dict[str, str] = {}
-        """By run id, why it is not reused."""
+        """Why each stale run is not reused."""
+        self._sound_weights: set[str] = set()
 
     def resolve(self, spec: RunSpec) -> RunSpec:
         """`spec` under the id of the stored run that it reuses, or else under an id that is free."""
@@ -83,6 +85,26 @@ class Reuse:
         if (key := (spec.id, *spec.subsets)) not in self._ids:
             self._ids[key] = self._reusable_id(spec) or self._free_id(spec)
         return _stored_as(spec, self._ids[key])
+
+    def result_of(self, spec: RunSpec, is_stage: bool) -> Result | None:
+        """A resolved run's stored result, if it has one.
+
+        Raises DamagedError, and moves the result away, if it or weights that are still needed are damaged.
+        """
+        folder = self._folder.run(spec.id)
+        try:
+            if not (result := folder.read_result()):
+                return None
+            needs_weights = is_stage or (spec.learning.has_network and folder.unscored(spec, result))
+            if needs_weights and result.stopped != "diverged" and spec.id not in self._sound_weights:
+                load_arrays(folder.weights)
+                self._sound_weights.add(spec.id)
+        except DamagedError:
+            folder.result.replace(folder.result.with_suffix(".damaged"))
+            raise
+        if folder.progress.exists():  # its worker was killed just after writing the result
+            folder.finish(result)
+        return result
 
     def summary(self, reused: Set[str], earlier: Manifest | None) -> str | None:
         """How many finished runs are reused, and why those of the folder's last experiment are not."""

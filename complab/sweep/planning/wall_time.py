@@ -15,9 +15,9 @@ from typing import NamedTuple
 from complab.config.run import RunSpec
 from complab.config.runtime import Runtime
 from complab.data.run_data import PROBE_SIZE
-from complab.sweep.executors.allocation import Allocation
 from complab.sweep.executors.base import worker_environment
-from complab.sweep.executors.local import SPARE_FILL
+from complab.sweep.executors.local import SPECULATIVE_SHARE
+from complab.sweep.executors.resources import Allocation
 from complab.sweep.planning.cost import estimate
 
 _NOISE = 1.15
@@ -29,10 +29,9 @@ _REPORTING = 2
 
 
 class Pace(NamedTuple):
-    """In seconds."""
+    """The seconds that a kind of run takes to compile, and to draw, train on and score one sample."""
 
     compiling: float
-    """Once in each worker. The others are for each sample."""
     drawing: float
     training: float
     scoring: float
@@ -45,9 +44,9 @@ class Work:
     runtime: Runtime
     certain: Sequence[RunSpec]
     possible: Sequence[RunSpec] = ()
-    """Those that a search may add."""
+    """The runs that a search may add."""
     parallel: int = sys.maxsize
-    """The most that are in flight at once."""
+    """The most runs that are in flight at once."""
 
     @property
     def example(self) -> RunSpec:
@@ -59,7 +58,7 @@ class Work:
 
 
 class NotTimedError(Exception):
-    """Says why."""
+    """The wall time cannot be estimated. The message says why."""
 
 
 def drawn_by(spec: RunSpec) -> int:
@@ -68,24 +67,26 @@ def drawn_by(spec: RunSpec) -> int:
 
 
 def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, float]:
-    """The seconds if every run ends at its first rung, and if every run goes to its limit."""
+    """The seconds if every run ends after one learning-rate cycle, and if every run goes to its limit."""
     if allocation.resources.executor == "slurm":
         raise NotTimedError("a cluster's nodes cannot be timed from here")
     if not works:
         raise NotTimedError("there is no network left to train")
     at_once = sum(min(len(work.certain) + len(work.possible), work.parallel) for work in works)
-    # How many runs a worker will hold. A search fills its stack up with spare runs.
-    spare = SPARE_FILL * allocation.stack * any(work.parallel < sys.maxsize for work in works)
-    held = max(math.ceil(at_once / len(allocation.slots)), int(spare))
-    companies = {work: min(work.runtime.stack, held) for work in works}
-    starting, paces = _measure(companies, allocation)
+    # How many runs a worker will hold. A search fills its ensemble with speculative runs.
+    speculative = (
+        SPECULATIVE_SHARE * allocation.ensemble_size * any(work.parallel < sys.maxsize for work in works)
+    )
+    held = max(math.ceil(at_once / len(allocation.slots)), int(speculative))
+    ensemble_sizes = {work: min(work.runtime.stack, held) for work in works}
+    starting, paces = _measure(ensemble_sizes, allocation)
 
     def seconds(longest: bool) -> float:
         slots, chains = [0.0] * len(allocation.slots), [0.0]
         for work in works:
             specs = [*work.certain, *(work.possible if longest else ())]
             times = [_seconds_of(spec, paces[work], longest) for spec in specs]
-            chains.append(sum(times) * companies[work] / work.parallel)
+            chains.append(sum(times) * ensemble_sizes[work] / work.parallel)
             for duration in times:
                 heapq.heapreplace(slots, slots[0] + duration)
         compiling = max(pace.compiling for pace in paces.values())
@@ -129,8 +130,8 @@ def _measure(works: Mapping[Work, int], allocation: Allocation) -> tuple[float, 
 
 def _timed(works: Mapping[Work, int], environment: dict[str, str]) -> tuple[float, dict[Work, Pace]]:
     jobs = [
-        [work.example.model_dump(mode="json"), work.runtime.model_dump(mode="json"), company]
-        for work, company in works.items()
+        [work.example.model_dump(mode="json"), work.runtime.model_dump(mode="json"), ensemble_size]
+        for work, ensemble_size in works.items()
     ]
     command, began = [sys.executable, "-P", "-m", "complab.sweep.planning.timer"], time.time()
     done = subprocess.run(command, input=json.dumps(jobs), env=environment, capture_output=True, text=True)
