@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-_LISTED = 50
+_RUNS_LISTED = 50
 
 
 def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `complab run`.")]) -> None:
@@ -37,17 +37,17 @@ def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `c
     labels = {cell.run_id: cell.label for cell in reversed(manifest.cells)}
     for state in ("running", "failed", "diverged"):
         listed = [(run_id, status) for run_id, status in statuses.items() if status.state == state]
-        for run_id, status in listed[:_LISTED]:
+        for run_id, status in listed[:_RUNS_LISTED]:
             print(f"  {state} {run_id} ({labels.get(run_id, 'a first stage')}) {status.note}".rstrip())
-        if len(listed) > _LISTED:
-            print(f"  and {len(listed) - _LISTED:,} more {state}")
+        if len(listed) > _RUNS_LISTED:
+            print(f"  and {len(listed) - _RUNS_LISTED:,} more {state}")
     unscored = sweep.unscored(manifest, statuses)
-    for run_id, names in list(unscored.items())[:_LISTED]:
+    for run_id, names in list(unscored.items())[:_RUNS_LISTED]:
         cause = sweep.run(run_id).read_failure() or ""
         print(f"  not scored on {', '.join(names)}: {run_id} ({labels[run_id]}) {cause}".rstrip())
     # A detached sweep had nobody to show these to.
     notices = [(run_id, notice) for run_id in statuses for notice in sweep.run(run_id).read_notices()]
-    for run_id, notice in notices[:_LISTED]:
+    for run_id, notice in notices[:_RUNS_LISTED]:
         print(f"  note on {run_id}: {notice}")
     for curve, ending in manifest.endings.items():
         print(f"  {curve} gets no further runs: {ending}")

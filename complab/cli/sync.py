@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-_LISTED = 10
+_FAILURES_LISTED = 10
 
 
 def sync(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `complab run`.")]) -> None:
@@ -30,5 +30,10 @@ def sync(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `com
     sent = len(causes) - len(failures)
     print(f"Sent {sent:,} of {len(backlog):,} runs.")
     if sent < len(backlog):
-        print(*failures[:_LISTED], "The same command tries the others again.", sep="\n", file=sys.stderr)
+        print(
+            *failures[:_FAILURES_LISTED],
+            "The same command tries the others again.",
+            sep="\n",
+            file=sys.stderr,
+        )
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""Writing files that are never half there."""
+"""Writing files that are never half there, and reading back the JSON ones."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from complab.errors import InputError
+from complab.errors import DamagedError, InputError
 
 
 def check_version(values: Any, path: Path, supported: int) -> None:
@@ -16,6 +16,18 @@ def check_version(values: Any, path: Path, supported: int) -> None:
         raise InputError(
             f"{path}: written by a newer complab (format {version}). Upgrade complab to read it."
         )
+
+
+def read_json(path: Path, supported: int) -> dict[str, Any]:
+    """A JSON object that complab stored, in a format version of at most `supported`."""
+    try:
+        values = json.loads(path.read_bytes())
+    except ValueError:
+        values = None
+    if not isinstance(values, dict):
+        raise DamagedError(f"{path} is damaged")
+    check_version(values, path, supported)
+    return values
 
 
 def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:

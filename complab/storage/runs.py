@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
-from complab.storage.files import check_version, write_atomically, write_json
+from complab.storage.files import read_json, write_atomically, write_json
 from complab.tables.columns import Mistake
 
 FORMAT_VERSION = 1
@@ -126,7 +126,7 @@ class RunFolder:
     def read_spec(self) -> RunSpec:
         """The run's settings. Files that have moved along with the folder are named where they are now."""
         try:
-            values, here = self._load(self.config), str(self.path.resolve())
+            values, here = read_json(self.config, FORMAT_VERSION), str(self.path.resolve())
             was = values.get("folder", here)
             return RunSpec.model_validate(values["run"] if was == here else _moved(values["run"], was, here))
         except (FileNotFoundError, NotADirectoryError):
@@ -141,7 +141,7 @@ class RunFolder:
     def read_result(self) -> Result | None:
         """The result, or None if the run is unfinished. A doubtful result raises DamagedError."""
         try:
-            result = Result.model_validate(self._load(self.result))
+            result = Result.model_validate(read_json(self.result, FORMAT_VERSION))
         except FileNotFoundError:
             return None
         except ValidationError:
@@ -234,7 +234,7 @@ class RunFolder:
 
     def read_provenance(self) -> dict[str, Any]:
         try:
-            return self._load(self.provenance)
+            return read_json(self.provenance, FORMAT_VERSION)
         except (FileNotFoundError, DamagedError):
             return {}
 
@@ -268,17 +268,6 @@ class RunFolder:
     def _read(self, path: Path, kind: type[_R]) -> _R | None:
         """The record in a file, or None if it is missing or damaged."""
         try:
-            return kind.model_validate(self._load(path))
+            return kind.model_validate(read_json(path, FORMAT_VERSION))
         except (FileNotFoundError, DamagedError, ValidationError):
             return None
-
-    @staticmethod
-    def _load(path: Path) -> dict[str, Any]:
-        try:
-            values = json.loads(path.read_bytes())
-        except ValueError:
-            values = None
-        if not isinstance(values, dict):
-            raise DamagedError(f"{path} is damaged")
-        check_version(values, path, FORMAT_VERSION)
-        return values

@@ -6,7 +6,6 @@ by an earlier experiment are kept for reuse but never enter them.
 
 import contextlib
 import itertools
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from complab.config.named_tests import NamedTest, columns_of
 from complab.errors import DamagedError, InputError
 from complab.storage.claims import holder
-from complab.storage.files import check_version, write_atomically
+from complab.storage.files import read_json, write_atomically
 from complab.storage.outputs import check_free
 from complab.storage.runs import Result, RunFolder
 from complab.tables.columns import (
@@ -195,19 +194,17 @@ class SweepFolder:
     def check_writable(self) -> None:
         """Refuse to write over the user's own files, or a newer release's sweep."""
         check_free([self.manifest, self.stop_request])
-        with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeDecodeError):
-            check_version(json.loads(self.manifest.read_bytes()), self.manifest, FORMAT_VERSION)
+        with contextlib.suppress(OSError, DamagedError):
+            read_json(self.manifest, FORMAT_VERSION)
 
     def read_manifest(self) -> Manifest:
         try:
-            values = json.loads(self.manifest.read_bytes())
-            check_version(values, self.manifest, FORMAT_VERSION)
-            return Manifest.model_validate(values)
+            return Manifest.model_validate(read_json(self.manifest, FORMAT_VERSION))
         except OSError:
             raise InputError(
                 f"{self.path}: not a sweep folder. Give the `--out` folder of `complab run`."
             ) from None
-        except (json.JSONDecodeError, UnicodeDecodeError, ValidationError):
+        except (DamagedError, ValidationError):
             raise InputError(
                 f"{self.manifest}: damaged. Delete it and run the experiment again; finished runs are kept."
             ) from None

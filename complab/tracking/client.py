@@ -226,6 +226,7 @@ def _flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
         mode="json",
         exclude={"family", "sources", "start_from", "held_out", "tests", *unused_by(spec.learning)},
     )
+    values.get("train", {}).pop("loggers", None)  # their arguments may hold another service's key
     values |= {
         "experiment": tracking.experiment,
         "run_id": spec.id,

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from complab.config.runtime import Tracking
-from complab.storage.files import check_version, write_json
+from complab.storage.files import read_json, write_json
 from complab.storage.runs import RunFolder
 from complab.tracking.client import (
     FORMAT_VERSION,
@@ -132,8 +132,8 @@ def _send_summary(summary: Path, environment: dict[str, str]) -> str | None:
 
 
 def _write_offline_run(summary: Path, folder: Path) -> None:
-    about, verdicts = (json.loads((summary / name).read_bytes()) for name in (_ABOUT, VERDICTS))
-    check_version(about, summary / _ABOUT, FORMAT_VERSION)
+    about = read_json(summary / _ABOUT, FORMAT_VERSION)
+    verdicts = json.loads((summary / VERDICTS).read_bytes())
     tracking = Tracking.model_validate(about["tracking"] | {"mode": "offline"})
     config = {
         "format_version": FORMAT_VERSION,

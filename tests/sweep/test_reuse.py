@@ -17,6 +17,7 @@ from complab.data.digests import check_unchanged
 from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
 from complab.inputs.user_code import code_digest, source_digest
+from complab.jobs import implementation_of
 from complab.storage.runs import RunFolder
 from complab.sweep.driver import Driver
 from complab.sweep.folder import SweepFolder
@@ -119,7 +120,7 @@ class Project:
     def write(self, name, content):
         (self.root / name).write_text(content if isinstance(content, str) else json.dumps(content))
 
-    def run(self, interrupt=False, **changes):
+    def run(self, interrupt=False, failures=0, **changes):
         """Returns the run ids, and what the sweep said."""
         self.write("words.yaml", self.experiment | changes)
         plan, _ = api.prepare(self.root / "words.yaml", self.out, {}, {"compile": "off", "workers": 1})
@@ -128,7 +129,7 @@ class Project:
         driver = Driver(plan, folder, InProcess(interrupt), Display(Console(file=said), plan))
         with contextlib.suppress(KeyboardInterrupt):
             driver.run()
-        assert not driver.failures
+        assert len(driver.failures) == failures
         return [cell.run_id for cell in folder.read_manifest().cells], said.getvalue()
 
     def folder(self, run_id):
@@ -220,6 +221,21 @@ def test_a_named_test_set_is_scored_again_when_one_of_its_problems_changes(proje
     project.write("settings.json", {problems_of(spec, spec.tests[0].subsets[0], None)[0][-1]: "hhh"})
     (second,), said = project.run()
     assert second == first and "scored on longer" in said
+
+
+def test_a_run_whose_named_test_set_fails_keeps_its_result_and_is_scored_by_a_rerun(project, monkeypatch):
+    def out_of_memory(job):
+        raise MemoryError
+
+    project.experiment |= {"tests": {"longer": {"sizes": {"length": 9}}}}
+    with monkeypatch.context() as patched:
+        patched.setattr(implementation_of(spec_of()), "judge", out_of_memory)
+        (first,), said = project.run(failures=1)
+    folder = project.folder(first)
+    assert "trained, but not scored" in said and folder.read_failure().kind == "out of memory"
+    result = folder.result.read_bytes()
+    assert "scored on longer" in project.run()[1]
+    assert folder.is_complete() and folder.result.read_bytes() == result and not folder.failure.exists()
 
 
 def test_a_run_that_another_stopping_rule_ended_is_trained_again(project, monkeypatch):

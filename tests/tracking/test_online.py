@@ -20,6 +20,7 @@ from tests.cluster.sweeps import ONE_RUN, finish
 from tests.tracking.records import KEY
 
 ONLINE = Tracking(mode="online", project="lab", experiment="tiny")
+OTHER_KEY = "made-up-key-of-another-service"
 
 
 @pytest.fixture
@@ -36,7 +37,8 @@ def results(tmp_path):
 @pytest.fixture
 def log(tmp_path):
     """Logs validations at some steps, as one start of a run does. Returns the run's folder."""
-    plan = api.prepare(ONE_RUN, None, {}, {"wandb": "online", "device": "cpu"})[0]
+    loggers = [{"class": "pytorch_lightning.loggers:CSVLogger", "args": {"prefix": OTHER_KEY}}]
+    plan = api.prepare(ONE_RUN, None, {"train.loggers": loggers}, {"wandb": "online", "device": "cpu"})[0]
     curve, largest = next(iter(plan.largest.items()))
     folder = RunFolder(tmp_path / largest.spec.id)
     folder.prepare(largest.spec)
@@ -59,6 +61,7 @@ def test_a_resume_continues_its_wandb_run_and_a_fresh_start_does_not(log, servic
     (name,) = service.runs
     steps = [row["trainer/global_step"] for row in service.lines(name, "wandb-history.jsonl")]
     assert steps == [0, 10, 20, 30, 40]
+    assert "train.batch_size" in service.runs[name]["config"] and OTHER_KEY not in str(service.runs)
     assert service.lines(name, "wandb-summary.json")[-1]["accuracy"] == 0.5
 
     folder.checkpoint.unlink()

@@ -7,7 +7,6 @@ Every option goes on sbatch's command line, where it overrules the shell's SBATC
 line of a script it would lose to them.
 """
 
-import json
 import math
 import os
 import re
@@ -21,12 +20,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from complab.config.runtime import Runtime
-from complab.errors import InputError
+from complab.errors import DamagedError, InputError
 from complab.inputs.user_code import import_path
-from complab.storage.files import check_version, write_atomically
+from complab.storage.files import read_json, write_atomically
 from complab.storage.runs import Failure, RunFolder
 from complab.sweep.executors.base import Ended, ensemble_key
 from complab.sweep.executors.resources import MEMORY_OPTIONS, Allocation, Resources
@@ -116,12 +115,8 @@ class Array(BaseModel):
     @classmethod
     def read(cls, path: Path) -> "Array":
         try:
-            values = json.loads(path.read_bytes())
-            check_version(values, path, FORMAT_VERSION)
-            return cls.model_validate(values)
-        except InputError:
-            raise
-        except ValueError:
+            return cls.model_validate(read_json(path, FORMAT_VERSION))
+        except (DamagedError, ValidationError):
             raise InputError(f"{path}: damaged. Use `complab cancel`, then run the sweep again.") from None
 
     def write(self, path: Path) -> None:
