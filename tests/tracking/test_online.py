@@ -13,9 +13,9 @@ from complab.config.runtime import Tracking
 from complab.errors import InputError
 from complab.storage.runs import RunFolder
 from complab.sweep.executors.base import import_path
-from complab.tracking import client, summary
+from complab.tracking import client
 from complab.tracking.client import require_key, shortened
-from complab.tracking.summary import Backlog
+from complab.tracking.summary import Backlog, log_summary
 from tests.cluster.sweeps import ONE_RUN, finish
 from tests.tracking.records import KEY
 
@@ -86,17 +86,17 @@ def test_a_history_that_the_client_gives_up_on_is_a_notice(log, service):
 
 def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, results):
     monkeypatch.setattr(client, "FINISH_SECONDS", 1)
-    monkeypatch.setattr(summary, "LIMIT_SECONDS", 1)
+    monkeypatch.setattr("complab.tracking.summary.LIMIT_SECONDS", 1)
     service.answering.clear()
     assert "did not answer" in log([10], finished=True).read_notices()[0]
-    assert "no answer" in summary.log_summary(results, ONLINE, {})
+    assert "no answer" in log_summary(results, ONLINE, {})
     service.refusing = True
     service.answering.set()
 
 
 def test_an_online_summary_is_sent_once(service, results):
     for _ in range(2):
-        assert summary.log_summary(results, ONLINE, import_path()) is None
+        assert log_summary(results, ONLINE, import_path()) is None
     assert len(service.runs) == 1 and len(service.artifacts) == 3 and not Backlog(results)
 
 
