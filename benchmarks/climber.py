@@ -15,7 +15,7 @@ from functools import cache
 from typing import Any
 
 from complab.climber.machines import CLIMBABLE
-from complab.climber.problems import Samples, draw_test, draw_train
+from complab.climber.problems import ClimberSamples, draw_test, draw_train
 from complab.climber.search import climb
 from complab.config.settings import ClimberSettings
 from complab.tasks.registry import COMPOSITIONS, TASKS, sized
@@ -49,7 +49,7 @@ CASES = [
 
 
 @cache
-def held_out(name: str, scale: str) -> Samples:
+def held_out(name: str, scale: str) -> ClimberSamples:
     return draw_test(sized(TASKS[name], scale, {}), TEST_SAMPLES, FIRST_SEED)[0]
 
 

@@ -35,12 +35,13 @@ FLAGS = ["--device=cpu", "--workers=1", "--threads=1", "--checkpoint-seconds=0.0
 
 
 def contents(out: Path) -> dict[str, Any]:
-    """All that each run found, down to the bytes of its weights. Only its duration is left out."""
+    """All that each run found, down to the bytes of its weights. Only timings are left out."""
     sweep, found = SweepFolder(out), {}
     for run_id, status in sweep.statuses(sweep.read_manifest()).items():
         assert status.result, f"{run_id} is {status.state} {status.note}"
         result, folder = status.result.model_dump(exclude={"columns": {"seconds"}}), sweep.run(run_id)
-        found[run_id] = result, folder.read_history(), folder.weights.read_bytes()
+        history = [row | {"samples_per_second": None} for row in folder.read_history()]
+        found[run_id] = result, history, folder.weights.read_bytes()
     return found
 
 

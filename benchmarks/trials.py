@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.true_curves import TARGET, Learner, Scenario, stopped_early
+from complab.columns import COLUMNS, COMPOSED, STOPPED, SUBTASK
 from complab.stats.analysis import analyze_table
 from complab.stats.curves import CurveRuns, FinishedRun
 from complab.stats.estimates import Analysis, Estimate, Requirement
 from complab.stats.search import Stop, next_budget
 from complab.stats.verdicts import is_settled
-from complab.tables.columns import COLUMNS, COMPOSED, STOPPED, SUBTASK
 
 BUDGETS = tuple(500 * 2**doublings for doublings in range(8))
 CEILING = 4 * BUDGETS[-1]

@@ -10,33 +10,30 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
+from complab.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
 from complab.config.document import load_document, plain
 from complab.config.objects import with_references
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.counts import parse_count
-from complab.inputs.fields import validated
+from complab.files import check_free, make_folder
+from complab.inputs.fields import parse_count, validated
 from complab.inputs.user_code import import_path
 from complab.report.explanations import EXPLANATION_FILES, Explanation
 from complab.report.notebook import NotebookAnalysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
-from complab.stats.analysis import analyze_table
+from complab.stats.analysis import analyze_table, named_sets
 from complab.stats.estimates import Analysis
-from complab.stats.named_tests import named_sets
-from complab.storage.files import make_folder
-from complab.storage.outputs import check_free
 from complab.sweep.executors.resources import Resources
 from complab.sweep.executors.slurm import check_can_submit
 from complab.sweep.folder import Manifest, SweepFolder
-from complab.sweep.launch import Outcome, opened, read_accounts, run_sweep
-from complab.sweep.planning.plan import Plan, make_plan
-from complab.sweep.planning.preview import preview_of
-from complab.tables.columns import COMPOSED, SWEEP_CONSTANT, SWEEP_TARGET, TEST_PREFIX
+from complab.sweep.launch import SweepOutcome, opened, read_accounts, run_sweep
+from complab.sweep.plan import Plan, make_plan
+from complab.sweep.preview import preview_of
 from complab.tables.layout import Layout
 from complab.tables.reader import check_options, merge_tables, read_table
 from complab.tasks.base import Family
 from complab.tracking.client import require_key
 from complab.tracking.projects import PREFIX, Project, read_project
-from complab.tracking.summary import log_summary
+from complab.tracking.sync import log_summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,7 +106,7 @@ def prepare(
     return make_plan(document, validated(Resources, flags, "flags")), folder
 
 
-def carry_out(plan: Plan, out: Path, console: Console) -> tuple[NotebookAnalysis | None, Outcome]:
+def carry_out(plan: Plan, out: Path, console: Console) -> tuple[NotebookAnalysis | None, SweepOutcome]:
     """Run the sweep and analyse it. The analysis is None if runs are still training on a cluster."""
     check_free(out / name for name in (RESULTS, VERDICTS, *REPORT_FILES))
     tracking = plan.tracking

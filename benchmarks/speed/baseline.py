@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from complab.config.run import RunSpec
+from complab.data.batches import Samples, training_order
 from complab.data.corpus import Corpus
-from complab.data.order import Samples, training_order
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights

@@ -11,9 +11,8 @@ from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_b
 from complab.config.runtime import Runtime
 from complab.data.run_data import RunData
 from complab.training.devices import autocast
-from complab.training.generation import generate
 from complab.training.run import Run
-from complab.training.scoring import score
+from complab.training.scoring import generate, score
 from complab.training.trainer import take_steps
 
 _BATCH = 256

@@ -14,7 +14,7 @@ from benchmarks.speed.measuring import PLAIN, Row, profile_of, ready_run, side_b
 from complab.config.runtime import Runtime
 from complab.data.corpus import Corpus
 from complab.models import kernels
-from complab.sweep.planning.cost import estimate
+from complab.sweep.cost import estimate
 from complab.training import ensemble
 from complab.training.datamodule import Draw
 from complab.training.devices import autocast, resolve_precision

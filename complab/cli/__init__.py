@@ -5,18 +5,18 @@ from typing import Annotated
 
 import typer
 
-from complab.cli import analyze, cancel, climb, prompt, run, status, sync, tasks, trace, trained
-from complab.cli.stdout import reserved_stdout
+from complab.cli import analyze, climb, prompt, sweeps, tasks, trace, trained
+from complab.cli.common import reserved_stdout
 from complab.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 for command in (
-    run.run,
-    status.status,
-    cancel.cancel,
-    sync.sync,
+    sweeps.run,
+    sweeps.status,
+    sweeps.cancel,
+    sweeps.sync,
     analyze.analyze,
     tasks.tasks,
     tasks.sample,
@@ -28,8 +28,8 @@ for command in (
     trained.explain,
     trained.export,
 ):
-    app.command()(command)
-app.command("eval")(trained.evaluate)
+    app.command()(reserved_stdout()(command))
+app.command("eval")(reserved_stdout()(trained.evaluate))
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,8 +54,7 @@ def _complab(
 
 def main() -> None:
     try:
-        with reserved_stdout():
-            app(prog_name="complab")
+        app(prog_name="complab")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

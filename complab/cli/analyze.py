@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from complab.cli.common import data_stream, emit
 from complab.errors import InputError
 
 
@@ -64,8 +65,8 @@ def analyze(
     from rich.console import Console
 
     from complab import api
+    from complab.report.formats import print_analysis
     from complab.report.outputs import REPORT
-    from complab.report.terminal import print_analysis
 
     analysis = api.analyze(
         sources,
@@ -84,9 +85,9 @@ def analyze(
         total=total,
     )
     if as_json:
-        print(json.dumps(analysis.to_json(), indent=2))
+        emit(json.dumps(analysis.to_json(), indent=2))
     else:
-        print_analysis(analysis, Console())
+        print_analysis(analysis, Console(file=data_stream()))
     if out or not as_json:
         print(
             f"Report: {out / REPORT}" if out else "Add `--out DIR` for the report and figures.",

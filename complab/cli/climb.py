@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from complab.cli.common import count_of, emit
 from complab.errors import InputError
 
 if TYPE_CHECKING:
-    from complab.climber.problems import Samples
+    from complab.climber.problems import ClimberSamples
     from complab.tasks.base import Task
 
 TEST_SAMPLES = 1000
@@ -53,7 +54,6 @@ def climb(
     ] = False,
 ) -> None:
     """Learn a task from a few samples by hill climbing, and print the program found."""
-    from complab.cli.options import count_of
     from complab.climber import problems, search
     from complab.climber.machines import machine_for
     from complab.config.settings import ClimberSettings
@@ -96,24 +96,24 @@ def climb(
         "program": [{"after": pair, "action": action} for *pair, action in found.program.rules()],
     }
     if as_json:
-        typer.echo(json.dumps(result))
+        emit(json.dumps(result))
         return
-    typer.echo(f"Program (last two outcomes -> action):\n\n{found.program.describe()}\n")
-    typer.echo("\n".join(_summary(result, test)))
+    emit(f"Program (last two outcomes -> action):\n\n{found.program.describe()}\n")
+    emit("\n".join(_summary(result, test)))
 
 
-def _training_samples(task: "Task", path: Path | None, count: int | None, seed: int) -> "Samples":
-    from complab.climber.problems import Samples, draw_train
+def _training_samples(task: "Task", path: Path | None, count: int | None, seed: int) -> "ClimberSamples":
+    from complab.climber.problems import ClimberSamples, draw_train
 
     if path is None:
         return draw_train(task, count or (1 if task.name == "pen" else 10), seed)
     samples = _read(task, path)
     if count and count > len(samples):
         raise InputError(f"{path}: holds {_plural(len(samples), 'sample')}, but -n is {count:,}. Lower -n.")
-    return Samples(samples.bodies[:count], samples.answers[:count])
+    return ClimberSamples(samples.bodies[:count], samples.answers[:count])
 
 
-def _read(task: "Task", path: Path) -> "Samples":
+def _read(task: "Task", path: Path) -> "ClimberSamples":
     from complab.climber.problems import read_file
 
     samples, differing = read_file(task, path)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from complab.cli.progress import occasional_lines
+from complab.cli.common import count_of, emit, occasional_lines, sizes_of
 from complab.cli.tasks import OwnFamily, Scale, Sizes, known_tasks
 from complab.errors import InputError
 
@@ -100,7 +100,6 @@ def prompt(
     ] = False,
 ) -> None:
     """Prompt pretrained models with the papers' strategies, and score their answers."""
-    from complab.cli.options import count_of, sizes_of
     from complab.llm.prompts import find_prompted_tasks
     from complab.llm.sandbox import Limits, choose_sandbox
     from complab.llm.study import check_folder, plan, preview, run_study
@@ -125,7 +124,7 @@ def prompt(
     runs_code = any(transcript.runs_code for transcript in planned)
     if dry_run:
         check_folder(planned, out)
-        typer.echo(preview(planned, len(names) or 1))
+        emit(preview(planned, len(names) or 1))
     elif runs_code and not run_code:
         raise InputError("--strategy: `code` runs the model's programs. Add `--run-code` to allow that.")
     else:
@@ -153,7 +152,7 @@ def _show_results(out: Path) -> None:
     from complab.llm.results import as_text, summary, warnings_of, write_results
 
     scores = write_results(out)
-    typer.echo(as_text(summary(scores)))
+    emit(as_text(summary(scores)))
     for warning in warnings_of(scores):
         typer.echo(f"warning: {warning}", err=True)
     typer.echo(f"Tables, figure and transcripts are in {out}", err=True)

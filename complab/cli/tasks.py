@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from complab.cli.stdout import emit
+from complab.cli.common import count_of, emit, sizes_of
 from complab.errors import InputError, located, suggest
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ def sample(
     family: OwnFamily = None,
 ) -> None:
     """Write samples of a task as JSON Lines."""
-    from complab.cli.options import count_of, sizes_of
     from complab.config.settings import Format
     from complab.data.splits import check_supply, draw_split
     from complab.tasks.hashing import SPLITS
@@ -165,12 +164,11 @@ def check(
 
     It draws 8,192 samples of each task, and exits with 1 if it finds a fault.
     """
-    from complab.cli.options import count_of, sizes_of
     from complab.config.experiment import Layer
     from complab.config.layers import check_layer, merged_groups, merged_task
     from complab.data.faults import DRAWN_OTHERWISE, all_faults, drawn_otherwise, has_solver
     from complab.data.splits import check_supply, largest_budget
-    from complab.inputs.counts import format_count
+    from complab.inputs.fields import format_count
     from complab.inputs.user_code import blamed_on
     from complab.tasks.custom import anchored, load_family
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from complab.cli.progress import occasional_lines
+from complab.cli.common import count_of, emit, occasional_lines
 from complab.cli.prompt import AllowUnconfined, BaseUrl
 from complab.errors import InputError
 
@@ -65,7 +65,6 @@ def trace(
     ] = None,
 ) -> None:
     """Run real programs, and write their answers and traces as a dataset with an experiment file."""
-    from complab.cli.options import count_of
     from complab.llm.client import open_model
     from complab.llm.dataset import EXPERIMENT, Selection, check_folder, describe, write_dataset
     from complab.llm.programs import MAX_TRACE_CHARACTERS, read_problems, read_sampled, sample_programs
@@ -108,7 +107,7 @@ def trace(
         selection.add_sampled(samples)
         summary = write_dataset(selection, out)
 
-    typer.echo("\n".join(describe(summary)))
+    emit("\n".join(describe(summary)))
     for warning in summary["warnings"]:
         typer.echo(f"warning: {warning}", err=True)
     if (out / EXPERIMENT).exists():

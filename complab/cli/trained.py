@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from complab.cli.stdout import emit
+from complab.cli.common import count_of, emit, sizes_of
 from complab.cli.tasks import Sizes
 from complab.errors import InputError
 
@@ -64,7 +64,6 @@ def evaluate(
         raise InputError("--test: the set fixes the problems. Leave out the other options that choose them.")
     if (column or pattern) and not file:
         raise InputError("`--column` and `--pattern` describe a file. Add `--file`, or leave them out.")
-    from complab.cli.options import count_of, sizes_of
     from complab.evaluation import testing
     from complab.evaluation.testing import check_path, record_of, write_predictions
     from complab.inputs.fields import validated
@@ -121,7 +120,6 @@ def explain(
 ) -> None:
     """Say where a trained model goes wrong, on which problems, and what its layers hold."""
     from complab import api
-    from complab.cli.options import count_of, sizes_of
     from complab.report.explanations import default_folder
 
     changed, total = sizes_of(sizes), count_of(count, "-n") if count else None

@@ -11,17 +11,16 @@ import numpy as np
 from complab.climber import search
 from complab.climber.machines import CLIMBABLE, machine_for
 from complab.climber.program import Program
+from complab.columns import Mistake
 from complab.config.named_tests import EvalSubset
 from complab.config.run import RunSpec
 from complab.data.leakage import draw_for
 from complab.data.named_tests import Judge
 from complab.data.splits import Chunk, stream
 from complab.errors import DamagedError, InputError
+from complab.files import load_arrays, save_arrays, write_atomically
 from complab.jobs import Job
-from complab.storage.files import write_atomically
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
-from complab.storage.tensors import load_arrays, save_arrays
-from complab.tables.columns import Mistake
 from complab.tasks.hashing import Split
 from complab.tasks.registry import TASKS
 

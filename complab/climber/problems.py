@@ -17,7 +17,7 @@ from complab.tasks.registry import parse_prompt
 
 
 @dataclass
-class Samples:
+class ClimberSamples:
     """Bodies and their answers."""
 
     bodies: list[str] = field(default_factory=list)
@@ -30,18 +30,20 @@ class Samples:
         self.bodies.append(body)
         self.answers.append(answer)
 
-    def without(self, task: Task, known: Set[str]) -> tuple["Samples", int]:
+    def without(self, task: Task, known: Set[str]) -> tuple["ClimberSamples", int]:
         """The samples whose `task.problem` is not `known`, and how many were left out."""
         new = [task.problem(body) not in known for body in self.bodies]
-        return Samples(list(compress(self.bodies, new)), list(compress(self.answers, new))), new.count(False)
+        return ClimberSamples(list(compress(self.bodies, new)), list(compress(self.answers, new))), new.count(
+            False
+        )
 
     def right(self, program: Program) -> int:
         """How many whole answers `program` gets right, running freely."""
         return sum(program.answer(b) == a for b, a in zip(self.bodies, self.answers, strict=True))
 
 
-def draw_train(task: Task, count: int, seed: int) -> Samples:
-    samples = Samples()
+def draw_train(task: Task, count: int, seed: int) -> ClimberSamples:
+    samples = ClimberSamples()
     try:
         for bodies, answers in draw_split(task, "train", count, seed, count):
             samples.bodies += bodies
@@ -54,9 +56,9 @@ def draw_train(task: Task, count: int, seed: int) -> Samples:
     return samples
 
 
-def draw_test(task: Task, count: int, seed: int, known: Set[str] = frozenset()) -> tuple[Samples, int]:
+def draw_test(task: Task, count: int, seed: int, known: Set[str] = frozenset()) -> tuple[ClimberSamples, int]:
     """Up to `count` test samples whose `task.problem` is not `known`, and how many were left out for that."""
-    samples, left_out = Samples(), 0
+    samples, left_out = ClimberSamples(), 0
     # A small task can have fewer test problems than asked for. All of them will do.
     with suppress(InputError):
         # One known problem can rule out many bodies, so there is no telling how many must be drawn.
@@ -71,9 +73,9 @@ def draw_test(task: Task, count: int, seed: int, known: Set[str] = frozenset()) 
     return samples, left_out
 
 
-def read_file(task: Task, path: Path) -> tuple[Samples, list[str]]:
+def read_file(task: Task, path: Path) -> tuple[ClimberSamples, list[str]]:
     """A file's samples with its own answers, and the lines where those differ from the task's rules."""
-    samples, differing = Samples(), []
+    samples, differing = ClimberSamples(), []
     for sample in read_samples(path).samples:
         try:
             body, by_rules = _parse(task, sample.prompt)

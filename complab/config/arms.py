@@ -5,25 +5,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from complab.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.config.experiment import (
     ALL_ROWS,
     ALL_SUBTASKS,
     EACH,
     NEEDED,
     Arm,
+    CurveSettings,
     Experiment,
     Layer,
     Search,
     SubtaskMix,
-    Sweep,
 )
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
-from complab.config.learners import LEARNERS, unused_by
-from complab.config.run import RunSpec, Source
+from complab.config.run import LEARNERS, RunSpec, Source, unused_by
 from complab.config.settings import ClimberSettings, DataSettings, Format
 from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.fields import validated
-from complab.tables.columns import BASELINE_ARM, COMPOSED, SUBTASK, spelling_key
 from complab.tasks.custom import Origin, load_family
 from complab.tasks.family_files import FamilyFiles
 from complab.tasks.fixed import Fixed, is_all_training
@@ -193,7 +192,7 @@ class CurveBuilder:
                 raise InputError(f"arms.{name}.{min(given & keys)}: {reason}. Remove it, or change the arm.")
 
     def _layers(self, task: str, arm: Layer) -> list[Layer]:
-        return [self.experiment, self.experiment.tasks.get(task, Sweep()), arm]
+        return [self.experiment, self.experiment.tasks.get(task, CurveSettings()), arm]
 
     def _budget(self, origin: Origin, task: str, given: int | str | None) -> int:
         if given != ALL_ROWS:
@@ -318,7 +317,7 @@ class CurveBuilder:
                 f"task {task} has only training rows, so it can be mixed in but not measured. "
                 "Set `measure_subtasks: false`, or give it test rows."
             )
-        layers = [arm, self.experiment.tasks.get(task, Sweep()), self.experiment]
+        layers = [arm, self.experiment.tasks.get(task, CurveSettings()), self.experiment]
         sweep = next((layer for layer in layers if layer.budgets or layer.search), None)
         if sweep is None:
             raise InputError(

@@ -18,7 +18,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from complab.config.experiment import spelled_out
 from complab.config.presets import SHAPE
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.counts import DOTTED_THOUSANDS
+from complab.inputs.fields import DOTTED_THOUSANDS
 from complab.inputs.text import read_text
 
 MAX_MEGABYTES = 1

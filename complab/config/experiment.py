@@ -4,11 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
+from complab.columns import BASELINE_ARM
 from complab.config.settings import GROUPS, Curriculum, Format, Positive, SelfTrainingSettings
 from complab.errors import excerpt
-from complab.inputs.counts import parse_count
-from complab.inputs.fields import Count, Natural, Real, Settings, keys_of
-from complab.tables.columns import BASELINE_ARM
+from complab.inputs.fields import Count, Natural, Real, Settings, keys_of, parse_count
 from complab.tasks.family_files import FamilyFiles, FileForm
 
 FORMAT_VERSION = 1
@@ -154,7 +153,7 @@ class Layer(Settings):
     """The optimiser, the learning-rate schedule, the loss and early stopping."""
 
 
-class Sweep(Layer):
+class CurveSettings(Layer):
     """The settings of some runs, and the budgets and seeds to train them at."""
 
     budgets: (
@@ -188,7 +187,7 @@ class Stage(Settings):
     """`train` settings for the first stage alone. The arm's own `train` does not apply to it."""
 
 
-class Arm(Sweep):
+class Arm(CurveSettings):
     """One way of training, to compare with the others. An arm also takes its own `budgets`, `search`,
     `seeds`, `sizes`, `data`, `model` and `train`.
     """
@@ -300,7 +299,7 @@ def _target(target: float) -> float:
     return target
 
 
-class Experiment(Sweep):
+class Experiment(CurveSettings):
     """An experiment trains the composed task in each arm, and each sub-task alone, at every budget and seed.
     The `scale` is overridden by the top level, that by `tasks`, and that by the arm.
     """
@@ -321,7 +320,9 @@ class Experiment(Sweep):
     """H1 holds if the composed task needs at most this many samples."""
     measure_subtasks: StrictBool = True
     """`false` skips training each sub-task alone, which leaves requirements but no verdict."""
-    tasks: Annotated[dict[Name, Annotated[Sweep, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
+    tasks: Annotated[
+        dict[Name, Annotated[CurveSettings, BeforeValidator(_group)]], BeforeValidator(_group)
+    ] = {}
     """By task name: its own `budgets`, `search`, `seeds`, `sizes`, `data`, `model` or `train`."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
     """The ways of training to compare, by name."""

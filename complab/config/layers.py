@@ -11,8 +11,7 @@ from typing import Any
 
 from complab.config.experiment import Layer
 from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
-from complab.config.own_class import load_class, pin_class
-from complab.config.own_optimizer import has_modes
+from complab.config.own_class import has_modes, load_class, pin_class
 from complab.config.presets import MODELS, SCALE_DEFAULTS
 from complab.config.settings import GROUPS, ClassSpec, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, located, suggest

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import Field
 
+from complab.columns import TEST_PREFIX
 from complab.inputs.fields import Settings
-from complab.tables.columns import TEST_PREFIX
 from complab.tasks.base import Task
 from complab.tasks.combinations import Combination
 from complab.tasks.family_files import FileForm

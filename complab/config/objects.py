@@ -22,8 +22,8 @@ import numpy as np
 
 from complab.config.document import MAX_DEPTH
 from complab.errors import InputError, excerpt
+from complab.files import make_folder, write_atomically
 from complab.inputs.user_code import is_installed, load_file, source_digest
-from complab.storage.files import make_folder, write_atomically
 from complab.tasks.base import Family
 from complab.tasks.custom import checked_family
 

@@ -120,3 +120,8 @@ def _package_digest(name: str) -> str:
 @cache
 def _files_digest(stamps: tuple[tuple[Path, int], ...]) -> str:
     return source_digest([file.read_bytes() for file, _ in stamps])
+
+
+def has_modes(kind: type) -> bool:
+    """Whether an optimiser has `train()` and `eval()`, as schedule-free ones do (Defazio et al. 2024)."""
+    return all(callable(getattr(kind, mode, None)) for mode in ("train", "eval"))

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from complab.config.learners import LEARNERS, Learner
 from complab.config.model import ModelSettings
 from complab.config.named_tests import EvalSubset, NamedTest
 from complab.config.own_class import pin_class
@@ -24,6 +24,32 @@ from complab.inputs.fields import Settings
 from complab.tasks.base import Task
 from complab.tasks.combinations import Combination, HeldOut
 from complab.tasks.custom import Loaded, Origin, load_family
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One way to learn a task. `module` implements it, and is imported only where it trains."""
+
+    module: str
+    keys: frozenset[str]
+    """The learner-specific keys of an arm that apply to this learner."""
+
+    @property
+    def has_network(self) -> bool:
+        return "model" in self.keys
+
+
+_NETWORK_KEYS = {"model", "train", "subtasks", "curriculum", "self_training", "start_from", "format"}
+_NETWORK_DATA_KEYS = {"data.tokenizer", "data.validation_size", "data.relabel"}
+LEARNERS = {
+    "transformer": Learner("complab.network", frozenset(_NETWORK_KEYS | _NETWORK_DATA_KEYS)),
+    "climber": Learner("complab.climber.learner", frozenset({"climber"})),
+}
+
+
+def unused_by(learner: Learner) -> frozenset[str]:
+    """The keys of an arm that apply only to other learners."""
+    return frozenset(key for other in LEARNERS.values() for key in other.keys) - learner.keys
 
 
 class Source(Settings):
@@ -151,7 +177,7 @@ class RunSpec(Settings):
         return [source.weight * (source.budget if self.mixing == "samples" else 1) for source in self.sources]
 
     @cached_property
-    def stack_key(self) -> str | None:
+    def ensemble_key(self) -> str | None:
         """A key that runs share if they can train as one ensemble. None for a run that must train alone."""
         plain = self.model.kind.stackable and not self.train.own_classes
         if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":

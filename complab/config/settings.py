@@ -12,8 +12,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 from complab.config.model import ModelSettings
 from complab.config.own_class import pin_class, without_place
 from complab.errors import InputError, excerpt, located, suggest
-from complab.inputs.counts import parse_count
-from complab.inputs.fields import Count, Natural, Real, Settings
+from complab.inputs.fields import Count, Natural, Real, Settings, parse_count
 from complab.tasks.base import Task
 from complab.tasks.registry import sized
 

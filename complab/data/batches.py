@@ -1,15 +1,111 @@
-"""Batches: samples laid out for the model with next to no padding, and PENCIL's as trees."""
+"""From a corpus to each step's batch: the order of samples, data augmentation and collation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from complab.data.corpus import Corpus, offsets_within
-from complab.data.labels import NO_LABEL
-from complab.data.order import Samples
-from complab.data.tokenizer import PAD, Lengths
+from complab.config.run import RunSpec
+from complab.data.corpus import NO_LABEL, Corpus, offsets_within
+from complab.data.splits import repeats_among, stream
+from complab.data.tokenizer import PAD, Lengths, Tokenizer
+
+SampleIds = NDArray[np.int64]
+"""Indices of samples in a corpus."""
+
+# Multiples of this fall evenly over [0, 1), so each batch holds each task in close to its share.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_BLOCK = 4096
+
+
+class _Epochs:
+    """An endless stream of one task's samples, reshuffled for each epoch."""
+
+    def __init__(self, samples: SampleIds, rng: np.random.Generator) -> None:
+        self._samples, self._rng = samples, rng
+        self._ahead: SampleIds = np.empty(0, np.int64)
+
+    def take(self, count: int) -> SampleIds:
+        while len(self._ahead) < count:
+            # Many epochs at a time, or a budget of 8 would pay for several shuffles in each step.
+            epochs = np.tile(self._samples, (max(1, _BLOCK // len(self._samples)), 1))
+            self._ahead = np.concatenate([self._ahead, self._rng.permuted(epochs, axis=1).ravel()])
+        taken, self._ahead = self._ahead[:count], self._ahead[count:]
+        return taken
+
+
+def training_order(spec: RunSpec) -> Iterator[SampleIds]:
+    """Each step's samples, numbered through the run's sources laid end to end.
+
+    The stream depends on nothing but `spec`, so a run resumes by skipping the steps it has done.
+    """
+    sizes, batch_size = [source.budget for source in spec.sources], spec.train.batch_size
+    epochs, weights = [], spec.weights
+    for number, (task, size) in enumerate(zip(spec.tasks(), sizes, strict=True)):
+        # Independent draws already hold a repeated row more often.
+        repeats = repeats_among(task, size, spec.seed, spec.budget) if spec.data.split == "disjoint" else []
+        samples = np.append(np.arange(size), np.array(repeats, np.int64))
+        epochs.append(_Epochs(samples, stream(spec.seed, spec.budget, "order", number)))
+        weights[number] *= len(samples) / size if spec.mixing == "samples" else 1
+    firsts = np.cumsum(sizes) - sizes
+    edges = np.cumsum(weights)[:-1] / sum(weights)
+    joining = _levels_joining(spec)
+    for step in itertools.count():
+        if step in joining:
+            epochs[0] = _Epochs(joining[step], stream(spec.seed, spec.budget, "level", step))
+        spots = (step * batch_size + np.arange(batch_size)) * _GOLDEN_RATIO % 1
+        counts = np.bincount(np.searchsorted(edges, spots, side="right"), minlength=len(sizes))
+        yield np.concatenate([first + p.take(n) for first, p, n in zip(firsts, epochs, counts, strict=True)])
+
+
+def _levels_joining(spec: RunSpec) -> dict[int, SampleIds]:
+    """For each step at which a curriculum's level joins: the samples in use from then on, which lie last."""
+    if not spec.curriculum:
+        return {}
+    counts = np.cumsum([level.samples for level in spec.levels() if level.samples]).tolist()
+    return {
+        n * spec.curriculum.steps: np.arange(spec.budget - count, spec.budget)
+        for n, count in enumerate(counts)
+    }
+
+
+class Relabeller:
+    """Data augmentation that permutes the tokens within each of a task's `interchangeable` groups."""
+
+    def __init__(self, spec: RunSpec, tokenizer: Tokenizer) -> None:
+        self._spec, self._vocabulary = spec, len(tokenizer)
+        self._ends = np.cumsum([source.budget for source in spec.sources])
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for number, task in enumerate(spec.tasks()):
+            for group in task.interchangeable():
+                groups.setdefault(tuple(group), []).append(number)
+        self._groups = [
+            (np.array([tokenizer.pieces.index(piece) for piece in group]), sources)
+            for group, sources in groups.items()
+        ]
+        """Tokens that may swap places, and the sources in which they may."""
+
+    def relabelled(self, corpus: Corpus, steps: Sequence[tuple[int, SampleIds]]) -> Corpus:
+        """The steps' samples, augmented. A permutation depends only on the run, the step and the row."""
+        samples = np.concatenate([own for _, own in steps])
+        spec, width = self._spec, sum(len(tokens) for tokens, _ in self._groups)
+        draws = np.concatenate(
+            [stream(spec.seed, spec.budget, "relabel", step).random((len(own), width)) for step, own in steps]
+        )
+        # The outputs that self-training keeps lie past the last source, and are of the first one's task.
+        source_of = np.searchsorted(self._ends, samples, side="right") % len(self._ends)
+        names = np.tile(np.arange(self._vocabulary, dtype=corpus.tokens.dtype), (len(samples), 1))
+        for tokens, sources in self._groups:
+            rows = np.flatnonzero(np.isin(source_of, sources))
+            names[rows[:, None], tokens] = tokens[draws[rows, : len(tokens)].argsort(axis=1)]
+            draws = draws[:, len(tokens) :]
+        chosen = corpus.subset(samples)
+        return replace(
+            chosen, tokens=names[np.repeat(np.arange(len(samples)), chosen.lengths), chosen.tokens]
+        )
+
 
 Indices = NDArray[np.int64]
 
@@ -82,7 +178,7 @@ class Batch:
     """The attention mask, which replaces `groups` where the samples are PENCIL trees."""
 
 
-def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: float) -> Batch:
+def collate(corpus: Corpus, samples: SampleIds, answer_only: bool, group_cost: float) -> Batch:
     """A batch, bucketed by length. A further group must save more than `group_cost` padding tokens."""
     if corpus.depths is not None:
         return _collate_trees(corpus, samples, answer_only)
@@ -106,7 +202,7 @@ def collate(corpus: Corpus, samples: Samples, answer_only: bool, group_cost: flo
     return Batch(tokens, positions, tuple(groups), scored, targets, order[rows[scored]], labels)
 
 
-def _collate_trees(corpus: Corpus, samples: Samples, answer_only: bool) -> Batch:
+def _collate_trees(corpus: Corpus, samples: SampleIds, answer_only: bool) -> Batch:
     assert corpus.depths is not None and corpus.copies is not None
     lengths = corpus.lengths[samples]
     owners = np.repeat(np.arange(len(samples)), lengths)
@@ -131,8 +227,8 @@ def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
 
 
-def rectangles(
-    runs: Sequence[tuple[Corpus, Samples, bool]], batch_size: int, length: int = 0
+def padded_batches(
+    runs: Sequence[tuple[Corpus, SampleIds, bool]], batch_size: int, length: int = 0
 ) -> NDArray[np.int32]:
     """An ensemble's padded batches, from each run's corpus, samples and whether only answers have a loss.
 
@@ -157,7 +253,7 @@ def rectangles(
     return laid_out
 
 
-def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:
+def count_labels(corpus: Corpus, samples: SampleIds, head: str) -> int:
     """How many tokens of `samples` have a label for an auxiliary head."""
     spans = zip(corpus.starts[samples], corpus.lengths[samples], strict=True)
     return sum(
@@ -165,7 +261,7 @@ def count_labels(corpus: Corpus, samples: Samples, head: str) -> int:
     )
 
 
-def by_length(corpus: Corpus, samples: Samples, most: int) -> list[Samples]:
+def by_length(corpus: Corpus, samples: SampleIds, most: int) -> list[SampleIds]:
     """`samples` in batches of at most `most`, sorted by length."""
     ordered = samples[np.argsort(corpus.lengths[samples], kind="stable")]
     return [ordered[start : start + most] for start in range(0, len(ordered), most)]

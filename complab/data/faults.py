@@ -11,8 +11,7 @@ from functools import cache
 import numpy as np
 
 from complab.data.corpus import Problems
-from complab.data.digests import task_digest
-from complab.data.run_data import check_reductions
+from complab.data.run_data import check_reductions, task_digest
 from complab.data.splits import Chunk, stream
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError, excerpt

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
-from complab.data.digests import scoring_digest, task_digest
 from complab.data.leakage import Seen, draw_for
+from complab.data.run_data import scoring_digest, task_digest
 from complab.data.splits import Chunk, TooFewError
 from complab.data.tokenizer import token_key
 from complab.errors import InputError

@@ -13,18 +13,17 @@ from torch import Tensor, nn
 from complab.config.own_class import same_code
 from complab.config.run import RunSpec
 from complab.data.corpus import Problems, tokenize
-from complab.data.digests import digests_of, forget_digests, scoring_digest
-from complab.data.run_data import check_context, tokenizer_for
+from complab.data.run_data import check_context, digests_of, forget_digests, scoring_digest, tokenizer_for
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
 from complab.errors import DamagedError, InputError, excerpt
+from complab.files import make_folder
 from complab.inputs.user_code import forget_files
 from complab.models.base import Model, make_model
 from complab.models.weights import load_tensors
-from complab.storage.files import make_folder
 from complab.storage.runs import RunFolder
 from complab.tasks.base import ANSWER_CUE, Task
-from complab.training.generation import ROOM, answer_text, continuations
+from complab.training.scoring import ROOM, answer_text, continuations
 
 
 @dataclass(frozen=True, repr=False)

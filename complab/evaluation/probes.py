@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
+from sklearn.linear_model import LogisticRegression
 from torch.nn.utils.rnn import pad_sequence
 
-from complab.data.corpus import Problems, reduction_of
-from complab.data.labels import NO_LABEL, Labeller
+from complab.data.corpus import NO_LABEL, Labeller, Problems, reduction_of
 from complab.evaluation.findings import Probe, Rate
 from complab.evaluation.loading import Trained
 from complab.models.base import Model, make_model

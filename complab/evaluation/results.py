@@ -9,6 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from complab.columns import (
+    ACCURACY_AT_PREFIX,
+    FIRST_STAGE,
+    FIRST_STAGE_CUT,
+    FITTED_FROM,
+    IMPROVING,
+    MAX_STEPS,
+    MIXED_PREFIX,
+    TRAIN_TARGET,
+)
 from complab.config.named_tests import EvalSubset
 from complab.config.run import RunSpec
 from complab.config.settings import AUTO
@@ -20,32 +30,21 @@ from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError
 from complab.evaluation.diagnosis import blamed_on_family, examine
 from complab.evaluation.findings import UNFINISHED, Prediction
+from complab.files import write_atomically
 from complab.jobs import Job
 from complab.models.base import make_model
 from complab.models.weights import load_tensors, save_tensors
-from complab.storage.files import write_atomically
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
-from complab.tables.columns import (
-    ACCURACY_AT_PREFIX,
-    FIRST_STAGE,
-    FIRST_STAGE_CUT,
-    FITTED_FROM,
-    IMPROVING,
-    MAX_STEPS,
-    MIXED_PREFIX,
-    TRAIN_TARGET,
-)
 from complab.tasks.base import Task
 from complab.tasks.custom import load_family
 from complab.tasks.fixed import Arranged, Fixed, is_all_training
 from complab.tasks.steps import MARKERS
-from complab.training import generation
+from complab.training import scoring
 from complab.training.checkpoint import Progress
 from complab.training.devices import claim_device, hardware_name, resolve_precision
 from complab.training.fast_paths import suits_kernels, take_kernels
-from complab.training.generation import Output
 from complab.training.run import Run
-from complab.training.scoring import Scorer, Tested
+from complab.training.scoring import Output, Scorer, Tested
 
 
 class TestedRun(Run):
@@ -110,14 +109,14 @@ def final_result(run: Run) -> Result:
         run_id=spec.id,
         accuracy=sum(right) / len(right),
         stopped=stopped,
-        columns=columns if direct else columns | generation.trace_columns(problems, outputs),
-        mistakes=generation.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
+        columns=columns if direct else columns | scoring.trace_columns(problems, outputs),
+        mistakes=scoring.mistakes(problems, samples, outputs)[:MISTAKES_KEPT],
         contexts=[] if direct else outputs[0].contexts,
         judged=_judged(problems, outputs) if problems.task.has_own_scoring() else [],
     )
 
 
-def _judged(problems: Problems, outputs: list[generation.Output]) -> list[tuple[int, str, bool]]:
+def _judged(problems: Problems, outputs: list[scoring.Output]) -> list[tuple[int, str, bool]]:
     """What `is_right` says of each finished output that is not the label, for a later sweep to ask again."""
     return [
         (number, output.answer, bool(problems.task.is_right(body, answer, output.answer)))

@@ -21,11 +21,11 @@ from complab.errors import InputError, excerpt, suggest
 from complab.evaluation.findings import Prediction, Rate
 from complab.evaluation.loading import Trained
 from complab.evaluation.results import predictions_of
+from complab.files import write_atomically
 from complab.inputs.fields import Span, validated
-from complab.storage.files import write_atomically
 from complab.tasks.base import Task
 from complab.tasks.family_files import FileForm
-from complab.training.generation import Output, generate, trace_columns
+from complab.training.scoring import Output, generate, trace_columns
 
 _BATCH_SIZE = 64
 ScoreRow = dict[str, Any]

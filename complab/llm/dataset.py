@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from complab.errors import InputError
+from complab.files import replace_outputs
 from complab.inputs.tabular import MAX_MEGABYTES, MAX_ROWS
 from complab.llm.programs import (
     LIMITS,
@@ -21,7 +22,6 @@ from complab.llm.programs import (
     TracedProgram,
     trace_program,
 )
-from complab.storage.outputs import replace_outputs
 from complab.tasks.hashing import SPLITS, Split
 
 FORMAT_VERSION = 1

@@ -12,8 +12,8 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from pydantic import TypeAdapter
 
 from complab.errors import InputError
+from complab.files import check_version, make_folder
 from complab.storage.claims import ClaimedError, claim
-from complab.storage.files import check_version, make_folder
 
 FORMAT_VERSION = 1
 REPLIES = "replies.jsonl"

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from complab.errors import InputError
+from complab.files import check_free, is_ours, make_folder, replace_outputs
 from complab.llm.scoring import (
     FOLDER,
     METRICS,
@@ -33,14 +34,12 @@ from complab.report.figures.layout import (
     first,
     panel_grid,
     paper_style,
+    render_figure,
     set_title,
 )
-from complab.report.markup import to_latex, to_markdown
-from complab.report.rendering import render_figure
+from complab.report.formats import to_latex, to_markdown
 from complab.report.tables import Table
 from complab.shares import Share
-from complab.storage.files import make_folder
-from complab.storage.outputs import check_free, is_ours, replace_outputs
 from complab.tables.writer import guard
 
 CSV_VERSION = 1

@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 from pydantic import TypeAdapter
 
 from complab.errors import InputError
+from complab.files import check_version, make_folder, write_json
 from complab.llm.parsing import AnswerForm, before_other_questions, read_answer
 from complab.llm.prompts import NATURAL_WORDS, NO_TWINS, STRATEGIES, plain_spelling, respell
 from complab.llm.replies import Message, ReplyStatus, key_of
 from complab.shares import Share, pooled_share, share
-from complab.storage.files import check_version, make_folder, write_json
 from complab.tasks.pen import PointerExecutionNeighbour as Pen
 from complab.tasks.perm import ReversedMulticount as Perm
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from complab.config.model import NORM_EPSILON, ModelSettings
 from complab.errors import InputError
+from complab.files import write_atomically, write_json
 from complab.models.base import Model
-from complab.storage.files import write_atomically, write_json
 
 _EXPORTABLE = {
     *("width", "layers", "heads", "feed_forward", "rope_base", "share_layers", "context"),

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from complab.files import load_arrays, save_arrays
 from complab.models.base import Model
-from complab.storage.tensors import load_arrays, save_arrays
 
 _PINNED_VALUES = 2**24
 """Copies that are not waited for land in pinned memory, which is never given back."""

@@ -3,23 +3,22 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from complab.config.named_tests import size_label
-from complab.errors import InputError
-from complab.evaluation.findings import FORMAT_VERSION, Findings
+from complab.errors import InputError, excerpt
+from complab.evaluation.findings import FORMAT_VERSION, Composition, Feature, Findings, Probe, Rate
+from complab.files import check_version, replace_outputs
 from complab.report.runs import DetailedRun
-from complab.report.sentences import sentences_of, telling_features
-from complab.storage.files import check_version
-from complab.storage.outputs import replace_outputs
 from complab.storage.runs import RunFolder
 
 if TYPE_CHECKING:
     from complab.report.figures.layout import PaperFigure, Sheet
+
 
 FOLDER = "explanation"
 """Where a run's folder keeps its explanations."""
@@ -56,6 +55,7 @@ class Explanation(Findings):
 
     @property
     def sentences(self) -> list[str]:
+        """The findings in words, as `print` shows them."""
         return sentences_of(self)
 
     def __str__(self) -> str:
@@ -64,6 +64,7 @@ class Explanation(Findings):
     __repr__ = __str__
 
     def to_json(self) -> dict[str, Any]:
+        """The content of `explanation.json`."""
         return self.model_dump(mode="json") | {"sentences": self.sentences}
 
     def figure(self, style: "Sheet | Sequence[Sheet] | None" = None) -> "PaperFigure":
@@ -74,7 +75,7 @@ class Explanation(Findings):
         return explanation(self, telling_features(self), read_style(style))
 
     def write(self, out: Path) -> None:
-        from complab.report.rendering import render_figure
+        from complab.report.figures.layout import render_figure
 
         contents = render_figure(self.figure()) | {
             "json": f"{json.dumps(self.to_json(), indent=1)}\n".encode()
@@ -104,3 +105,118 @@ def _readable(files: list[tuple[DetailedRun, Path, Path]]) -> Iterator[tuple[Det
         with contextlib.suppress(InputError):
             if (found := Explanation.read(path)).run_id == folder.name:
                 yield run, found
+
+
+_LEVEL = 0.05
+_MOST_NAMED = 2
+
+
+def sentences_of(findings: Findings) -> list[str]:
+    return [
+        *_accuracy(findings),
+        *_mistakes(findings),
+        *_features(findings),
+        *(_composition(findings.composition) if findings.composition else ()),
+        *map(_probe, findings.probes),
+        *([f"There are no probes: {findings.why_no_probes}."] if findings.why_no_probes else ()),
+    ]
+
+
+def telling_features(findings: Findings) -> list[Feature]:
+    """The features that accuracy depends on, after Bonferroni's correction, by the variance explained."""
+    varying = [feature for feature in findings.features if len(feature.accuracy) > 1]
+    return sorted(
+        (feature for feature in varying if feature.p_value * len(varying) < _LEVEL),
+        key=lambda feature: (
+            -sum(rate.of * (rate.value - findings.accuracy.value) ** 2 for rate in feature.accuracy.values())
+        ),
+    )
+
+
+def _accuracy(findings: Findings) -> Iterator[str]:
+    right, sizes = findings.accuracy, [f"{name}={value}" for name, value in findings.sizes.items()]
+    task = f"{findings.task} with {_listed(sizes)}" if sizes else findings.task
+    task += f", test set {findings.test}," if findings.test else ""
+    yield f"On {task} the model gets {right.count:,} of {right.of:,} test problems right: {_rate(right)}."
+    if findings.overlap:
+        yield f"It was trained on {round(findings.overlap * right.of):,} of them."
+    if findings.right_by_wrong_steps:
+        yield f"In {findings.right_by_wrong_steps:,} of the right answers, its steps differ from the task's."
+
+
+def _mistakes(findings: Findings) -> Iterator[str]:
+    if not (wrong := findings.accuracy.of - findings.accuracy.count):
+        return
+
+    def share(count: int) -> str:
+        return f"{'all ' if count == wrong > 1 else ''}{count:,}"
+
+    places = sorted(findings.places, key=lambda place: -place.first_errors.count)[:_MOST_NAMED]
+    counts = {place.name: place.first_errors.count for place in places if place.first_errors.count}
+    where = _listed(f"at {name} in {share(count)}" for name, count in counts.items())
+    what = ", and ".join(f"in {share(kind.count)} it {kind.name}" for kind in findings.kinds[:_MOST_NAMED])
+    of = "" if wrong in counts.values() else f" of {wrong:,}"
+    yield f"The first error is {where}{of} wrong answer{'s' * (wrong > 1)}; {what}."
+    if len(counts) > 1:
+        rates = (f"{_rate(place.first_errors)} at {place.name}" for place in places if place.name in counts)
+        yield f"Of the problems that come so far without an error, it errs on {_listed(rates)}."
+    example = findings.kinds[0]
+    prompt, output, answer = (excerpt(text, 120) for text in (example.prompt, example.output, example.answer))
+    yield f"For {prompt} it answers {output}, not {answer}."
+
+
+def _features(findings: Findings) -> Iterator[str]:
+    telling = telling_features(findings)
+    for feature in telling[:_MOST_NAMED]:
+        # By the intervals' ends, since a rare value can have any accuracy by chance.
+        best = max(feature.accuracy.items(), key=lambda pair: pair[1].low)
+        worst = min(
+            (pair for pair in feature.accuracy.items() if pair != best), key=lambda pair: pair[1].high
+        )
+        ends = (f"{_rate(rate)} at {value}" for value, rate in (best, worst))
+        yield f"Accuracy depends on {feature.name}: {_listed(ends)}."
+    varying = [feature.name for feature in findings.features if len(feature.accuracy) > 1]
+    if varying and not telling and 0 < findings.accuracy.value < 1:
+        yield f"These problems show no clear dependence on {_listed(varying, 'or')}."
+
+
+def _composition(found: Composition) -> Iterator[str]:
+    if found.all_right:
+        asked = "Given the same bodies" if found.same_body else "On the same problems"
+        each = _listed(f"{_rate(rate)} on {name}" for name, rate in found.accuracy.items())
+        yield f"{asked} it scores {each}."
+    if wrong := found.wrong_despite_all:
+        yield (
+            f"Of the {wrong.of:,} with {_listed(found.accuracy)} right, it still gets the composition wrong "
+            f"in {wrong.count:,}: {_rate(wrong)}."
+        )
+    if found.first_stage_only:
+        yield f"It was trained on {_listed(found.first_stage_only)} only in its first stage."
+    if names := [name for name, why in found.not_asked.items() if why == "untrained"]:
+        yield f"The run never trained on {_listed(names, 'or')}, so it was not asked for {_them(names)}."
+    if names := [name for name, why in found.not_asked.items() if why != "untrained"]:
+        yield f"These problems involve no problems of {_listed(names, 'or')} that it could be asked."
+
+
+def _probe(probe: Probe) -> str:
+    layer, best = max(probe.trained.items(), key=lambda pair: pair[1].value)
+    control = max(probe.untrained.values(), key=lambda rate: rate.value)
+    is_above = best.low > max(control.high, probe.commonest)
+    return (
+        f"A linear probe reads the label '{probe.label}' best at layer {layer}: {_rate(best)}, "
+        f"{'above' if is_above else 'not clearly above'} an untrained model's {_rate(control)} "
+        f"and the commonest label's {probe.commonest:.3f}."
+    )
+
+
+def _rate(rate: Rate) -> str:
+    return f"{rate.value:.3f} ({rate.low:.3f} to {rate.high:.3f})"
+
+
+def _them(names: list[str]) -> str:
+    return "them" if len(names) > 1 else "it"
+
+
+def _listed(items: Iterable[str], word: str = "and") -> str:
+    *first, last = items
+    return f"{', '.join(first)} {word} {last}" if first else last

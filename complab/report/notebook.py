@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from complab.columns import SweepDetail
 from complab.errors import InputError, excerpt, suggest
-from complab.report.markup import TEMPLATES, to_latex
+from complab.report.formats import TEMPLATES, to_latex
 from complab.report.tables import FRAMES, build_tables, flat_frame
 from complab.report.wording import headline, shorten, warnings_by_place
 from complab.stats.estimates import Analysis
-from complab.tables.columns import SweepDetail
 
 _LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30}
 _CELL, _SENTENCE = 120, 800

@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 
-from complab.inputs.counts import format_count
+from complab.columns import RUN_ID, SweepDetail
+from complab.inputs.fields import format_count
 from complab.report import figures, wording
 from complab.report.explanations import Explanation, explained_runs
-from complab.report.figures.layout import PaperFigure
-from complab.report.markup import TEMPLATES
-from complab.report.rendering import render_figure
+from complab.report.figures.layout import PaperFigure, render_figure
+from complab.report.formats import TEMPLATES
 from complab.report.runs import DetailedRun, choose_mistakes, runs_by_curve
 from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
-from complab.tables.columns import RUN_ID, SweepDetail
 
 LIMITS = {
     **{"sentences": 8, "rows": 200, "open_warnings": 6, "warnings": 200},

@@ -8,10 +8,7 @@ from itertools import takewhile
 
 import pandas as pd
 
-from complab.inputs.counts import format_count
-from complab.report.wording import axes_text, place_text, task_text
-from complab.stats.curves import axis_value
-from complab.tables.columns import (
+from complab.columns import (
     AXIS_PREFIX,
     COMPOSED,
     RUN_ID,
@@ -20,6 +17,9 @@ from complab.tables.columns import (
     RunDetail,
     SweepDetail,
 )
+from complab.inputs.fields import format_count
+from complab.report.wording import axes_text, place_text, task_text
+from complab.stats.curves import axis_value
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from complab.inputs.counts import format_count
+from complab.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY
+from complab.inputs.fields import format_count
 from complab.report import wording
 from complab.report.wording import axes_text, estimate_text, probability_text, share_text
 from complab.stats.curves import split_families
 from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Estimate
-from complab.tables.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY
 
 _PROBABILITIES = [f"probability_{name}" for name in HYPOTHESES]
 _TRACE_MEASURES = [TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"]

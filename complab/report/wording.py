@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 
-from complab.inputs.counts import format_count
+from complab.columns import COMPOSED
+from complab.inputs.fields import format_count
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
     Analysis,
@@ -13,7 +14,6 @@ from complab.stats.estimates import (
     Requirement,
     Verdict,
 )
-from complab.tables.columns import COMPOSED
 
 _NAMED_IN_HEADLINE = 4
 _LEANS_FROM = 0.6

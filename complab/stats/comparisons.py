@@ -9,12 +9,12 @@ from statistics import fmean
 
 import numpy as np
 
+from complab.columns import BASELINE_ARM
 from complab.stats.curves import CurveRuns, FinishedRun
 from complab.stats.estimates import Comparison, Estimate, Gain
 from complab.stats.estimator import TAIL
 from complab.stats.requirements import FittedCurve
 from complab.stats.verdicts import chance_fewer, ratio
-from complab.tables.columns import BASELINE_ARM
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from complab.errors import InputError
-from complab.stats.estimates import Axes
-from complab.stats.estimator import (
-    LEVELS,
-    SOME_MISS,
-    SOME_PASS,
-    LevelRange,
-    OutcomeCounts,
-    Posterior,
-    count_outcomes,
-    mixture,
-    outcome_of,
-    posterior_of,
-    reaches,
-)
-from complab.tables.columns import (
+from complab.columns import (
     ACCURACY_AT_PREFIX,
     AXIS_PREFIX,
     COMPOSED,
@@ -48,6 +33,21 @@ from complab.tables.columns import (
     TRAIN_ACCURACY,
     TRAIN_TARGET,
     TRAINED_PREFIX,
+)
+from complab.errors import InputError
+from complab.stats.estimates import Axes
+from complab.stats.estimator import (
+    LEVELS,
+    SOME_MISS,
+    SOME_PASS,
+    LevelRange,
+    OutcomeCounts,
+    Posterior,
+    count_outcomes,
+    mixture,
+    outcome_of,
+    posterior_of,
+    reaches,
 )
 
 Assumption = Literal["as measured", "optimistic", "pessimistic"]

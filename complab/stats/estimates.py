@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from complab.tables.columns import FORMAT_VERSION
+from complab.columns import FORMAT_VERSION
 
 HYPOTHESES = ("H1", "H2", "H3", "H4")
 CONCLUSIVE_FROM = 0.9
@@ -290,13 +290,18 @@ class Analysis(_Result):
     """Everything that a results table says, sorted by family, arm, axes and task."""
 
     table: pd.DataFrame = field(compare=False, repr=False)
+    """The results table, with a row for each run."""
     target: float
     constant: float
     """H1 holds where the composed N* is at most this."""
     requirements: tuple[Requirement, ...]
+    """The sample requirement N* of each curve."""
     verdicts: tuple[Verdict, ...]
+    """The verdict on H1-H4 for each curve of a composed task."""
     comparisons: tuple[Comparison, ...]
+    """The comparisons between pairs of arms."""
     scalings: tuple[Scaling, ...]
+    """The scaling laws of N*, fitted along each numeric axis."""
     warnings: tuple[str, ...] = ()
     """Warnings about the table as a whole, such as a family that has no verdict and why."""
     test: str | None = None
@@ -304,6 +309,7 @@ class Analysis(_Result):
     tests: dict[str, "Analysis"] = field(default_factory=dict, repr=False)
     """The same analysis on each named test set."""
     generalisations: tuple[Generalisation, ...] = ()
+    """The outcome of each curve on each named test set."""
 
     def to_json(self) -> dict[str, Any]:
         """The content of `verdicts.json`."""

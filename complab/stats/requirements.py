@@ -9,7 +9,15 @@ from statistics import fmean
 
 import numpy as np
 
-from complab.inputs.counts import format_count
+from complab.columns import (
+    BASELINE_ARM,
+    BUDGET_TOKENS,
+    FIRST_STAGE_CUT,
+    MAX_STEPS,
+    OTHER_SAMPLES,
+    STOPPING_RULE,
+)
+from complab.inputs.fields import format_count
 from complab.stats.curves import (
     AT_THE_CAP,
     GAVE_UP,
@@ -29,14 +37,6 @@ from complab.stats.estimator import (
     log_odds,
     median_scores,
     reaches,
-)
-from complab.tables.columns import (
-    BASELINE_ARM,
-    BUDGET_TOKENS,
-    FIRST_STAGE_CUT,
-    MAX_STEPS,
-    OTHER_SAMPLES,
-    STOPPING_RULE,
 )
 
 

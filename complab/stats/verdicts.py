@@ -5,7 +5,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from complab.inputs.counts import format_count
+from complab.columns import BASELINE_ARM, COMPOSED
+from complab.inputs.fields import format_count
 from complab.stats.curves import GAVE_UP, STOPPED_EARLY, Assumption, CurveRuns
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
@@ -18,7 +19,6 @@ from complab.stats.estimates import (
 )
 from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, combine_quantiles
 from complab.stats.requirements import FittedCurve, advice_on_steps
-from complab.tables.columns import BASELINE_ARM, COMPOSED
 from complab.tasks.registry import FAMILIES, builtin_roles
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)

@@ -15,11 +15,11 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from complab.columns import Mistake
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
-from complab.storage.files import read_json, write_atomically, write_json
-from complab.tables.columns import Mistake
+from complab.files import read_json, write_atomically, write_json
 
 FORMAT_VERSION = 1
 MISTAKES_KEPT = 5
@@ -52,11 +52,11 @@ class Result(_Record):
 
 
 class Fingerprint(_Record):
-    """What a run's settings cannot show of its samples, scoring and model; see `sweep.planning.reuse`."""
+    """What a run's settings cannot show of its samples, scoring and model; see `sweep.reuse`."""
 
     samples: str
     scoring: str
-    model: list[float]
+    model: list[list[float]]
     made_by: str
 
 

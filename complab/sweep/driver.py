@@ -12,12 +12,11 @@ from itertools import islice
 from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result
 from complab.sweep.executors.base import Ended, Executor
+from complab.sweep.executors.worker import blocked, diagnose
 from complab.sweep.folder import SweepFolder
-from complab.sweep.planning.plan import Plan
-from complab.sweep.planning.planner import PlannedRun, Planner
-from complab.sweep.planning.reuse import Reuse
+from complab.sweep.plan import Plan, PlannedRun, Planner
 from complab.sweep.progress import Display
-from complab.sweep.worker import blocked, diagnose
+from complab.sweep.reuse import Reuse
 
 _POLL_SECONDS = 0.5
 

@@ -14,13 +14,7 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
-from complab.config.named_tests import NamedTest, columns_of
-from complab.errors import DamagedError, InputError
-from complab.storage.claims import holder
-from complab.storage.files import read_json, write_atomically
-from complab.storage.outputs import check_free
-from complab.storage.runs import Result, RunFolder
-from complab.tables.columns import (
+from complab.columns import (
     AXIS_PREFIX,
     COLUMNS,
     MAX_STEPS,
@@ -34,6 +28,11 @@ from complab.tables.columns import (
     RunDetail,
     SweepDetail,
 )
+from complab.config.named_tests import NamedTest, columns_of
+from complab.errors import DamagedError, InputError
+from complab.files import check_free, read_json, write_atomically
+from complab.storage.claims import holder
+from complab.storage.runs import Result, RunFolder
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"

@@ -9,14 +9,14 @@ from pathlib import Path
 from rich.console import Console
 
 from complab.errors import InputError
+from complab.files import make_folder, write_json
 from complab.storage.claims import LAPSE_SECONDS, ClaimedError, claim, holder
-from complab.storage.files import make_folder, write_json
 from complab.sweep.driver import Driver
 from complab.sweep.executors.base import Executor
 from complab.sweep.executors.local import LocalExecutor
 from complab.sweep.executors.slurm import Ledger, SlurmError, SlurmExecutor
 from complab.sweep.folder import FORMAT_VERSION, SweepFolder
-from complab.sweep.planning.plan import Plan
+from complab.sweep.plan import Plan
 from complab.sweep.progress import Display
 
 
@@ -37,7 +37,7 @@ def opened(out: Path) -> Iterator[SweepFolder]:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SweepOutcome:
     """What a `complab run` command left undone."""
 
     failures: int
@@ -48,7 +48,7 @@ class Outcome:
     """Curves whose further runs depend on those."""
 
 
-def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
+def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> SweepOutcome:
     """Train and evaluate the runs that the folder lacks."""
     with (
         contextlib.closing(Display(console, plan)) as display,
@@ -61,7 +61,7 @@ def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> Outcome:
         in_flight, planner = driver.run(), driver.planner
         for curve, ending in planner.endings.items():
             display.note(f"{curve.label}: {ending}")
-    return Outcome(len(driver.failures) + len(planner.blocked), in_flight, len(planner.open))
+    return SweepOutcome(len(driver.failures) + len(planner.blocked), in_flight, len(planner.open))
 
 
 def read_accounts(folder: SweepFolder) -> list[str]:

@@ -12,11 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from complab.columns import MAX_STEPS
 from complab.config.run import RunSpec
 from complab.storage.runs import Failure, Result
-from complab.sweep.planning.plan import Plan
-from complab.sweep.planning.planner import PlannedRun
-from complab.tables.columns import MAX_STEPS
+from complab.sweep.plan import Plan, PlannedRun
 
 _BARS = 12
 _QUIET_SECONDS = 120

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from complab import columns as c
 from complab.errors import InputError, excerpt
-from complab.tables import columns as c
 
 MAX_NAME_LENGTH = 200
 NO_VALUE = {"", "-", "\u2013", "\u2014", "nan", "na", "n/a", "#n/a", "<na>", "none", "null"}

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, ndtr
 
+from complab import columns as c
 from complab.errors import InputError
 from complab.inputs.tabular import list_names
-from complab.tables import columns as c
 from complab.tables.cells import STATUSES
 
 SIGNIFICANCE = 0.1

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import pandas as pd
 
+from complab import columns as c
 from complab.errors import InputError, excerpt, suggest
 from complab.inputs.tabular import check_size, header_key, list_names
-from complab.tables import columns as c
 from complab.tables.cells import NO_VALUE, Cells, parse_number
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 from ruamel.yaml import YAML, YAMLError
 
+from complab import columns as c
 from complab.errors import InputError, excerpt
 from complab.inputs.tabular import check_size, header_key, list_names, match_header, read_rows
 from complab.inputs.text import read_text
-from complab.tables import columns as c
 from complab.tables.cells import ROLES, Cells, as_text, check_spellings, parse_name, parse_word, read_column
 from complab.tables.conditions import check_conditions, other_columns
 from complab.tables.layout import Layout, arrange
@@ -29,7 +29,7 @@ _ONE_PER_CURVE = {
 def read_table(
     source: Path | pd.DataFrame, layout: Layout | None = None, name: str = "the data frame"
 ) -> pd.DataFrame:
-    """The validated table: `complab.tables.columns.COLUMNS`, then the source's other columns.
+    """The validated table: `complab.columns.COLUMNS`, then the source's other columns.
 
     `name` is what messages call a DataFrame. `attrs["options"]` lists the layout's options that applied.
     """

@@ -7,8 +7,8 @@ import re
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from complab.columns import FORMAT_VERSION, VERSION_COLUMN
 from complab.tables.cells import as_text
-from complab.tables.columns import FORMAT_VERSION, VERSION_COLUMN
 
 # Text that already looks guarded is guarded again, so that removing one apostrophe always restores it.
 _RISKY = re.compile(r"'*(\s*[=+\-@]|\t)")

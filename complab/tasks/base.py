@@ -52,6 +52,7 @@ class Task(Settings, metaclass=_TaskType):
     """A task at given sizes. Its fields are the sizes, and their defaults are the `paper` scale."""
 
     name: ClassVar[str]
+    """The task's name in experiments and tables."""
     tag: ClassVar[str]
     """The tag that opens the prompt, `<tag>: <body> answer: `. By default the name."""
     version: ClassVar[int | str] = 1

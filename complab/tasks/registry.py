@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from complab.columns import COMPOSED, SUBTASK
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.counts import DOTTED_THOUSANDS
-from complab.inputs.fields import validated
-from complab.tables.columns import COMPOSED, SUBTASK
+from complab.inputs.fields import DOTTED_THOUSANDS, validated
 from complab.tasks import (
     addition,
     formulas,

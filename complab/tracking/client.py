@@ -15,11 +15,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from complab.config.learners import unused_by
-from complab.config.run import RunSpec
+from complab.config.run import RunSpec, unused_by
 from complab.config.runtime import Tracking
 from complab.errors import InputError
-from complab.storage.files import write_json
+from complab.files import write_json
 from complab.storage.runs import RunFolder
 
 if TYPE_CHECKING:

@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from complab.columns import STATUS
 from complab.errors import InputError, suggest
-from complab.storage.files import check_version
-from complab.tables.columns import STATUS
+from complab.files import check_version
 from complab.tables.layout import Layout
 from complab.tables.reader import read_table
 from complab.tracking.client import FORMAT_VERSION, SUMMARY_JOB, first_line, flattened, require_key, shortened
-from complab.tracking.summary import TABLE
+from complab.tracking.sync import TABLE
 
 PREFIX = "wandb:"
 _ANSWER_SECONDS = 30

@@ -13,10 +13,10 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from complab.errors import InputError
+from complab.training.checkpoint import deserialize, serialize
 from complab.training.devices import share_buffers
 from complab.training.run import Run, validation_metrics
 from complab.training.scoring import Score
-from complab.training.serialization import deserialize, serialize
 
 
 class History(Callback):

@@ -15,15 +15,13 @@ from pytorch_lightning import LightningDataModule
 
 from complab.config.run import RunSpec
 from complab.config.runtime import Runtime
-from complab.data.augmentation import Relabeller
-from complab.data.batches import by_length, collate, count_labels
+from complab.data.batches import Relabeller, SampleIds, by_length, collate, count_labels, training_order
 from complab.data.corpus import Corpus
-from complab.data.order import Samples, training_order
 from complab.data.run_data import build_data
 from complab.data.splits import stream
 from complab.jobs import own_rank
+from complab.training.batching import MicroBatch, Targets, lay_out
 from complab.training.devices import on_device, our_share
-from complab.training.objective import MicroBatch, Targets, lay_out
 from complab.training.schedule import steps_to_validation
 from complab.training.self_training import SelfTraining
 
@@ -32,7 +30,7 @@ class Draw(NamedTuple):
     """The samples of one step's whole batch, over all ranks. Steps count from 0."""
 
     step: int
-    samples: Samples
+    samples: SampleIds
 
 
 class Batch(NamedTuple):
@@ -71,7 +69,7 @@ class TaskDataModule(LightningDataModule):
         """The model's `group_cost`, which decides how much padding a micro-batch has."""
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
         # Seeding takes a few percent of a small model's step.
-        self._is_random = spec.stack_key is None or spec.model.dropout > 0
+        self._is_random = spec.ensemble_key is None or spec.model.dropout > 0
         self.seek(0)
 
     def seek(self, step: int) -> None:
@@ -104,7 +102,7 @@ class TaskDataModule(LightningDataModule):
             return [Draw(step, self.self_training.mixed_in(step, samples)) for step, samples in draws]
         return draws
 
-    def augmented(self, draws: Sequence[Draw]) -> tuple[Corpus, Samples]:
+    def augmented(self, draws: Sequence[Draw]) -> tuple[Corpus, SampleIds]:
         """A corpus, and the samples in it that the steps train on, one step after another."""
         if not self._relabeller:
             return self.data.train, np.concatenate([draw.samples for draw in draws])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed, nn
 
 from complab.config.runtime import Runtime
-from complab.data.order import Samples
+from complab.data.batches import SampleIds
 
 
 def claim_device(runtime: Runtime) -> torch.device:
@@ -53,7 +53,7 @@ def autocast(device: torch.device, precision: str) -> contextlib.AbstractContext
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
-def our_share(samples: Samples) -> Samples:
+def our_share(samples: SampleIds) -> SampleIds:
     """This rank's samples. Nothing is padded, so with few samples a rank may have none."""
     if not distributed.is_initialized():
         return samples

@@ -16,14 +16,14 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from complab.data.batches import IGNORED, rectangles
+from complab.data.batches import IGNORED, padded_batches
 from complab.data.splits import stream
 from complab.models.layout import Groups
 from complab.models.seeding import seed_globals
+from complab.training.batching import Targets
 from complab.training.datamodule import Draw
 from complab.training.devices import autocast, on_device
 from complab.training.module import TaskModule
-from complab.training.objective import Targets
 from complab.training.optim import NamedTensors, clip_grad_norm, update
 from complab.training.run import Run
 from complab.training.schedule import rate_factor, steps_to_validation
@@ -40,7 +40,9 @@ def train_chunk(runs: Sequence[Run]) -> None:
     """Train every run for one chunk of steps, in an ensemble with those of its shape."""
     ensembles = defaultdict(list)
     for run in runs:
-        ensembles[run.spec.stack_key, *(weight.shape for weight in run.module.weights.values())].append(run)
+        ensembles[run.spec.ensemble_key, *(weight.shape for weight in run.module.weights.values())].append(
+            run
+        )
     for ensemble in ensembles.values():
         remaining = [steps_to_validation(run.progress.step, run.spec.train) for run in ensemble]
         count = min(_MAX_CHUNK_SIZE[ensemble[0].device.type], *remaining)
@@ -87,7 +89,7 @@ def take_steps(runs: Sequence[Run], chunks: Sequence[Sequence[Draw]]) -> list[di
         members += members[:1] * ((1 << (len(runs) - 1).bit_length()) - len(runs))
         length = -8 * (-max(int(run.data.train.lengths.max()) for run in runs) // 8)
     samples = [(*run.datamodule.augmented(chunk), run.datamodule.answer_only) for run, chunk in members]
-    batches = on_device(rectangles(samples, first.spec.train.batch_size, length), first.device)
+    batches = on_device(padded_batches(samples, first.spec.train.batch_size, length), first.device)
     numbers = np.array([[_hyperparameters(run, draw.step) for draw in chunk] for run, chunk in members])
     schedule = on_device(numbers.astype(np.float32), first.device).transpose(0, 1)
     own_weights = [run.module.weights for run, _ in members]
@@ -101,7 +103,7 @@ def take_steps(runs: Sequence[Run], chunks: Sequence[Sequence[Draw]]) -> list[di
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")  # a CPU attends run by run
         if compiled:
-            key = first.spec.stack_key, batches.shape[1:], *(weight.shape for weight in weights.values())
+            key = first.spec.ensemble_key, batches.shape[1:], *(weight.shape for weight in weights.values())
             cached = _compiled_steps.pop(key, None)
             step = _compiled_steps[key] = cached or _CompiledStep(
                 step, [weights, state], [batches[0], schedule[0]]

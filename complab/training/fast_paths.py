@@ -14,8 +14,8 @@ from complab.models import kernels
 from complab.models.base import Model
 from complab.models.fused import fuse
 from complab.models.layout import Batched, Groups
+from complab.training.batching import trees_of
 from complab.training.devices import autocast, on_device
-from complab.training.objective import trees_of
 
 _WORTH_COMPILING = {"cpu": 2.5e8, "cuda": 2.5e10}
 """Tokens x layers x width in a run. On a CPU that is about half a minute of training."""

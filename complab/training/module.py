@@ -17,9 +17,9 @@ from complab.models.aux_heads import AuxHeads
 from complab.models.base import Model
 from complab.models.layout import Batched
 from complab.models.seeding import seed_globals
+from complab.training.batching import Targets
 from complab.training.datamodule import Batch
 from complab.training.devices import autocast
-from complab.training.objective import Targets
 from complab.training.optim import MuonAdamW, NamedTensors, clip_grad_norm, make_optimizer, set_mode
 from complab.training.schedule import rate_factor
 from complab.training.scoring import Score, Scorer

@@ -5,7 +5,6 @@ numbers or as tensors. So `torch.vmap` can apply the same code to an ensemble of
 is for fp32 on a CPU, each update calls its twin in `models/kernels.cpp`.
 """
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,8 +14,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 from torch.optim import Optimizer
 
-from complab.config.own_class import load_class, name_of, place_of
-from complab.config.own_optimizer import has_modes
+from complab.config.own_class import has_modes, load_class, name_of, place_of
 from complab.config.settings import TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
@@ -28,8 +26,6 @@ ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
-_NATIVE_MUON = sys.platform != "darwin"
-"""On a Mac, torch's matrix products use hardware and threads that the kernels cannot."""
 
 NamedTensors = dict[str, Tensor]
 
@@ -158,7 +154,7 @@ def muon_update(
     """Muon's update in place. `momentum` is (projections, rows, columns), over all of `weights`."""
     _, rows, columns = momentum.shape
     lr = lr * max(1, rows / columns) ** 0.5
-    if native and _NATIVE_MUON and _are_contiguous(weights, gradients):
+    if native and kernels.OWN_PRODUCTS and _are_contiguous(weights, gradients):
         numbers = 1 - MUON_MOMENTUM, _NEWTON_SCHULZ_STEPS, *_NEWTON_SCHULZ, float(lr), float(decay_factor)
         kernels.call("muon_update", *kernels.listed(weights, gradients), rows, columns, momentum, *numbers)
         return

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from complab.columns import FITTED_FROM
 from complab.config.settings import AUTO
 from complab.data.run_data import RunData
 from complab.data.splits import stream
@@ -19,7 +20,6 @@ from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
 from complab.models.seeding import seeded
 from complab.models.weights import adopt, load_tensors
-from complab.tables.columns import FITTED_FROM
 from complab.training.checkpoint import State
 from complab.training.datamodule import TaskDataModule
 from complab.training.devices import (

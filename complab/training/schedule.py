@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from complab.columns import FITTED_FROM
 from complab.config.run import RunSpec
 from complab.config.settings import TrainSettings
 from complab.data.run_data import RunData
-from complab.tables.columns import FITTED_FROM
 
 Ending = Literal["success", "converged", "limit"]
 

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 
 from complab.config.run import RunSpec
+from complab.data.batches import SampleIds
 from complab.data.corpus import Corpus, reduction_of
-from complab.data.order import Samples
 from complab.data.run_data import RunData
 from complab.data.splits import stream
 from complab.models.base import Model
 from complab.models.decoding import with_noise
 from complab.training.devices import autocast, our_share, summed_over_ranks
-from complab.training.generation import ROOM, generate
-from complab.training.scoring import Scorer
+from complab.training.scoring import ROOM, Scorer, generate
 
 _MOST_OF_A_BATCH = 0.9
 """The given samples are the only ones that are known to be right throughout, so they keep a share."""
@@ -34,7 +33,7 @@ class SelfTraining:
         """For each problem, the tokens of its kept output plus 1, and then zeros. Checkpoints hold it."""
 
     @property
-    def kept(self) -> Samples:
+    def kept(self) -> SampleIds:
         """The problems that have a kept output."""
         return np.flatnonzero(self.outputs.numpy()[:, 0])
 
@@ -63,7 +62,7 @@ class SelfTraining:
         is_pencil = self._pool.format == "pencil"
         return self._given.extended(outputs, reduction_of(self._tokenizer) if is_pencil else None)
 
-    def mixed_in(self, step: int, samples: Samples) -> Samples:
+    def mixed_in(self, step: int, samples: SampleIds) -> SampleIds:
         """A batch in which kept outputs take places in proportion to their number."""
         given, kept = len(self._given), len(self.kept)
         if not kept:

@@ -17,11 +17,10 @@ from complab.inputs.user_code import blamed_on
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import Model, make_model
 from complab.models.seeding import seeded
-from complab.training.checkpoint import State
-from complab.training.generation import ROOM
+from complab.training.checkpoint import State, serialize
+from complab.training.fingerprint import perturb_constant_weights
 from complab.training.module import TaskModule
-from complab.training.scoring import Scorer
-from complab.training.serialization import serialize
+from complab.training.scoring import ROOM, Scorer
 from complab.training.trainer import make_callbacks, make_loggers
 
 _CHECKED_TOKENS = 128
@@ -47,11 +46,7 @@ def _check_training(settings: ModelSettings, train: TrainSettings, vocabulary: i
     of_optimizer = train.own_optimizer.class_ if train.own_optimizer else str(settings.class_)
     of_model = settings.class_ or of_optimizer
     with seeded(0):
-        with torch.no_grad():
-            # A gate or a head that starts at zero would hide what the model does once it has learned.
-            for weight in model.parameters():
-                if weight.min() == weight.max():
-                    weight.add_(0.1 * torch.randn_like(weight))
+        perturb_constant_weights(model)
         tokens = torch.randint(vocabulary, (2, min(longest, _CHECKED_TOKENS)))
         with blamed_on(place_of(of_model), f"{name_of(of_model)} on {tokens.shape[1]} tokens"):
             model.check_fresh(tokens.shape[1])

@@ -6,6 +6,7 @@ import torch
 from matplotlib.image import imread
 
 import complab
+from complab.columns import RunDetail, SweepDetail
 from complab.config.model import ModelSettings
 from complab.data.leakage import draw_for
 from complab.evaluation import explaining, probes
@@ -14,7 +15,6 @@ from complab.models.base import make_model
 from complab.report.page import render_page
 from complab.stats.analysis import analyze_table
 from complab.storage.runs import RunFolder
-from complab.tables.columns import RunDetail, SweepDetail
 from complab.tables.reader import read_table
 from complab.tasks.steps import trace_parts
 from tests.commands import call, refusal
@@ -166,7 +166,7 @@ def test_predictions_hold_the_whole_trace(form, tmp_path, monkeypatch):
         tmp_path,
     )
     monkeypatch.setattr(
-        "complab.training.generation.continuations",
+        "complab.training.scoring.continuations",
         lambda model, tokenizer, form, corpus, samples, *_: {n: corpus.written(n) for n in samples.tolist()},
     )
     task = load_trained(folder.path).spec.tasks()[0]

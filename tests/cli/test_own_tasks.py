@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from complab.config.document import load_document
-from complab.data.digests import digests_of
+from complab.data.run_data import digests_of
 from complab.errors import InputError
 from complab.sweep.executors.resources import Resources
-from complab.sweep.planning.plan import make_plan
+from complab.sweep.plan import make_plan
 from tests.commands import call, refusal, spawn
 from tests.specs import TINY, spec_of, train_here
 
@@ -75,7 +75,9 @@ def test_a_trained_run_still_opens_after_an_edit(tmp_path):
 def test_a_run_is_not_tested_on_drawn_problems_once_its_samples_have_changed(tmp_path):
     _, folder = train_here(spec := spec_of(family=saved(tmp_path)), tmp_path)
     (body,), (answer,) = spec.tasks()[0].draw(np.random.default_rng(0), 1)
-    (tmp_path / "own.jsonl").write_text(json.dumps({"prompt": spec.tasks()[0].prompt(body), "answer": answer}))
+    (tmp_path / "own.jsonl").write_text(
+        json.dumps({"prompt": spec.tasks()[0].prompt(body), "answer": answer})
+    )
     saved(tmp_path, SOURCE.replace("0123456789", "9876543210"))
     for command in ("eval", "explain"):
         assert "could be ones that it has seen" in call(command, folder.path).stderr

@@ -13,10 +13,9 @@ import psutil
 import pytest
 from rich.console import Console
 
-from benchmarks import crashes
 from complab import api
+from complab.files import load_arrays
 from complab.storage.claims import holder
-from complab.storage.tensors import load_arrays
 from complab.sweep.executors.slurm import Array
 from complab.sweep.folder import SweepFolder
 from complab.sweep.launch import opened, run_sweep
@@ -126,12 +125,6 @@ def gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def contents(out):
-    """Each run's result, history and weights, without the timings."""
-    found = crashes.contents(out).items()
-    return {run_id: (result, untimed(history), weights) for run_id, (result, history, weights) in found}
 
 
 def assert_within_rounding(run, reference, tolerance=1e-4):

@@ -2,6 +2,7 @@
 
 import json
 
+from benchmarks.crashes import contents
 from tests.cluster.sweeps import (
     CLIMBS,
     COMPLAB,
@@ -9,7 +10,6 @@ from tests.cluster.sweeps import (
     STAGED,
     assert_within_rounding,
     caught_training,
-    contents,
     job_of,
     run_command,
     runs,

@@ -24,7 +24,7 @@ def test_a_worker_builds_the_class_from_the_stored_config(file, key):
     assert [load_class(each.class_)(**each.args).every for each in getattr(stored.train, key)] == [5, 1]
     assert len(stored.own_classes) == 2
     assert stored.id == spec.id
-    assert stored.stack_key is None
+    assert stored.ensemble_key is None
     assert spec_of({f"train.{key}": []}).id == spec_of({f"train.{key}": None}).id == spec_of().id
 
 

@@ -5,10 +5,9 @@ import pytest
 from complab.config.document import bundled, load_document, parse_setting
 from complab.config.study import expand
 from complab.errors import InputError
-from complab.inputs.counts import parse_count
+from complab.inputs.fields import parse_count
 from complab.sweep.executors.resources import Resources
-from complab.sweep.planning.plan import make_plan
-from complab.sweep.planning.planner import Planner
+from complab.sweep.plan import Planner, make_plan
 from tests.specs import TINY, spec_of, study_of
 
 

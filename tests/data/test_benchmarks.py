@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from complab import InputError, api
-from complab.data.digests import digests_of
 from complab.data.leakage import draw_for
-from complab.data.run_data import build_data
+from complab.data.run_data import build_data, digests_of
 from tests.specs import TINY, spec_of, start_run, study_of, train_here
 
 VERBS = ("hop", "sit", "nod", "bow", "dig")

@@ -6,11 +6,11 @@ from itertools import islice
 
 import pytest
 
+from complab.data.batches import training_order
 from complab.data.leakage import Seen
-from complab.data.order import training_order
 from complab.data.run_data import build_data
 from complab.errors import InputError
-from complab.sweep.planning.checks import check_study
+from complab.sweep.checks import check_study
 from tests.specs import spec_of, study_of, train_here
 
 LOOKUP = {"family": "lookup", "sizes": {"depth": 3}}

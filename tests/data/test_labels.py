@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from complab.data.batches import collate
-from complab.data.corpus import tokenize
-from complab.data.labels import NO_LABEL, Labeller
+from complab.data.corpus import NO_LABEL, Labeller, tokenize
 from complab.data.run_data import build_data
 from complab.data.tokenizer import Tokenizer
 from complab.tasks.registry import TASKS

@@ -11,7 +11,7 @@ from complab.data.leakage import Seen
 from complab.data.named_tests import count_correct, problems_of
 from complab.data.run_data import build_data, tokenizer_for
 from complab.errors import InputError
-from complab.sweep.planning.checks import check_study
+from complab.sweep.checks import check_study
 from tests.specs import spec_of, study_of
 
 PAIRS = {"new": {"combinations": 0.25}}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from complab import InputError, api
-from complab.data.augmentation import Relabeller
+from complab.data.batches import Relabeller
 from complab.data.leakage import draw_for
 from complab.data.run_data import build_data
 from complab.tasks.steps import trace_parts

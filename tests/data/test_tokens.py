@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from complab.data.batches import collate
+from complab.data.batches import collate, training_order
 from complab.data.corpus import tokenize
-from complab.data.order import training_order
 from complab.data.tokenizer import END, Tokenizer
 from complab.errors import InputError
 from complab.tasks.registry import TASKS, sized

@@ -9,7 +9,7 @@ from complab.data.splits import stream
 from complab.evaluation.diagnosis import examine
 from complab.evaluation.findings import Prediction
 from complab.evaluation.probes import Activations, classify, fit_probe
-from complab.report.sentences import sentences_of, telling_features
+from complab.report.explanations import sentences_of, telling_features
 from complab.tasks.registry import FAMILIES, TASKS, sized
 from complab.tasks.steps import trace_parts
 from tests.specs import spec_of

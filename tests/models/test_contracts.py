@@ -9,8 +9,8 @@ import torch
 from torch.testing import assert_close
 
 import complab
-from complab.config.learners import LEARNERS
 from complab.config.model import ARCHITECTURES
+from complab.config.run import LEARNERS
 from complab.data.corpus import reduction_of
 from complab.data.run_data import build_data
 from complab.jobs import implementation_of

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import complab
 from complab.config.model import ModelSettings
 from complab.config.presets import MODELS
-from complab.inputs.counts import parse_count
+from complab.inputs.fields import parse_count
 from complab.models.export import llama_config, llama_weights, save_llama
 from complab.models.fused import fuse
 from complab.models.layout import Groups

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import complab
+from complab.files import load_arrays, save_arrays
 from complab.storage.runs import RunFolder
-from complab.storage.tensors import load_arrays, save_arrays
 from tests.specs import spec_of, train_here, train_stacked
 
 HERE = Path(__file__).parent
@@ -33,7 +33,7 @@ def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
     folders = [
         train_here(spec, tmp_path)[1],
         train_here(spec, tmp_path / "kernels", compile="on")[1],
-        *(train_stacked([spec], tmp_path / "s") if spec.stack_key else ()),
+        *(train_stacked([spec], tmp_path / "s") if spec.ensemble_key else ()),
     ]
     for folder in folders:
         np.testing.assert_allclose(losses_of(folder, spec), GOLDEN[name]["losses"], rtol=ROUNDING)

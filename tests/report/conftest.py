@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from complab.columns import Mistake, RunDetail, SweepDetail
 from complab.stats.analysis import analyze_table
-from complab.tables.columns import Mistake, RunDetail, SweepDetail
 from complab.tables.reader import read_table
 
 ODD_ARM = "<b>$x_1$</b>"

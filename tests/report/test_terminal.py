@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 import complab
-from complab.report.terminal import print_analysis
+from complab.report.formats import print_analysis
 
 RUNS = Path(__file__).parents[2] / "analysis" / "results" / "polynomial-pretrained.csv"
 

@@ -9,13 +9,13 @@ import pytest
 from rich.console import Console
 
 import complab
+from complab.columns import RunDetail, SweepDetail
 from complab.report import figures
 from complab.report.figures.layout import PaperFigure
 from complab.report.figures.training import memorisation_by_task
+from complab.report.formats import print_analysis
 from complab.report.page import render_page
 from complab.report.tables import build_tables
-from complab.report.terminal import print_analysis
-from complab.tables.columns import RunDetail, SweepDetail
 
 STEPS = {"trace_rate": 0.8, "unfinished": 0.0004, "longest_context": 7, "train_accuracy": 1.0}
 FIT = {"fitted_step": 200, "accuracy_at_fit": 0.1, "best_step": 400}

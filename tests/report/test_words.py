@@ -6,21 +6,21 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from complab.report import terminal, wording
-from complab.report.markup import to_latex, to_markdown
+from complab.columns import Mistake
+from complab.report import formats, wording
+from complab.report.formats import to_latex, to_markdown
 from complab.report.runs import Marked, mark
 from complab.report.tables import Table, build_tables
 from complab.report.wording import warnings_by_place
 from complab.stats.analysis import analyze_table
 from complab.stats.estimates import Estimate
-from complab.tables.columns import Mistake
 from tests.stats.tables import step
 from tests.stats.tables import table as runs_table
 
 
 def printed(analysis):
     console = Console(file=io.StringIO(), width=80)
-    terminal.print_analysis(analysis, console)
+    formats.print_analysis(analysis, console)
     return console.file.getvalue()
 
 
@@ -40,7 +40,7 @@ def test_no_number_is_cut_at_80_columns(scaled):
 
 
 def test_the_terminal_says_what_it_leaves_out(analysis, monkeypatch):
-    monkeypatch.setattr(terminal, "MAX_ROWS", 3)
+    monkeypatch.setattr(formats, "MAX_ROWS", 3)
     assert "and 2 more rows" in printed(analysis)
 
 
@@ -59,7 +59,7 @@ def test_a_flat_slope_reads_as_zero():
 
 
 def test_the_terminal_needs_no_plotting_library():
-    code = "import sys, complab.report.terminal; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, complab.report.formats; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

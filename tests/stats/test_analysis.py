@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from complab.columns import COLUMNS
 from complab.errors import InputError
 from complab.stats.analysis import analyze_table
-from complab.tables.columns import COLUMNS
 from tests.stats.tables import BUDGETS, rows, step, table
 
 FINE = tuple(round(800 * 1.1**power) for power in range(20))

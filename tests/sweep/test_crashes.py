@@ -3,12 +3,11 @@
 import os
 import signal
 
-from benchmarks.crashes import kill_once
+from benchmarks.crashes import contents, kill_once
 from tests.cluster.sweeps import (
     COMPLAB,
     STAGED,
     caught_training,
-    contents,
     finish,
     gone,
     run_command,

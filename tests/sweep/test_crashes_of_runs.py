@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from complab.cli.status import status
+from benchmarks.crashes import contents
+from complab.cli.sweeps import status
 from complab.sweep.folder import SweepFolder, run_status
 from tests.cluster.sweeps import (
     CLIMBS,
@@ -17,7 +18,6 @@ from tests.cluster.sweeps import (
     STAGED,
     assert_within_rounding,
     caught_training,
-    contents,
     runs,
     train,
     undisturbed,

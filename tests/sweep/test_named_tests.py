@@ -12,8 +12,8 @@ from complab.climber.learner import judge
 from complab.config.runtime import Runtime
 from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
+from complab.sweep.executors.worker import Worker
 from complab.sweep.folder import SweepFolder
-from complab.sweep.worker import Worker
 from tests.cluster.sweeps import train
 from tests.commands import call
 from tests.specs import job_of, spec_of, train_here

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from complab import api
-from complab.cli.status import status
+from complab.cli.sweeps import status
 from complab.errors import InputError
 from complab.storage.runs import Result
 from complab.sweep.executors import resources

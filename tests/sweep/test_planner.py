@@ -5,7 +5,7 @@ import random
 import pytest
 
 from complab.storage.runs import Result
-from complab.sweep.planning.planner import Planner
+from complab.sweep.plan import Planner
 from tests.specs import study_of
 
 NEEDS = {"sse": 700, "hss": 9000}

@@ -13,17 +13,17 @@ from rich.console import Console
 
 import complab
 from complab import api
-from complab.data.digests import check_unchanged
 from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
+from complab.data.run_data import check_unchanged
 from complab.inputs.user_code import code_digest, source_digest
 from complab.jobs import implementation_of
 from complab.storage.runs import RunFolder
 from complab.sweep.driver import Driver
+from complab.sweep.executors.worker import Worker
 from complab.sweep.folder import SweepFolder
-from complab.sweep.planning.reuse import Reuse
 from complab.sweep.progress import Display
-from complab.sweep.worker import Worker
+from complab.sweep.reuse import Reuse
 from complab.tasks.hss import HighestSubsequenceSum
 from complab.training import schedule
 from tests.commands import call
@@ -138,7 +138,7 @@ class Project:
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.setattr("complab.sweep.planning.checks.drawn_otherwise", lambda *_: ())  # it takes seconds
+    monkeypatch.setattr("complab.sweep.checks.drawn_otherwise", lambda *_: ())  # it takes seconds
     (tmp_path / "project").mkdir()
     project = Project(tmp_path / "project")
     project.write("words.py", FAMILY)
@@ -418,6 +418,62 @@ def test_sweeps_in_two_folders_are_not_pooled_if_their_scorers_differed(project)
     project.run()
     first, project.out = project.out, project.root / "second"
     project.write("settings.json", {"agreeing": 2})
+    project.run(seeds=[1])
+    with pytest.raises(complab.InputError, match="samples"):
+        complab.analyze([first, project.out])
+
+
+CONFIGURED = """
+import json, pathlib, torch
+SETTINGS = json.loads((pathlib.Path(__file__).parent / "settings.json").read_text())
+
+class Net(torch.nn.Module):
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.embed, self.head = torch.nn.Embedding(vocabulary, 8), torch.nn.Linear(8, vocabulary)
+        self.dropout = torch.nn.Dropout(SETTINGS.get("dropout", 0))
+
+    def forward(self, tokens):
+        distance = torch.arange(tokens.shape[1])[:, None] - torch.arange(tokens.shape[1])
+        visible = (distance >= 0) & (distance < SETTINGS.get("window", 999))
+        return self.head(self.dropout(visible.float() @ self.embed(tokens)))
+
+class Scaled(torch.optim.AdamW):
+    def __init__(self, params, lr):
+        super().__init__(params, lr=lr * SETTINGS.get("scale", 1))
+"""
+
+
+@pytest.mark.parametrize("settings", [{"window": 12}, {"dropout": 0.1}, {"scale": 1.1}])
+def test_a_setting_that_a_model_or_optimizer_reads_from_a_file_is_noticed(project, settings):
+    project.write("net.py", CONFIGURED)
+    train = TINY["train"] | {"optimizer": {"class": "net.py:Scaled"}}
+    project.experiment |= {"model": {"class": "net.py:Net"}, "train": train}
+    (first,), _ = project.run()
+    earlier = complab.analyze(project.out).table
+    assert project.run()[0] == [first]
+    project.write("settings.json", settings)
+    (second,), said = project.run()
+    assert second != first and "1 because their model or optimiser has changed" in said
+    with pytest.raises(complab.InputError, match=r"recipe|other settings"):
+        complab.analyze([earlier, project.out])
+
+
+def test_an_edit_to_the_built_in_optimizer_is_noticed(project, monkeypatch):
+    (first,), _ = project.run()
+    monkeypatch.setattr("complab.training.optim.MUON_MOMENTUM", 0.9)
+    (second,), said = project.run()
+    assert second != first and "their model or optimiser has changed" in said
+
+
+def test_sweeps_are_not_pooled_if_a_curriculums_easy_level_differed(project):
+    project.write(
+        "words.py", FAMILY.replace("reuse_helper.answer(body)", "SETTINGS.get(str(len(body)), 'a')")
+    )
+    project.experiment |= {"curriculum": {"size": "length", "start": 5, "steps": 2}}
+    project.run()
+    first, project.out = project.out, project.root / "second"
+    project.write("settings.json", {"5": "b"})
     project.run(seeds=[1])
     with pytest.raises(complab.InputError, match="samples"):
         complab.analyze([first, project.out])

@@ -3,7 +3,7 @@
 import pytest
 
 from complab import api
-from complab.sweep.planning import wall_time
+from complab.sweep import preview
 from tests.specs import TINY
 
 
@@ -19,8 +19,8 @@ from tests.specs import TINY
 )
 def test_runs_are_shared_out_over_the_workers(changes, workers, least, most, monkeypatch, tmp_path):
     """A step takes a second, and all else no time."""
-    pace = wall_time.Pace(compiling=0, drawing=0, training=1 / 32, scoring=0)
-    monkeypatch.setattr(wall_time, "_measure", lambda works, _: (0, dict.fromkeys(works, pace)))
+    pace = preview.Pace(compiling=0, drawing=0, training=1 / 32, scoring=0)
+    monkeypatch.setattr(preview, "_measure", lambda works, _: (0, dict.fromkeys(works, pace)))
     experiment = TINY | {"train": {"steps": 100}, "measure_subtasks": False} | changes
     given = {key: value for key, value in experiment.items() if value is not None}
     seconds = api.dry_run(given, tmp_path, workers=workers, device="cpu")["seconds"]

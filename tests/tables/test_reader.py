@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
+from complab.columns import COLUMNS
 from complab.errors import InputError
-from complab.tables.columns import COLUMNS
 from complab.tables.reader import merge_tables, read_table
 
 HEADER = ",".join(COLUMNS)

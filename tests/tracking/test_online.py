@@ -15,7 +15,7 @@ from complab.storage.runs import RunFolder
 from complab.sweep.executors.base import import_path
 from complab.tracking import client
 from complab.tracking.client import require_key, shortened
-from complab.tracking.summary import Backlog, log_summary
+from complab.tracking.sync import Backlog, log_summary
 from tests.cluster.sweeps import ONE_RUN, finish
 from tests.tracking.records import KEY
 
@@ -86,7 +86,7 @@ def test_a_history_that_the_client_gives_up_on_is_a_notice(log, service):
 
 def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch, results):
     monkeypatch.setattr(client, "FINISH_SECONDS", 1)
-    monkeypatch.setattr("complab.tracking.summary.LIMIT_SECONDS", 1)
+    monkeypatch.setattr("complab.tracking.sync.LIMIT_SECONDS", 1)
     service.answering.clear()
     assert "did not answer" in log([10], finished=True).read_notices()[0]
     assert "no answer" in log_summary(results, ONLINE, {})

@@ -11,7 +11,7 @@ import complab
 from complab.errors import InputError
 from complab.sweep.folder import SweepFolder
 from complab.tracking.client import SUMMARY_JOB
-from complab.tracking.summary import Backlog
+from complab.tracking.sync import Backlog
 from tests.cluster.sweeps import COMPLAB, ONE_RUN, caught_training, finish, run_command, runs, start
 from tests.tracking.records import KEY, offline_runs, sealed
 

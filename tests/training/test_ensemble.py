@@ -56,7 +56,7 @@ def assert_as_alone(folder, spec, root, tolerance=2e-4):
 )
 def test_runs_that_join_and_leave_at_other_times_end_as_they_would_alone(settings, tmp_path):
     specs = members(settings)
-    assert len({spec.stack_key for spec in specs}) == 1
+    assert len({spec.ensemble_key for spec in specs}) == 1
     runs = [join(specs[0], tmp_path / "stack")]
     advance(runs)
     runs += [join(spec, tmp_path / "stack") for spec in specs[1:]]

@@ -17,10 +17,10 @@ from complab.data.tokenizer import END
 from complab.errors import InputError
 from complab.evaluation.loading import load_trained
 from complab.models.llama import Llama
-from complab.sweep.planning.cost import sample_lengths
+from complab.sweep.cost import sample_lengths
 from complab.tasks.registry import TASKS
 from complab.tasks.steps import Call
-from complab.training.generation import generate, trace_columns
+from complab.training.scoring import generate, trace_columns
 from tests.commands import call, refusal
 from tests.specs import loss_on, spec_of, start_run, train_here
 from tests.training import pencil_twin

@@ -13,9 +13,9 @@ from tokenizers import ByteLevelBPETokenizer
 from complab.data.run_data import build_data
 from complab.errors import InputError
 from complab.evaluation.loading import load_trained
-from complab.sweep.planning.checks import check_study
+from complab.sweep.checks import check_study
 from complab.tasks.steps import trace_parts
-from complab.training.generation import generate
+from complab.training.scoring import generate
 from tests.commands import call
 from tests.specs import loss_on, spec_of, start_run, study_of, train_here
 

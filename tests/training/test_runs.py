@@ -9,8 +9,7 @@ import torch
 from complab.data.run_data import build_data
 from complab.evaluation.loading import load_trained
 from complab.models.weights import load_tensors
-from complab.training.generation import generate
-from complab.training.scoring import score
+from complab.training.scoring import generate, score
 from tests.specs import spec_of, train_here, untimed
 
 EASY = {

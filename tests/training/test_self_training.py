@@ -11,7 +11,7 @@ from complab.data.run_data import build_data
 from complab.errors import InputError
 from complab.jobs import implementation_of
 from complab.models.decoding import with_noise
-from complab.sweep.planning.checks import check_study
+from complab.sweep.checks import check_study
 from complab.tasks.hss import HighestSubsequenceSum
 from complab.training.schedule import StoppingRule
 from tests.specs import attempt, spec_of, start_run, study_of, untimed

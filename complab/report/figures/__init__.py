@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from complab.columns import SweepDetail
 from complab.errors import InputError, suggest
 from complab.report.figures import requirements, scaling, training
 from complab.report.figures.layout import Canvas, PaperFigure, Style, finish, paper_style
 from complab.stats.estimates import Analysis
-from complab.tables.columns import SweepDetail
 
 _DRAW = {
     "sample-efficiency": requirements.sample_efficiency,

@@ -1,9 +1,10 @@
-"""What all figures share: their style, a grid of panels, axes and legends."""
+"""What all figures share: their style, panels, axes and legends, and saving them."""
 
 import io
 import math
 import os
 import textwrap
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,11 +25,12 @@ from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
+from complab.columns import BASELINE_ARM, SweepDetail
 from complab.errors import InputError, excerpt, suggest
-from complab.inputs.counts import format_count
+from complab.files import SIGNATURE
+from complab.inputs.fields import format_count
 from complab.report.wording import shorten
 from complab.stats.estimates import Analysis
-from complab.tables.columns import BASELINE_ARM, SweepDetail
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 GREY = "#6b6b6b"
@@ -366,3 +368,32 @@ class Canvas:
         """Add a line to the legend, in an arm's look or else in ink."""
         plain = {"color": look.colour, "marker": look.marker, "mew": 0} if look else {"color": ink()}
         self.legend.append((Line2D([], [], **plain | line), label))
+
+
+# With no date in them, the same results give the same bytes.
+_METADATA: dict[str, dict[str, Any]] = {
+    "pdf": {"Creator": SIGNATURE, "CreationDate": None},
+    "svg": {"Creator": SIGNATURE, "Date": None},
+    "png": {"Software": SIGNATURE},
+}
+
+
+def render_figure(figure: PaperFigure, suffixes: Iterable[str] = _METADATA) -> dict[str, bytes]:
+    """Signed images by suffix. Characters that no font has become a note of the figure, not a warning."""
+    images = {}
+    with paper_style(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        # Solving the layout costs as much as drawing, so it is done once for all formats.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        for suffix in suffixes:
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=suffix, metadata=_METADATA[suffix])
+            images[suffix] = buffer.getvalue()
+    for warning in caught:
+        if "Glyph" not in str(warning.message):
+            warnings.warn(warning.message, stacklevel=1)
+    if any("Glyph" in str(warning.message) for warning in caught):
+        figure.notes.append("Some characters show as boxes, because no font that we use has them.")
+    return images

@@ -11,7 +11,11 @@ from matplotlib.patches import Patch
 from matplotlib.text import Annotation
 from matplotlib.transforms import Transform, offset_copy
 
-from complab.inputs.counts import format_count
+from complab.columns import (
+    BASELINE_ARM,
+    COMPOSED,
+)
+from complab.inputs.fields import format_count
 from complab.report.figures import layout
 from complab.report.figures.layout import (
     COLUMN_INCHES,
@@ -29,10 +33,6 @@ from complab.stats.estimates import (
     Regions,
     Requirement,
     Verdict,
-)
-from complab.tables.columns import (
-    BASELINE_ARM,
-    COMPOSED,
 )
 
 

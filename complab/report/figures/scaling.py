@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from complab.inputs.counts import format_count
+from complab.inputs.fields import format_count
 from complab.report.figures import layout
 from complab.report.figures.layout import (
     GREY,

@@ -15,7 +15,17 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import Transform, offset_copy
 
-from complab.inputs.counts import format_count
+from complab.columns import (
+    ACCURACY_AT_FIT,
+    BEST_STEP,
+    COMPOSED,
+    FITTED_FROM,
+    FITTED_STEP,
+    TRACE_ACCURACY,
+    TRAIN_ACCURACY,
+    SweepDetail,
+)
+from complab.inputs.fields import format_count
 from complab.report.figures import layout
 from complab.report.figures.layout import (
     GREY,
@@ -29,16 +39,6 @@ from complab.report.wording import run_text, shorten, task_text
 from complab.stats.curves import FinishedRun, split_families, unreadable_measures
 from complab.stats.estimates import (
     Floats,
-)
-from complab.tables.columns import (
-    ACCURACY_AT_FIT,
-    BEST_STEP,
-    COMPOSED,
-    FITTED_FROM,
-    FITTED_STEP,
-    TRACE_ACCURACY,
-    TRAIN_ACCURACY,
-    SweepDetail,
 )
 
 _DOTS = (0, (1, 1.2))

@@ -48,7 +48,7 @@ class Executor(Protocol):
 
 def ensemble_key(folder: RunFolder, runtime: Runtime) -> str | None:
     """A key that is equal for runs that can be trained as one ensemble. None for a run that goes alone."""
-    return folder.read_spec().stack_key if runtime.stack > 1 else None
+    return folder.read_spec().ensemble_key if runtime.stack > 1 else None
 
 
 def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:

@@ -51,11 +51,11 @@ class _Submitted:
 
 
 class _WorkerProcess(subprocess.Popen[str]):
-    """A running `complab.sweep.worker`. Its replies go on a queue, and then None once it has died."""
+    """A running `complab.sweep.executors.worker`. Its replies go on a queue, and then None once it has died."""
 
     def __init__(self, environment: dict[str, str], replies: "_Replies") -> None:
         super().__init__(
-            [sys.executable, "-P", "-u", "-m", "complab.sweep.worker"],
+            [sys.executable, "-P", "-u", "-m", "complab.sweep.executors.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

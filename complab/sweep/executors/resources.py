@@ -21,8 +21,8 @@ from complab.config.run import RunSpec
 from complab.config.runtime import Runtime
 from complab.errors import InputError, excerpt
 from complab.inputs.fields import Count, Real, Settings
-from complab.sweep.planning.checks import LargestRun
-from complab.sweep.planning.cost import PROCESS_BYTES, Cost
+from complab.sweep.checks import LargestRun
+from complab.sweep.cost import PROCESS_BYTES, Cost
 
 _PROBE = """
 import json, torch
@@ -274,7 +274,7 @@ def gigabytes(size: float) -> str:
 
 def ensemble_size(spec: RunSpec, cost: Cost, resources: Resources, hardware: Hardware) -> int:
     """How many runs like this one a worker holds."""
-    if not spec.stack_key:
+    if not spec.ensemble_key:
         return 1
     if resources.stack:
         return resources.stack

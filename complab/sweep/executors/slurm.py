@@ -24,8 +24,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from complab.config.runtime import Runtime
 from complab.errors import DamagedError, InputError
+from complab.files import read_json, write_atomically
 from complab.inputs.user_code import import_path
-from complab.storage.files import read_json, write_atomically
 from complab.storage.runs import Failure, RunFolder
 from complab.sweep.executors.base import Ended, ensemble_key
 from complab.sweep.executors.resources import MEMORY_OPTIONS, Allocation, Resources

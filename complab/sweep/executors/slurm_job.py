@@ -11,12 +11,12 @@ from pathlib import Path
 from complab.config.runtime import Runtime
 from complab.errors import InputError
 from complab.storage.runs import Failure, RunFolder
+from complab.sweep.cost import estimate
 from complab.sweep.executors.local import LocalExecutor, Rendezvous
 from complab.sweep.executors.resources import Allocation, Resources, ensemble_size, find_hardware, micro_batch
 from complab.sweep.executors.slurm import WARNING_SECONDS, Array, first_address, requeue_if_running
+from complab.sweep.executors.worker import INTERRUPTED, diagnose
 from complab.sweep.folder import SweepFolder
-from complab.sweep.planning.cost import estimate
-from complab.sweep.worker import INTERRUPTED, diagnose
 
 
 def main(record: Path) -> int:

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from complab.config.runtime import Tracking
-from complab.storage.files import read_json, write_json
+from complab.files import read_json, write_json
 from complab.storage.runs import RunFolder
 from complab.tracking.client import (
     FORMAT_VERSION,
@@ -110,7 +110,7 @@ def _send_summary(summary: Path, environment: dict[str, str]) -> str | None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
             child = subprocess.run(
-                [sys.executable, "-P", "-m", "complab.tracking.summary", str(summary.resolve()), scratch],
+                [sys.executable, "-P", "-m", "complab.tracking.sync", str(summary.resolve()), scratch],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -10,10 +10,9 @@ import numpy as np
 from complab.config.run import RunSpec
 from complab.config.settings import Format
 from complab.data.corpus import Problems
-from complab.data.pretrained import PretrainedTokenizer
 from complab.data.run_data import check_context, check_reductions, tokenizer_for
 from complab.data.splits import Chunk, stream
-from complab.data.tokenizer import Tokenizer
+from complab.data.tokenizer import PretrainedTokenizer, Tokenizer
 from complab.errors import InputError
 from complab.tasks.base import Task
 from complab.tasks.steps import trace_parts

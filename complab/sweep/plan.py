@@ -1,4 +1,4 @@
-"""Which runs a study wants, given the results so far.
+"""A checked study, how it fits the hardware, and which runs it wants given the results so far.
 
 Every choice reads a fixed prefix of a curve's runs and waits until that prefix is complete. So the
 runs depend neither on the number of workers nor on which finish first, and a rerun replays them.
@@ -8,18 +8,82 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET
 from complab.config.arms import Curve
+from complab.config.document import Document
 from complab.config.run import RunSpec
-from complab.config.study import Study
-from complab.data.digests import scoring_digest
+from complab.config.runtime import Runtime, Tracking
+from complab.config.study import Study, expand
+from complab.data.run_data import curriculum_digest, scoring_digest
 from complab.stats.curves import CurveRuns, FinishedRun, finished_run
 from complab.stats.search import Stop, likely_runs, needed_budget, next_budget
 from complab.stats.verdicts import is_settled
 from complab.storage.runs import Result
+from complab.sweep.checks import LargestRun, ceiling, check_study
+from complab.sweep.cost import Cost, estimate
+from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
 from complab.sweep.folder import NOT_RUN, ListedCell, Manifest
-from complab.sweep.planning.checks import ceiling
-from complab.tables.columns import COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET
+from complab.sweep.reuse import own_classes_digest
 from complab.training.schedule import StoppingRule
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    largest: dict[Curve, LargestRun]
+    allocation: Allocation
+
+    @property
+    def accounts(self) -> list[str]:
+        """What became of the rows of the study's data files and named test sets."""
+        return list(dict.fromkeys(line for checked in self.largest.values() for line in checked.accounts))
+
+    @property
+    def tracking(self) -> Tracking | None:
+        flags = self.allocation.resources
+        if flags.wandb == "off":
+            return None
+        return Tracking(
+            mode=flags.wandb,
+            project=flags.wandb_project,
+            entity=flags.wandb_entity,
+            experiment=self.study.name,
+        )
+
+    def cost(self, curve: Curve, spec: RunSpec) -> Cost:
+        """The cost of a curve's run or of its first stage. A budget changes only the memory for data."""
+        return estimate(spec) if _is_stage(curve, spec) else self.largest[curve].cost
+
+    def runtime(self, curve: Curve, spec: RunSpec) -> Runtime:
+        runtime = self.allocation.runtime(spec, self.cost(curve, spec))
+        if not (tracking := self.tracking):
+            return runtime
+        role = "first stage" if _is_stage(curve, spec) else curve.role
+        cell = {"family": curve.family, "task": spec.sources[0].task, "role": role, "arm": curve.arm}
+        cell |= {AXIS_PREFIX + name: value for name, value in curve.axes.items()}
+        return runtime.model_copy(update={"tracking": tracking.model_copy(update={"cell": cell})})
+
+
+def _is_stage(curve: Curve, spec: RunSpec) -> bool:
+    return spec.sources[0].task != curve.task or bool(curve.template.start_from and not spec.start_from)
+
+
+def make_plan(document: Document, resources: Resources) -> Plan:
+    study = expand(document)
+    largest = check_study(study)
+    stages = [
+        LargestRun(c.spec.start_from, estimate(c.spec.start_from))
+        for c in largest.values()
+        if c.spec.start_from
+    ]
+    if resources.executor == "slurm":
+        return Plan(study, largest, allocate_cluster([*largest.values(), *stages], resources, study.source))
+    at_once = sum(c.search.parallel if c.search else len(c.budgets) * len(c.seeds) for c in study.curves)
+    hardware = find_hardware(resources.device)
+    return Plan(
+        study, largest, allocate([*largest.values(), *stages], at_once, resources, hardware, study.source)
+    )
+
 
 Results = Mapping[str, Result | None]
 """The results of the runs that have ended, by id. None for a run that failed."""
@@ -105,14 +169,18 @@ class Planner:
     def manifest(self, accounts: list[str]) -> Manifest:
         """The sweep's manifest, which lists the runs that have been placed so far."""
         study, runs = self.study, self.cells
-        scoring = {curve: scoring_digest(curve.template.tasks()[0]) for curve in study.curves}
+        recipes = {curve: curve.template.id + own_classes_digest(curve.template) for curve in study.curves}
+        scoring = {
+            curve: scoring_digest(curve.template.tasks()[0]) + curriculum_digest(curve.template)
+            for curve in study.curves
+        }
         cells = [
             ListedCell(
                 **{name: getattr(run.curve, name) for name in ("family", "task", "role", "arm", "axes")},
                 budget=run.spec.budget,
                 seed=run.spec.seed,
                 run_id=run.id,
-                recipe=f"r{run.curve.template.id}",
+                recipe=f"r{recipes[run.curve]}",
                 samples_digest=f"d{run.spec.samples_digest}{scoring[run.curve]}",
             )
             for run in runs

@@ -8,9 +8,8 @@ from complab.config.arms import Curve
 from complab.config.named_tests import EvalSubset, size_label
 from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.data.corpus import Problems
+from complab.data.corpus import Labeller, Problems
 from complab.data.faults import DRAWN_OTHERWISE, check_spacing, drawn_otherwise, quick_faults
-from complab.data.labels import Labeller
 from complab.data.leakage import Seen, hash_can_leak, scored_bodies
 from complab.data.named_tests import account_of, file_of, problems_of
 from complab.data.run_data import build_data, check_context, tokenizer_for
@@ -19,7 +18,7 @@ from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError, excerpt
 from complab.inputs.user_code import blamed_on
 from complab.jobs import implementation_of
-from complab.sweep.planning.cost import Cost, estimate, sample_lengths
+from complab.sweep.cost import Cost, estimate, sample_lengths
 from complab.tasks.fixed import Fixed
 from complab.tasks.registry import FAMILIES, TASKS
 
@@ -183,7 +182,7 @@ def _check_relabelling(spec: RunSpec) -> None:
 
 
 def _check_stage(spec: RunSpec, stage: RunSpec) -> None:
-    free = dict.fromkeys(("aux_heads", "init"))
+    free = dict.fromkeys(("aux_heads", "init", "dropout"))
     if spec.model.identity() | free != stage.model.identity() | free:
         raise InputError("start_from: that run has another model. Give both tasks the same `model`.")
     if (spec.data.tokenizer, spec.data.split) != (stage.data.tokenizer, stage.data.split):

@@ -14,6 +14,7 @@ import hashlib
 import itertools
 import json
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 from functools import cache
@@ -22,20 +23,25 @@ from typing import Any
 
 import numpy as np
 
-from complab.config.model import ModelSettings
 from complab.config.named_tests import NamedTest
-from complab.config.own_class import load_class, same_code
-from complab.config.own_optimizer import has_modes
+from complab.config.own_class import has_modes, load_class, same_code
 from complab.config.run import RunSpec
 from complab.config.study import Study
-from complab.data.digests import digests_of, forget_digests, scoring_digest
 from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.data.named_tests import still_valid, subset_digest
-from complab.data.run_data import RunData, build_data
+from complab.data.run_data import (
+    RunData,
+    build_data,
+    digests_of,
+    forget_digests,
+    scoring_digest,
+    tokenizer_for,
+)
 from complab.errors import DamagedError, InputError
+from complab.files import load_arrays
 from complab.inputs.user_code import blamed_on, source_digest
 from complab.storage.runs import Fingerprint, Result, RunFolder
-from complab.storage.tensors import load_arrays
+from complab.sweep.cost import estimate
 from complab.sweep.folder import Manifest, SweepFolder
 from complab.tasks.custom import load_family
 from complab.training import schedule
@@ -51,10 +57,11 @@ _UNWANTED = "this experiment does not ask for them"
 
 _CODE_DIGEST = re.compile(r'[-@][0-9a-f]{12}(?=")')
 """The digest at the end of a task's version, or of a pinned class."""
-_PROBE_TOKENS = 8
-_PROBE_PASSES = 32
 _ROUNDING = 1e-3
-"""The tolerance for logits, as a share of the largest. Processors differ in the order of their sums."""
+"""The tolerance for a model's fingerprint, as a share of its largest value.
+
+Processors differ in the order of their sums.
+"""
 
 
 class Reuse:
@@ -192,8 +199,8 @@ def _pin_samples(study: Study) -> None:
     """Give the study's sources and named test sets their digests."""
     # A notebook may have reloaded a task or a model since its last sweep.
     forget_digests()
-    _probe.cache_clear()
-    _has_weight_to_leave_alone.cache_clear()
+    if module := sys.modules.get("complab.training.fingerprint"):
+        module.forget()
 
     def pinned(spec: RunSpec) -> RunSpec:
         sources = tuple(
@@ -291,48 +298,44 @@ def _had_faulty_optimizer(spec: RunSpec, vocabulary: int) -> bool:
     decays = train.weight_decay or train.optimizer == "muon" or (own and own.args.get("weight_decay"))
     if not (decays and (spec.model.class_ or spec.model.pretrained)):
         return False
-    return _has_weight_to_leave_alone(spec.model.model_dump_json(), vocabulary)
+    from complab.training.fingerprint import has_undecayed_weight  # torch is slow to import
 
-
-@cache
-def _has_weight_to_leave_alone(settings_json: str, vocabulary: int) -> bool:
-    """Whether a weight of the model is exempt from decay, or can go through a step without a gradient."""
-    import torch  # slow to import, and most sweeps are planned without it
-
-    from complab.models.base import is_exempt_from_decay, make_model
-    from complab.models.seeding import seeded
-
-    model = make_model(ModelSettings.model_validate_json(settings_json), vocabulary).train()
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    if any(is_exempt_from_decay(name, weight) for name, weight in weights.items()):
-        return True
-    # Many tiny batches also find the experts and layers that a model skips only now and then.
-    with seeded(0), torch.enable_grad():
-        for _ in range(_PROBE_PASSES):
-            model.zero_grad()
-            model(torch.randint(vocabulary, (2, 2))).sum().backward()
-            if any(weight.grad is None for weight in weights.values()):
-                return True
-    return False
+    return has_undecayed_weight(spec.model.model_dump_json(), vocabulary)
 
 
 def fingerprint(spec: RunSpec, data: RunData | None) -> Fingerprint:
     """A run's fingerprint under today's code. `data` is None for a learner without a network."""
-    has_fresh_model = data is not None and not spec.model.pretrained
     return Fingerprint(
         samples=_data_digest(spec, data) if data else _text_digest(spec),
         scoring="".join(map(scoring_digest, spec.tasks())),
-        model=_probe(spec.model.model_dump_json(), len(data.tokenizer)) if data and has_fresh_model else [],
+        model=_behaviour(spec, len(data.tokenizer), int(data.train.lengths.max())) if data else [],
         made_by=_maker(spec),
     )
 
 
+def own_classes_digest(spec: RunSpec) -> str:
+    """A digest of how a user's model and optimiser behave, for `recipe`. Empty if a run has neither."""
+    if not (spec.model.class_ or spec.train.own_optimizer):
+        return ""
+    rounded = []
+    for values in _behaviour(spec, len(tokenizer_for(spec)), estimate(spec).longest):
+        largest = max(map(abs, values)) or 1
+        rounded.append([f"{largest:.2e}", *(round(100 * value / largest) for value in values)])
+    return _digest(rounded)[:6]
+
+
+def _behaviour(spec: RunSpec, vocabulary: int, longest: int) -> list[list[float]]:
+    from complab.training.fingerprint import behaviour  # torch is slow to import
+
+    length = min(spec.model.context, 1 << (longest - 1).bit_length())
+    return behaviour(spec.model.model_dump_json(), spec.train.model_dump_json(), vocabulary, length)
+
+
 def _same_model(first: Fingerprint, second: Fingerprint) -> bool:
-    if not (first.model and second.model):
-        return first.model == second.model
-    (count, *logits), (other_count, *other_logits) = first.model, second.model
-    tolerance = _ROUNDING * max(map(abs, logits))
-    return count == other_count and np.allclose(logits, other_logits, rtol=0, atol=tolerance)
+    return list(map(len, first.model)) == list(map(len, second.model)) and all(
+        np.allclose(then, now, rtol=0, atol=_ROUNDING * max(map(abs, then)))
+        for then, now in zip(first.model, second.model, strict=True)
+    )
 
 
 def _maker(spec: RunSpec) -> str:
@@ -347,7 +350,7 @@ def _maker(spec: RunSpec) -> str:
 
 @cache
 def _complab_source() -> str:
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
@@ -372,17 +375,3 @@ def _text_digest(spec: RunSpec) -> str:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-@cache
-def _probe(settings_json: str, vocabulary: int) -> list[float]:
-    """A freshly initialised model's parameter count, then some of its logits for fixed tokens."""
-    import torch  # slow to import, and most sweeps are planned without it
-
-    from complab.models.base import make_model
-
-    model = make_model(ModelSettings.model_validate_json(settings_json), vocabulary)
-    tokens = torch.arange(min(_PROBE_TOKENS, model.settings.context)) % vocabulary
-    with model.evaluating():
-        logits = model(tokens[None])[0, -1, -_PROBE_TOKENS:].nan_to_num()
-    return [sum(weight.numel() for weight in model.parameters()), *logits.tolist()]

@@ -1,4 +1,4 @@
-"""The process that times a few steps of each run on its standard input, for `wall_time.py`."""
+"""The process that times a few steps of each run on its standard input, for `preview.py`."""
 
 import contextlib
 import json
@@ -14,8 +14,8 @@ from complab.data.corpus import Problems
 from complab.data.run_data import build_data
 from complab.jobs import Job
 from complab.storage.runs import RunFolder
-from complab.sweep.planning.cost import estimate
-from complab.sweep.planning.wall_time import Pace, drawn_by
+from complab.sweep.cost import estimate
+from complab.sweep.preview import Pace, drawn_by
 from complab.training import ensemble, trainer
 from complab.training.datamodule import Draw
 from complab.training.run import Run

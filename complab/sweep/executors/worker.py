@@ -21,15 +21,15 @@ from pathlib import Path
 from complab.config.named_tests import columns_of
 from complab.config.run import RunSpec
 from complab.config.runtime import Runtime
-from complab.data.digests import check_unchanged
 from complab.data.named_tests import count_correct
+from complab.data.run_data import check_unchanged
 from complab.errors import DamagedError, InputError
+from complab.files import load_arrays
 from complab.jobs import Attempt, Job, implementation_of, own_rank
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.runs import Failure, Result, RunFolder
-from complab.storage.tensors import load_arrays
 from complab.sweep.executors.base import Ended
-from complab.sweep.planning.reuse import fingerprint
+from complab.sweep.reuse import fingerprint
 from complab.tracking.client import RunLogger
 
 INTERRUPTED = 75

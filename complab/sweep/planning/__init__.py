@@ -1,1 +1,0 @@
-"""Which runs a study wants, what they cost, and whether they can run at all."""
