@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from complab.config.run import RunSpec
-from complab.data.batches import Samples, training_order
+from complab.data.batches import SampleIds, training_order
 from complab.data.corpus import Corpus
 from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
@@ -39,7 +39,7 @@ class Baseline:
         self.peak_rate = spec.train.learning_rate
         self.optimizer = torch.optim.AdamW(self.model.parameters(), self.peak_rate, ADAM_BETAS, fused=True)
 
-    def step(self, corpus: Corpus, number: int, samples: Samples) -> None:
+    def step(self, corpus: Corpus, number: int, samples: SampleIds) -> None:
         rows = [
             torch.from_numpy(corpus.tokens[corpus.starts[i] :][: corpus.lengths[i]].astype(np.int64))
             for i in samples

@@ -38,8 +38,11 @@ class FileProblems(NamedTuple):
 
 
 def file_of(spec: RunSpec, subset: EvalSubset) -> FileProblems:
-    """A user's file of test problems. If the set declares no form, the run's data files give it."""
-    task, path, form = spec.tasks()[0], Path(subset.file), subset.form
+    return read_problems(spec, spec.tasks()[0], Path(subset.file), subset.form)
+
+
+def read_problems(spec: RunSpec, task: Task, path: Path, form: FileForm) -> FileProblems:
+    """A user's file of test problems. If `form` declares nothing, the run's data files give it."""
     inherited = spec.family if form == FileForm() and isinstance(spec.family, FileForm) else form
     form.check_used([read := read_samples(path, inherited)])
     rows, key = problems_in(read, path, task), token_key(spec.data.tokenizer, task)

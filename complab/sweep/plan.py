@@ -196,7 +196,7 @@ class Planner:
             open_curves=[curve.label for curve in self.open],
             endings={curve.label: ending for curve, ending in self.endings.items()},
             stopping_rule=StoppingRule.VERSION,
-            tests={f"r{c.template.id}": c.template.tests for c in study.curves if c.template.tests},
+            tests={f"r{recipes[c]}": c.template.tests for c in study.curves if c.template.tests},
             accounts=accounts,
         )
 

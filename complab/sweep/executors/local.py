@@ -51,7 +51,7 @@ class _Submitted:
 
 
 class _WorkerProcess(subprocess.Popen[str]):
-    """A running `complab.sweep.executors.worker`. Its replies go on a queue, and then None once it has died."""
+    """A running `worker.py`. Its replies go on a queue, and then None once it has died."""
 
     def __init__(self, environment: dict[str, str], replies: "_Replies") -> None:
         super().__init__(
