@@ -55,7 +55,7 @@ def replays() -> Iterator[Replay]:
 
 
 def _histories_of(sweep: SweepFolder) -> Iterator[dict[str, object]]:
-    """An unfinished run counts up to its last rung."""
+    """An unfinished run counts up to the end of its last cycle."""
     for cell in sweep.read_manifest().cells:
         if history := (run := sweep.run(cell.run_id)).read_history():
             spec, last = run.read_spec(), history[-1]["step"]

@@ -103,7 +103,7 @@ def shifted_s_curve(width: float, spread: float) -> Learner:
 def stopped_early(accuracy: float, rng: np.random.Generator) -> tuple[float, str]:
     """What `steps: auto` leaves of a run that would have reached `accuracy`, and why it stopped.
 
-    It stops at the first rung that is clear of the target, or gives up with a fifth more errors at most.
+    It stops at the first cycle end that is clear of the target, or gives up with a fifth more errors at most.
     """
     if accuracy >= 0.97:
         return min(accuracy, float(rng.uniform(0.96, 1))), "success"

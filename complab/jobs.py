@@ -39,11 +39,11 @@ class Attempt(Protocol):
     """A run in a worker's hands."""
 
     ended: bool
-    """It has finished, or has saved a checkpoint because it was told to stop."""
+    """Whether the run has finished, or has saved a checkpoint because it was told to stop."""
 
     @property
     def data(self) -> RunData | None:
-        """Its samples as tokens. None for a learner that reads text."""
+        """The run's samples as tokens. None for a learner that reads text."""
 
     def finish(self) -> Result | None:
         """Test it. None if it was stopped before its end."""

@@ -52,7 +52,7 @@ def train_here(spec, root, **runtime):
     return result, folder
 
 
-def finish_stack(runs):
+def finish_ensemble(runs):
     while going := [run for run in runs if not run.ended]:
         implementation_of(going[0].spec).advance(going)
     for run in runs:
@@ -60,8 +60,8 @@ def finish_stack(runs):
     return [run.job.folder for run in runs]
 
 
-def train_stacked(specs, root):
-    return finish_stack([start_run(spec, root, stack=8) for spec in specs])
+def train_ensemble(specs, root):
+    return finish_ensemble([start_run(spec, root, stack=8) for spec in specs])
 
 
 def loss_on(run, samples):

@@ -21,7 +21,7 @@ from complab.training.devices import autocast, resolve_precision
 from complab.training.run import Run
 from complab.training.trainer import take_steps
 
-_STACK = 64
+_ENSEMBLE_SIZE = 64
 
 
 def training(runtime: Runtime) -> Iterator[Row]:
@@ -73,7 +73,7 @@ def stacks(runtime: Runtime) -> Iterator[Row]:
     if runtime.device == "cpu":
         return  # one run fills a core already
     compiled = runtime.model_copy(update={"compile": "on"})
-    specs = [spec_of("pen", 2000, {}, seed) for seed in range(_STACK + 1)]
+    specs = [spec_of("pen", 2000, {}, seed) for seed in range(_ENSEMBLE_SIZE + 1)]
     alone = ready_run(specs[0], compiled)
 
     def chunk_of(stack: list[Run]) -> None:
@@ -86,8 +86,8 @@ def stacks(runtime: Runtime) -> Iterator[Row]:
         *(partial(chunk_of, [started(spec, way) for spec in specs[1:]]) for way in ways.values()),
     )
     for way, stack_time in zip(ways, stack_times, strict=True):
-        rates = 100 / alone_time, 100 * _STACK / stack_time
-        what = f"{_STACK} stacked runs, {way}, 130K model, laptop PEN"
+        rates = 100 / alone_time, 100 * _ENSEMBLE_SIZE / stack_time
+        what = f"{_ENSEMBLE_SIZE} runs in an ensemble, {way}, 130K model, laptop PEN"
         yield Row(what, "steps/s", *rates, rates[1] / rates[0], "against one run at a time")
 
 

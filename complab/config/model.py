@@ -131,7 +131,7 @@ class Architecture(ABC):
     """Defaults of `train` that replace the scale's."""
     formats: tuple[str, ...] = ("direct", "scratchpad", "pencil")
     own_tokenizer = False
-    stackable = False
+    ensembles = False
     """Whether its runs can be trained together as a vmapped ensemble."""
 
     def resolve(self, values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class Architecture(ABC):
 
 
 class Llama(Architecture):
-    label, implementation, stackable = "LLaMA", "complab.models.llama:Llama", True
+    label, implementation, ensembles = "LLaMA", "complab.models.llama:Llama", True
     keys = frozenset(ModelSettings.model_fields) - {"pretrained", "class_", "args"} | {"preset"}
 
     def size(self, model: ModelSettings, vocabulary: int, length: float) -> Size:

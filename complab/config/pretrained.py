@@ -30,7 +30,7 @@ class Checkpoint:
     """`NAME@VERSION`: a hub commit, or a digest of a folder's files."""
     folder: Path
     shape: dict[str, int]
-    """Its width, layers, heads and MLP size, under the keys of `model`."""
+    """The model's width, layers, heads and MLP size, under the keys of `model`."""
     context: int | None
     parameters: int
     vocabulary: int

@@ -179,7 +179,7 @@ class RunSpec(Settings):
     @cached_property
     def ensemble_key(self) -> str | None:
         """A key that runs share if they can train as one ensemble. None for a run that must train alone."""
-        plain = self.model.kind.stackable and not self.train.own_classes
+        plain = self.model.kind.ensembles and not self.train.own_classes
         if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":
             return None
         shape = json.dumps(self.model.identity())

@@ -110,8 +110,8 @@ class TrainSettings(Settings):
     """The tokens that the loss covers. It is the mean over those of the whole batch."""
     optimizer: Annotated[Literal["adamw", "muon"] | ClassSpec, BeforeValidator(_optimizer)] = "adamw"
     """`muon` (Jordan et al. 2024) takes the blocks' matrices and leaves the rest to AdamW. Or any
-    `torch.optim.Optimizer`, as in `{class: "torch.optim:SGD", args: {momentum: 0.9}}`; its runs are not
-    stacked.
+    `torch.optim.Optimizer`, as in `{class: "torch.optim:SGD", args: {momentum: 0.9}}`; its runs
+    train alone, never in an ensemble.
     """
     learning_rate: Positive | None = 1e-4
     """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. With
@@ -142,11 +142,11 @@ class TrainSettings(Settings):
     """
     callbacks: ClassList = ()
     """Lightning callbacks, as in `[{class: "mine.py:Norms", args: {}}]` or `["mine.py:Norms"]`. They can
-    change training, so their code and `args` enter the run id. Their runs are not stacked.
+    change training, so their code and `args` enter the run id. Their runs train alone.
     """
     loggers: ClassList = ()
     """Lightning loggers, written as `callbacks` are. They do not enter the run id, so adding one retrains
-    nothing. Their runs are not stacked.
+    nothing. Their runs train alone.
     """
 
     @property

@@ -264,7 +264,8 @@ def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict
         return True
     rule = schedule.StoppingRule(spec, data)
     *earlier, last = (rule(history[:count]) for count in range(1, len(history) + 1))
-    return last == result.stopped and not any(earlier)
+    by_callback = bool(spec.train.callbacks) and result.stopped == "limit"
+    return (last == result.stopped or by_callback) and not any(earlier)
 
 
 def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Result | None) -> str | None:

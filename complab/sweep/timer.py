@@ -42,11 +42,10 @@ def pace_of(spec: RunSpec, runtime: Runtime, ensemble_size: int, scratch: Path) 
     def seconds_for(steps: int) -> float:
         # Step 0 stands for all, so that a short schedule cannot run out.
         chunks = [[Draw(0, draw.samples[:samples]) for draw in own.datamodule.draw(steps)] for own in runs]
-        began = time.perf_counter()
         if is_single:
-            trainer.take_steps(run, chunks[0])
-        else:
-            ensemble.take_steps(runs, chunks)
+            return trainer.take_steps(run, chunks[0])
+        began = time.perf_counter()
+        ensemble.take_steps(runs, chunks)
         return time.perf_counter() - began
 
     steps, began = 1 if is_single else _ENSEMBLE_STEPS, time.perf_counter()
@@ -55,7 +54,7 @@ def pace_of(spec: RunSpec, runtime: Runtime, ensemble_size: int, scratch: Path) 
     seconds_for(steps)
     first, seconds = time.perf_counter() - began, seconds_for(steps)
     compiling = max(0, first - seconds)
-    while is_single and seconds < 0.5:  # until the Trainer's own start-up no longer counts
+    while is_single and seconds < 0.3:
         seconds = seconds_for(steps := 4 * steps)
     whole = run.data.validation[0]
     chunk = list(whole.bodies[: 8 * samples]), list(whole.answers[: 8 * samples])

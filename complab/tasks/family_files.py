@@ -100,7 +100,7 @@ class Parallel(Settings):
     source: str
     """A prompt on each line."""
     target: str
-    """Its answer, on the same line."""
+    """The prompt's answer, on the same line."""
 
 
 File = str | Parallel

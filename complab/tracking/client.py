@@ -225,7 +225,8 @@ def _flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
         mode="json",
         exclude={"family", "sources", "start_from", "held_out", "tests", *unused_by(spec.learning)},
     )
-    values.get("train", {}).pop("loggers", None)  # their arguments may hold another service's key
+    if train := values.get("train"):  # the arguments of callbacks and loggers may hold another service's key
+        train |= {key: [own["class"] for own in train[key]] for key in ("callbacks", "loggers")}
     values |= {
         "experiment": tracking.experiment,
         "run_id": spec.id,

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loops.fit_loop import RestartStage
 from pytorch_lightning.utilities import rank_zero_only
 
 from complab.errors import InputError
-from complab.training.checkpoint import deserialize, serialize
+from complab.models.seeding import seed_globals
+from complab.training.checkpoint import serialize
 from complab.training.devices import share_buffers
 from complab.training.run import Run, validation_metrics
 from complab.training.scoring import Score
@@ -31,6 +33,9 @@ class History(Callback):
     def _lap(self) -> float:
         before, self._clock = self._clock, time.monotonic()
         return self._clock - before
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._lap()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.run.progress.seconds += self._lap()
@@ -61,6 +66,9 @@ class History(Callback):
             row = self.run.progress.history[-1]
             logged_by_step = {"step", "train_loss", *self._last_step}
             pl_module.log_dict({name: float(row[name]) for name in row if name not in logged_by_step})
+            # One callback serves all of an experiment's tasks, so it needs names that do not depend on them.
+            score = self.scores[self.run.spec.sources[0].task]
+            pl_module.log_dict({"val_accuracy": score.accuracy, "val_loss": score.loss}, logger=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.run.progress.seconds += self._lap()
@@ -125,6 +133,16 @@ class Heartbeat(Callback):
         self.run.heartbeat()
 
 
+class Seeding(Callback):
+    """Seeds the global generators for users' callbacks. Each step seeds them again for itself."""
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any
+    ) -> None:
+        if batch[0].seed is not None:
+            seed_globals(batch[0].seed + 1, pl_module.device)
+
+
 class TrainingInterrupted(Exception):
     """Leaves `Trainer.fit` after a checkpoint. `should_stop` would add a validation to the history."""
 
@@ -146,18 +164,22 @@ class Checkpointing(Callback):
                 "loaded. Make that change in a model of your own, with `model.class`."
             )
         if stored := self.run.state.callbacks:
-            checkpoint = deserialize(stored, "callbacks", self.run.device)
+            checkpoint = self.run.state.restored(stored, "callbacks")
             for callback, state in zip(self.own_callbacks, checkpoint["callbacks"], strict=True):
                 callback.on_load_checkpoint(trainer, pl_module, checkpoint)
                 if state:
                     callback.load_state_dict(state)
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._first_step:  # the checkpoint holds the effects of this epoch's `on_train_epoch_start`
+            trainer.fit_loop._restart_stage = RestartStage.RESTARTED_MID_EPOCH
+
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
         run = self.run
         if run.progress.step == self._first_step:
             return
-        interrupted = run.is_interrupted()
-        if run.job.is_rank_zero and (interrupted or run.checkpoint_is_due()):
+        interrupted, is_due = run.poll()
+        if interrupted or is_due:
             if self.own_callbacks:
                 states = [callback.state_dict() for callback in self.own_callbacks]
                 checkpoint = {"state_dict": pl_module.state_dict(), "callbacks": states}

@@ -60,6 +60,7 @@ class State:
     best_weights: NamedTensors = field(default_factory=dict)
     callbacks: NamedTensors = field(default_factory=dict)
     """The serialised state of a user's callbacks."""
+    saved_on_cpu: bool = True
 
     def save(self, path: Path) -> None:
         """Save in the optimiser's `train()` mode, since a round trip through `eval()` rounds the weights."""
@@ -70,7 +71,8 @@ class State:
         # Many optimisers count their steps in an attribute, which `state_dict` leaves out.
         numbers = {name: value for name, value in vars(optimizer).items() if isinstance(value, int | float)}
         tensors |= serialize(optimizer.state_dict(), "optimizer") | serialize(numbers, "attributes")
-        save_tensors(path, tensors | self.callbacks, {"progress": vars(self.progress)})
+        notes = {"progress": vars(self.progress), "device": self.module.device.type}
+        save_tensors(path, tensors | self.callbacks, notes)
 
     def load(self, path: Path) -> None:
         tensors, notes = load_tensors(path)
@@ -78,7 +80,7 @@ class State:
         def under(prefix: str) -> NamedTensors:
             return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
-        progress = notes["progress"]
+        progress, self.saved_on_cpu = notes["progress"], notes.get("device", "cpu") == "cpu"
         self.progress = Progress(**{_RENAMED.get(name, name): value for name, value in progress.items()})
         self.module.load_state_dict(under("learner/"))
         self.best_weights = under("best/")
@@ -90,11 +92,14 @@ class State:
         else:
             self._load_released_optimizer(tensors)
 
+    def restored(self, tensors: NamedTensors, prefix: str) -> Any:
+        return deserialize(tensors, prefix, self.module.device, self.saved_on_cpu)
+
     def _load_optimizer(self, tensors: NamedTensors) -> None:
-        optimizer, device = self.module.optimizer, self.module.device
-        saved = deserialize(tensors, "optimizer", device)
+        optimizer = self.module.optimizer
+        saved = self.restored(tensors, "optimizer")
         optimizer.load_state_dict(saved)
-        vars(optimizer).update(deserialize(tensors, "attributes", device))
+        vars(optimizer).update(self.restored(tensors, "attributes"))
         if type(optimizer).load_state_dict is Optimizer.load_state_dict:
             # torch has cast each tensor to its weight's dtype, and turned each string into another.
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
@@ -105,7 +110,7 @@ class State:
         """Versions 0.1 and 0.2 numbered Muon's weights as `optimizer0`, and AdamW's as the next optimiser."""
         optimizer = self.module.optimizer
         if not isinstance(optimizer, MuonAdamW):
-            optimizer.load_state_dict(deserialize(tensors, "optimizer", self.module.device))
+            optimizer.load_state_dict(self.restored(tensors, "optimizer"))
             return
         under_muon, counts = self.module.settings.optimizer == "muon", [0, 0]
         for group in optimizer.param_groups:
@@ -154,8 +159,11 @@ def serialize(state: Any, prefix: str) -> dict[str, Tensor]:
     return dict(storages.values()) | {f"{prefix}/outline": torch.frombuffer(text, dtype=torch.uint8)}
 
 
-def deserialize(stored: dict[str, Tensor], prefix: str, device: torch.device) -> Any:
-    """The state with its tensors on `device`, except CPU scalars: torch keeps step counts there."""
+def deserialize(stored: dict[str, Tensor], prefix: str, device: torch.device, saved_on_cpu: bool) -> Any:
+    """The state with its tensors on `device`, except those that belong on the CPU.
+
+    Those are the ones that a GPU run kept there, and a CPU run's scalars, such as torch's step counts.
+    """
 
     @cache
     def storage_of(name: str, home: torch.device | str) -> torch.UntypedStorage:
@@ -164,9 +172,8 @@ def deserialize(stored: dict[str, Tensor], prefix: str, device: torch.device) ->
     def restore(value: dict[str, Any]) -> Any:
         match value:
             case {"$view": [name, dtype, shape, stride, offset, was_on_cpu]}:
-                storage = storage_of(
-                    name, "cpu" if was_on_cpu and not shape and device.type != "cpu" else device
-                )
+                stays = was_on_cpu and not (saved_on_cpu and shape) and device.type != "cpu"
+                storage = storage_of(name, "cpu" if stays else device)
                 empty = torch.empty(0, dtype=dtype, device=storage.device)
                 return empty.set_(storage, offset, shape, stride)
             case {"$dtype": name}:

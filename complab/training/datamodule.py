@@ -33,7 +33,7 @@ class Draw(NamedTuple):
     samples: SampleIds
 
 
-class Batch(NamedTuple):
+class StepBatch(NamedTuple):
     """One rank's tensors for one optimiser step."""
 
     micro_batches: list[MicroBatch]
@@ -109,7 +109,7 @@ class TaskDataModule(LightningDataModule):
         corpus = self._relabeller.relabelled(self.data.train, draws)
         return corpus, np.arange(len(corpus))
 
-    def batch(self, draw: Draw) -> Batch:
+    def batch(self, draw: Draw) -> StepBatch:
         spec, (corpus, samples) = self.spec, self.augmented([draw])
         total, micro_batches = corpus.targets(samples, self.answer_only), []
         for part in by_length(corpus, our_share(samples), self.runtime.micro_batch):
@@ -122,6 +122,6 @@ class TaskDataModule(LightningDataModule):
                 )
             micro_batches.append(micro_batch)
         if not self._is_random:
-            return Batch(micro_batches, total, None)
+            return StepBatch(micro_batches, total, None)
         rng = stream(spec.seed, spec.budget, "dropout", draw.step, own_rank(self.runtime))
-        return Batch(micro_batches, total, int(rng.integers(2**62)))
+        return StepBatch(micro_batches, total, int(rng.integers(2**62)))

@@ -33,7 +33,7 @@ _MAX_CHUNK_SIZE = {"cuda": 100, "mps": 10, "cpu": 10}
 _WARM_UP_STEPS = 3
 _CACHED_SHAPES = 8
 _compiled_steps: dict[object, "_CompiledStep"] = {}
-"""Those of a worker's latest ensembles, the oldest first."""
+"""The compiled steps of a worker's latest ensembles, the oldest first."""
 
 
 def train_chunk(runs: Sequence[Run]) -> None:
@@ -72,15 +72,16 @@ def _validate(run: Run, last_step: dict[str, float]) -> None:
 
 def _save_or_end(run: Run) -> None:
     run.heartbeat()
-    run.ended = run.progress.stopped is not None or run.is_interrupted()
-    if not run.progress.stopped and (run.ended or run.checkpoint_is_due()):
+    interrupted, is_due = run.poll()
+    run.ended = interrupted or run.progress.stopped is not None
+    if not run.progress.stopped and (interrupted or is_due):
         run.save_checkpoint()
 
 
 def take_steps(runs: Sequence[Run], chunks: Sequence[Sequence[Draw]]) -> list[dict[str, float]]:
     """Take each run through its chunk, and return the measures of each one's last step.
 
-    The runs have one `stack_key` and weights of the same shapes, and their chunks are equally long.
+    The runs have one `ensemble_key` and weights of the same shapes, and their chunks are equally long.
     """
     first, members = runs[0], list(zip(runs, chunks, strict=True))
     compiled, length = first.job.runtime.compile == "on", 0

@@ -18,7 +18,7 @@ from complab.models.base import Model
 from complab.models.layout import Batched
 from complab.models.seeding import seed_globals
 from complab.training.batching import Targets
-from complab.training.datamodule import Batch
+from complab.training.datamodule import StepBatch
 from complab.training.devices import autocast
 from complab.training.optim import MuonAdamW, NamedTensors, clip_grad_norm, make_optimizer, set_mode
 from complab.training.schedule import rate_factor
@@ -26,7 +26,7 @@ from complab.training.scoring import Score, Scorer
 
 
 class TaskModule(LightningModule):
-    """It holds no data and no files, so that a callback can copy it, as weight averaging does."""
+    """A run's trainable state. It holds no data or files, so a callback can copy it, as for averaging."""
 
     def __init__(self, model: Model, heads: AuxHeads, settings: TrainSettings, scorer: Scorer) -> None:
         """`model` and `heads` are on their device already, where the optimiser then puts its state."""
@@ -62,7 +62,7 @@ class TaskModule(LightningModule):
             group["initial_lr"] = peak
         return LambdaLR(self.optimizer, lambda step: rate_factor(step, self.settings), last_epoch=step - 1)
 
-    def training_step(self, chunk: list[Batch], batch_idx: int) -> dict[str, Any]:
+    def training_step(self, chunk: list[StepBatch], batch_idx: int) -> dict[str, Any]:
         """An optimiser step for each batch of the chunk. Returns the last step's measures."""
         optimizer: Any = self.optimizers()
         for batch in chunk:
@@ -81,7 +81,7 @@ class TaskModule(LightningModule):
             self.log_dict(measures)
         return {"loss": loss, **measures}
 
-    def accumulate_gradients(self, batch: Batch) -> Tensor:
+    def accumulate_gradients(self, batch: StepBatch) -> Tensor:
         """Forward and backward passes over the micro-batches. Returns this rank's share of the mean loss."""
         losses = []
         for micro_batch in batch.micro_batches:
@@ -118,6 +118,10 @@ class TaskModule(LightningModule):
 
     def on_validation_end(self) -> None:
         set_mode(self.optimizer, "train")
+
+    def log(self, *args: Any, batch_size: int | None = None, **kwargs: Any) -> None:
+        """Log with equal weights by default, since Lightning cannot infer the size of these batches."""
+        super().log(*args, **kwargs | {"batch_size": batch_size or 1})
 
     def _gradient_sync(self, sync: bool) -> contextlib.AbstractContextManager[Any]:
         """Ranks exchange gradients only after their last micro-batch."""

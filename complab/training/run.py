@@ -5,6 +5,7 @@ A single run's callbacks and the ensemble both call these methods, so they valid
 
 import math
 import time
+import weakref
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
@@ -89,8 +90,8 @@ class Run:
             adopt(model, tokenizer.pieces, weights, notes["pieces"])
         heads = AuxHeads(spec.model, self.data.aux_classes, heads_seed)
         precision = resolve_precision(spec.train.precision, job.runtime.device, model)
-        # A lambda, since a copy of the module would copy the whole run along with a bound method.
-        scorer = Scorer(tokenizer, job.runtime.micro_batch, precision, lambda: self.heartbeat())
+        run = weakref.proxy(self)  # so that the module, and a copy of it, neither keep nor copy the run
+        scorer = Scorer(tokenizer, job.runtime.micro_batch, precision, lambda: run.heartbeat())
         with seeded(spec.seed):  # a user's optimiser may draw a random projection, say
             module = TaskModule(model.to(self.device), heads.to(self.device), spec.train, scorer)
         return module.to(self.device)
@@ -159,16 +160,16 @@ class Run:
             self.job.folder.write_progress(self.progress.step)
             self._last_heartbeat = time.monotonic()
 
-    def is_interrupted(self) -> bool:
+    def poll(self) -> tuple[bool, bool]:
+        """Whether the run has been interrupted, and whether a checkpoint is due. All ranks get one answer."""
+        is_due = time.monotonic() - self._last_checkpoint > self.job.runtime.checkpoint_seconds
         if self.job.runtime.processes == 1:
-            return self.job.stop.is_set()
-        # All ranks must stop at one step. They vote only now and then, since a vote waits for the GPU.
+            return self.job.stop.is_set(), is_due
+        # Ranks vote only now and then, since a vote waits for the GPU.
         if self.progress.step % _STEPS_BETWEEN_VOTES:
-            return False
-        return bool(summed_over_ranks(np.array([float(self.job.stop.is_set())]), self.device)[0])
-
-    def checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._last_checkpoint > self.job.runtime.checkpoint_seconds
+            return False, False
+        votes = summed_over_ranks(np.array([self.job.stop.is_set(), is_due], float), self.device)
+        return bool(votes[0]), bool(votes[1])
 
     def save_checkpoint(self) -> None:
         if self.job.is_rank_zero:

@@ -7,6 +7,7 @@ import logging
 import math
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,8 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, ProgressBar
-from pytorch_lightning.loggers import Logger
+from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ProgressBar
+from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.plugins import Precision
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
@@ -47,7 +48,9 @@ def fit(run: Run) -> None:
     prepare(run)
     with seeded(spec.seed):
         own_callbacks = make_callbacks(settings)
-    loggers = make_loggers(settings, run.job.folder.path, spec.id)
+    # Some loggers empty their folder when they start, so a resumed run takes a new one.
+    version = f"{spec.id}-from-{run.progress.step}" if run.progress.step else spec.id
+    loggers = make_loggers(settings, run.job.folder.path, version)
     if own_callbacks or loggers:
         loggers.append(callbacks.MetricsLogger(run))
     history = callbacks.History(run)
@@ -61,6 +64,7 @@ def fit(run: Run) -> None:
             callbacks.Stopping(run),
             callbacks.SelfTrainingRound(run),
             callbacks.Heartbeat(run),
+            callbacks.Seeding(),
             *own_callbacks,
         ],
         logger=loggers,
@@ -72,21 +76,35 @@ def fit(run: Run) -> None:
     _resume_counters(trainer, run.progress.step, epochs=len(run.progress.history))
     for logger in loggers:
         logger.log_hyperparams({"task": spec.sources[0].task, "budget": spec.budget, "seed": spec.seed})
-    with contextlib.suppress(callbacks.TrainingInterrupted):
+    with (
+        contextlib.ExitStack() as stack,
+        contextlib.suppress(callbacks.TrainingInterrupted),
+        seeded(spec.seed),
+    ):
+        for logger in loggers:
+            if isinstance(logger, WandbLogger):  # it would go on logging the worker's next run to this one
+                stack.callback(logger.experiment.finish)
         trainer.fit(run.module, datamodule=run.datamodule)
     run.module.to(run.device)  # Lightning moves it back to the CPU
     run.write_metrics()
     run.ended = True
 
 
-def take_steps(run: Run, draws: Sequence[Draw]) -> None:
-    """Only the optimiser steps, for timing a run that has been through `prepare`."""
-    data, size = run.datamodule, run.datamodule.chunk_size
+def take_steps(run: Run, draws: Sequence[Draw]) -> float:
+    """Take only the optimiser steps of a run that has been through `prepare`, and return their seconds."""
+    data, size, times = run.datamodule, run.datamodule.chunk_size, []
     chunks = [draws[start : start + size] for start in range(0, len(draws), size)]
-    trainer = _make_trainer(run, callbacks=[], logger=False, max_epochs=1, limit_val_batches=0)
+
+    def read_clock(*_: object) -> None:
+        run.module.grad_norm.item()  # waits for the device
+        times.append(time.perf_counter())
+
+    clock = LambdaCallback(on_train_start=read_clock, on_train_end=read_clock)
+    trainer = _make_trainer(run, callbacks=[clock], logger=False, max_epochs=1, limit_val_batches=0)
     _resume_counters(trainer, draws[0].step, epochs=0)
     trainer.fit(run.module, Loader(len(chunks), lambda index: list(map(data.batch, chunks[index]))))
     run.module.to(run.device)
+    return times[1] - times[0]
 
 
 def prepare(run: Run) -> None:
@@ -106,9 +124,9 @@ def make_callbacks(settings: TrainSettings) -> list[Callback]:
     return [_instantiate(own, Callback, "train.callbacks") for own in settings.callbacks]
 
 
-def make_loggers(settings: TrainSettings, folder: Path, run_id: str) -> list[Logger]:
-    """The user's loggers. Unless their `args` say otherwise, they write in `folder` under the run's id."""
-    defaults = {"save_dir": str(folder), "version": run_id}
+def make_loggers(settings: TrainSettings, folder: Path, version: str) -> list[Logger]:
+    """The user's loggers. Unless their `args` say otherwise, they write in `folder` under `version`."""
+    defaults = {"save_dir": str(folder), "version": version}
     return [_instantiate(own, Logger, "train.loggers", **defaults) for own in settings.loggers]
 
 

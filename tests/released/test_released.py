@@ -15,7 +15,7 @@ import pytest
 import complab
 from complab.files import load_arrays, save_arrays
 from complab.storage.runs import RunFolder
-from tests.specs import spec_of, train_here, train_stacked
+from tests.specs import spec_of, train_ensemble, train_here
 
 HERE = Path(__file__).parent
 GOLDEN = json.loads((HERE / "losses.json").read_text())
@@ -33,7 +33,7 @@ def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
     folders = [
         train_here(spec, tmp_path)[1],
         train_here(spec, tmp_path / "kernels", compile="on")[1],
-        *(train_stacked([spec], tmp_path / "s") if spec.ensemble_key else ()),
+        *(train_ensemble([spec], tmp_path / "s") if spec.ensemble_key else ()),
     ]
     for folder in folders:
         np.testing.assert_allclose(losses_of(folder, spec), GOLDEN[name]["losses"], rtol=ROUNDING)

@@ -470,10 +470,18 @@ def test_sweeps_are_not_pooled_if_a_curriculums_easy_level_differed(project):
     project.write(
         "words.py", FAMILY.replace("reuse_helper.answer(body)", "SETTINGS.get(str(len(body)), 'a')")
     )
-    project.experiment |= {"curriculum": {"size": "length", "start": 5, "steps": 2}}
+    project.experiment |= {"arms": {"easy": {"curriculum": {"size": "length", "start": 5, "steps": 2}}}}
     project.run()
     first, project.out = project.out, project.root / "second"
     project.write("settings.json", {"5": "b"})
     project.run(seeds=[1])
     with pytest.raises(complab.InputError, match="samples"):
         complab.analyze([first, project.out])
+
+
+def test_a_run_that_a_callback_stopped_is_reused(project):
+    stopping = {"monitor": "val_loss", "stopping_threshold": 99}
+    callbacks = [{"class": "pytorch_lightning.callbacks:EarlyStopping", "args": stopping}]
+    project.experiment |= {"train": TINY["train"] | {"callbacks": callbacks}}
+    (first,), _ = project.run()
+    assert project.folder(first).read_result().columns["steps"] == 3 and project.run()[0] == [first]

@@ -37,8 +37,14 @@ def results(tmp_path):
 @pytest.fixture
 def log(tmp_path):
     """Logs validations at some steps, as one start of a run does. Returns the run's folder."""
+    callbacks = [{"class": "pytorch_lightning.callbacks:EarlyStopping", "args": {"monitor": OTHER_KEY}}]
     loggers = [{"class": "pytorch_lightning.loggers:CSVLogger", "args": {"prefix": OTHER_KEY}}]
-    plan = api.prepare(ONE_RUN, None, {"train.loggers": loggers}, {"wandb": "online", "device": "cpu"})[0]
+    plan = api.prepare(
+        ONE_RUN,
+        None,
+        {"train.loggers": loggers, "train.callbacks": callbacks},
+        {"wandb": "online", "device": "cpu"},
+    )[0]
     curve, largest = next(iter(plan.largest.items()))
     folder = RunFolder(tmp_path / largest.spec.id)
     folder.prepare(largest.spec)

@@ -4,8 +4,10 @@ import re
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+import wandb
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
@@ -99,7 +101,11 @@ def test_weights_that_a_callback_puts_in_at_the_very_end_are_validated(tmp_path)
 
 
 def test_a_run_that_is_interrupted_at_every_step_ends_alike_with_its_callbacks(tmp_path):
-    spec, stop, starts = spec_of({"train.callbacks": [own("Watcher"), EMA]}), threading.Event(), 1
+    spec, stop, starts = (
+        spec_of({"train.callbacks": [own("Watcher"), own("Noise"), EMA]}),
+        threading.Event(),
+        1,
+    )
     stop.set()
     while (stopped := attempt(spec, tmp_path / "stopped", stop))[0] is None:
         starts += 1
@@ -113,13 +119,30 @@ def test_a_run_that_is_interrupted_at_every_step_ends_alike_with_its_callbacks(t
     ("callback", "validated"),
     [
         (own("StopsEarly"), [3, 4]),
-        (lightnings("EarlyStopping", monitor="loss/hss", stopping_threshold=99), [3]),
+        (lightnings("EarlyStopping", monitor="val_loss", stopping_threshold=99), [3]),
     ],
 )
 def test_a_run_that_a_callback_stops_is_cut_short(callback, validated, tmp_path):
     result, folder = train_here(spec_of({"train.callbacks": [callback]}), tmp_path)
     assert [row["step"] for row in folder.read_validations()] == validated
     assert (result.stopped, result.columns["steps"]) == ("limit", validated[-1])
+
+
+def test_a_csv_log_survives_a_resume(tmp_path):
+    spec, stop = spec_of({"train.loggers": ["pytorch_lightning.loggers:CSVLogger"]}), threading.Event()
+    stop.set()
+    attempt(spec, tmp_path, stop)
+    _, folder = train_here(spec, tmp_path)
+    logs = pd.concat(map(pd.read_csv, folder.path.glob("lightning_logs/*/metrics.csv")))
+    assert sorted(logs.dropna(subset="train_loss")["step"]) == [*range(6)]
+
+
+def test_each_run_of_a_worker_gets_its_own_run_from_a_wandb_logger(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for seed in (0, 1):
+        spec = spec_of({"train.loggers": ["pytorch_lightning.loggers:WandbLogger"]}, seed=seed)
+        assert list(train_here(spec, tmp_path)[1].path.glob(f"wandb/offline-run-*-{spec.id}"))
+    wandb.teardown()  # or the process would stay offline
 
 
 def test_lightnings_own_checkpoints_and_csv_logs_lie_in_the_runs_folder(tmp_path):

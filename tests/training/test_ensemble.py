@@ -9,13 +9,13 @@ from torch.testing import assert_close
 from complab import api
 from complab.models.weights import load_tensors
 from complab.network import advance
-from tests.specs import TINY, finish_stack, spec_of, start_run, train_here, untimed
+from tests.specs import TINY, finish_ensemble, spec_of, start_run, train_here, untimed
 
 PEN = {"family": "pen", "measure_subtasks": False}
 
 
 def members(settings):
-    """Runs that share a stack, yet differ in all that they may."""
+    """Runs that share an ensemble, yet differ in all that they may."""
     other = {"train.loss": "all", "train.steps": 8, "train.eval_every": 4, "train.clip": 0.1}
     rates = {"train.learning_rate": 1e-3, "train.muon_learning_rate": 0.01, "train.weight_decay": 1}
     # Auxiliary heads have as many classes as their data shows, so they need much of it to agree.
@@ -57,58 +57,58 @@ def assert_as_alone(folder, spec, root, tolerance=2e-4):
 def test_runs_that_join_and_leave_at_other_times_end_as_they_would_alone(settings, tmp_path):
     specs = members(settings)
     assert len({spec.ensemble_key for spec in specs}) == 1
-    runs = [join(specs[0], tmp_path / "stack")]
+    runs = [join(specs[0], tmp_path / "ensemble")]
     advance(runs)
-    runs += [join(spec, tmp_path / "stack") for spec in specs[1:]]
-    finish_stack(runs)
+    runs += [join(spec, tmp_path / "ensemble") for spec in specs[1:]]
+    finish_ensemble(runs)
     for spec, run in zip(specs, runs, strict=True):
         assert_as_alone(run.job.folder, spec, tmp_path / "alone")
 
 
-def test_runs_of_other_shapes_form_other_stacks(tmp_path):
+def test_runs_of_other_shapes_form_other_ensembles(tmp_path):
     specs = [spec_of(), spec_of({"model.width": 8}), spec_of({"train.batch_size": 3})]
-    finish_stack(runs := [join(spec, tmp_path / "stack") for spec in specs])
+    finish_ensemble(runs := [join(spec, tmp_path / "ensemble") for spec in specs])
     for spec, run in zip(specs, runs, strict=True):
         assert_as_alone(run.job.folder, spec, tmp_path / "alone")
 
 
-@pytest.mark.parametrize("resumes_stacked", [True, False])
-def test_a_stacked_run_s_checkpoint_is_an_ordinary_one(resumes_stacked, tmp_path):
+@pytest.mark.parametrize("resumes_together", [True, False])
+def test_an_ensemble_run_s_checkpoint_is_an_ordinary_one(resumes_together, tmp_path):
     specs, stop = members({}), threading.Event()
-    runs = [join(spec, tmp_path / "stack", stop) for spec in specs]
+    runs = [join(spec, tmp_path / "ensemble", stop) for spec in specs]
     stop.set()
     advance(runs)
     assert all(run.ended and run.finish() is None and run.job.folder.checkpoint.exists() for run in runs)
-    if resumes_stacked:
-        finish_stack(resumed := [join(spec, tmp_path / "stack") for spec in specs])
+    if resumes_together:
+        finish_ensemble(resumed := [join(spec, tmp_path / "ensemble") for spec in specs])
         assert resumed[0].progress.step == 6
     else:
-        train_here(specs[0], tmp_path / "stack")
+        train_here(specs[0], tmp_path / "ensemble")
     assert_as_alone(runs[0].job.folder, specs[0], tmp_path / "alone")
 
 
 def test_a_run_that_diverges_leaves_the_others_whole(tmp_path):
     specs = [spec_of(), spec_of(seed=1)]
-    runs = [join(spec, tmp_path / "stack") for spec in specs]
+    runs = [join(spec, tmp_path / "ensemble") for spec in specs]
     with torch.no_grad():
         runs[1].model.norm.weight.fill_(torch.nan)
-    finish_stack(runs)
+    finish_ensemble(runs)
     assert runs[1].job.folder.read_result().stopped == "diverged"
     assert_as_alone(runs[0].job.folder, specs[0], tmp_path / "alone")
 
 
 def test_a_run_that_fails_leaves_the_others_whole(tmp_path):
     specs = [spec_of(seed=1), spec_of()]
-    runs = [join(spec, tmp_path / "stack") for spec in specs]
+    runs = [join(spec, tmp_path / "ensemble") for spec in specs]
     runs[0].job.folder.metrics.mkdir()
     advance(runs)
     assert runs[0].ended
     with pytest.raises(OSError, match="metrics"):
         runs[0].finish()
-    assert_as_alone(*finish_stack(runs[1:]), specs[1], tmp_path / "alone")
+    assert_as_alone(*finish_ensemble(runs[1:]), specs[1], tmp_path / "alone")
 
 
-def test_a_compiled_stack_is_one_graph_while_runs_come_and_go_and_rates_change(tmp_path):
+def test_a_compiled_ensemble_is_one_graph_while_runs_come_and_go_and_rates_change(tmp_path):
     graphs = []
 
     def backend(graph, inputs):
@@ -116,9 +116,9 @@ def test_a_compiled_stack_is_one_graph_while_runs_come_and_go_and_rates_change(t
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     specs = [spec_of({"model.layers": 1, "train.steps": 6 + 3 * (seed > 0)}, seed=seed) for seed in range(4)]
-    runs = [start_run(spec, tmp_path / "stack", stack=8, compile="on") for spec in specs]
+    runs = [start_run(spec, tmp_path / "ensemble", stack=8, compile="on") for spec in specs]
     with torch.compiler.set_stance(force_backend=backend):
-        finish_stack(runs)
+        finish_ensemble(runs)
     assert len(graphs) == 1
     for spec, run in zip(specs, runs, strict=True):
         assert_as_alone(run.job.folder, spec, tmp_path / "alone")
@@ -129,7 +129,7 @@ def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
     for number, run in enumerate(runs):
         run.module.register_forward_hook(lambda *_, number=number: calls.append(number))
     advance(runs)
-    # The last has another vocabulary, and so a stack of its own.
+    # The last has another vocabulary, and so an ensemble of its own.
     assert calls == [0] * 3 + [2] * 4 and [run.progress.step for run in runs] == [3, 3, 4]
 
 
@@ -137,7 +137,7 @@ def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
     "settings",
     [{"model": "lstm"}, {"train.optimizer": {"class": "torch.optim:SGD"}}, {"arms.a.format": "pencil"}],
 )
-def test_what_cannot_be_stacked_is_placed_singly(settings, tmp_path):
+def test_what_cannot_join_an_ensemble_is_placed_singly(settings, tmp_path):
     plan, _ = api.prepare(TINY, tmp_path, settings, {"stack": 4, "device": "cpu"})
     curve = plan.study.curves[-1]
     assert plan.runtime(curve, plan.largest[curve].spec).stack == 1
@@ -145,5 +145,5 @@ def test_what_cannot_be_stacked_is_placed_singly(settings, tmp_path):
 
 def test_each_run_of_an_ensemble_draws_its_own_dropout(tmp_path):
     twins = [join(spec_of({"model.dropout": 0.5}), tmp_path / name) for name in "ab"]
-    first, second = (folder.read_history()[0]["train_loss"] for folder in finish_stack(twins))
+    first, second = (folder.read_history()[0]["train_loss"] for folder in finish_ensemble(twins))
     assert first != second == pytest.approx(first, rel=0.1)

@@ -8,7 +8,7 @@ from benchmarks.length import replays
 from complab.config.settings import TrainSettings
 from complab.data.run_data import build_data
 from complab.training.schedule import StoppingRule, Validation, ending, rate_factor
-from tests.specs import attempt, spec_of, train_here, train_stacked, untimed
+from tests.specs import attempt, spec_of, train_ensemble, train_here, untimed
 
 AUTO = {"train.steps": "auto", "train.min_steps": 5, "train.max_steps": 17}
 
@@ -123,7 +123,7 @@ def test_each_cycle_records_the_accuracy_of_a_run_capped_there(tmp_path):
     assert fixed.accuracy != capped.accuracy and "accuracy_at.70" not in whole.columns
 
 
-def test_it_resumes_bit_for_bit_from_every_stretch_and_stacks(tmp_path):
+def test_it_resumes_bit_for_bit_from_every_chunk_and_stacks(tmp_path):
     spec, stop = spec_of(AUTO), threading.Event()
     stop.set()
     while (result := attempt(spec, tmp_path / "broken", stop))[0] is None:
@@ -132,7 +132,7 @@ def test_it_resumes_bit_for_bit_from_every_stretch_and_stacks(tmp_path):
     assert broken.weights.read_bytes() == whole.weights.read_bytes()
     assert resumed.columns | {"seconds": 0} == undisturbed.columns | {"seconds": 0}
     assert [row["step"] for row in whole.read_history()] == [3, 5, 6, 9, 10, 12, 15, 17]
-    stacked, _ = train_stacked([spec, spec_of(seed=1)], tmp_path / "stack")
+    stacked, _ = train_ensemble([spec, spec_of(seed=1)], tmp_path / "stack")
     assert untimed(stacked.read_history()) == [
         pytest.approx(row, rel=2e-4) for row in untimed(whole.read_history())
     ]

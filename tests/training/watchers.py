@@ -62,3 +62,15 @@ class Grows(Callback):
 class Unstorable(Callback):
     def state_dict(self):
         return {"generator": random.Random()}
+
+
+class Noise(Callback):
+    """Perturbs the weights at the start of each epoch and step."""
+
+    def on_train_epoch_start(self, trainer, pl_module, *args):
+        pl_module.model.head.weight.data.add_(0.01 * torch.randn_like(pl_module.model.head.weight))
+
+    on_train_batch_start = on_train_epoch_start
+
+    def on_validation_batch_end(self, trainer, pl_module, outputs, *args):
+        pl_module.log("exact", outputs.accuracy)
