@@ -181,6 +181,8 @@ class _Script:
             scope |= inspect.getclosurevars(function).nonlocals
         # A cell may have defined a base class again since this one was made from it.
         scope |= {base.__name__: base for base in getattr(item, "__bases__", ()) if not _is_importable(base)}
+        if inspect.unwrap(scope.get("open", open)) is open:
+            scope.pop("open", None)  # IPython puts a wrapper of it among the globals
         for name in dict.fromkeys(_global_names(compile(source, "cell", "exec"))):
             if name in scope and name != item.__name__ and not name.startswith("__"):
                 self.define(name, scope[name])

@@ -7,7 +7,7 @@ therefore never change. What users get by default is in `presets`, which overrid
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from complab.config.model import ModelSettings
 from complab.config.own_class import pin_class, without_place
@@ -68,7 +68,18 @@ def _class_list(value: object) -> object:
     return [{"class": entry} if isinstance(entry, str) else entry for entry in entries]
 
 
-ClassList = Annotated[tuple[ClassSpec, ...], BeforeValidator(_class_list)]
+def _survive_json(entries: tuple[ClassSpec, ...]) -> tuple[ClassSpec, ...]:
+    def has_other_keys(value: object) -> bool:
+        if isinstance(value, dict):
+            return not all(isinstance(key, str) for key in value) or has_other_keys([*value.values()])
+        return isinstance(value, list | tuple) and any(map(has_other_keys, value))
+
+    if has_other_keys([entry.args for entry in entries]):
+        raise ValueError("`args` reach the workers as JSON, whose keys are text. Use a list of pairs")
+    return entries
+
+
+ClassList = Annotated[tuple[ClassSpec, ...], BeforeValidator(_class_list), AfterValidator(_survive_json)]
 
 
 def _optimizer(value: object) -> object:

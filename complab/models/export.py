@@ -35,7 +35,7 @@ def save_llama(model: Model, out: Path, end: int) -> None:
             f"{name}: {json.dumps(ModelSettings.model_fields[name].default)}" for name in extras
         )
         raise InputError(
-            f"this model has {' and '.join(extras)}, which Hugging Face's LLaMA lacks, so it would give "
+            f"this model has {' and '.join(extras)}, which the exported LLaMA lacks, so it would give "
             f"other answers there. Train with `model: {{{plain}}}`."
         )
     weights = llama_weights(model.settings, model.state_dict())

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.loops.fit_loop import RestartStage
 from pytorch_lightning.utilities import rank_zero_only
 
+from complab.data.splits import stream
 from complab.errors import InputError
 from complab.models.seeding import seed_globals
 from complab.training.checkpoint import serialize
@@ -33,9 +33,6 @@ class History(Callback):
     def _lap(self) -> float:
         before, self._clock = self._clock, time.monotonic()
         return self._clock - before
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._lap()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.run.progress.seconds += self._lap()
@@ -136,11 +133,20 @@ class Heartbeat(Callback):
 class Seeding(Callback):
     """Seeds the global generators for users' callbacks. Each step seeds them again for itself."""
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any
-    ) -> None:
-        if batch[0].seed is not None:
-            seed_globals(batch[0].seed + 1, pl_module.device)
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def _seed(self, moment: str) -> None:
+        spec = self.run.spec
+        if spec.train.callbacks:
+            rng = stream(spec.seed, spec.budget, moment, self.run.progress.step)
+            seed_globals(int(rng.integers(2**62)), self.run.device)
+
+    def on_train_epoch_start(self, *args: Any) -> None:
+        self._seed("epoch")
+
+    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
+        self._seed("batch")
 
 
 class TrainingInterrupted(Exception):
@@ -150,7 +156,8 @@ class TrainingInterrupted(Exception):
 class Checkpointing(Callback):
     """Saves a checkpoint now and then and at an interruption, with the state of users' callbacks.
 
-    It saves before a step, when every callback has seen the previous one and any validation after it.
+    A run with such callbacks is saved only between epochs, since Lightning's callbacks, like its epoch means,
+    cannot resume in the middle of one.
     """
 
     def __init__(self, run: Run, own_callbacks: Sequence[Callback]) -> None:
@@ -170,25 +177,22 @@ class Checkpointing(Callback):
                 if state:
                     callback.load_state_dict(state)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._first_step:  # the checkpoint holds the effects of this epoch's `on_train_epoch_start`
-            trainer.fit_loop._restart_stage = RestartStage.RESTARTED_MID_EPOCH
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.own_callbacks and self.run.progress.step > self._first_step:
+            states = [callback.state_dict() for callback in self.own_callbacks]
+            checkpoint = {"state_dict": pl_module.state_dict(), "callbacks": states}
+            for callback in self.own_callbacks:
+                callback.on_save_checkpoint(trainer, pl_module, checkpoint)
+            self.run.state.callbacks = serialize(checkpoint, "callbacks")
+            self.run.save_checkpoint()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
-        run = self.run
-        if run.progress.step == self._first_step:
-            return
-        interrupted, is_due = run.poll()
-        if interrupted or is_due:
-            if self.own_callbacks:
-                states = [callback.state_dict() for callback in self.own_callbacks]
-                checkpoint = {"state_dict": pl_module.state_dict(), "callbacks": states}
-                for callback in self.own_callbacks:
-                    callback.on_save_checkpoint(trainer, pl_module, checkpoint)
-                run.state.callbacks = serialize(checkpoint, "callbacks")
-            run.save_checkpoint()
-        if interrupted:
-            raise TrainingInterrupted
+        if self.run.progress.step > self._first_step:
+            interrupted, is_due = self.run.poll()
+            if (interrupted or is_due) and not self.own_callbacks:
+                self.run.save_checkpoint()
+            if interrupted:
+                raise TrainingInterrupted
 
 
 class MetricsLogger(Logger):

@@ -68,7 +68,8 @@ class TaskDataModule(LightningDataModule):
         self.group_cost = np.inf
         """The model's `group_cost`, which decides how much padding a micro-batch has."""
         self._relabeller = Relabeller(spec, self.data.tokenizer) if spec.data.relabel else None
-        # Seeding takes a few percent of a small model's step.
+        # Seeding takes a few percent of a small step, so it is left out where nothing can draw: for the
+        # built-in model and optimisers without callbacks, which is what an ensemble takes, and no dropout.
         self._is_random = spec.ensemble_key is None or spec.model.dropout > 0
         self.seek(0)
 

@@ -4,6 +4,7 @@ One small model leaves most of a GPU idle. Weights are copied in and out for eac
 two chunks every run is an ordinary one, and others can join.
 """
 
+import math
 import time
 import warnings
 from collections import defaultdict
@@ -87,8 +88,8 @@ def take_steps(runs: Sequence[Run], chunks: Sequence[Sequence[Draw]]) -> list[di
     compiled, length = first.job.runtime.compile == "on", 0
     if compiled:
         # Each shape is compiled afresh, so copies of the first run and longer rows round it up.
-        members += members[:1] * ((1 << (len(runs) - 1).bit_length()) - len(runs))
-        length = -8 * (-max(int(run.data.train.lengths.max()) for run in runs) // 8)
+        members += members[:1] * (2 ** math.ceil(math.log2(len(runs))) - len(runs))
+        length = 8 * math.ceil(max(run.data.train.lengths.max() for run in runs) / 8)
     samples = [(*run.datamodule.augmented(chunk), run.datamodule.answer_only) for run, chunk in members]
     batches = on_device(padded_batches(samples, first.spec.train.batch_size, length), first.device)
     numbers = np.array([[_hyperparameters(run, draw.step) for draw in chunk] for run, chunk in members])

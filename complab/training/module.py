@@ -54,7 +54,11 @@ class TaskModule(LightningModule):
             self.optimizer.native = self.model.fast_path == "kernels"
         if not self.settings.learning_rate:
             return self.optimizer
+        restored = [group["lr"] for group in self.optimizer.param_groups]
         scheduler = self.make_scheduler(self.global_step)
+        if self.settings.callbacks and self.global_step:  # one of them may have taken over the rates
+            for group, lr in zip(self.optimizer.param_groups, restored, strict=True):
+                group["lr"] = lr
         return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def make_scheduler(self, step: int) -> LambdaLR:
@@ -73,11 +77,13 @@ class TaskModule(LightningModule):
             learning_rate = self.optimizer.param_groups[0].get("lr")
             optimizer.step()
             self.step_schedulers("step")
+        if self.trainer.world_size > 1:
+            torch.distributed.all_reduce(loss)
         measures = {"grad_norm": self.grad_norm}
         if learning_rate is not None:
             measures["learning_rate"] = learning_rate
         if self.loggers:
-            self.log("train_loss", loss, sync_dist=True, reduce_fx="sum")
+            self.log("train_loss", loss)
             self.log_dict(measures)
         return {"loss": loss, **measures}
 

@@ -108,7 +108,7 @@ class Run:
         """Add a row to the history, unless the run has diverged. `measures` are those of the last step."""
         progress, settings = self.progress, self.spec.train
         measures = {name: float(value) for name, value in measures.items()}
-        train_loss = float(summed_over_ranks(np.array([measures.pop("loss")]), self.device)[0])
+        train_loss = measures.pop("loss")
         if not all(map(math.isfinite, [train_loss, *(score.loss for score in scores.values())])):
             progress.stopped = "diverged"
             return

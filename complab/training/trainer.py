@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ProgressBar
+from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ProgressBar, StochasticWeightAveraging
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.plugins import Precision
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -25,7 +25,7 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from complab.config.own_class import load_class, name_of, place_of
 from complab.config.runtime import Runtime
-from complab.config.settings import ClassSpec, TrainSettings
+from complab.config.settings import AUTO, ClassSpec, TrainSettings
 from complab.errors import InputError
 from complab.inputs.user_code import blamed_on
 from complab.jobs import own_rank
@@ -64,7 +64,7 @@ def fit(run: Run) -> None:
             callbacks.Stopping(run),
             callbacks.SelfTrainingRound(run),
             callbacks.Heartbeat(run),
-            callbacks.Seeding(),
+            callbacks.Seeding(run),
             *own_callbacks,
         ],
         logger=loggers,
@@ -121,7 +121,13 @@ def prepare(run: Run) -> None:
 
 
 def make_callbacks(settings: TrainSettings) -> list[Callback]:
-    return [_instantiate(own, Callback, "train.callbacks") for own in settings.callbacks]
+    made = [_instantiate(own, Callback, "train.callbacks") for own in settings.callbacks]
+    if settings.steps == AUTO and any(isinstance(callback, StochasticWeightAveraging) for callback in made):
+        raise InputError(
+            "train.callbacks: StochasticWeightAveraging takes effect only at a known last step. Give a "
+            "number for `train.steps`, or use `EMAWeightAveraging`."
+        )
+    return made
 
 
 def make_loggers(settings: TrainSettings, folder: Path, version: str) -> list[Logger]:
@@ -218,7 +224,7 @@ class _KeepSigtermHandler(Callback):
 
 
 class _KeepOptimizerState(Callback):
-    """Lightning rebuilds the optimiser's state as it moves it between devices, which changes some types."""
+    """Lightning rebuilds an optimiser's state as it moves it to a device, and a deque loses its maxlen."""
 
     def _save(self, trainer: Trainer, pl_module: Any, stage: str = "fit") -> None:
         self._state = {weight: copy.copy(state) for weight, state in pl_module.optimizer.state.items()}

@@ -92,5 +92,5 @@ def test_transformers_loads_an_export_and_writes_what_we_write(tmp_path, kind):
 
 
 def test_export_says_why_it_cannot(run):
-    assert "qk_norm and convolution, which Hugging Face's LLaMA lacks" in refusal(call("export", run[1].path))
+    assert "qk_norm and convolution, which the exported LLaMA lacks" in refusal(call("export", run[1].path))
     assert "not a run folder" in refusal(call("export", run[1].path.parent))

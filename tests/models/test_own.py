@@ -209,6 +209,7 @@ DIGITS, tokens = {*"0123456789"}, object()
 RULES = {"flip": Rules(np.int64(-1), re.compile("[0-9]")), "join": (str, np.arange(2.0), float("inf"))}
 
 def flipped(body):
+    assert callable(open)
     return "".join(RULES["flip"].digit.findall(body))[:: RULES["flip"].step]
 
 class Base(complab.Task):

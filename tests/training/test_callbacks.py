@@ -16,7 +16,7 @@ from complab.jobs import implementation_of
 from complab.models.weights import load_tensors
 from complab.storage.runs import RunFolder
 from tests.commands import spawn
-from tests.specs import attempt, spec_of, train_here, untimed
+from tests.specs import attempt, spec_of, start_run, train_here, untimed
 
 PAGE = (Path(__file__).parents[2] / "docs" / "callbacks.md").read_text()
 EMA = {"class": "pytorch_lightning.callbacks:EMAWeightAveraging", "args": {"decay": 0.5}}
@@ -100,19 +100,23 @@ def test_weights_that_a_callback_puts_in_at_the_very_end_are_validated(tmp_path)
     assert not torch.equal(weights_of(folder)["head.weight"], torch.load(tmp_path / "9.pt")["head.weight"])
 
 
-def test_a_run_that_is_interrupted_at_every_step_ends_alike_with_its_callbacks(tmp_path):
-    spec, stop, starts = (
-        spec_of({"train.callbacks": [own("Watcher"), own("Noise"), EMA]}),
-        threading.Event(),
-        1,
-    )
-    stop.set()
-    while (stopped := attempt(spec, tmp_path / "stopped", stop))[0] is None:
-        starts += 1
+@pytest.mark.parametrize(
+    "averaging", [EMA, lightnings("StochasticWeightAveraging", swa_lrs=0.001, swa_epoch_start=2)]
+)
+def test_a_run_that_is_interrupted_in_every_epoch_ends_alike_with_its_callbacks(averaging, tmp_path):
+    callbacks = [own("Watcher"), own("Noise"), averaging]
+    spec, starts = spec_of({"train.callbacks": callbacks, "train.steps": 12}), []
+    run = None
+    while not (run and run.progress.stopped):
+        run = start_run(spec, tmp_path / "stopped", stop := threading.Event())
+        starts.append(run.progress.step)
+        run.heartbeat = lambda run=run, stop=stop: run.progress.step == starts[-1] + 4 and stop.set()
+        implementation_of(spec).advance([run])
+    run.finish()
     _, whole = train_here(spec, tmp_path / "whole")
-    assert starts == 6
-    assert untimed(stopped[1].read_history()) == untimed(whole.read_history())
-    assert_close(weights_of(stopped[1]), weights_of(whole), atol=0, rtol=0)
+    assert starts == [0, 3, 6, 9]
+    assert untimed(run.job.folder.read_history()) == untimed(whole.read_history())
+    assert_close(weights_of(run.job.folder), weights_of(whole), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -160,12 +164,20 @@ def test_lightnings_own_checkpoints_and_csv_logs_lie_in_the_runs_folder(tmp_path
         ({"train.callbacks": ["torch.nn:Linear"]}, "train.callbacks: Linear is not a Callback"),
         ({"train.loggers": [own("Watcher")]}, "train.loggers: Watcher is not a Logger"),
         ({"train.callbacks": [own("Watcher", every=2)]}, "unexpected keyword .* Correct `train.callbacks`"),
+        ({"train.callbacks": [own("Recorder", folder={1: 2})]}, "Use a list of pairs"),
+        (
+            {
+                "train.callbacks": [lightnings("StochasticWeightAveraging", swa_lrs=0.1)],
+                "train.steps": "auto",
+            },
+            "known last step",
+        ),
         ({"train.callbacks": [own("Unstorable")]}, "holds a Random, which a checkpoint cannot"),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(settings, message):
-    spec = spec_of(settings)
     with pytest.raises(InputError, match=message):
+        spec = spec_of(settings)
         implementation_of(spec).check(spec, 20)
 
 
