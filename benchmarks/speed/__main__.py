@@ -13,7 +13,7 @@ from complab.sweep.executors.resources import find_hardware
 
 PARTS = (
     "training",
-    "stacks",
+    "ensembles",
     "evaluation",
     "scratchpads",
     "pencil",

@@ -68,7 +68,7 @@ def _throughput(what: str, settings: dict[str, Any], runtime: Runtime, per_round
     return Row(what, "samples/s", samples / their_time, samples / our_time, their_time / our_time, note)
 
 
-def stacks(runtime: Runtime) -> Iterator[Row]:
+def ensembles(runtime: Runtime) -> Iterator[Row]:
     """Both sides are complab's trainer, in one process. The single run is compiled."""
     if runtime.device == "cpu":
         return  # one run fills a core already
