@@ -133,6 +133,8 @@ class TrainSettings(Settings):
     """Muon's peak rate."""
     weight_decay: Annotated[Real, Field(ge=0)] = 0.1
     """Decoupled weight decay of the blocks' matrices. With your own optimiser the default is 0."""
+    other_weight_decay: Annotated[Real, Field(ge=0)] = 0
+    """Decoupled weight decay of all other weights, such as embeddings and norm gains, under `adamw` or `muon`."""
     warmup_steps: Natural = 1000
     """Steps of linear warm-up."""
     decay_share: Annotated[Real, Field(ge=0, le=1)] = 0.3

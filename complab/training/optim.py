@@ -41,7 +41,15 @@ def make_optimizer(weights: NamedTensors, matrices: dict[str, int], settings: Tr
         return _own_optimizer(weights, matrices, settings)
     assert settings.learning_rate
     others = [(name, weight) for name, weight in weights.items() if name not in matrices]
-    groups = [{"name": "no_decay", "params": others, "weight_decay": 0.0}]
+    decayed = [pair for pair in others if settings.other_weight_decay and not is_exempt_from_decay(*pair)]
+    groups = [
+        {
+            "name": "no_decay",
+            "params": [pair for pair in others if pair[0] not in dict(decayed)],
+            "weight_decay": 0.0,
+        },
+        {"name": "others", "params": decayed, "weight_decay": settings.other_weight_decay},
+    ]
     if settings.optimizer == "adamw":
         groups.append({"name": "matrices", "params": [(name, weights[name]) for name in matrices]})
     else:
