@@ -29,10 +29,10 @@ STOPPED = "stopped"
 """Why training ended: `success`, `converged` (more steps would not have helped), `limit` or `diverged`."""
 
 MAX_STEPS = "max_steps"
-"""The cap on the steps of a run that chose its own length. Empty for a fixed number of steps."""
+"""T, the step budget: the most steps that the run was allowed. Version 0.2 gave it only for `steps: auto`."""
 
 STOPPING_RULE = "stopping_rule"
-"""The version of the rule by which such a run ended."""
+"""The version of the rule by which a run with `steps: auto` ended."""
 
 TRAIN_TARGET = "train_target"
 """The validation accuracy by which such a run decided when to stop. By default the sweep's target."""
@@ -40,6 +40,21 @@ TRAIN_TARGET = "train_target"
 ACCURACY_AT_PREFIX = "accuracy_at."
 """`accuracy_at.4000` holds the accuracy that a run which chose its own length would have had with a cap of
 4,000 steps. The steps double from column to column. Empty after the run's end, where `accuracy` holds."""
+
+TRAIN_ACCURACY_AT_PREFIX = "train_accuracy_at."
+"""`train_accuracy_at.4000` holds the run's `train_accuracy` under that cap, beside `accuracy_at.4000`."""
+
+MODEL, OPTIMIZER, BATCH_SIZE = "model", "optimizer", "batch_size"
+"""The run's model and optimiser in a few words, and its samples per step."""
+
+TUNED = "tuned"
+"""The values that tuning chose for the run's curve, as a JSON object by path. Empty without tuning."""
+
+COMPARE_TO = "compare_to"
+"""The arm that the run's experiment compares its other arms with. Empty for the default."""
+
+SUPPLY = "supply"
+"""How many distinct training problems the run's task has. Empty where they are countless."""
 
 FIRST_STAGE = "first_stage"
 """The id of the run whose weights this run started from. Empty for a run that started from none."""
@@ -103,7 +118,7 @@ SHARES = (
     *("accuracy", TRAIN_ACCURACY, VALIDATION_ACCURACY, ACCURACY_AT_FIT, "group_accuracy", OVERLAP),
     *(TRACE_ACCURACY, "trace_rate", "unfinished"),
 )
-SHARE_PREFIXES = (MIXED_PREFIX, ACCURACY_AT_PREFIX, TEST_PREFIX, f"{OVERLAP}.")
+SHARE_PREFIXES = (MIXED_PREFIX, ACCURACY_AT_PREFIX, TRAIN_ACCURACY_AT_PREFIX, TEST_PREFIX, f"{OVERLAP}.")
 COUNTS = (*(name for name in MEASURES if name not in SHARES), OTHER_SAMPLES, MAX_STEPS)
 
 PREFIXES = (AXIS_PREFIX, *SHARE_PREFIXES)
