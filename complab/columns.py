@@ -176,3 +176,6 @@ class SweepDetail:
     versions: dict[str, Any]
     runs: dict[str, RunDetail] = field(default_factory=dict)
     """By run id."""
+    tuning: pd.DataFrame | None = None
+    """A row per tuning trial: `task`, `arm`, `axis.*`, `settings` (JSON), `budget`, `seed`,
+    `validation_accuracy` and `chosen`. None for a sweep without tuning."""
