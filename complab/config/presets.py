@@ -22,6 +22,7 @@ SCALE_DEFAULTS: dict[str, dict[str, Any]] = {
         "model": {**MODELS["130k"], "qk_norm": True, "convolution": True, "init": "fan-in"},
         "train": {
             "steps": "auto",
+            "max_steps": 16_000,
             "batch_size": 32,
             "loss": "answer",
             "optimizer": "muon",

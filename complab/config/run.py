@@ -110,6 +110,8 @@ class RunSpec(Settings):
     """The named test sets to score after training. They change nothing else, so the id leaves them out."""
     stored_as: str = ""
     """The run's id, where its sweep's folder stores it under another than its settings give."""
+    continues: str = ""
+    """The id of a run with a lower `max_steps` whose first cycles this run takes over. They are the same."""
 
     @cached_property
     def id(self) -> str:
@@ -119,7 +121,9 @@ class RunSpec(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The settings that the id hashes: those that can change the result and are not at their default."""
-        ignored: dict[str, Any] = dict.fromkeys(("family", "start_from", "tests", "stored_as"), True)
+        ignored: dict[str, Any] = dict.fromkeys(
+            ("family", "start_from", "tests", "stored_as", "continues"), True
+        )
         ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         values |= {

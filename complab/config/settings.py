@@ -105,16 +105,18 @@ class TrainSettings(Settings):
 
     steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = 100_000
     """A fixed number of steps, or `auto` to train in learning-rate cycles until the run passes `target` or
-    has converged.
+    reaches `max_steps`.
     """
     min_steps: Steps = 1000
     """With `auto`: the end of the first learning-rate cycle. Each further cycle doubles the steps."""
     max_steps: Steps = 64_000
-    """With `auto`: the most steps that a run may take."""
+    """With `auto`: the step budget T that N* is stated for. When it is raised, runs that passed are reused,
+    and the others continue.
+    """
     target: Accuracy | None = None
     """With `auto`: the validation accuracy to pass. By default the experiment's `target`."""
     patience: Annotated[Natural, Field(le=30)] = 0
-    """With `auto`: further cycles for a run that seems to have converged."""
+    """No effect. Experiments of version 0.2 may have it."""
     batch_size: Annotated[Count, Field(le=1_000_000)] = 384
     """Samples per step, over all devices and micro-batches."""
     loss: Literal["all", "answer"] = "all"
@@ -134,7 +136,9 @@ class TrainSettings(Settings):
     weight_decay: Annotated[Real, Field(ge=0)] = 0.1
     """Decoupled weight decay of the blocks' matrices. With your own optimiser the default is 0."""
     other_weight_decay: Annotated[Real, Field(ge=0)] = 0
-    """Decoupled weight decay of all other weights, such as embeddings and norm gains, under `adamw` or `muon`."""
+    """Decoupled weight decay of all other weights, such as embeddings and norm gains. Your own optimiser
+    ignores it.
+    """
     warmup_steps: Natural = 1000
     """Steps of linear warm-up."""
     decay_share: Annotated[Real, Field(ge=0, le=1)] = 0.3
@@ -174,6 +178,16 @@ class TrainSettings(Settings):
         return [*(self.min_steps * 2**n for n in doublings), self.limit]
 
     @property
+    def last_shared_step(self) -> int | None:
+        """The last cycle end up to which a run under any higher `max_steps` takes the same steps.
+
+        None for fixed steps, and with callbacks, which may depend on the run's length.
+        """
+        if self.steps != AUTO or self.callbacks or self.max_steps < self.min_steps:
+            return None
+        return self.min_steps << ((self.max_steps // self.min_steps).bit_length() - 1)
+
+    @property
     def own_optimizer(self) -> ClassSpec | None:
         return self.optimizer if isinstance(self.optimizer, ClassSpec) else None
 
@@ -185,6 +199,7 @@ class TrainSettings(Settings):
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
         """These settings with classes pinned, and without unused keys, which must not tell runs apart."""
         unused = set() if self.optimizer == "muon" else {"muon_learning_rate"}
+        unused |= {"other_weight_decay"} if self.own_optimizer else set()
         unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target", "patience"}
         values = self.model_copy(update={"target": self.target or target}).model_dump(exclude=unused)
         if own := self.own_optimizer:

@@ -17,6 +17,7 @@ from complab.columns import (
     IMPROVING,
     MAX_STEPS,
     MIXED_PREFIX,
+    TRAIN_ACCURACY_AT_PREFIX,
     TRAIN_TARGET,
 )
 from complab.config.named_tests import EvalSubset
@@ -82,7 +83,7 @@ def final_result(run: Run) -> Result:
             if spec.train.steps == AUTO
             else {}
         ),
-        **{ACCURACY_AT_PREFIX + step: accuracy for step, accuracy in progress.cycle_accuracies.items()},
+        **_earlier_cycles(progress),
         "hardware": hardware_name(run.job.runtime.device),
         "precision": run.precision,
         "compiled": model.fast_path is not None,
@@ -114,6 +115,16 @@ def final_result(run: Run) -> Result:
         contexts=[] if direct else outputs[0].contexts,
         judged=_judged(problems, outputs) if problems.task.has_own_scoring() else [],
     )
+
+
+def _earlier_cycles(progress: Progress) -> dict[str, float]:
+    """The test and training accuracy that the run would have had under each lower step budget."""
+    columns = {}
+    for step, accuracy in progress.cycle_accuracies.items():
+        if int(step) < progress.step:
+            so_far = (row["train_accuracy"] for row in progress.history if row["step"] <= int(step))
+            columns |= {ACCURACY_AT_PREFIX + step: accuracy, TRAIN_ACCURACY_AT_PREFIX + step: max(so_far)}
+    return columns
 
 
 def _judged(problems: Problems, outputs: list[scoring.Output]) -> list[tuple[int, str, bool]]:

@@ -99,6 +99,7 @@ class RunFolder:
         self.provenance = path / "provenance.json"
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
+        self.cycle_checkpoint = path / "cycle.safetensors"
         self.weights = path / "weights.safetensors"
         self.log = path / "log.txt"
         self.progress = path / "progress.json"
@@ -161,6 +162,8 @@ class RunFolder:
         if self.sound_result() != result:
             write_json(self.result, result.model_dump(mode="json"))
         self.remove_drafts()
+        if result.stopped != "limit":
+            self.cycle_checkpoint.unlink(missing_ok=True)
         for leftover in (self.checkpoint, self.failure, self.progress):
             leftover.unlink(missing_ok=True)
 

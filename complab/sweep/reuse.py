@@ -23,9 +23,11 @@ from typing import Any
 
 import numpy as np
 
+from complab.columns import MAX_STEPS, TRAIN_TARGET
 from complab.config.named_tests import NamedTest
 from complab.config.own_class import has_modes, load_class, same_code
 from complab.config.run import RunSpec
+from complab.config.settings import AUTO, TrainSettings
 from complab.config.study import Study
 from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
 from complab.data.named_tests import still_valid, subset_digest
@@ -50,6 +52,8 @@ _SAMPLES = "their samples have changed"
 _SCORING = "their answers are scored differently now"
 _MODEL = "their model or optimiser has changed"
 _STOPPING = "another stopping rule ended them"
+_OTHER_LENGTH = "they would end elsewhere under this `max_steps` and `target`"
+_CONTINUED = "they continue as new runs under the higher `max_steps`"
 _LEAKED = "they were tested on problems that training gave away"
 _UNVERIFIABLE = "their task has changed, and they have no fingerprint to compare"
 _OLD_OPTIMIZER = "an earlier version of complab applied its optimiser wrongly to them"
@@ -81,6 +85,8 @@ class Reuse:
                 self._stored[path.name] = RunFolder(path).read_spec()
                 self._by_settings[_settings_of(self._stored[path.name])].append(path.name)
         self._ids: dict[tuple[str, ...], str] = {}
+        self._continued: dict[str, str] = {}
+        """By the id that a run's settings give, the stored run whose first cycles it takes over."""
         self._set_aside: dict[str, str] = {}
         """Why each stale run is not reused."""
         self._sound_weights: set[str] = set()
@@ -91,6 +97,8 @@ class Reuse:
             spec = spec.changed(start_from=self.resolve(spec.start_from))
         if (key := (spec.id, *spec.subsets)) not in self._ids:
             self._ids[key] = self._reusable_id(spec) or self._free_id(spec)
+        if earlier := self._continued.get(spec.id):
+            spec = spec.changed(continues=earlier)
         return _stored_as(spec, self._ids[key])
 
     def result_of(self, spec: RunSpec, is_stage: bool) -> Result | None:
@@ -126,13 +134,19 @@ class Reuse:
         return f"Reusing {len(reused):,} finished runs.{set_aside}"
 
     def _reusable_id(self, spec: RunSpec) -> str | None:
-        candidates = self._by_settings[_settings_of(spec)]
-        for run_id in sorted(candidates, key=lambda run_id: not self._is_finished(run_id)):
+        def preference(run_id: str) -> tuple[bool, bool, int]:
+            return not self._is_finished(run_id), run_id != spec.id, self._stored[run_id].train.limit
+
+        for run_id in sorted(self._by_settings[_settings_of(spec)], key=preference):
             with blamed_on(str(spec.family), f"checking run {run_id}"):
                 why = self._why_stale(_stored_as(spec, run_id), self._stored[run_id])
             if not why:
+                if self._is_finished(run_id):
+                    self._continued.pop(spec.id, None)
                 return run_id
             self._set_aside[run_id] = why
+            if why == _CONTINUED:
+                self._continued[spec.id] = run_id
         return None
 
     def _free_id(self, spec: RunSpec) -> str:
@@ -144,7 +158,10 @@ class Reuse:
         if not all(map(same_code, stored.own_classes, spec.own_classes)):
             return _MODEL
         then, result = folder.read_fingerprint(), folder.sound_result()
-        if then and then.made_by and then.made_by == _maker(spec):
+        same_length = (stored.train.limit, stored.train.target) == (spec.train.limit, spec.train.target)
+        if not (same_length or result):
+            return _OTHER_LENGTH
+        if same_length and then and then.made_by and then.made_by == _maker(spec):
             self._update_config(spec, stored)
             return None
         if not then and (why := _why_unfit_without_fingerprint(spec, stored, result)):
@@ -161,8 +178,10 @@ class Reuse:
             return _SCORING
         if then and not _same_model(then, now):
             return _MODEL
-        if data and result and not _ends_alike(spec, data, result, folder.read_validations()):
-            return _STOPPING
+        if data and result and not _ends_alike(spec, data, result, history := folder.read_validations()):
+            if same_length:
+                return _STOPPING
+            return _CONTINUED if _can_continue(spec, data, result, history, folder) else _OTHER_LENGTH
         if self._record:
             test_counts = folder.read_test_counts()
             # Under `made_by` this check is not made again, so the scores that it cannot cover must go.
@@ -226,8 +245,12 @@ def _stored_as(spec: RunSpec, run_id: str) -> RunSpec:
 
 
 def _settings_of(spec: RunSpec) -> str:
-    """What a run's id hashes, without the digests of code and samples."""
+    """What a run's id hashes, without the digests of code and samples, or what only decides where it ends."""
     values = spec.identity()
+    if spec.train.steps == AUTO and not spec.train.callbacks:
+        values["train"] = {
+            k: v for k, v in values["train"].items() if k not in ("max_steps", "target", "patience")
+        }
     for source in values["sources"]:
         source.pop("digest", None)
         source.pop("revised", None)
@@ -259,13 +282,51 @@ def _scored_alike(data: RunData, result: Result) -> bool:
 
 
 def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict[str, Any]]) -> bool:
-    """Whether today's stopping rule, replayed on a run's history, ends it where and as it ended."""
-    if result.stopped == "diverged" or not history or history[-1]["step"] != result.columns.get("steps"):
-        return True
+    """Whether today's stopping rule, replayed on a run's history, ends it where and as it ended.
+
+    A run that was trained towards a higher target is judged by that one, since it also settles a lower one.
+    """
+    steps, trained = int(result.columns.get("steps") or 0), _as_trained(spec.train, result)
+    last_cycles = ([end for end in each.cycle_ends if end >= steps][:1] for each in (trained, spec.train))
+    if len({*map(tuple, last_cycles)}) > 1:
+        return False  # its learning rate decayed towards another step
+    if result.stopped == "diverged" or not history or history[-1]["step"] != steps:
+        return result.stopped != "limit" or trained.limit == spec.train.limit
+    # Version 0.2 called some misses at the cap `converged`, and a user's callback may end a run anywhere.
+    stopped = "limit" if result.stopped == "converged" else result.stopped
+    alike = {stopped, None} if spec.train.callbacks and stopped == "limit" else {stopped}
+    for target in {spec.train.target, max(trained.target or 0, spec.train.target or 0) or None}:
+        *earlier, last = _replay(
+            spec.changed(train=spec.train.model_copy(update={"target": target})), data, history
+        )
+        if last in alike and not any(earlier):
+            return True
+    return False
+
+
+def _can_continue(
+    spec: RunSpec, data: RunData, result: Result, history: list[dict[str, Any]], folder: RunFolder
+) -> bool:
+    """Whether `spec`'s run would pass through the state that a stored run kept at one of its cycle ends."""
+    step = _as_trained(spec.train, result).last_shared_step
+    if not step or step >= spec.train.limit or not folder.cycle_checkpoint.exists():
+        return False
+    try:
+        load_arrays(folder.cycle_checkpoint)
+    except DamagedError:
+        return False
+    return not any(_replay(spec, data, [row for row in history if row["step"] <= step]))
+
+
+def _as_trained(settings: TrainSettings, result: Result) -> TrainSettings:
+    """`settings` with the cap and target under which a run was trained. Its config has the latest ones."""
+    used = {"max_steps": result.columns.get(MAX_STEPS), "target": result.columns.get(TRAIN_TARGET)}
+    return settings.model_copy(update={key: value for key, value in used.items() if value})
+
+
+def _replay(spec: RunSpec, data: RunData, history: list[dict[str, Any]]) -> list[schedule.Ending | None]:
     rule = schedule.StoppingRule(spec, data)
-    *earlier, last = (rule(history[:count]) for count in range(1, len(history) + 1))
-    by_callback = bool(spec.train.callbacks) and result.stopped == "limit"
-    return (last == result.stopped or by_callback) and not any(earlier)
+    return [rule(history[:count]) for count in range(1, len(history) + 1)]
 
 
 def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Result | None) -> str | None:

@@ -31,7 +31,7 @@ _ENSEMBLE_STEPS = 10
 def pace_of(spec: RunSpec, runtime: Runtime, ensemble_size: int, scratch: Path) -> Pace:
     """Time an untrained model on less data, whose steps take as long as the run's."""
     sources = tuple(own.model_copy(update={"budget": min(own.budget, _MOST_DRAWN)}) for own in spec.sources)
-    small = spec.changed(sources=sources, start_from=None, curriculum=None, self_training=None)
+    small = spec.changed(sources=sources, start_from=None, continues="", curriculum=None, self_training=None)
     alone = runtime.model_copy(update={"processes": 1, "nodes": 1})
     runs = [Run(Job(small, RunFolder(scratch), alone)) for _ in range(ensemble_size)]
     run, samples, is_single = runs[0], spec.train.batch_size // runtime.processes, runtime.stack == 1

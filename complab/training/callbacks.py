@@ -117,7 +117,7 @@ class SelfTrainingRound(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, self_training = self.run, self.run.datamodule.self_training
-        if self_training and not run.progress.stopped:
+        if self_training and (not run.progress.stopped or run.may_continue):
             self_training.sample(run.model, run.module.scorer, turn=len(run.progress.history) - 1)
             run.datamodule.add_self_training()
 
@@ -185,6 +185,9 @@ class Checkpointing(Callback):
                 callback.on_save_checkpoint(trainer, pl_module, checkpoint)
             self.run.state.callbacks = serialize(checkpoint, "callbacks")
             self.run.save_checkpoint()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.run.save_cycle_checkpoint()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
         if self.run.progress.step > self._first_step:

@@ -68,6 +68,7 @@ def _validate(run: Run, last_step: dict[str, float]) -> None:
     run.record_validation(scores, last_step)
     run.keep_if_best(scores)
     run.apply_stopping_rule()
+    run.save_cycle_checkpoint()
     run.progress.seconds += time.monotonic() - began
 
 

@@ -74,6 +74,7 @@ def _optimizer_behaviour(train_json: str, ranks: Set[int]) -> list[list[float]]:
                 weight.grad = gradients[name][step].clone()
             optimizer.step()
         moves = [(weights[name] - first[name]).nan_to_num().flatten()[:4].tolist() for name in weights]
+    settings = settings.model_copy(update={"max_steps": 4 * settings.min_steps})  # a run outlives its cap
     return [*moves, [rate_factor(settings.limit * tenth // 10, settings) for tenth in range(10)]]
 
 

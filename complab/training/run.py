@@ -7,6 +7,7 @@ import math
 import time
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -54,6 +55,8 @@ class Run:
         self.state = State(self.module, {"outputs": self_training.outputs} if self_training else {})
         if job.folder.checkpoint.exists():
             self.state.load(job.folder.checkpoint)
+        elif spec.continues:
+            self.state.load(job.folder.sibling(spec.continues).cycle_checkpoint)
         self.progress = self.state.progress
         self._check_ranks_agree()
         self.datamodule.seek(self.progress.step)
@@ -150,9 +153,27 @@ class Run:
     def apply_stopping_rule(self) -> None:
         progress = self.progress
         progress.stopped = progress.stopped or self._stopping_rule(progress.history)
-        if not progress.stopped and progress.step in self.spec.train.cycle_ends:
+        if self.may_continue:
             # Only recorded, to show how N* moves with the steps. No choice ever depends on it.
             progress.cycle_accuracies[str(progress.step)] = self._test_accuracy_of_best_weights()
+
+    @property
+    def may_continue(self) -> bool:
+        """Whether training goes on from this cycle end, now or under a higher step budget."""
+        step, settings = self.progress.step, self.spec.train
+        if self.progress.stopped:
+            return self.progress.stopped == "limit" and step == settings.last_shared_step
+        return step in settings.cycle_ends
+
+    def save_cycle_checkpoint(self) -> None:
+        """Keep the state from which a run with a higher step budget continues."""
+        if (
+            self.job.is_rank_zero
+            and self.may_continue
+            and self.progress.step == self.spec.train.last_shared_step
+        ):
+            unfinished = replace(self.progress, stopped=None)
+            replace(self.state, progress=unfinished).save(self.job.folder.cycle_checkpoint)
 
     def heartbeat(self) -> None:
         """Write the progress file. The sweep's watchdog ends a run that leaves it unwritten for long."""

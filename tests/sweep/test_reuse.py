@@ -25,9 +25,9 @@ from complab.sweep.folder import SweepFolder
 from complab.sweep.progress import Display
 from complab.sweep.reuse import Reuse
 from complab.tasks.hss import HighestSubsequenceSum
-from complab.training import schedule
+from complab.training import schedule, trainer
 from tests.commands import call
-from tests.specs import TINY, spec_of, study_of, train_here
+from tests.specs import TINY, spec_of, study_of, train_here, untimed
 
 FAMILY = """
 import json, pathlib, complab
@@ -332,17 +332,18 @@ def test_an_interrupted_change_leaves_the_earlier_answer_in_view(project):
     project.experiment |= {"train": TINY["train"] | {"steps": "auto", "min_steps": 3, "max_steps": 3}}
     project.run()
     earlier = complab.analyze(project.out)
-    for target in (0.5, 0.6):
-        project.run(interrupt=True, target=target)
+    train = project.experiment["train"]
+    for clip in (0.5, 0.6):
+        project.run(interrupt=True, train=train | {"clip": clip})
     found = complab.analyze(project.out)
     assert found.table.equals(earlier.table) and "earlier experiment" in found.warnings[0]
     assert (
         f"has 1 done: `complab analyze {project.out}/earlier/sweep-1`" in call("status", project.out).stdout
     )
-    project.run(target=0.6)
+    project.run(train=train | {"clip": 0.6}, target=0.6)
     assert complab.analyze(project.out).target == 0.6
     assert complab.analyze(project.out / "earlier/sweep-1").table.equals(earlier.table)
-    assert "1 because they differ in `train.target`" in project.run(target=0.7)[1]
+    assert "1 because they differ in `train.clip`" in project.run(train=train | {"clip": 0.7})[1]
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
@@ -485,3 +486,43 @@ def test_a_run_that_a_callback_stopped_is_reused(project):
     project.experiment |= {"train": TINY["train"] | {"callbacks": callbacks}}
     (first,), _ = project.run()
     assert project.folder(first).read_result().columns["steps"] == 3 and project.run()[0] == [first]
+
+
+AUTO = TINY["train"] | {"steps": "auto", "min_steps": 3}
+
+
+@pytest.mark.parametrize(("low", "resumed_at"), [(6, 6), (8, 6)])
+@pytest.mark.parametrize(
+    "arm", [{}, {"format": "scratchpad", "self_training": 20}, {"model": {"dropout": 0.1}}]
+)
+def test_a_run_at_the_cap_continues_to_the_bits_of_a_fresh_one(project, low, resumed_at, arm, monkeypatch):
+    project.experiment |= {"arms": {"arm": arm}}
+    (short,), _ = project.run(train=AUTO | {"max_steps": low})
+    starts, fit = [], trainer.fit
+    monkeypatch.setattr(trainer, "fit", lambda run: (starts.append(run.progress.step), fit(run)))
+    (long,), said = project.run(train=AUTO | {"max_steps": 20})
+    assert "1 because they continue" in said
+    continued = project.folder(long)
+    assert project.run(train=AUTO | {"max_steps": low})[0] == [short]
+    project.out = project.root / "fresh"
+    assert project.run(train=AUTO | {"max_steps": 20})[0] == [long] and starts == [resumed_at, 0]
+    fresh = project.folder(long)
+    assert continued.weights.read_bytes() == fresh.weights.read_bytes()
+    assert untimed(continued.read_history()) == untimed(fresh.read_history())
+    assert continued.read_result().columns | {"seconds": 0} == fresh.read_result().columns | {"seconds": 0}
+
+
+def test_a_run_that_passed_serves_a_higher_cap_and_a_lower_target(project):
+    project.write("words.py", FAMILY.replace("reuse_helper.answer(body)", "body[0]"))
+    train = AUTO | {"min_steps": 20, "max_steps": 640, "eval_every": 20, "stop_at": 1}
+    project.experiment |= {"budgets": [500], "data": {"validation_size": 100, "test_size": 50}}
+    (first,), _ = project.run(train=train, target=0.8)
+    steps = project.folder(first).read_result().columns["steps"]
+    assert 20 < steps < 640 and not project.folder(first).cycle_checkpoint.exists()
+    for changes in (
+        {"max_steps": 5000},
+        {"max_steps": next(end for end in (40, 80, 160, 320) if end >= steps)},
+    ):
+        assert project.run(train=train | changes, target=0.8)[0] == [first]
+    assert project.run(train=train, target=0.01)[0] == project.run(train=train, target=0.8)[0] == [first]
+    assert project.run(train=train | {"max_steps": steps - 1}, target=0.8)[0] != [first]

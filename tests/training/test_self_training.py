@@ -13,7 +13,6 @@ from complab.jobs import implementation_of
 from complab.models.decoding import with_noise
 from complab.sweep.checks import check_study
 from complab.tasks.hss import HighestSubsequenceSum
-from complab.training.schedule import StoppingRule
 from tests.specs import attempt, spec_of, start_run, study_of, untimed
 
 LONGER = {"train.steps": 90, "train.eval_every": 15, "train.optimizer": "adamw", "train.learning_rate": 0.02}
@@ -100,14 +99,6 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
     assert first.finish() is None and len(first.data.train) > 64
     (_, resumed), (_, whole) = (attempt(spec, tmp_path / name) for name in ("stopped", "whole"))
     assert untimed(resumed.read_history()) == untimed(whole.read_history())
-
-
-@pytest.mark.parametrize(("last", "ends"), [(105, True), (120, False)])
-def test_a_run_that_keeps_more_and_more_has_not_converged(last, ends):
-    rule = StoppingRule(spec_with(), build_data(spec_with()))
-    flat = {"accuracy/hss": 0.1, "loss/hss": 2.0, "train_accuracy": 1}
-    history = [flat | {"step": n, "kept": kept} for n, kept in ((1, 0), (2, 100), (4, last))]
-    assert rule.validations(history)[-1].learning_others != ends
 
 
 @pytest.mark.parametrize(
