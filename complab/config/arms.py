@@ -110,6 +110,8 @@ class CurveBuilder:
         if not arms:
             raise InputError(f"arms: there are none. Add one, such as `{BASELINE_ARM}: {{}}`.")
         check_distinct([BASELINE_ARM, *arms], "arms")
+        if (reference := self.experiment.compare_to) and reference not in arms:
+            raise InputError(f"compare_to: there is no arm {excerpt(reference)}. {suggest(reference, arms)}")
         measured = [self._measured(name, arm) for name, arm in arms.items()]
         if not self.experiment.measure_subtasks:
             self._check_nothing_is_needed(arms)

@@ -326,6 +326,8 @@ class Experiment(CurveSettings):
     """By task name: its own `budgets`, `search`, `seeds`, `sizes`, `data`, `model` or `train`."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
     """The ways of training to compare, by name."""
+    compare_to: Name | None = None
+    """The arm that the others are compared with. By default `alone`, or else the first."""
     tests: Annotated[dict[TestName, Annotated[Test, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
     """Further test sets, by a name without a dot: other sizes, held-out combinations or a file."""
     axes: Annotated[

@@ -29,7 +29,7 @@ MAX_AXIS_POINTS = 1000
 _GROUPS = Layer.model_fields.keys()
 _NOT_AXES = {
     *("family", "name", "target", "constant", "axes", "measure_subtasks", "format_version"),
-    *("budgets", "search", "seeds", "loggers"),
+    *("budgets", "search", "seeds", "loggers", "compare_to"),
 }
 
 
@@ -44,6 +44,7 @@ class Study:
     target: float
     constant: int
     curves: list[Curve]
+    compare_to: str | None = None
 
     def notes(self) -> list[str]:
         """What a user should know before the study runs."""
@@ -78,7 +79,8 @@ def expand(document: Document) -> Study:
         if runs > MAX_RUNS:
             raise InputError(f"{runs:,} runs are over the limit of {MAX_RUNS:,}. Split the experiment.")
     name = experiment.name or document.name
-    return Study(name, document.source, document.to_yaml(), experiment.target, experiment.constant, curves)
+    target, constant = experiment.target, experiment.constant
+    return Study(name, document.source, document.to_yaml(), target, constant, curves, experiment.compare_to)
 
 
 def _curves_at(point: dict[str, Any], document: Document, origin: Origin) -> list[Curve]:

@@ -17,12 +17,10 @@ from pydantic import BaseModel, ValidationError
 from complab.columns import (
     AXIS_PREFIX,
     COLUMNS,
-    MAX_STEPS,
     RECIPE,
     RUN_ID,
     SAMPLES_DIGEST,
     STATUS,
-    STOPPING_RULE,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
     RunDetail,
@@ -53,6 +51,8 @@ class ListedCell(BaseModel):
     run_id: str
     recipe: str
     samples_digest: str | None = None
+    columns: dict[str, int | str] = {}
+    """What the experiment says of the run. It overrides the result, which may date from another step cap."""
 
     @property
     def label(self) -> str:
@@ -79,8 +79,6 @@ class Manifest(BaseModel):
     """The named test sets, by recipe."""
     accounts: list[str] = []
     """What became of the rows of the experiment's data files and named test sets."""
-    stopping_rule: int | None = None
-    """The version of the rule that its runs were trained or checked under. Version 0.2 stored none."""
     earlier: str | None = None
     """The subfolder that lists the finished runs of the experiment that this one replaced."""
 
@@ -231,13 +229,11 @@ class SweepFolder:
             row |= {SWEEP_TARGET: manifest.target, SWEEP_CONSTANT: manifest.constant}
             if result := status.result:
                 row |= {"accuracy": result.accuracy, "stopped": result.stopped, **result.columns}
-                if MAX_STEPS in result.columns and manifest.stopping_rule:
-                    row[STOPPING_RULE] = manifest.stopping_rule
                 if tests := manifest.tests.get(cell.recipe):
                     row |= columns_of(
                         tests, self.run(cell.run_id).read_test_counts(), status.state == "diverged"
                     )
-            rows.append(row)
+            rows.append(row | cell.columns)
         # As objects, so that a column of whole numbers with gaps is not turned into floats.
         return pd.DataFrame(rows, dtype=object)
 

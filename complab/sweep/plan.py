@@ -21,10 +21,10 @@ from complab.stats.verdicts import is_settled
 from complab.storage.runs import Result
 from complab.sweep.checks import LargestRun, ceiling, check_study
 from complab.sweep.cost import Cost, estimate
+from complab.sweep.description import describe_curve
 from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
 from complab.sweep.folder import NOT_RUN, ListedCell, Manifest
 from complab.sweep.reuse import own_classes_digest
-from complab.training.schedule import StoppingRule
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,7 @@ class Planner:
             curve: scoring_digest(curve.template.tasks()[0]) + curriculum_digest(curve.template)
             for curve in study.curves
         }
+        columns = {curve: describe_curve(curve, study.compare_to) for curve in study.curves}
         cells = [
             ListedCell(
                 **{name: getattr(run.curve, name) for name in ("family", "task", "role", "arm", "axes")},
@@ -182,6 +183,7 @@ class Planner:
                 run_id=run.id,
                 recipe=f"r{recipes[run.curve]}",
                 samples_digest=f"d{run.spec.samples_digest}{scoring[run.curve]}",
+                columns=columns[run.curve],
             )
             for run in runs
         ]
@@ -195,7 +197,6 @@ class Planner:
             stages=sorted(stages - {run.id for run in runs}),
             open_curves=[curve.label for curve in self.open],
             endings={curve.label: ending for curve, ending in self.endings.items()},
-            stopping_rule=StoppingRule.VERSION,
             tests={f"r{recipes[c]}": c.template.tests for c in study.curves if c.template.tests},
             accounts=accounts,
         )

@@ -1,0 +1,63 @@
+"""The columns of the results table that an experiment fills for each of its curves."""
+
+import re
+from pathlib import Path
+
+from complab.columns import BATCH_SIZE, COMPARE_TO, MAX_STEPS, MODEL, OPTIMIZER, STOPPING_RULE, SUPPLY
+from complab.config.arms import Curve
+from complab.config.experiment import MAX_BUDGET
+from complab.config.model import ModelSettings
+from complab.config.run import RunSpec
+from complab.config.settings import AUTO
+from complab.data.splits import SHARES
+from complab.tasks.fixed import Arranged
+from complab.training.schedule import StoppingRule
+
+
+def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]:
+    spec, train = curve.template, curve.template.train
+    columns: dict[str, int | str | None] = {COMPARE_TO: compare_to, SUPPLY: _supply(spec)}
+    if spec.learning.has_network:
+        own = train.own_optimizer
+        columns |= {
+            MAX_STEPS: train.limit,
+            STOPPING_RULE: StoppingRule.VERSION if train.steps == AUTO else None,
+            MODEL: _model(spec.model),
+            OPTIMIZER: _class_name(own.class_) if own else "Muon" if train.optimizer == "muon" else "AdamW",
+            BATCH_SIZE: train.batch_size,
+        }
+    else:
+        columns[MODEL] = spec.learner
+    return {name: value for name, value in columns.items() if value is not None}
+
+
+def _model(model: ModelSettings) -> str:
+    if model.class_:
+        return _class_name(model.class_)
+    if model.pretrained:
+        return f"pretrained {Path(model.pretrained.partition('@')[0]).name}"
+    if model.architecture != "llama":
+        return model.kind.label.removeprefix("the ")
+    changes = {
+        "convolutions": model.convolution,
+        "QK-norm": model.qk_norm,
+        "shared layers": model.share_layers,
+        "learned positions": model.positions == "learned",
+        "no positions": model.positions == "none",
+    }
+    listed = ", ".join(name for name, has in changes.items() if has)
+    return "LLaMA with " + re.sub(r", (?!.*,)", " and ", listed) if listed else "LLaMA"
+
+
+def _class_name(pinned: str) -> str:
+    return pinned.rpartition(":")[2].partition("@")[0]
+
+
+def _supply(spec: RunSpec) -> int | None:
+    """The problems in the training split, which is a share of the task's up to the luck of the hash."""
+    if spec.data.split == "iid" or spec.curriculum:
+        return None  # the budget then counts repeated draws, or problems of other sizes
+    if isinstance(task := spec.tasks()[0], Arranged):
+        return task.supply["train"]
+    space = task.space()
+    return round(space * SHARES["train"]) if space and space <= MAX_BUDGET else None

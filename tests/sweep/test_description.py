@@ -1,0 +1,42 @@
+"""The columns that an experiment gives the rows of its table."""
+
+import pytest
+
+from complab import InputError
+from complab.storage.runs import Result
+from complab.sweep.folder import SweepFolder
+from complab.sweep.plan import Planner
+from tests.specs import study_of
+
+ARMS = {
+    "auto": {"train": {"steps": "auto", "max_steps": "4k"}},
+    "plain": {"model": {"convolution": False, "qk_norm": False}, "train": {"optimizer": "adamw"}},
+    "lstm": {"model": "lstm", "train": {"optimizer": {"class": "torch.optim:SGD"}, "batch_size": 4}},
+    "climber": {"learner": "climber"},
+}
+
+
+def test_each_row_says_what_was_trained_and_under_which_cap(tmp_path):
+    planner, sweep = (
+        Planner(study_of({"sizes.digits": 4}, arms=ARMS, compare_to="plain")),
+        SweepFolder(tmp_path),
+    )
+    (reused,) = (run for run in planner.advance({}) if (run.curve.arm, run.curve.task) == ("auto", "hss"))
+    sweep.run(reused.id).prepare(reused.spec)
+    sweep.run(reused.id).finish(
+        Result(run_id=reused.id, accuracy=1, stopped="success", columns={"max_steps": 9})
+    )
+    table = sweep.table(planner.manifest([])).query("task == 'hss'").fillna("")
+    assert table[["max_steps", "model", "optimizer", "batch_size"]].to_numpy().tolist() == [
+        [4000, "LLaMA with convolutions and QK-norm", "Muon", 8],
+        [6, "LLaMA", "AdamW", 8],
+        [6, "LSTM", "SGD", 4],
+        ["", "climber", "", ""],
+    ]
+    assert list(table.arm[table.stopping_rule != ""]) == ["auto"]
+    assert set(table.compare_to) == {"plain"} and set(table.supply) == {8000}
+
+
+def test_an_unknown_arm_to_compare_to_is_refused():
+    with pytest.raises(InputError, match=r"compare_to: there is no arm 'plian'. Did you mean 'plain'"):
+        study_of(arms=ARMS, compare_to="plian")
