@@ -220,7 +220,7 @@ def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `c
         f"{manifest.name}: {counts['done'] + counts['diverged']:,} done{diverged}, "
         f"{counts['running']:,} running, {counts['failed']:,} failed, {counts['waiting']:,} waiting"
     )
-    labels = {cell.run_id: cell.label for cell in reversed(manifest.cells)}
+    labels = {cell.run_id: cell.label for cell in reversed([*manifest.cells, *manifest.trials])}
     for state in ("running", "failed", "diverged"):
         listed = [(run_id, status) for run_id, status in statuses.items() if status.state == state]
         for run_id, status in listed[:_RUNS_LISTED]:
@@ -235,6 +235,8 @@ def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `c
     notices = [(run_id, notice) for run_id in statuses for notice in sweep.run(run_id).read_notices()]
     for run_id, notice in notices[:_RUNS_LISTED]:
         emit(f"  note on {run_id}: {notice}")
+    for line in manifest.describe_tuning(statuses):
+        emit(f"  {line}")
     for curve, ending in manifest.endings.items():
         emit(f"  {curve} gets no further runs: {ending}")
     if manifest.open_curves:

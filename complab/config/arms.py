@@ -1,7 +1,7 @@
 """From an experiment's arms to their curves. A curve is one task in one arm, trained at many budgets."""
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,12 @@ from complab.config.experiment import (
     Layer,
     Search,
     SubtaskMix,
+    Tune,
 )
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
 from complab.config.run import LEARNERS, RunSpec, Source, unused_by
 from complab.config.settings import ClimberSettings, DataSettings, Format
+from complab.config.tuning import Candidate, auto_candidates, listed_candidates, paths_set, with_settings
 from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.fields import validated
 from complab.tasks.custom import Origin, load_family
@@ -47,6 +49,11 @@ class Curve:
     axes: dict[str, Any] = field(default_factory=dict)
     subtasks: list["Curve"] = field(default_factory=list)
     """The curves that a composed one is judged against, and that measure its `needed` budgets."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """The settings that tuning chooses from. `template` is without them."""
+
+    def tuned(self, candidate: Candidate | None) -> "Curve":
+        return replace(self, template=candidate.applied_to(self.template)) if candidate else self
 
     @property
     def task(self) -> str:
@@ -121,20 +128,22 @@ class CurveBuilder:
             task.name for task in self.family.subtasks if composed or task.name in {c.task for c in measured}
         ]
         alone = self._baseline(BASELINE_ARM, arms.get(BASELINE_ARM, Arm()), wanted)
-        baselines = list(alone)
+        baselines = []
         for curve in composed:
             curve.subtasks = alone
             if curve.arm != BASELINE_ARM and self._has_own_baseline(curve.arm, arms[curve.arm], alone):
                 curve.subtasks = self._baseline(curve.arm, arms[curve.arm], wanted)
                 baselines += curve.subtasks
-        return baselines + measured
+        is_judge = any(curve.subtasks is alone for curve in composed)
+        compared = {curve.task for curve in measured}
+        return [curve for curve in alone if is_judge or curve.task in compared] + baselines + measured
 
     def _measured(self, name: str, arm: Arm) -> Curve:
         """The curve of the task that an arm measures."""
         task = self._task_name(arm.task or self.family.composed.name, f"arms.{name}.task")
         if name == BASELINE_ARM and task != self.family.composed.name:
             raise InputError(f"arms.{name}.task: `{name}` is the baseline. Rename the arm.")
-        return self._curve(name, task, self._template(name, task, arm), arm)
+        return self._curve(name, task, arm, arm)
 
     def _check_nothing_is_needed(self, arms: dict[str, Arm]) -> None:
         for name, arm in arms.items():
@@ -181,6 +190,7 @@ class CurveBuilder:
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (True, unused_by(LEARNERS[arm.learner]), f"the {arm.learner} has no use for it"),
+            (not LEARNERS[arm.learner].has_network, {"tune"}, "it chooses settings of a network"),
             (bool(arm.start_from), {"curriculum"}, "`start_from` gives the arm its first samples already"),
             (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
             (
@@ -296,12 +306,10 @@ class CurveBuilder:
 
     def _baseline(self, name: str, arm: Arm, tasks: list[str]) -> list[Curve]:
         """A curve for each sub-task alone, with the arm's learner and settings."""
-        bare = Arm(
-            learner=arm.learner, climber=arm.climber, **{key: getattr(arm, key) for key in Layer.model_fields}
-        )
+        bare = Arm(**{key: getattr(arm, key) for key in ("learner", "climber", "tune", *Layer.model_fields)})
         # Budgets that suit a transformer say nothing of the climber, so its sub-tasks share its own.
         sweep = bare if LEARNERS[arm.learner].has_network else arm
-        return [self._curve(name, task, self._template(name, task, bare), sweep) for task in tasks]
+        return [self._curve(name, task, bare, sweep) for task in tasks]
 
     def _has_own_baseline(self, name: str, arm: Arm, alone: list[Curve]) -> bool:
         """Whether an arm gets its own sub-task runs: by default, if they would differ from `alone`."""
@@ -310,10 +318,39 @@ class CurveBuilder:
         own = [self._plain(name, curve.task, arm) for curve in alone]
         if not LEARNERS[arm.learner].has_network:
             return [spec.sources for spec in own] != [curve.template.sources for curve in alone]
-        return [spec.id for spec in own] != [curve.template.id for curve in alone]
+        baseline = self.experiment.arms.get(BASELINE_ARM, Arm())
+        is_tuned_alike = all(self._tune(c.task, arm)[0] == self._tune(c.task, baseline)[0] for c in alone)
+        return not is_tuned_alike or [spec.id for spec in own] != [curve.template.id for curve in alone]
 
-    def _curve(self, name: str, task: str, template: RunSpec, arm: Arm) -> Curve:
-        """A template with its budgets and seeds, which come from the innermost layer that has them."""
+    def _tune(self, task: str, arm: Arm) -> tuple[Tune, int]:
+        """The innermost `tune`, and the number of its layer."""
+        tunes = [self.experiment.tune or {}, self.experiment.tasks.get(task, CurveSettings()).tune, arm.tune]
+        return [(tune, number) for number, tune in enumerate(tunes) if tune is not None][-1]
+
+    def _candidates(self, name: str, task: str, arm: Arm, untuned: RunSpec) -> list[Candidate]:
+        (tune, number), layers = self._tune(task, arm), self._layers(task, arm)
+        if not (tune and untuned.learning.has_network):
+            return []
+        scopes = ["", f"tasks.{task}.", f"arms.{name.partition(' without ')[0]}."]
+
+        def build(settings: dict[str, Any]) -> RunSpec:
+            for axis in (scope + path for scope in scopes for path in settings):
+                if axis in self.experiment.axes:
+                    raise InputError(f"it varies {axis}, which is an axis. Sweep it or tune it, not both.")
+            return self._template(name, task, with_settings(arm, settings, layers))
+
+        with located(f"{scopes[number]}tune"):
+            if isinstance(tune, str):
+                return auto_candidates(untuned, paths_set(layers), build)
+            candidates = listed_candidates(tune, build)
+            for scope, layer in list(zip(scopes, layers, strict=True))[number + 1 :]:
+                for path in sorted(tune.keys() & paths_set([layer])):
+                    raise InputError(f"{path}: {scope}{path} sets it. Remove that, or add `{scope}tune`.")
+            return candidates
+
+    def _curve(self, name: str, task: str, trained: Arm, arm: Arm) -> Curve:
+        """The curve of `trained`. Its budgets and seeds are `arm`'s, or else the task's or top level's."""
+        template = self._template(name, task, trained)
         if is_all_training(template.tasks()[0]):
             raise InputError(
                 f"task {task} has only training rows, so it can be mixed in but not measured. "
@@ -329,7 +366,9 @@ class CurveBuilder:
         seeds = next((layer.seeds for layer in layers if layer.seeds), DEFAULT_SEEDS)
         role = COMPOSED if task == self.family.composed.name else SUBTASK
         budgets = sorted({self._budget(template.family, task, budget) for budget in sweep.budgets or ()})
-        return Curve(self.family.name, role, name, template, tuple(budgets), sweep.search, seeds)
+        curve = Curve(self.family.name, role, name, template, tuple(budgets), sweep.search, seeds)
+        curve.candidates = self._candidates(name, task, trained, template)
+        return curve
 
 
 def _in_format(spec: RunSpec, form: Format, place: str) -> RunSpec:

@@ -1,11 +1,12 @@
 """The keys of an experiment file."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from complab.columns import BASELINE_ARM
-from complab.config.settings import GROUPS, Curriculum, Format, Positive, SelfTrainingSettings
+from complab.config.settings import AUTO, GROUPS, Curriculum, Format, Positive, SelfTrainingSettings
 from complab.errors import excerpt
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of, parse_count
 from complab.tasks.family_files import FamilyFiles, FileForm
@@ -153,6 +154,38 @@ class Layer(Settings):
     """The optimiser, the learning-rate schedule, the loss and early stopping."""
 
 
+Tune = str | dict[str, tuple[Any, ...]]
+"""`auto`, or the values to try by path."""
+
+
+def _tune(value: object) -> Tune:
+    if value == AUTO:
+        return AUTO
+    if value is False:
+        return {}
+    if not isinstance(value, dict):
+        raise ValueError(
+            f"must be `{AUTO}`, `false` or like {{train.weight_decay: [0.1, 0.5]}}, not {excerpt(value)}"
+        )
+    lists = dict(_by_path(value))
+    for path, values in lists.items():
+        group, _, key = path.partition(".")
+        if group not in ("model", "train") or not all(key.split(".")):
+            raise ValueError(f"{excerpt(path)} is not a path in `model` or `train`, like `model.dropout`")
+        if not values:
+            raise ValueError(f"the list of {path} is empty. Give at least one value")
+    return lists
+
+
+def _by_path(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Nested keys, as `--set` writes them, as dotted paths."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _by_path(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
 class CurveSettings(Layer):
     """The settings of some runs, and the budgets and seeds to train them at."""
 
@@ -164,6 +197,11 @@ class CurveSettings(Layer):
     """An adaptive search that chooses the budgets, in place of `budgets`."""
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(_seed_list), AfterValidator(_no_repeats)] | None = None
     """Runs per budget (3 by default), or a list of seeds. A search counts up from the lowest."""
+    tune: Annotated[Tune, PlainValidator(_tune)] | None = None
+    """Settings of `model` and `train` to choose from on validation data, for each curve: lists by path, as in
+    `{train.weight_decay: [0.1, 0.5]}`, or `auto` for a built-in shortlist. Each combination, up to 64, costs
+    four runs. A task's or an arm's replaces the top level's, and `false` turns that off.
+    """
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -189,7 +227,7 @@ class Stage(Settings):
 
 class Arm(CurveSettings):
     """One way of training, to compare with the others. An arm also takes its own `budgets`, `search`,
-    `seeds`, `sizes`, `data`, `model` and `train`.
+    `seeds`, `tune`, `sizes`, `data`, `model` and `train`.
     """
 
     learner: Literal["transformer", "climber"] = "transformer"
@@ -222,8 +260,8 @@ class Arm(CurveSettings):
     start_from: Stage | None = None
     """Fine-tune the weights of another run."""
     baseline: Literal["own", "alone"] | None = None
-    """Whose sub-task runs judge the arm. By default its `own` if its `sizes`, `data`, `model` or `train`
-    would change them, and otherwise those of the arm `alone`.
+    """Whose sub-task runs judge the arm. By default its `own` if its `sizes`, `data`, `model`, `train` or
+    `tune` would change them, and otherwise those of the arm `alone`.
     """
 
 
@@ -323,7 +361,7 @@ class Experiment(CurveSettings):
     tasks: Annotated[
         dict[Name, Annotated[CurveSettings, BeforeValidator(_group)]], BeforeValidator(_group)
     ] = {}
-    """By task name: its own `budgets`, `search`, `seeds`, `sizes`, `data`, `model` or `train`."""
+    """By task name: its own `budgets`, `search`, `seeds`, `tune`, `sizes`, `data`, `model` or `train`."""
     arms: dict[Name, Annotated[Arm, BeforeValidator(_group)]] = {BASELINE_ARM: Arm()}
     """The ways of training to compare, by name."""
     compare_to: Name | None = None

@@ -16,6 +16,7 @@ from complab.config.layers import check_layer, merged_task
 from complab.config.named_tests import EvalSubset, NamedTest, size_label
 from complab.config.presets import SHAPE
 from complab.config.run import RunSpec
+from complab.config.tuning import ROUNDS
 from complab.errors import InputError, excerpt, located
 from complab.inputs.fields import is_span, parse_count, parse_span, validated
 from complab.inputs.user_code import blamed_on, forget_files
@@ -76,6 +77,7 @@ def expand(document: Document) -> Study:
         for path in experiment.axes:
             curves = _without_copies(curves, path)
         runs = sum(c.search.max_runs if c.search else len(c.budgets) * len(c.seeds) for c in curves)
+        runs += ROUNDS * sum(len(curve.candidates) for curve in curves)
         if runs > MAX_RUNS:
             raise InputError(f"{runs:,} runs are over the limit of {MAX_RUNS:,}. Split the experiment.")
     name = experiment.name or document.name
@@ -134,6 +136,8 @@ def _check_axes(experiment: Experiment) -> None:
             raise InputError(f"axes.{path}: cannot be an axis. Sweep a size or a setting of the runs.")
         if group in ("arms", "tasks") and not any(path.startswith(f"{name}.") for name in layers):
             raise InputError(f"axes.{path}: names none of the {group}. Add it under `{group}` first.")
+        if _reach(path)[1] == "tune":
+            raise InputError(f"axes.{path}: cannot be an axis. Give each way of tuning an arm.")
         if not values or len({_label(path, value) for value in values}) < len(values):
             raise InputError(f"axes.{path}: {excerpt(list(values))} must list different values, each once.")
         check_distinct([str(_label(path, value)) for value in values], f"axes.{path}")

@@ -15,7 +15,7 @@ from complab.data.named_tests import account_of, file_of, problems_of
 from complab.data.run_data import build_data, check_context, tokenizer_for
 from complab.data.splits import TooFewError, check_supply, largest_budget, stream
 from complab.data.tokenizer import Tokenizer
-from complab.errors import InputError, excerpt
+from complab.errors import InputError, excerpt, located
 from complab.inputs.user_code import blamed_on
 from complab.jobs import implementation_of
 from complab.sweep.cost import Cost, estimate, sample_lengths
@@ -29,7 +29,7 @@ _SAMPLES_TRIED = 200_000
 
 @dataclass(frozen=True)
 class LargestRun:
-    """The largest run of a curve."""
+    """The largest run of a curve. Under tuning, that of the candidate which takes most memory."""
 
     spec: RunSpec
     cost: Cost
@@ -53,13 +53,10 @@ def ceiling(curve: Curve) -> int:
 def check_study(study: Study) -> dict[Curve, LargestRun]:
     checked = {}
     for curve in study.curves:
+        needed = {need.task: ceiling(need) for need in curve.needs}
         with _in(study, curve):
-            needed = {need.task: ceiling(need) for need in curve.needs}
             spec = curve.spec(ceiling(curve), 0, 0, needed)
-            if spec.start_from:
-                _check_run(spec.start_from)
-                _check_stage(spec, spec.start_from)
-            cost = _check_run(spec)
+            cost = _check_stages(spec)
             unbounded = spec.sources[0].format != "direct" or spec.model.kind.own_tokenizer
             if unbounded and 2 * cost.longest > spec.model.context:
                 _check_lengths(curve, needed, cost.tokens / spec.train.limit / spec.train.batch_size)
@@ -71,9 +68,21 @@ def check_study(study: Study) -> dict[Curve, LargestRun]:
             tasks = [task for stage in spec.stages for task in stage.tasks()]
             accounts = [f"Task {task.name}: {task.account}" for task in tasks if isinstance(task, Fixed)]
             accounts += _check_tests(likely, try_training=drawn <= _SAMPLES_TRIED or bool(accounts))
+            tuned = []
+            for candidate in curve.candidates:
+                with located(f"tune {candidate.label}"):
+                    tuned.append((own := candidate.applied_to(spec), _check_stages(own)))
+            spec, cost = max(tuned or [(spec, cost)], key=lambda run: run[1].memory(run[0].train.batch_size))
             checked[curve] = LargestRun(spec, cost, tuple(accounts))
     _check_in_fresh_process(study)
     return checked
+
+
+def _check_stages(spec: RunSpec) -> Cost:
+    if spec.start_from:
+        _check_run(spec.start_from)
+        _check_stage(spec, spec.start_from)
+    return _check_run(spec)
 
 
 def _check_in_fresh_process(study: Study) -> None:

@@ -6,7 +6,8 @@ by an earlier experiment are kept for reuse but never enter them.
 
 import contextlib
 import itertools
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,17 @@ from complab.columns import (
     STATUS,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
+    VALIDATION_ACCURACY,
     RunDetail,
     SweepDetail,
 )
 from complab.config.named_tests import NamedTest, columns_of
+from complab.config.tuning import ROUNDS
 from complab.errors import DamagedError, InputError
 from complab.files import check_free, read_json, write_atomically
 from complab.storage.claims import holder
 from complab.storage.runs import Result, RunFolder
+from complab.sweep.tuning import validation_accuracy
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"
@@ -38,17 +42,38 @@ _EARLIER = "earlier/sweep-{}"
 """A subfolder with a replaced experiment's `sweep.json`. Its runs are among the sweep's own."""
 
 
-class ListedCell(BaseModel):
-    """A row of the sweep's table, and the run that fills it."""
-
-    family: str
+class ListedRun(BaseModel):
     task: str
-    role: str
     arm: str
     budget: int
     seed: int
     axes: dict[str, Any]
     run_id: str
+
+    @property
+    def curve(self) -> str:
+        return ", ".join(
+            [f"task {self.task}", f"arm {self.arm}", *(f"{k}={v}" for k, v in self.axes.items())]
+        )
+
+
+class ListedTrial(ListedRun):
+    """A run that only serves to choose a curve's settings."""
+
+    settings: str
+    """The candidate, as JSON."""
+    chosen: bool
+
+    @property
+    def label(self) -> str:
+        return f"{self.curve}, budget {self.budget:,}, trial of {self.settings}"
+
+
+class ListedCell(ListedRun):
+    """A row of the sweep's table, and the run that fills it."""
+
+    family: str
+    role: str
     recipe: str
     samples_digest: str | None = None
     columns: dict[str, int | str] = {}
@@ -56,8 +81,7 @@ class ListedCell(BaseModel):
 
     @property
     def label(self) -> str:
-        axes = "".join(f", {name}={value}" for name, value in self.axes.items())
-        return f"task {self.task}, arm {self.arm}{axes}, budget {self.budget:,}, seed {self.seed}"
+        return f"{self.curve}, budget {self.budget:,}, seed {self.seed}"
 
 
 class Manifest(BaseModel):
@@ -69,6 +93,7 @@ class Manifest(BaseModel):
     target: float
     constant: int
     cells: list[ListedCell]
+    trials: list[ListedTrial] = []
     stages: list[str]
     """Runs that others start from, and that have no row of their own."""
     open_curves: list[str]
@@ -84,7 +109,16 @@ class Manifest(BaseModel):
 
     @property
     def run_ids(self) -> list[str]:
-        return list(dict.fromkeys([*(cell.run_id for cell in self.cells), *self.stages]))
+        return list(dict.fromkeys([*(run.run_id for run in (*self.cells, *self.trials)), *self.stages]))
+
+    def describe_tuning(self, statuses: Mapping[str, "RunStatus"]) -> Iterator[str]:
+        """A line for each tuned curve, with its finished trials and its winner."""
+        for curve, listed in itertools.groupby(self.trials, lambda trial: trial.curve):
+            trials = list(listed)
+            done = sum(bool(statuses[trial.run_id].result) for trial in trials)
+            total = ROUNDS * len({trial.settings for trial in trials})
+            chosen = next((f", which chose {trial.settings}" for trial in trials if trial.chosen), "")
+            yield f"{curve}: {done} of {total} tuning trials done{chosen}"
 
     def warnings(self) -> list[str]:
         """Warnings about the sweep that its rows alone cannot show."""
@@ -174,6 +208,11 @@ class SweepFolder:
         manifest = self.read_manifest()
         earlier = self.earlier(manifest)
         states = {status.state for status in self.statuses(manifest).values()} if earlier else set()
+        if manifest.trials and not manifest.cells and not (earlier and states == {"waiting"}):
+            raise InputError(
+                f"{self.path}: no curve has finished tuning, so there are no results yet. "
+                f"`complab status {self.path}` shows the trials."
+            )
         if not earlier or states.isdisjoint(("waiting", "running")):
             return self, manifest, manifest.warnings()
         if states != {"waiting"} or holder(self.path) or (self.path / "slurm").is_dir():
@@ -238,8 +277,8 @@ class SweepFolder:
         return pd.DataFrame(rows, dtype=object)
 
     def detail(self, manifest: Manifest) -> SweepDetail:
-        runs, seen = {}, dict[str, dict[str, None]]()
-        for run_id, status in self.statuses(manifest).items():
+        runs, seen, statuses = {}, dict[str, dict[str, None]](), self.statuses(manifest)
+        for run_id, status in statuses.items():
             folder = self.run(run_id)
             examples = (status.result.mistakes, status.result.contexts) if status.result else ([], [])
             runs[run_id] = RunDetail(_history(folder), *examples, folder=folder.path)
@@ -250,7 +289,18 @@ class SweepFolder:
             for name, value in facts.items():
                 seen.setdefault(name, {}).update({str(value): None} if value else {})
         versions = {name: ", ".join(values) for name, values in seen.items() if values}
-        return SweepDetail(manifest.name, manifest.config, versions, runs)
+        trials = [_trial_row(trial, statuses[trial.run_id].result) for trial in manifest.trials]
+        tuning = pd.DataFrame(trials) if trials else None
+        return SweepDetail(manifest.name, manifest.config, versions, runs, tuning)
+
+
+def _trial_row(trial: ListedTrial, result: Result | None) -> dict[str, Any]:
+    row = {"task": trial.task, "arm": trial.arm, **{AXIS_PREFIX + k: v for k, v in trial.axes.items()}}
+    row |= {"settings": trial.settings, "budget": trial.budget, "seed": trial.seed}
+    return row | {
+        VALIDATION_ACCURACY: validation_accuracy(result) if result else math.nan,
+        "chosen": trial.chosen,
+    }
 
 
 def _history(folder: RunFolder) -> pd.DataFrame:

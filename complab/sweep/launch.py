@@ -59,6 +59,9 @@ def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> SweepOutcome
             display.note(note)
         driver = Driver(plan, folder, executor, display)
         in_flight, planner = driver.run(), driver.planner
+        for curve, tuning in planner.tuning.items():
+            if tuning.winner:
+                display.note(f"{curve.label}: tuning chose {tuning.winner.label}")
         for curve, ending in planner.endings.items():
             display.note(f"{curve.label}: {ending}")
     return SweepOutcome(len(driver.failures) + len(planner.blocked), in_flight, len(planner.open))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET
+from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET, TUNED
 from complab.config.arms import Curve
 from complab.config.document import Document
 from complab.config.run import RunSpec
@@ -23,8 +23,9 @@ from complab.sweep.checks import LargestRun, ceiling, check_study
 from complab.sweep.cost import Cost, estimate
 from complab.sweep.description import describe_curve
 from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
-from complab.sweep.folder import NOT_RUN, ListedCell, Manifest
+from complab.sweep.folder import NOT_RUN, ListedCell, ListedTrial, Manifest
 from complab.sweep.reuse import own_classes_digest
+from complab.sweep.tuning import TRIAL_SEED, Tuning
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,19 @@ class Plan:
 
     def cost(self, curve: Curve, spec: RunSpec) -> Cost:
         """The cost of a curve's run or of its first stage. A budget changes only the memory for data."""
-        return estimate(spec) if _is_stage(curve, spec) else self.largest[curve].cost
+        if _is_stage(curve, spec):
+            return estimate(spec)
+        largest = self.largest[curve]
+        if not curve.candidates:
+            return largest.cost
+        return estimate(largest.spec.changed(model=spec.model, train=spec.train))
 
     def runtime(self, curve: Curve, spec: RunSpec) -> Runtime:
         runtime = self.allocation.runtime(spec, self.cost(curve, spec))
         if not (tracking := self.tracking):
             return runtime
-        role = "first stage" if _is_stage(curve, spec) else curve.role
+        role = "tuning trial" if spec.seed >= TRIAL_SEED else curve.role
+        role = "first stage" if _is_stage(curve, spec) else role
         cell = {"family": curve.family, "task": spec.sources[0].task, "role": role, "arm": curve.arm}
         cell |= {AXIS_PREFIX + name: value for name, value in curve.axes.items()}
         return runtime.model_copy(update={"tracking": tracking.model_copy(update={"cell": cell})})
@@ -78,7 +85,10 @@ def make_plan(document: Document, resources: Resources) -> Plan:
     ]
     if resources.executor == "slurm":
         return Plan(study, largest, allocate_cluster([*largest.values(), *stages], resources, study.source))
-    at_once = sum(c.search.parallel if c.search else len(c.budgets) * len(c.seeds) for c in study.curves)
+    at_once = sum(
+        max(len(c.candidates), c.search.parallel if c.search else len(c.budgets) * len(c.seeds))
+        for c in study.curves
+    )
     hardware = find_hardware(resources.device)
     return Plan(
         study, largest, allocate([*largest.values(), *stages], at_once, resources, hardware, study.source)
@@ -91,7 +101,7 @@ Results = Mapping[str, Result | None]
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """A run that a curve wants: a row of the table to be, or the first stage of one.
+    """A run that a curve wants: a row of the table to be, a tuning trial, or the first stage of either.
 
     Equal runs in several arms are planned once for each, and trained once.
     """
@@ -99,6 +109,8 @@ class PlannedRun:
     curve: Curve
     spec: RunSpec
     is_stage: bool = False
+    trial_of: str | None = None
+    """The settings that a tuning trial tries, as JSON."""
 
     @property
     def id(self) -> str:
@@ -116,6 +128,8 @@ class PlannedRun:
     @property
     def label(self) -> str:
         what = "first stage" if self.is_stage else f"budget {self.spec.budget:,}"
+        if self.trial_of:
+            return f"{self.curve.label}, {what}, trial of {self.trial_of}"
         return f"{self.curve.label}, {what}, seed {self.spec.seed}"
 
 
@@ -128,6 +142,7 @@ class Planner:
         """`resolve` gives each run the id that it has in the sweep's folder."""
         self.study, self._resolve = study, resolve
         self.placed: dict[Curve, list[RunSpec]] = {curve: [] for curve in study.curves}
+        self.tuning = {curve: Tuning(curve, study.target) for curve in study.curves}
         self.open = list(study.curves)
         """The curves that may want more runs."""
         self.endings: dict[Curve, str] = {}
@@ -139,27 +154,30 @@ class Planner:
         return [PlannedRun(curve, spec) for curve, specs in self.placed.items() for spec in specs]
 
     def advance(self, results: Results) -> list[PlannedRun]:
-        """The runs that can be placed now, a seed of every curve before the next seed."""
+        """The runs that can be placed now: trials, and then a seed of every curve before the next seed."""
         new: list[PlannedRun] = []
         while True:
             before = len(new), len(self.open)
             for curve in list(self.open):
-                known = len(self.placed[curve])
+                known, trials = len(self.placed[curve]), self.tuning[curve].trials
+                tried = len(trials)
                 try:
                     self._extend(curve, results)
                     self.open.remove(curve)
                 except _NotYetError:
                     pass
+                new += [PlannedRun(curve, spec, trial_of=own.label) for own, spec in trials[tried:]]
                 new += [PlannedRun(curve, spec) for spec in self.placed[curve][known:]]
             if before == (len(new), len(self.open)):
-                return sorted(new, key=lambda cell: cell.spec.seed)
+                return sorted(new, key=lambda cell: (not cell.trial_of, cell.spec.seed))
 
     def runs_to_come(self, curve: Curve) -> int:
         """A guess, for the progress display, at the runs that an open curve has yet to place."""
+        trials = self.tuning[curve].trials_to_come
         if not curve.search:
-            return len(curve.budgets) * len(curve.seeds)
+            return trials + len(curve.budgets) * len(curve.seeds)
         placed, search = len(self.placed[curve]), curve.search
-        return (search.max_runs + max(placed, min(search.min_runs, search.max_runs))) // 2 - placed
+        return trials + (search.max_runs + max(placed, min(search.min_runs, search.max_runs))) // 2 - placed
 
     def guesses(self) -> Iterator[PlannedRun]:
         """Runs that the open searches may place later: the likeliest of each search, then the next."""
@@ -169,12 +187,27 @@ class Planner:
     def manifest(self, accounts: list[str]) -> Manifest:
         """The sweep's manifest, which lists the runs that have been placed so far."""
         study, runs = self.study, self.cells
-        recipes = {curve: curve.template.id + own_classes_digest(curve.template) for curve in study.curves}
+        tuned = {curve: self._tuned(curve) for curve in study.curves}
+        recipes = {curve: own.template.id + own_classes_digest(own.template) for curve, own in tuned.items()}
         scoring = {
             curve: scoring_digest(curve.template.tasks()[0]) + curriculum_digest(curve.template)
             for curve in study.curves
         }
-        columns = {curve: describe_curve(curve, study.compare_to) for curve in study.curves}
+        columns = {curve: describe_curve(own, study.compare_to) for curve, own in tuned.items()}
+        trials = []
+        for curve, tuning in self.tuning.items():
+            columns[curve] |= {TUNED: tuning.winner.label} if tuning.winner else {}
+            trials += [
+                ListedTrial(
+                    **{name: getattr(curve, name) for name in ("task", "arm", "axes")},
+                    budget=spec.budget,
+                    seed=spec.seed,
+                    run_id=spec.id,
+                    settings=candidate.label,
+                    chosen=candidate is tuning.winner,
+                )
+                for candidate, spec in tuning.trials
+            ]
         cells = [
             ListedCell(
                 **{name: getattr(run.curve, name) for name in ("family", "task", "role", "arm", "axes")},
@@ -187,14 +220,16 @@ class Planner:
             )
             for run in runs
         ]
-        stages = {run.spec.start_from.id for run in runs if run.spec.start_from}
+        specs = [*(run.spec for run in runs), *(spec for t in self.tuning.values() for _, spec in t.trials)]
+        stages = {spec.start_from.id for spec in specs if spec.start_from}
         return Manifest(
             name=study.name,
             config=study.config,
             target=study.target,
             constant=study.constant,
             cells=cells,
-            stages=sorted(stages - {run.id for run in runs}),
+            trials=trials,
+            stages=sorted(stages - {spec.id for spec in specs}),
             open_curves=[curve.label for curve in self.open],
             endings={curve.label: ending for curve, ending in self.endings.items()},
             tests={f"r{recipes[c]}": c.template.tests for c in study.curves if c.template.tests},
@@ -210,11 +245,29 @@ class Planner:
             high = min(search.high, ceiling(curve))
             for budget, earlier in likely_runs(placed, search.low, high, search.precision):
                 seed = min(curve.seeds) + earlier
-                yield PlannedRun(curve, self._resolve(curve.spec(budget, seed, seed, {})))
+                yield PlannedRun(curve, self._resolve(self._tuned(curve).spec(budget, seed, seed, {})))
+
+    def _tuned(self, curve: Curve) -> Curve:
+        return curve.tuned(self.tuning[curve].winner)
+
+    def _tune(self, curve: Curve, results: Results) -> None:
+        """Place trials until the curve has a winner, or one has failed."""
+        tuning, needs = self.tuning[curve], [self.tuning[need] for need in curve.needs]
+        if any(need.curve.candidates and not (need.winner or need.failed) for need in needs):
+            raise _NotYetError
+        # A sub-task's N* is measured on test data, so trials take `needed` from its own trials.
+        tuning.advance(results, {need.curve.task: need.enough for need in needs}, self._resolve)
+        if not (tuning.winner or tuning.failed):
+            raise _NotYetError
 
     def _extend(self, curve: Curve, results: Results) -> None:
         """Place runs until the curve wants no more."""
-        needed = {}
+        if curve.candidates:
+            self._tune(curve, results)
+        if self.tuning[curve].failed:
+            self.endings[curve] = f"{NOT_RUN}: a tuning trial failed"
+            return
+        needed, tuned = {}, self._tuned(curve)
         for need in curve.needs:
             if (budget := needed_budget(self._finished(need, None, results), self.study.target)) is None:
                 self.endings[curve] = f"{NOT_RUN}: `needed` has no value, since {need.task} was never learned"
@@ -224,7 +277,7 @@ class Planner:
         placed, search = self.placed[curve], curve.search
         if not search:
             placed += [
-                self._resolve(curve.spec(budget, seed, seed, needed))
+                self._resolve(tuned.spec(budget, seed, seed, needed))
                 for seed in curve.seeds
                 for budget in curve.budgets
             ]
@@ -251,7 +304,7 @@ class Planner:
                 return
             seed = min(curve.seeds) + sum(spec.budget == choice for spec in placed)
             stage_seed = curve.seeds[len(placed) % len(curve.seeds)]
-            placed.append(self._resolve(curve.spec(choice, seed, stage_seed, needed)))
+            placed.append(self._resolve(tuned.spec(choice, seed, stage_seed, needed)))
 
     def _finished(self, curve: Curve, count: int | None, results: Results) -> list[FinishedRun]:
         """The first `count` runs, or all if the curve ends sooner. A fixed grid counts only as a whole."""

@@ -7,7 +7,7 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -21,6 +21,7 @@ from complab.config.arms import Curve
 from complab.config.run import RunSpec
 from complab.config.runtime import Runtime
 from complab.config.settings import AUTO
+from complab.config.tuning import ROUNDS
 from complab.data.run_data import PROBE_SIZE
 from complab.inputs.fields import format_count
 from complab.storage.runs import Result
@@ -160,7 +161,8 @@ _ROWS = 100
 @dataclass
 class Preview:
     runs: int = 0
-    """The most runs that the sweep can have, first stages included."""
+    """The most runs that the sweep can have, first stages and tuning trials included."""
+    trials: int = 0
     finished: int = 0
     tokens: float = 0
     flops: float = 0
@@ -184,12 +186,12 @@ def preview_of(plan: Plan, folder: SweepFolder) -> Preview:
             if spec.id not in results and (result := folder.run(spec.id).sound_result()):
                 results[spec.id] = result
     preview, works, counted = Preview(finished=len(results)), list[Work](), set[str]()
+    preview.trials = ROUNDS * sum(len(curve.candidates) for curve in plan.study.curves)
     preview.reuse = reuse.summary(results.keys(), folder.last_manifest())
-    for curve, placed in planner.placed.items():
-        for specs in ([spec.start_from for spec in placed if spec.start_from], placed):
+    for curve in plan.study.curves:
+        for specs, certain, possible, parallel in _groups(plan, planner, curve):
             new = {spec.id: spec for spec in specs if spec.id not in counted}
             counted |= new.keys()
-            certain, possible = _to_come(plan, planner, curve) if specs is placed else ([], [])
             if not (every := [*new.values(), *certain, *possible]):
                 continue
             cost = plan.cost(curve, every[0])
@@ -198,14 +200,31 @@ def preview_of(plan: Plan, folder: SweepFolder) -> Preview:
             preview.flops += len(every) * cost.flops
             certain += [spec for spec in new.values() if spec.id not in results]
             if cost.flops and (certain or possible):
-                parallel = curve.search.parallel if curve.search and specs is placed else len(every)
-                works.append(Work(plan.runtime(curve, every[0]), certain, possible, parallel))
+                works.append(Work(plan.runtime(curve, every[0]), certain, possible, parallel or len(every)))
     try:
         low, high = wall_time(works, plan.allocation)
         preview.seconds = {"low": round(low, 1), "high": round(high, 1)}
     except NotTimedError as error:
         preview.why_not_timed = str(error)
     return preview
+
+
+def _groups(
+    plan: Plan, planner: Planner, curve: Curve
+) -> Iterator[tuple[list[RunSpec], list[RunSpec], list[RunSpec], int | None]]:
+    """A curve's first stages, trials and reported runs.
+
+    Each group has its placed runs, stand-ins for those that will and that may follow, and any limit on
+    how many are in flight.
+    """
+    tuning, placed, largest = planner.tuning[curve], planner.placed[curve], plan.largest[curve].spec
+    trials = [spec for _, spec in tuning.trials]
+    stages = [spec.start_from for spec in (*trials, *placed) if spec.start_from]
+    # Which candidates share a first stage, and which of them wins, is not known yet.
+    unknown = tuning.trials_to_come + _most_runs(curve) if curve.candidates and not placed else 0
+    yield stages, [], [largest.start_from] * unknown if largest.start_from else [], None
+    yield trials, (trials[-1:] or [largest]) * tuning.trials_to_come, [], len(curve.candidates)
+    yield placed, *_to_come(plan, planner, curve), curve.search.parallel if curve.search else None
 
 
 def _to_come(plan: Plan, planner: Planner, curve: Curve) -> tuple[list[RunSpec], list[RunSpec]]:
@@ -235,26 +254,29 @@ def print_preview(preview: Preview, plan: Plan, folder: SweepFolder, console: Co
             curve.task,
             _arm(curve),
             _budgets(curve),
-            f"{'≤' if curve.search else ''}{_most_runs(curve)}",
+            f"{'≤' if curve.search else ''}{_most_runs(curve)}"
+            + f" + {ROUNDS * len(curve.candidates)} trials" * bool(curve.candidates),
         ]
         sizes = [format_count(n) if n else "-" for n in (largest.cost.parameters, largest.cost.tokens)]
         table.add_row(*map(Text, [*cells, *sizes, gigabytes(memory)]))
     console.print(table)
     if len(curves) > _ROWS:
         console.print(f"... and {len(curves) - _ROWS:,} more curves.")
-    first_with: dict[tuple[str, str], Curve] = {}
+    first_with: dict[tuple[str, ...], Curve] = {}
     copies = [
         f"Arm {curve.arm} has the same settings as arm {first.arm}, so they share their runs."
         for curve in curves
-        if (first := first_with.setdefault((curve.template.id, str(curve.axes)), curve)) is not curve
+        if (first := first_with.setdefault(_settings(curve), curve)) is not curve
     ]
+    is_bound = any(curve.search or curve.needs or curve.candidates for curve in curves)
     lines = [
         "",
         *dict.fromkeys(copies[:_ROWS]),
         *plan.accounts[:_ROWS],
         *plan.study.notes()[:_ROWS],
-        f"{'Up to ' * any(curve.search or curve.needs for curve in curves)}{preview.runs:,} distinct runs, "
-        f"first stages included; {preview.finished:,} found finished in {folder.path}.",
+        f"{'Up to ' * is_bound}{preview.runs:,} distinct runs, "
+        f"first stages{f' and {preview.trials:,} tuning trials' * bool(preview.trials)} included; "
+        f"{preview.finished:,} found finished in {folder.path}.",
         *filter(None, [preview.reuse]),
         f"At their step limits: {format_count(preview.tokens)} tokens and {preview.flops:.2g} FLOPs in all. "
         "The table's tokens and memory are per run.",
@@ -283,6 +305,10 @@ def _duration(seconds: float) -> str:
     units = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
     name, size = next(((name, size) for name, size in units if seconds >= 2 * size), units[-1])
     return f"{seconds / size:,.{int(seconds < 10 * size)}f} {name}"
+
+
+def _settings(curve: Curve) -> tuple[str, ...]:
+    return curve.template.id, str(curve.axes), *(candidate.template.id for candidate in curve.candidates)
 
 
 def _arm(curve: Curve) -> str:

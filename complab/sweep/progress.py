@@ -12,10 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from complab.columns import MAX_STEPS
 from complab.config.run import RunSpec
+from complab.config.settings import AUTO
 from complab.storage.runs import Failure, Result
 from complab.sweep.plan import Plan, PlannedRun
+from complab.sweep.tuning import validation_accuracy
 
 _BARS = 12
 _QUIET_SECONDS = 120
@@ -88,8 +89,12 @@ class Display:
         steps = _steps_of(outcome, run.spec)
         self._lengths.add(run.kind, run.spec, steps)
         self._flops_done += self._flops(run, steps)
-        said = "diverged" if outcome.stopped == "diverged" else f"accuracy {outcome.accuracy:.3f}"
-        if MAX_STEPS in outcome.columns and outcome.stopped != "diverged":
+        said = f"accuracy {outcome.accuracy:.3f}"
+        if run.trial_of:
+            said = f"validation accuracy {validation_accuracy(outcome):.3f}"
+        if outcome.stopped == "diverged":
+            said = "diverged"
+        elif run.spec.train.steps == AUTO:
             said += f" ({outcome.stopped} at step {steps:,})"
         self.note(f"[{self._summary()}] {run.label}: {said}")
 
