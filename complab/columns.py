@@ -26,10 +26,13 @@ IMPROVING = "improving"
 """True where a run ended at its step limit with its validation score still rising."""
 
 STOPPED = "stopped"
-"""Why training ended: `success`, `converged` (more steps would not have helped), `limit` or `diverged`."""
+"""Why training ended: `success`, `limit` or `diverged`. Stored tables also have `converged`."""
 
 MAX_STEPS = "max_steps"
 """T, the step budget: the most steps that the run was allowed. Version 0.2 gave it only for `steps: auto`."""
+
+STEPS = "steps"
+"""The steps that the run trained for."""
 
 STOPPING_RULE = "stopping_rule"
 """The version of the rule by which a run with `steps: auto` ended."""

@@ -96,7 +96,16 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     for table in tables:
         if table.name == "verdicts":
             _print_table(console, table)
+    _print_sentences(console, wording.step_trends(analysis))
     console.print(Text(wording.headline(analysis), style="bold"))
+
+
+def _print_sentences(console: Console, sentences: list[tuple[str, str]]) -> None:
+    for place, sentence in sentences[:MAX_WARNINGS]:
+        console.print(Text.assemble((f"{place}: ", "bold"), sentence))
+    _print_left_out(console, len(sentences) - MAX_WARNINGS, "sentence")
+    if sentences:
+        console.line()
 
 
 def _print_table(console: Console, table: Table) -> None:

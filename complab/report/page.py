@@ -52,6 +52,7 @@ def render_page(
         name=", ".join(sweep.name for sweep in sweeps),
         headline=wording.headline(analysis),
         sentences=wording.sentences(analysis),
+        trends=wording.step_trends(analysis),
         target=f"{analysis.target:g}",
         test_option="" if analysis.test is None else " " + shlex.quote(f"--test={analysis.test}"),
         finished=finished,

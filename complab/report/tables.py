@@ -20,25 +20,25 @@ from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Estim
 
 _PROBABILITIES = [f"probability_{name}" for name in HYPOTHESES]
 _TRACE_MEASURES = [TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"]
-_CURVE = ["family", "task", "arm", "axes"]
-_PAIR = ["family", "task", "arm", "baseline", "axes"]
+_CURVE = ["family", "task", "arm", "axes", "max_steps"]
+_PAIR = ["family", "task", "arm", "baseline", "axes", "max_steps"]
 
 FRAMES = {
     "requirements": [
-        *("family", "task", "role", "arm", "axes", "samples", "total_samples", "tokens"),
+        *("family", "task", "role", "arm", "axes", "max_steps", "samples", "total_samples", "tokens"),
         *("tokens_per_sample", "runs", "missing", "overlap", "warnings"),
     ],
-    "steps": [*_CURVE, "steps", "samples"],
+    "steps": ["family", "task", "arm", "axes", "steps", "samples"],
     "accuracy": [*_CURVE, "budget", "runs", "accuracy", *_TRACE_MEASURES],
     "comparisons": [*_PAIR, "ratio", "token_ratio", "probability_fewer", "accuracy_gain", "pairs"],
     "gains": [*_PAIR, "budget", "pairs", "accuracy_gain"],
-    "scaling": ["family", "task", "arm", "axis", "axes", "law", "slope", "probability", "warnings"],
+    "scaling": [*_CURVE, "axis", "law", "slope", "probability", "warnings"],
     "generalisation": [
         *(*_CURVE, "test", "outcome", "held_out", "samples", "usual_samples"),
         *("budget", "accuracy", "usual_accuracy"),
     ],
     "verdicts": [
-        *(*_CURVE, "verdict", "hypothesis", "conclusive", *_PROBABILITIES),
+        *(*_CURVE, "verdict", "earlier", "hypothesis", "conclusive", *_PROBABILITIES),
         *("ratio_to_sum", "total_samples", "warnings"),
     ],
 }
@@ -65,6 +65,8 @@ _COLUMNS = {
     **{name: _Column(int, name.capitalize(), "{:,}".format) for name in ("budget", "steps")},
     **{f"probability_{name}": _Column(float, name, probability_text) for name in HYPOTHESES},
     "axes": _Column(dict, "Setting", axes_text),
+    "max_steps": _Column(list, "T", wording.steps_text),
+    "earlier": _Column(str, "At lower T"),
     "role": _Column(str, "Role", lambda role: "composed" if role == COMPOSED else "sub-task"),
     "test": _Column(str, "Test set"),
     "outcome": _Column(str, "Outcome", lambda outcome: _OUTCOMES.get(outcome, outcome)),
@@ -96,7 +98,11 @@ _COLUMNS = {
 
 def result_frame(analysis: Analysis, name: str) -> pd.DataFrame:
     """A result with a row per item. Cells are objects, such as an Estimate, or None where nothing applies."""
-    return pd.DataFrame(list(_rows(analysis, name)), columns=FRAMES[name], dtype=object)
+    rows = list(_rows(analysis, name))
+    for row in rows:
+        # A row that draws on several curves lists their step budgets.
+        row["max_steps"] = [part.max_steps for part in row["parts"]] if "parts" in row else [row["max_steps"]]
+    return pd.DataFrame(rows, columns=FRAMES[name], dtype=object)
 
 
 def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
@@ -119,7 +125,10 @@ def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
             yield from (vars(pair) | vars(gain) for pair in analysis.comparisons for gain in pair.gains)
         case "scaling":
             for fit in analysis.scalings:
-                yield from (vars(fit) | vars(growth) | {"law": law} for law, growth in fit.laws.items())
+                yield from (
+                    vars(fit) | vars(growth) | {"law": law, "parts": fit.points}
+                    for law, growth in fit.laws.items()
+                )
         case "generalisation":
             for found in analysis.generalisations:
                 budget = max(found.named.budgets)
@@ -139,6 +148,9 @@ def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
                     **{f"probability_{name}": share for name, share in verdict.probabilities.items()},
                     "task": verdict.composed.task,
                     "verdict": wording.verdict_text(verdict),
+                    "earlier": ", ".join(
+                        f"{wording.verdict_text(each)} ({each.max_steps:,})" for each in verdict.earlier
+                    ),
                     "total_samples": verdict.composed.total,
                 }
 
@@ -152,7 +164,7 @@ def _median_accuracies(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
         for curve in sorted(shown, key=lambda curve: curve.task):
             for budget, group in groupby(curve.runs, key=lambda run: run.budget):
                 runs = [run.measures | {"accuracy": run.accuracy} for run in group]
-                row = vars(curve) | {"budget": budget, "runs": len(runs)}
+                row = vars(curve) | {"max_steps": curve.max_steps, "budget": budget, "runs": len(runs)}
                 for name in ("accuracy", *_TRACE_MEASURES):
                     values = [run[name] for run in runs if name in run]
                     row[name] = median(values) if values else None
@@ -172,6 +184,8 @@ def flat_frame(analysis: Analysis, name: str) -> pd.DataFrame:
         elif dtype is Estimate:
             for index, suffix in enumerate(("", "_low", "_high", "_over", "_at_most")):
                 flat[f"{column}{suffix}"] = pd.Series([_ends(cell)[index] for cell in cells], dtype=float)
+        elif dtype is list:
+            flat[str(column)] = pd.Series([c[0] if len(set(c)) == 1 else None for c in cells], dtype=float)
         elif dtype is tuple:
             flat[str(column)] = pd.Series(["\n".join(cell) for cell in cells], dtype=str)
         else:
@@ -203,7 +217,7 @@ _TRACES = (
     " Trace rate: the share of tokens that match the reference. Unfinished: the share of outputs that"
     " never end, which count as wrong. Tokens: the mean generated. Context: the longest."
 )
-_PAIR_LABELS = ["family", "task", "axes", "arm", "baseline"]
+_PAIR_LABELS = ["family", "task", "axes", "arm", "baseline", "max_steps"]
 
 
 @dataclass(frozen=True)
@@ -240,6 +254,11 @@ def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
         title, caption, labels, numbers = lay_out(frame, analysis, brief)
         if (brief and one_family) or labels["Family"] == labels.get("Task"):
             del labels["Family"]
+        if brief and len(limits := {limit for cell in frame["max_steps"] for limit in cell}) == 1:
+            title += f", {wording.within_text(limits)}"
+            del labels["T"]
+        elif "T" in labels:
+            caption += " T is the step budget."
         cells = {title: column for title, column in (labels | numbers).items() if any(column)}
         rows = list(zip(*cells.values(), strict=True))
         tables.append(Table(name, title, caption, tuple(cells), rows, len(cells.keys() & labels)))
@@ -276,7 +295,7 @@ def _requirements(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layo
         f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}."
     )
     caption += (_IN_ALL if in_all else "") + (_TOKENS if in_tokens else "")
-    labels = _cells(frame, "family", "task", "role", "arm", "axes")
+    labels = _cells(frame, "family", "task", "role", "arm", "axes", "max_steps")
     if frame["last"].all() or (brief and differ):
         del labels["Role"]
     rows = frame.to_dict("records")
@@ -300,7 +319,8 @@ def _steps(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
         "N* had every run been capped at that many steps, with a 95% interval. While it still falls from one "
         "row to the next, longer training saves data. A run that had stopped by then counts as it ended."
     )
-    return "N* by training length", caption, _cells(frame, *_CURVE), _cells(frame, "steps", "samples")
+    labels = _cells(frame, "family", "task", "arm", "axes")
+    return "N* by training length", caption, labels, _cells(frame, "steps", "samples")
 
 
 def _accuracy(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
@@ -369,4 +389,7 @@ def _verdicts(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
             f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt "
             "that the warnings name."
         )
-    return "Verdicts", caption, _cells(frame, "family", "arm", "axes", "verdict"), _cells(frame, *numbers)
+    if frame["earlier"].any():
+        caption += " At lower T: the verdict had all runs been capped at that many steps."
+    labels = _cells(frame, "family", "arm", "axes", "max_steps", "verdict")
+    return "Verdicts", caption, labels, _cells(frame, *numbers, "earlier")

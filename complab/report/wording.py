@@ -1,7 +1,7 @@
 """An analysis in words: its headline, sentences, warnings and numbers. Our own words are all ASCII."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 from complab.columns import COMPOSED
 from complab.inputs.fields import format_count
@@ -42,16 +42,56 @@ def verdict_text(verdict: Verdict) -> str:
 
 
 def headline(analysis: Analysis) -> str:
-    """The whole analysis in one sentence, and a second if test problems were trained on."""
+    """The verdicts or N* in brief, with their step budget and any test problems that were trained on."""
     leaked = [part for part in analysis.requirements if part.overlap > 0]
     finding = (
         _finding(analysis) if analysis.test is None else f"Test set {analysis.test}: {_finding(analysis)}"
     )
+    if finished := [part for part in analysis.requirements if part.runs]:
+        finding += f" {step_budget_sentence(finished)}"
     if not leaked:
         return finding
     share = f"{100 * max(part.overlap for part in leaked):.3g}%"
     curves = f"{leaked[0].task} ({leaked[0].arm})" if len(leaked) == 1 else f"{len(leaked)} curves"
     return f"{finding} Up to {share} of the test problems of {curves} were trained on."
+
+
+def step_budget_sentence(parts: Iterable[Requirement]) -> str:
+    """The curves' step budget. Where they differ, each is followed by the arms or tasks that have it."""
+    groups: dict[int | None, list[Requirement]] = {}
+    for part in parts:
+        groups.setdefault(part.max_steps, []).append(part)
+    if len(groups) <= 1:
+        return f"Runs are judged {within_text(groups)}." if groups else ""
+    for attribute in ("arm", "task", "family"):
+        names = {limit: sorted({getattr(part, attribute) for part in own}) for limit, own in groups.items()}
+        every = [name for some in names.values() for name in some]
+        if len(set(every)) == len(every) and len(groups) <= _NAMED_IN_HEADLINE:
+            text = " or ".join(f"{within_text([t])} ({shorten(', '.join(names[t]), 40)})" for t in groups)
+            return f"Runs are judged {text}."
+    return f"Runs are judged {within_text(groups)}, depending on the curve."
+
+
+def step_trends(analysis: Analysis) -> list[tuple[str, str]]:
+    """A (place, sentence) for each composed task whose N* is known under a lower step cap."""
+    return [
+        (place_text(part.family, part.arm, axes_text(part.axes)), _trend_sentence(part))
+        for part in analysis.requirements
+        if part.role == COMPOSED and part.max_steps in part.by_steps
+    ]
+
+
+def _trend_sentence(part: Requirement) -> str:
+    before, now = (
+        f"{value_text(need, format_count)} within {cap:,} steps"
+        for cap, need in [*part.by_steps.items()][-2:]
+    )
+    opening = {
+        True: "N* is still falling with more steps",
+        False: "N* has levelled off",
+        None: "These runs cannot show whether N* is still falling",
+    }[part.falling]
+    return f"{opening}: it is {before}, and {now}."
 
 
 def _finding(analysis: Analysis) -> str:
@@ -157,7 +197,7 @@ def _samples_text(requirement: Requirement) -> str:
 
 
 def _need_text(part: Requirement) -> str:
-    text = f"{_samples_text(part)}{_interval_aside(part)}"
+    text = f"{_samples_text(part)}{_interval_aside(part)} {within_text([part.max_steps])}"
     if part.total and part.uses_other_samples:
         text += f", or {value_text(part.total, format_count)} with the other samples that it trains on"
     return text
@@ -216,6 +256,22 @@ def warnings_by_place(analysis: Analysis) -> list[tuple[str, str]]:
 
 
 # Numbers
+
+
+def steps_text(limits: Iterable[int | None]) -> str:
+    """Step budgets for a table's cell."""
+    distinct = list(dict.fromkeys(limits))
+    if len(distinct) > 2:
+        known = [limit for limit in distinct if limit]
+        return f"{min(known):,} to {max(known):,}" + ", as trained" * (None in distinct)
+    return " / ".join(f"{limit:,}" if limit else "as trained" for limit in distinct)
+
+
+def within_text(limits: Collection[int | None]) -> str:
+    """Step budgets as a phrase."""
+    known = sorted(limit for limit in limits if limit)
+    phrases = [f"within {steps_text(known).replace('/', 'or')} steps"] if known else []
+    return " or ".join(phrases + ["as trained"] * (None in limits))
 
 
 def share_text(share: float) -> str:

@@ -110,6 +110,7 @@ def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
             token_ratio=estimate.times(rate / base_rate) if rate and base_rate else None,
             accuracy_gain=accuracy_gain,
             gains=gains,
+            parts=(other.requirement, base.requirement),
         )
 
 

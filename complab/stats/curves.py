@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from complab.columns import (
     FIRST_STAGE,
     FIRST_STAGE_CUT,
     FITTED_FROM,
+    FITTED_STEP,
     HELD_OUT_PREFIX,
     IMPROVING,
     MAX_STEPS,
@@ -26,11 +27,14 @@ from complab.columns import (
     OVERLAP,
     RUN_ID,
     STATUS,
+    STEPS,
     STOPPED,
     STOPPING_RULE,
+    SUPPLY,
     SWEEP_TARGET,
     TEST_PREFIX,
     TRAIN_ACCURACY,
+    TRAIN_ACCURACY_AT_PREFIX,
     TRAIN_TARGET,
     TRAINED_PREFIX,
 )
@@ -56,11 +60,27 @@ fail, and every test problem that was trained on was only memorised."""
 
 NEAR_MISS = 4
 """Longer training has cut the error of a run that had fitted its training set by this factor."""
-STOPPED_EARLY, GAVE_UP = "stopped at a lower target", "gave up on a higher target"
-AT_THE_CAP, STOPPED_CLOSE = "at the cap on steps", "close to it when validation ended them"
+
+# Why a miss can be cut short. Each follows a number of runs in a warning.
+STOPPED_EARLY = "stopped at a lower target"
+STOPPED_CLOSE = "were close to it when validation ended them"
+STAGE_CUT = "had a first stage that ran out of steps"
+GAVE_UP = "ended before the step budget"
+UNFITTED = "had not fitted their own training set"
+FIT_UNKNOWN = "ran out of steps with an unknown training accuracy"
+
 _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
-_NUMBERS = (*MEASURES, OTHER_SAMPLES, MAX_STEPS, STOPPING_RULE, SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT)
+_NUMBERS = (
+    *MEASURES,
+    OTHER_SAMPLES,
+    STEPS,
+    STOPPING_RULE,
+    SUPPLY,
+    SWEEP_TARGET,
+    TRAIN_TARGET,
+    FIRST_STAGE_CUT,
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -77,10 +97,16 @@ class FinishedRun:
     id: str = ""
     stopped: str = ""
     first_stage: str = ""
+    max_steps: int | None = field(default=None, compare=False)
+    """The run's step budget T. None where the table gives none."""
+    ended_early: bool = False
+    """Whether training ended before the step budget of the run's curve."""
     measures: dict[str, float] = field(default_factory=dict, compare=False)
     """The row's other numbers, by column."""
     earlier: dict[int, float] = field(default_factory=dict, compare=False)
     """The accuracy that the run would have had under each step cap."""
+    earlier_fit: dict[int, float] = field(default_factory=dict, compare=False)
+    """The training accuracy that it would have had."""
     named: dict[str, Any] = field(default_factory=dict, compare=False)
     """The row's cells about named test sets, by column."""
 
@@ -91,40 +117,46 @@ class FinishedRun:
     def overlap(self) -> float:
         return self.measures.get(OVERLAP, 0.0)
 
-    def own_target(self, default: float) -> float:
-        """The target accuracy of the run's stopping rule."""
-        return self.measures.get(TRAIN_TARGET, self.measures.get(SWEEP_TARGET, default))
-
     @property
     def stopped_at_target(self) -> bool:
         """Whether the run stopped early on success, so that its accuracy is only a lower bound."""
-        return self.stopped == "success" and self.passed(self.own_target(_USUAL_TARGET))
+        own_target = self.measures.get(TRAIN_TARGET, self.measures.get(SWEEP_TARGET, _USUAL_TARGET))
+        return self.stopped == "success" and self.passed(own_target)
 
     def cut_short(self, target: float) -> str | None:
-        """Why this miss may be for lack of steps and not of data. None for a pass or a true miss."""
+        """Why this miss does not show a lack of data at the step budget. None for a pass or a true miss."""
         if self.passed(target) or self.diverged:
             return None
         if self.stopped_at_target:
             return STOPPED_EARLY
         if self.measures.get(FIRST_STAGE_CUT):
-            return AT_THE_CAP if MAX_STEPS in self.measures else "after a first stage that was"
-        if self.stopped == "converged":
-            return None if reaches(target, self.own_target(target)) else GAVE_UP
-        is_close = reaches(self.accuracy, 1 - NEAR_MISS * (1 - target))
+            return STAGE_CUT
         if self.stopped == "success":  # by validation's luck, or on a named test set that is harder
-            return STOPPED_CLOSE if is_close else None
-        at_limit = self.stopped == "limit"
-        if at_limit and MAX_STEPS in self.measures:
-            return AT_THE_CAP
-        if not reaches(self.measures.get(TRAIN_ACCURACY, 1), FITTED_FROM):
-            return "had not fitted their own training set"
-        if self.improving:
-            return "still improving"
-        if at_limit and TRAIN_ACCURACY not in self.measures:
-            return "at the step limit"
-        if at_limit and is_close:
-            return "close to it at the step limit"
-        return None
+            return STOPPED_CLOSE if reaches(self.accuracy, 1 - NEAR_MISS * (1 - target)) else None
+        if self.ended_early:
+            return GAVE_UP
+        if TRAIN_ACCURACY in self.measures:
+            return None if reaches(self.measures[TRAIN_ACCURACY], target) else UNFITTED
+        return FIT_UNKNOWN if self.stopped == "limit" or self.improving else None
+
+    def within(self, cap: int) -> "FinishedRun | None":
+        """The run as it would have ended under a lower step budget. None if the table does not tell."""
+        if cap not in self.earlier:
+            steps = self.measures.get(STEPS, max(self.earlier) + 1 if self.earlier else self.max_steps or 0)
+            early = self.ended_early and steps < cap
+            return replace(self, max_steps=cap, ended_early=early) if steps <= cap else None
+        measures = {name: value for name, value in self.measures.items() if name != TRAIN_ACCURACY}
+        if cap in self.earlier_fit or measures.get(FITTED_STEP, math.inf) <= cap:
+            measures[TRAIN_ACCURACY] = self.earlier_fit.get(cap, FITTED_FROM)
+        return replace(
+            self,
+            accuracy=self.earlier[cap],
+            diverged=False,
+            stopped="success" if (self.stopped, self.accuracy) == ("success", self.earlier[cap]) else "limit",
+            max_steps=cap,
+            ended_early=False,
+            measures=measures,
+        )
 
     def outcome(self, target: float, assume: Assumption = "as measured") -> LevelRange:
         if self.diverged:
@@ -148,7 +180,13 @@ def finished_run(row: Mapping[str, Any]) -> FinishedRun:
             (name.removeprefix(prefix), numbers[name]) for name in numbers if name.startswith(prefix)
         )
 
+    def by_cap(prefix: str) -> dict[int, float]:
+        return {int(cap): value for cap, value in named(prefix) if cap.isdecimal() and int(cap)}
+
     stopped = str(row.get(STOPPED, "")).strip().lower()
+    # Tables of version 0.2 give a fixed length only as the steps of the runs that reached it.
+    limit = numbers.get(MAX_STEPS, numbers.get(STEPS, 0) if stopped == "limit" else 0)
+    steps = numbers.get(STEPS, 0 if stopped == "converged" else limit)
     return FinishedRun(
         budget=int(row["budget"]),
         seed=int(row.get("seed", 0)),
@@ -159,8 +197,11 @@ def finished_run(row: Mapping[str, Any]) -> FinishedRun:
         id=str(row.get(RUN_ID, "")),
         stopped=stopped,
         first_stage=str(row.get(FIRST_STAGE, "")),
+        max_steps=int(limit) if limit >= 1 else None,
+        ended_early=limit >= 1 and steps < limit,
         measures={name: numbers[name] for name in _NUMBERS if name in numbers},
-        earlier={int(steps): value for steps, value in named(ACCURACY_AT_PREFIX) if steps.isdecimal()},
+        earlier=by_cap(ACCURACY_AT_PREFIX),
+        earlier_fit=by_cap(TRAIN_ACCURACY_AT_PREFIX),
         named={name: cell for name, cell in row.items() if name.startswith(_OF_NAMED_TESTS)},
     )
 
@@ -213,6 +254,18 @@ class CurveRuns:
     def posterior(self, target: float, assume: Assumption = "as measured") -> Posterior:
         return posterior_after(self.runs, target, assume, self.running)
 
+    @property
+    def max_steps(self) -> int | None:
+        """The step budget T: the largest of the runs', since a pass within fewer steps is one within T."""
+        return _largest_step_budget(self.runs)
+
+    def within(self, cap: int) -> "CurveRuns | None":
+        """The curve under a step budget of at most `cap`. None unless the table tells that of every run."""
+        if cap >= (self.max_steps or math.inf):
+            return self
+        runs = tuple(capped for run in self.runs if (capped := run.within(cap)))
+        return replace(self, runs=runs) if len(runs) == len(self.runs) else None
+
     def holds_for(self, axes: Axes) -> bool:
         """Whether the curve applies at these axis values. An axis that it leaves empty matches them all."""
         return all(axes.get(name) == value for name, value in self.axes.items())
@@ -220,6 +273,18 @@ class CurveRuns:
     @property
     def label(self) -> str:
         return f"{self.task} ({', '.join([self.arm, *(f'{k}={v}' for k, v in self.axes.items())])})"
+
+
+def _largest_step_budget(runs: Iterable[FinishedRun]) -> int | None:
+    return max((run.max_steps for run in runs if run.max_steps), default=None)
+
+
+def lower_caps(curves: Iterable[CurveRuns], limit: int | None) -> list[int]:
+    """The ends of the runs' learning-rate cycles before `limit`, which go on doubling after the last run."""
+    caps = sorted({cap for curve in curves for run in curve.runs for cap in run.earlier})
+    while caps and limit and caps[-1] < limit:
+        caps.append(2 * caps[-1])
+    return [cap for cap in caps if limit is None or cap < limit]
 
 
 def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:
@@ -289,6 +354,8 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple
 
     # Finished rows go first, so a run that one folder lists as waiting and another as done is done.
     runs = tuple(run for run in sorted(finished) if is_new(run.id))
+    limit = _largest_step_budget(runs)
+    runs = tuple(run if run.max_steps == limit else replace(run, ended_early=True) for run in runs)
     missing = [(status, budget) for status, run_id, budget in sorted(unfinished) if is_new(run_id)]
     running = tuple(budget for status, budget in missing if status == "running")
     return runs, tuple(status for status, _ in missing), running

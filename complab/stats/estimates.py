@@ -45,6 +45,9 @@ class Estimate(_Result):
     low: float | None
     high: float | None
 
+    def at_most(self, limit: float) -> "Estimate":
+        return Estimate(*(end and min(end, limit) for end in (self.value, self.low, self.high)))
+
     def times(self, factor: float) -> "Estimate":
         return Estimate(*(None if end is None else end * factor for end in (self.value, self.low, self.high)))
 
@@ -64,13 +67,15 @@ class Line:
 
 @dataclass(frozen=True, repr=False)
 class Requirement(_Result):
-    """N* of one curve: the budget at which half of all runs reach the target."""
+    """N* of one curve: the budget at which half of all runs reach the target within `max_steps`."""
 
     family: str
     task: str
     role: str
     arm: str
     axes: Axes
+    max_steps: int | None
+    """The step budget T. None where the table gives none, so that N* is for the runs as trained."""
     samples: float | None
     """The posterior median. None where `censored` is set, or where `runs` is 0."""
     low: float | None
@@ -96,6 +101,8 @@ class Requirement(_Result):
     """N* plus the samples of other tasks that such a run trains on. None where the table does not tell."""
     by_steps: dict[int, Estimate] = field(default_factory=dict, repr=False)
     """N* had training been capped at so many steps. Empty unless runs chose their own length."""
+    falling: bool | None = None
+    """Whether N* fell from the last of the lower caps to `max_steps`. None where the runs cannot show it."""
 
     def accuracy_at(self, budget: int) -> float:
         """The median accuracy of the runs with this budget."""
@@ -153,6 +160,8 @@ class Verdict(_Result):
     family: str
     arm: str
     axes: Axes
+    max_steps: int | None
+    """The composed task's step budget T."""
     hypothesis: str
     """The most probable of HYPOTHESES."""
     conclusive: bool
@@ -165,6 +174,8 @@ class Verdict(_Result):
     """The composed N* over the sum of the sub-tasks' N*."""
     warnings: tuple[str, ...] = ()
     """The verdict's own warnings, then those of `composed` and `subtasks`."""
+    earlier: tuple["Verdict", ...] = ()
+    """The verdicts under the two step caps before T, usually T/4 and T/2, where the table tells them."""
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
@@ -204,13 +215,16 @@ class Comparison(_Result):
     without such a pair. It has no interval unless two pairs are independent."""
     gains: tuple[Gain, ...]
     """The accuracy gain at each budget."""
+    parts: tuple[Requirement, Requirement] = field(repr=False)
+    """The requirements of `arm` and of `baseline`."""
 
     @property
     def pairs(self) -> int:
         return sum(gain.pairs for gain in self.gains)
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"pairs": self.pairs}
+        limits = {"max_steps": self.parts[0].max_steps, "baseline_max_steps": self.parts[1].max_steps}
+        return super().to_json() | {"pairs": self.pairs, **limits}
 
 
 @dataclass(frozen=True, repr=False)

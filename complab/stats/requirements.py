@@ -13,18 +13,21 @@ from complab.columns import (
     BASELINE_ARM,
     BUDGET_TOKENS,
     FIRST_STAGE_CUT,
-    MAX_STEPS,
     OTHER_SAMPLES,
     STOPPING_RULE,
+    SUPPLY,
 )
 from complab.inputs.fields import format_count
 from complab.stats.curves import (
-    AT_THE_CAP,
+    FIT_UNKNOWN,
     GAVE_UP,
+    STAGE_CUT,
     STOPPED_CLOSE,
     STOPPED_EARLY,
+    UNFITTED,
     CurveRuns,
     FinishedRun,
+    lower_caps,
     posterior_after,
 )
 from complab.stats.estimates import Estimate, Floats, Line, Requirement
@@ -55,34 +58,46 @@ def fit_curves(
     """A requirement for every curve, and a fit for those that have a finished run."""
     requirements, fits = [], {}
     for curve in curves:
-        posterior = curve.posterior(target) if curve.runs else None
-        requirements.append(_requirement(curve, posterior, target))
-        if posterior:
-            fits[curve] = FittedCurve(curve, posterior, requirements[-1])
+        if curve.runs:
+            fits[curve] = fit_curve(curve, target)
+        requirements.append(fits[curve].requirement if curve.runs else _requirement(curve, None, target))
     return requirements, fits
 
 
+def fit_curve(curve: CurveRuns, target: float) -> FittedCurve:
+    posterior = curve.posterior(target)
+    return FittedCurve(curve, posterior, _requirement(curve, posterior, target))
+
+
 def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -> Requirement:
-    estimate = posterior.estimate() if posterior else Estimate(None, None, None)
+    supply = _supply(curve)
+    estimate = posterior.estimate().at_most(supply) if posterior else Estimate(None, None, None)
+    by_steps = {cap: need.at_most(supply) for cap, need in _by_step_cap(curve, target).items()}
     rate, is_proportional = _tokens_per_sample(curve)
     warnings = [
         *_overlap(curve),
         *_missing_runs(curve),
+        *_step_budgets(curve),
         *_stopped_early(curve, target),
         *(_cut_short(curve, posterior, target) if posterior else ()),
+        *(_diverged(curve, posterior, target) if posterior else ()),
         *_training(curve, target),
         *_stages(curve),
     ]
     if not is_proportional:
-        warnings.append("budget_tokens is not in proportion to the budget, so N* is not given in tokens.")
+        warnings.append(
+            "budget_tokens is not in proportion to the budget, so N* is not given in tokens. Count one epoch."
+        )
     if posterior and not posterior.undecided:
-        warnings += [*_falls(posterior.counts), *_levels_off(posterior.counts), *_thin_support(posterior)]
+        warnings += [*_falls(posterior.counts), *_levels_off(posterior.counts)]
+        warnings += _thin_support(posterior, supply)
     return Requirement(
         family=curve.family,
         task=curve.task,
         role=curve.role,
         arm=curve.arm,
         axes=curve.axes,
+        max_steps=curve.max_steps,
         samples=estimate.value,
         low=estimate.low,
         high=estimate.high,
@@ -96,7 +111,8 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         warnings=tuple(f"{curve.label}: {text}" for text in warnings),
         overlap=max((run.overlap for run in curve.runs), default=0.0),
         total=_total_samples(curve, estimate),
-        by_steps=_by_step_cap(curve, target),
+        by_steps=by_steps,
+        falling=_is_falling(curve, by_steps, target),
     )
 
 
@@ -105,6 +121,14 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
 # In a smaller training set, the mean length of a sample is too much a matter of chance to check.
 _STEADY_FROM = 100
 _TOKEN_TOLERANCE = 1.25
+_FALLS_FROM = 1.1
+"""N* is still falling if it was larger by this factor under the step cap before T."""
+
+
+def _supply(curve: CurveRuns) -> float:
+    """How many training problems exist. Infinite unless the runs agree on a number that holds each budget."""
+    counts = {run.measures[SUPPLY] for run in curve.runs if SUPPLY in run.measures}
+    return min(counts) if len(counts) == 1 and min(counts) >= curve.runs[-1].budget else math.inf
 
 
 def _mean_by_budget(curve: CurveRuns, column: str) -> dict[int, float]:
@@ -149,28 +173,23 @@ def _total_samples(curve: CurveRuns, need: Estimate) -> Estimate | None:
 
 
 def _by_step_cap(curve: CurveRuns, target: float) -> dict[int, Estimate]:
-    """N* under each step cap up to that of the longest run."""
-    found, caps = {}, {cap for run in curve.runs for cap in run.earlier}
-    # A run has no column for the learning-rate cycle in which it ended, which would hide the last doubling.
-    last = {
-        int(min(2 * max(run.earlier), run.measures[MAX_STEPS]))
-        for run in curve.runs
-        if run.earlier and MAX_STEPS in run.measures
-    }
-    for cap in sorted(caps | last):
-        runs = [capped for run in curve.runs if (capped := _capped(run, cap))]
-        found[cap] = posterior_after(runs, target).estimate()
-    return found
+    """N* under each lower step cap that the table tells of, and then under the step budget."""
+    capped = {cap: lower for cap in lower_caps([curve], curve.max_steps) if (lower := curve.within(cap))}
+    if capped and curve.max_steps:
+        capped[curve.max_steps] = curve
+    return {cap: each.posterior(target).estimate() for cap, each in capped.items()}
 
 
-def _capped(run: FinishedRun, cap: int) -> FinishedRun | None:
-    """The run as it would have ended under this cap. None if it went on, but has no accuracy for the cap."""
-    if cap > max(run.earlier, default=0):
-        return run
-    if cap not in run.earlier:
+def _is_falling(curve: CurveRuns, by_steps: dict[int, Estimate], target: float) -> bool | None:
+    if curve.max_steps not in by_steps:
         return None
-    stopped = run.stopped if run.earlier[cap] == run.accuracy else "limit"
-    return replace(run, accuracy=run.earlier[cap], diverged=False, stopped=stopped)
+    *_, before, now = by_steps.values()
+    # A bound stands in for N* only on the side where that understates the fall.
+    most, least = now.value or now.high, before.value or before.low
+    if most and least and least >= _FALLS_FROM * most:
+        return True
+    gave_up = any(run.cut_short(target) in (GAVE_UP, STOPPED_EARLY) for run in curve.runs)
+    return False if now.value and before.value and not gave_up else None
 
 
 # The fitted accuracy line
@@ -262,26 +281,47 @@ def _quantile(ordered: list[float], share: float) -> float:
 _CLEARLY_LARGER = 1.4
 _CLEAR_DROP = 0.4
 _ENOUGH_STAGES = 3
+_LONGER = "Train longer (`train.max_steps`), or with a better recipe (`tune: auto`)."
+_ADVICE = {
+    STOPPED_EARLY: "Train with `target: {target:g}`.",
+    STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
+    STAGE_CUT: _LONGER,
+    GAVE_UP: "Train those that ended early on to the step budget.",
+    UNFITTED: _LONGER,
+    FIT_UNKNOWN: "Train longer. If they did fit their training set, say so in a column `train_accuracy`.",
+}
 
 
 def _missing_runs(curve: CurveRuns) -> Iterator[str]:
     planned = len(curve.runs) + len(curve.missing)
     crashed = curve.missing.count("failed")
     unfinished = curve.missing.count("running") + curve.missing.count("waiting")
-    bias = "Successes stop early and finish first, so an unfinished sweep can understate N*."
+    bias = "Successes stop early and finish first, so an unfinished sweep can understate N*. Finish it."
     if crashed:
-        yield f"{crashed} of {planned} runs crashed. They count as missing, not as failures."
+        yield f"{crashed} of {planned} runs crashed. They count as missing, not as failures. Run them again."
     if unfinished:
         yield f"{unfinished} of {planned} runs are unfinished. {bias}"
     if unexplained := len(curve.missing) - crashed - unfinished:
         yield f"{unexplained} of {planned} runs have no accuracy and count as missing. {bias}"
 
 
+def _step_budgets(curve: CurveRuns) -> Iterator[str]:
+    # Version 0.2 gave no step budget for a fixed-length run that ended sooner.
+    limits = {run.max_steps for run in curve.runs if run.max_steps or not (run.stopped or run.diverged)}
+    if len(limits) > 1:
+        yield (
+            f"its runs differ in their step budget, from {min(limit or 0 for limit in limits) or 'none'} to "
+            f"{curve.max_steps}. N* is for the largest, so a miss under any other counts as cut short. Keep "
+            "them apart with `--column axis.max_steps=max_steps`, or take them as trained with "
+            "`--ignore max_steps`."
+        )
+
+
 def _stopped_early(curve: CurveRuns, target: float) -> Iterator[str]:
     if count := sum(run.cut_short(target) == STOPPED_EARLY for run in curve.runs):
         yield (
             f"{count} of {len(curve.runs)} runs stopped at a lower target and say nothing about {target:g}, "
-            f"so N* allows for both of their outcomes. {_advice(STOPPED_EARLY, target)}"
+            f"so N* allows for both of their outcomes. {_ADVICE[STOPPED_EARLY].format(target=target)}"
         )
 
 
@@ -290,35 +330,40 @@ def _cut_short(curve: CurveRuns, posterior: Posterior, target: float) -> Iterato
     reasons = Counter(run.cut_short(target) for run in curve.runs if not run.passed(target))
     misses = reasons.total()
     del reasons[None], reasons[STOPPED_EARLY]
-    if (
-        not reasons
-        or (hoped := curve.posterior(target, "optimistic")).chance_below(posterior.estimate().low or 1) < 0.5
-    ):
-        return
-    listed = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+    if reasons and (moved := _moved(posterior, curve.posterior(target, "optimistic"))):
+        listed = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+        yield (
+            f"{reasons.total()} of {misses} runs that missed the target were cut short ({listed}). {moved} "
+            f"{advice_on_steps([curve], target)}"
+        )
+
+
+def _diverged(curve: CurveRuns, posterior: Posterior, target: float) -> Iterator[str]:
+    if count := sum(run.diverged for run in curve.runs):
+        hoped = [replace(run, diverged=False, accuracy=1.0) if run.diverged else run for run in curve.runs]
+        if moved := _moved(posterior, posterior_after(hoped, target)):
+            yield (
+                f"{count} of {len(curve.runs)} runs diverged, and count as misses. {moved} "
+                "Lower the learning rate."
+            )
+
+
+def _moved(posterior: Posterior, hoped: Posterior) -> str | None:
+    """A sentence on N* with some misses read as passes, if that moves it out of its interval."""
+    if hoped.chance_below(posterior.estimate().low or 1) < 0.5:
+        return None
     best = hoped.estimate()
     need, bound = (
         (best.value, "") if best.value else (best.high, "at most ") if best.high else (best.low, "over ")
     )
-    yield (
-        f"{reasons.total()} of {misses} runs that missed the target were cut short ({listed}). Had they "
-        f"passed, N* would be {bound}{format_count(need or 1)}. {advice_on_steps([curve], target)}"
-    )
+    return f"Had they passed, N* would be {bound}{format_count(need or 1)}."
 
 
 def advice_on_steps(curves: Iterable[CurveRuns], target: float) -> str:
-    """The settings to change so that the runs that were cut short train on."""
+    """What to change so that no run is cut short."""
     reasons = Counter(reason for curve in curves for run in curve.runs if (reason := run.cut_short(target)))
-    return " ".join(dict.fromkeys(_advice(reason, target) for reason, _ in reasons.most_common()))
-
-
-def _advice(reason: str, target: float) -> str:
-    if reason in (STOPPED_EARLY, GAVE_UP):
-        return f"Train with `target: {target:g}`."
-    return {
-        AT_THE_CAP: "Raise `train.max_steps`, which trains the runs anew.",
-        STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
-    }.get(reason, "Train longer, as `train.steps: auto` does.")
+    advice = dict.fromkeys(_ADVICE[reason] for reason, _ in reasons.most_common())
+    return " ".join(advice).format(target=target)
 
 
 def _stages(curve: CurveRuns) -> Iterator[str]:
@@ -338,14 +383,12 @@ def _stages(curve: CurveRuns) -> Iterator[str]:
     if unnamed > 1:
         yield (
             f"{unnamed} runs seem to start from a first stage, but no `first_stage` says which of them "
-            "share one. They count as independent, so the interval may be too narrow."
+            "share one. They count as independent, so the interval may be too narrow. Add that column."
         )
 
 
 def _training(curve: CurveRuns, target: float) -> Iterator[str]:
-    if diverged := sum(run.diverged for run in curve.runs):
-        yield f"{diverged} of {len(curve.runs)} runs diverged. They count as failures."
-    if len({run.measures.get(STOPPING_RULE) for run in curve.runs if MAX_STEPS in run.measures}) > 1:
+    if len({run.measures.get(STOPPING_RULE) for run in curve.runs if run.max_steps}) > 1:
         yield (
             "its runs may have ended by different stopping rules. Repeat `complab run` in the older sweep, "
             "which checks its runs and trains again those that today's rule would end otherwise."
@@ -354,7 +397,10 @@ def _training(curve: CurveRuns, target: float) -> Iterator[str]:
     unlearned = Counter(task for run in curve.runs for task, score in run.mixed if not reaches(score, target))
     if unlearned:
         listed = ", ".join(f"{task} in {n} of {trained[task]} runs" for task, n in sorted(unlearned.items()))
-        yield f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are."
+        yield (
+            f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are. Give them "
+            "more samples or steps."
+        )
 
 
 def _overlap(curve: CurveRuns) -> Iterator[str]:
@@ -380,7 +426,7 @@ def _falls(counts: PassCounts) -> Iterator[str]:
             yield (
                 f"success falls again at larger budgets: {best_rate:.0%} of runs pass at "
                 f"{format_count(best_budget)}, but {passes} of {passes + failures} at "
-                f"{format_count(budget)}. N* assumes that more data never hurts."
+                f"{format_count(budget)}. N* assumes that more data never hurts. Add seeds at both."
             )
             return
 
@@ -400,12 +446,16 @@ def _levels_off(counts: PassCounts) -> Iterator[str]:
     if 0.3 <= passes / runs <= 0.7 and abs(upper - lower) < _CLEAR_DROP:
         yield (
             f"success levels off near one half: {passes} of {runs} runs pass from "
-            f"{format_count(counts[start][0])} up. N* is where half pass, so it is poorly defined here."
+            f"{format_count(counts[start][0])} up. N* is where half pass, so it is poorly defined here. "
+            f"{_LONGER}"
         )
 
 
-def _thin_support(posterior: Posterior) -> Iterator[str]:
+def _thin_support(posterior: Posterior, supply: float) -> Iterator[str]:
     smallest, largest = format_count(posterior.smallest), format_count(posterior.largest)
+    above = f"Test above {largest}."
+    if supply < posterior.largest * _CLEARLY_LARGER:
+        above = f"Only {format_count(supply)} training problems exist, so use larger sizes."
     if posterior.unanimous:
         budget, passes, failures = posterior.counts[0 if posterior.censored == "below" else -1]
         if passes + failures == 1:
@@ -413,15 +463,15 @@ def _thin_support(posterior: Posterior) -> Iterator[str]:
     elif posterior.censored and not posterior.beyond:
         yield (
             f"accuracy may level off under the target (probability {posterior.never:.2f}), so N* is only a "
-            f"bound. Test above {largest}."
+            f"bound. {above}"
         )
     elif posterior.censored == "above":
-        yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound."
+        yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound. {above}"
     elif posterior.censored == "below":
-        yield f"some runs fail, but probably under half even at {smallest}, so N* is only a bound."
+        yield f"some runs fail, but probably under half even at {smallest}, so N* is a bound. Test lower."
     else:
-        estimate = posterior.estimate()
+        estimate, prior = posterior.estimate().at_most(supply), "that end leans on the prior"
         if estimate.low and estimate.low * _CLEARLY_LARGER < posterior.smallest:
-            yield f"the interval reaches below the smallest budget, {smallest}; that end leans on the prior."
+            yield f"the interval reaches below the smallest budget, {smallest}; {prior}. Test lower."
         if estimate.high and estimate.high > posterior.largest * _CLEARLY_LARGER:
-            yield f"the interval reaches above the largest budget, {largest}; that end leans on the prior."
+            yield f"the interval reaches above the largest budget, {largest}; {prior}. {above}"

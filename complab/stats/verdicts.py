@@ -1,13 +1,14 @@
 """Verdicts: which of H1-H4 holds for a composed task and its sub-tasks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from complab.columns import BASELINE_ARM, COMPOSED
 from complab.inputs.fields import format_count
-from complab.stats.curves import GAVE_UP, STOPPED_EARLY, Assumption, CurveRuns
+from complab.stats.curves import STOPPED_EARLY, Assumption, CurveRuns, lower_caps
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
     HYPOTHESES,
@@ -18,7 +19,7 @@ from complab.stats.estimates import (
     Verdict,
 )
 from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, combine_quantiles
-from complab.stats.requirements import FittedCurve, advice_on_steps
+from complab.stats.requirements import FittedCurve, advice_on_steps, fit_curve
 from complab.tasks.registry import FAMILIES, builtin_roles
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)
@@ -47,8 +48,24 @@ def judge_family(
             continue
         left_out = _left_out(family, [whole.task, *parts], (curve.task for curve in subtasks))
         part_fits = [fits[part] for part in parts.values() if part]
-        verdicts.append(_judge(fits[whole], part_fits, left_out, target, constant))
+        verdict = _judge(fits[whole], part_fits, left_out, target, constant)
+        earlier = _earlier_verdicts(whole, [fit.curve for fit in part_fits], left_out, target, constant)
+        by_target = _target_warnings(fits[whole], part_fits, target, constant)
+        inherited = (text for part in (verdict.composed, *verdict.subtasks) for text in part.warnings)
+        all_warnings = (*verdict.warnings, *by_target, *inherited)
+        verdicts.append(replace(verdict, warnings=all_warnings, earlier=tuple(earlier)))
     return verdicts, warnings
+
+
+def _earlier_verdicts(
+    whole: CurveRuns, parts: list[CurveRuns], left_out: list[str], target: float, constant: float
+) -> Iterator[Verdict]:
+    """The verdicts at the last two cycle ends before T, with the task and its parts under the same cap."""
+    for cap in lower_caps([whole, *parts], whole.max_steps)[-2:] if whole.max_steps else ():
+        capped = [lower for curve in (whole, *parts) if (lower := curve.within(cap))]
+        if len(capped) > len(parts):
+            whole_fit, *part_fits = (fit_curve(curve, target) for curve in capped)
+            yield _judge(whole_fit, part_fits, left_out, target, constant)
 
 
 def is_settled(
@@ -120,7 +137,7 @@ def _judge(
     posteriors = [part.posterior for part in parts]
     shares = probabilities(whole.posterior, posteriors, constant)
     hypothesis = _most_probable(shares)
-    warnings = [*_bound_warnings(whole, parts, constant), *_target_warnings(whole, parts, target, constant)]
+    warnings = list(_bound_warnings(whole, parts, constant))
     conclusive = shares[hypothesis] >= CONCLUSIVE_FROM
     doubts = []
     if conclusive and (
@@ -133,11 +150,12 @@ def _judge(
             f"this arm or in '{BASELINE_ARM}'."
         )
     elif left_out:
-        warnings.append(f"Sub-tasks without rows for this arm are left out: {', '.join(left_out)}.")
+        warnings.append(f"Sub-tasks without rows for this arm are left out: {', '.join(left_out)}. Run them.")
     return Verdict(
         family=whole.curve.family,
         arm=whole.curve.arm,
         axes=whole.curve.axes,
+        max_steps=whole.curve.max_steps,
         hypothesis=hypothesis,
         conclusive=conclusive and not doubts,
         probabilities=shares,
@@ -145,18 +163,16 @@ def _judge(
         subtasks=tuple(part.requirement for part in parts),
         regions=_regions([part.requirement for part in parts], constant),
         ratio_to_sum=ratio(whole.posterior, posteriors),
-        warnings=(
-            *doubts,
-            *warnings,
-            *(text for fit in (whole, *parts) for text in fit.requirement.warnings),
-        ),
+        warnings=(*doubts, *warnings),
     )
 
 
 def _doubt(
     whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
 ) -> str | None:
-    """Why the verdict fails if doubtful runs are read optimistically on one side only."""
+    """Why the verdict may come from unequal step budgets, or from how doubtful runs are read."""
+    if reason := _unequal_steps(whole, parts, hypothesis):
+        return reason
 
     def rival(*readings: tuple[Assumption, Assumption]) -> str | None:
         for of_whole, of_parts in readings:
@@ -178,6 +194,19 @@ def _doubt(
     return None
 
 
+def _unequal_steps(whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str) -> str | None:
+    """More steps lower N*: a sub-task with more of them favours H4, one with fewer H2, and either H3."""
+    for part in parts:
+        if not (whole.max_steps and part.max_steps) or whole.max_steps == part.max_steps:
+            continue
+        if hypothesis in ("H3", "H4" if part.max_steps > whole.max_steps else "H2"):
+            return (
+                f"{whole.task} had {whole.max_steps:,} steps and {part.task} had {part.max_steps:,}, which "
+                "may favour it. Give both the same `train.max_steps`."
+            )
+    return None
+
+
 def _regions(parts: list[Requirement], constant: float) -> Regions:
     needs = [part.samples or part.low or part.high or 0 for part in parts]
     from_bounds = any(part.censored for part in parts)
@@ -189,7 +218,8 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
         if part.posterior.beyond == "above":
             yield (
                 f"Sub-task {part.curve.label} was not learned at any budget up to "
-                f"{format_count(part.posterior.largest)}. The hypotheses assume that each sub-task can be."
+                f"{format_count(part.posterior.largest)}. The hypotheses assume that each sub-task can be. "
+                "Give it more samples or steps."
             )
     if span := _open_range(whole.posterior, [part.posterior for part in parts], constant):
         advice = ", ".join(
@@ -202,11 +232,6 @@ def _bound_warnings(whole: FittedCurve, parts: list[FittedCurve], constant: floa
         yield (
             f"The bounds allow anything from {span[0]} to {span[1]}, so these probabilities lean on the "
             f"prior.{f' Test {advice}.' if advice else ''}"
-        )
-    elif bounded := [part.curve.task for part in parts if part.requirement.censored == "below"]:
-        yield (
-            f"N* is only an upper bound for {', '.join(bounded)}, so the sum over sub-tasks may be smaller "
-            "than shown."
         )
 
 
@@ -228,10 +253,10 @@ def _target_warnings(
         doubtful = share < CONCLUSIVE_FROM or _doubt(whole.curve, curves, best, level, constant)
         reasons = {run.cut_short(level) for curve in (whole.curve, *curves) for run in curve.runs}
         # Runs that stopped by another target would make any verdict seem to depend on the target.
-        if not (doubtful and reasons & {STOPPED_EARLY, GAVE_UP}):
+        if not (doubtful and STOPPED_EARLY in reasons):
             readings[f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"] = best
     if len(set(readings.values())) > 1:
-        yield f"The verdict changes with the target accuracy: {', '.join(readings)}."
+        yield f"The verdict changes with the target accuracy: {', '.join(readings)}. State the target."
 
 
 # The hypotheses' probabilities

@@ -76,7 +76,9 @@ def test_learning_curves_have_a_line_for_each_run_and_mixed_in_task(analysis, sw
 def test_a_crowded_figure_says_what_it_leaves_out_and_can_be_narrowed(analyse, monkeypatch):
     monkeypatch.setattr(layout, "MAX_PANELS", 2)
     many = analyse([{"family": f"f{n:02}", "task": "t", "needs": 2000} for n in range(30)], seeds=1)
-    assert figures.draw("sample-efficiency", many).get_supxlabel() == "Showing the first 2 of 30 panels."
+    assert (
+        figures.draw("sample-efficiency", many).get_supxlabel().endswith("Showing the first 2 of 30 panels.")
+    )
     assert figures.draw("requirements", many).notes == ["Showing the first 24 of 30 bars."]
     assert titles(figures.draw("sample-efficiency", many, families=["f29"])) == ["f29"]
     with pytest.raises(InputError, match="no family 'g29'"):

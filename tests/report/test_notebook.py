@@ -59,7 +59,19 @@ def test_frames_agree_with_the_json(found):
 @pytest.mark.parametrize("name", ["requirements", "verdicts", "comparisons", "gains", "scaling"])
 def test_columns_are_plain_and_are_there_without_rows(found, name):
     frame = found.to_frame(name).drop(columns="axis.n")
-    words = {"family", "task", "role", "arm", "baseline", "verdict", "hypothesis", "axis", "law", "warnings"}
+    words = {
+        "earlier",
+        "family",
+        "task",
+        "role",
+        "arm",
+        "baseline",
+        "verdict",
+        "hypothesis",
+        "axis",
+        "law",
+        "warnings",
+    }
     assert set(frame.select_dtypes(["number", "bool"])) == set(frame) - words
     empty = replace(found, requirements=(), verdicts=(), comparisons=(), scalings=())
     pd.testing.assert_frame_equal(empty.to_frame(name), frame.iloc[:0])
@@ -87,7 +99,11 @@ def shown(analysis):
 def test_a_notebook_shows_the_verdict_tables_and_warnings_with_names_as_text(found):
     tags, texts = shown(replace(found, warnings=(f"Beware of {ODD}",)))
     assert "script" not in tags
-    assert {"Verdicts", "Sample requirements", "Arms compared", ODD, f"Beware of {ODD}"} <= set(texts)
+    assert {
+        *(f"{title}, as trained" for title in ("Verdicts", "Sample requirements", "Arms compared")),
+        ODD,
+        f"Beware of {ODD}",
+    } <= set(texts)
     assert any(text.startswith("In all 4 cases") for text in texts)
     assert 'class="complab-analysis tex2jax_ignore mathjax_ignore"' in found._repr_html_()
 

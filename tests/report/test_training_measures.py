@@ -90,8 +90,20 @@ def test_learning_curves_of_traces_say_so(formats, folder):
 
 def test_the_accuracy_table_holds_medians_over_seeds(formats):
     table = next(table for table in build_tables(formats) if table.name == "accuracy")
-    assert table.rows[0] == ("qbf", "<i>", "100", "3", "0.920", "0.300", "0.800", "0.001", "50", "7")
-    assert table.rows[-1] == ("qbf", "direct", "1,000", "1", "0.600", "", "", "", "", "")
+    assert table.rows[0] == (
+        "qbf",
+        "<i>",
+        "as trained",
+        "100",
+        "3",
+        "0.920",
+        "0.300",
+        "0.800",
+        "0.001",
+        "50",
+        "7",
+    )
+    assert table.rows[-1] == ("qbf", "direct", "as trained", "1,000", "1", "0.600", "", "", "", "", "")
     frame = formats.to_frame("accuracy")
     assert frame["accuracy"].tolist() == pytest.approx([0.92, 1, 0.5, 0.6])
     np.testing.assert_array_equal(frame["tokens_generated"], [50, np.nan, np.nan, np.nan])

@@ -90,7 +90,7 @@ def test_the_headline_claims_only_what_is_conclusive(analysis, findings, start, 
     ]
     headline = wording.headline(replace(analysis, verdicts=tuple(verdicts)))
     assert headline.startswith(start)
-    assert headline.endswith(end)
+    assert headline.endswith(f"{end} Runs are judged as trained.")
 
 
 def test_rounding_never_overstates_a_probability():

@@ -28,7 +28,7 @@ def test_a_clean_sweep_has_none():
         (step("whole", 5000, overlap=0.3), "50 of 50 runs were trained on some of their test problems"),
         (
             step("whole", 5000, improving=True),
-            "30 of 30 runs that missed the target were cut short (30 still improving)",
+            "30 of 30 runs that missed the target were cut short (30 ran out of steps with an unknown",
         ),
         (rows("whole", {1000: FAIL, 2000: PASS, 4000: PASS, 8000: FAIL}), "success falls again"),
         (rows("whole", {1000: [0.3], 2000: [1.0], 4000: [1.0], 8000: [0.9]}), "success falls again"),
@@ -39,7 +39,11 @@ def test_a_clean_sweep_has_none():
         ),
         (step("whole", 5000) + rows("whole", {10: [np.nan]}, status="failed"), "1 of 51 runs crashed"),
         (step("whole", 5000) + rows("whole", {10: [np.nan]}), "1 of 51 runs have no accuracy"),
-        (step("whole", 5000) + rows("whole", {10: [0.0]}, status="diverged"), "1 of 51 runs diverged"),
+        (
+            step("whole", 1, budgets=[6400, 12_800])
+            + rows("whole", {200: [0] * 5, 3200: [0] * 5}, status="diverged"),
+            "10 of 20 runs diverged",
+        ),
         (step("whole", 5000, overlap=0.001), "test problems, up to 0.1% of them"),
         (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches below the smallest budget, 1K"),
         (rows("whole", {1000: [0.3], 2000: [1.0]}), "reaches above the largest budget, 2K"),
@@ -54,15 +58,15 @@ def test_trouble_with_the_composed_task_reaches_the_verdict(whole, expected):
     assert any(expected in text for text in warnings_of(whole))
 
 
-@pytest.mark.parametrize(
-    ("part", "expected"),
-    [
-        (step("a", math.inf), "a (alone) was not learned at any budget"),
-        (step("a", 1), "only an upper bound for a"),
-    ],
-)
-def test_subtasks_that_are_bounds_are_pointed_out(part, expected):
-    assert any(expected in text for text in warnings_of(step("whole", 5000), part))
+def test_a_subtask_that_was_not_learned_is_pointed_out():
+    assert (
+        "a (alone) was not learned at any budget" in warnings_of(step("whole", 5000), step("a", math.inf))[0]
+    )
+
+
+def test_what_cannot_change_the_answer_is_no_warning():
+    assert warnings_of(step("whole", 5000), step("a", 1)) == ()
+    assert warnings_of(step("whole", 5000) + rows("whole", {10: [0.0]}, status="diverged")) == ()
 
 
 def verdict_of(*curves):
@@ -97,14 +101,18 @@ LIMIT = {"stopped": "limit", "train_accuracy": 1.0}
     [
         (0.2, {}, True),
         (0.2, LIMIT, True),
-        (0.79, LIMIT, True),
-        (0.8, LIMIT, False),
+        (0.94, LIMIT, True),
         (0.2, {"stopped": "limit"}, False),
-        (0.2, {**LIMIT, "max_steps": 64_000}, False),
-        (0.2, {**LIMIT, "improving": True}, False),
+        (0.2, {**LIMIT, "max_steps": 64_000}, True),
+        (0.2, {**LIMIT, "max_steps": 64_000, "steps": 500}, False),
+        (0.2, {**LIMIT, "train_accuracy": 0.95, "improving": True}, True),
+        (0.2, {**LIMIT, "train_accuracy": 0.94}, False),
         (0.2, {"improving": True}, False),
         (0.2, {"train_accuracy": 0.9}, False),
-        (0.9, {"stopped": "converged", "improving": True, "train_accuracy": 0.9, "max_steps": 64_000}, True),
+        (0.2, {**LIMIT, "stopped": "converged", "max_steps": 64_000}, False),
+        (0.2, {**LIMIT, "stopped": "converged", "max_steps": 64_000, "steps": 8000}, False),
+        (0.2, {**LIMIT, "stopped": "converged", "max_steps": 64_000, "steps": 64_000}, True),
+        (0.2, {"stopped": "converged", "train_accuracy": 0.1, "max_steps": 4000, "steps": 4000}, False),
         (0.2, {"stopped": "success", "sweep_target": 0.95}, True),
         (0.9, {"stopped": "success", "sweep_target": 0.95}, False),
         (0.2, {"stopped": "converged", "first_stage_cut": 0}, True),
@@ -173,7 +181,7 @@ def test_ordinary_noise_is_not_called_a_fall_or_a_plateau(accuracies):
     assert not [text for text in warnings_of(rows("whole", accuracies)) if "success" in text]
 
 
-@pytest.mark.parametrize(("train_accuracy", "count"), [(0.98, 1), (0.99, 0), (np.nan, 0)])
+@pytest.mark.parametrize(("train_accuracy", "count"), [(0.94, 1), (0.95, 0), (np.nan, 0)])
 def test_failures_that_never_fitted_are_not_blamed_on_the_data(train_accuracy, count):
     found = warnings_of(step("whole", 5000, train_accuracy=train_accuracy))
     assert sum("30 of 30 runs" in text and "own training set" in text for text in found) == count

@@ -6,6 +6,7 @@ from complab.columns import SweepDetail
 from complab.errors import InputError, suggest
 from complab.report.figures import requirements, scaling, training
 from complab.report.figures.layout import Canvas, PaperFigure, Style, finish, paper_style
+from complab.report.wording import step_budget_sentence
 from complab.stats.estimates import Analysis
 
 _DRAW = {
@@ -91,4 +92,7 @@ def draw(
     with paper_style(style):
         canvas = Canvas(analysis, sweeps, chosen, style)
         _DRAW[name](canvas)
-        return finish(canvas.figure, canvas.legend, canvas.notes) if canvas.figure.axes else canvas.figure
+        if not canvas.figure.axes:
+            return canvas.figure
+        about = step_budget_sentence(p for p in analysis.requirements if p.runs and p.family in chosen)
+        return finish(canvas.figure, canvas.legend, canvas.notes, about)

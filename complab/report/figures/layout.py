@@ -301,8 +301,10 @@ def count_axis(axis: Axis, low: float, high: float, most: int = 6) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def finish(figure: PaperFigure, legend: Sequence[tuple[Artist, str]], notes: Sequence[str]) -> PaperFigure:
-    """Add the legend above and the notes below, each in room of its own."""
+def finish(
+    figure: PaperFigure, legend: Sequence[tuple[Artist, str]], notes: Sequence[str], about: str = ""
+) -> PaperFigure:
+    """Add the legend above, and the line `about` the runs and the notes below, each in room of its own."""
     width, height = figure.get_size_inches() / font_scale()
     room = int(width * _CHARACTERS_PER_INCH)
     if legend:
@@ -319,8 +321,7 @@ def finish(figure: PaperFigure, legend: Sequence[tuple[Artist, str]], notes: Seq
             cast(Artist, key).set_label(f"_{label}")
         height += _LINE_INCHES * (math.ceil(len(labels) / columns) + 0.5)
     figure.notes = list(dict.fromkeys(notes))
-    if notes:
-        lines = textwrap.wrap(" ".join(figure.notes), room)
+    if lines := textwrap.wrap(" ".join([about, *figure.notes]).strip(), room):
         figure.supxlabel("\n".join(lines), fontsize=7 * font_scale(), color=GREY)
         height += _LINE_INCHES * len(lines)
     resize(figure, width, height)

@@ -1,0 +1,108 @@
+"""N* and verdicts are stated for a step budget T."""
+
+import pytest
+
+import complab
+from complab.report.tables import build_tables
+from complab.report.wording import headline, step_trends
+from complab.stats.analysis import analyze_table
+from tests.stats.tables import rows, step, table
+
+AT_T = {"stopped": "limit", "train_accuracy": 1.0, "max_steps": 8000, "steps": 8000}
+
+
+def over_time(task, needs, **columns):
+    """Runs whose N* is `needs` within 2,000, 4,000 and 8,000 steps."""
+    return [
+        last | {"accuracy_at.2000": first["accuracy"], "accuracy_at.4000": second["accuracy"]}
+        for first, second, last in zip(*(step(task, n, **AT_T | columns) for n in needs), strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("columns", "limit", "words"),
+    [
+        (AT_T, 8000, "within 8,000 steps."),
+        ({"stopped": "limit", "steps": 500, "train_accuracy": 1.0}, 500, "within 500 steps."),
+        ({"steps": 500}, None, "as trained."),
+        ({"max_steps": -1}, None, "as trained."),
+        ({"max_steps": "many"}, None, "as trained."),
+    ],
+)
+def test_every_result_says_its_step_budget(columns, limit, words):
+    analysis = complab.analyze(table(step("whole", 5000, **columns), step("a", 300, **columns)))
+    found = analysis.to_json()
+    assert [each["max_steps"] for each in found["requirements"] + found["verdicts"]] == [limit] * 3
+    assert headline(analysis).endswith(words) and analysis.verdicts[0].conclusive
+    assert complab.figure(analysis, "requirements").get_supxlabel() == f"Runs are judged {words}"
+    for each in build_tables(analysis):
+        assert {row[each.header.index("T")] for row in each.rows} == {f"{limit:,}" if limit else "as trained"}
+    assert all(each.title.endswith(words[:-1]) for each in build_tables(analysis, brief=True))
+
+
+def test_a_miss_within_fewer_steps_than_the_rest_of_its_curve_decides_nothing():
+    short = step("whole", 5000, budgets=[100, 3200], **AT_T | {"max_steps": 1000, "steps": 1000})
+    long = step("whole", 5000, budgets=[6400, 12_800], **AT_T)
+    (verdict,) = analyze_table(table(short, long, step("a", 800, **AT_T))).verdicts
+    assert (verdict.max_steps, verdict.hypothesis, verdict.conclusive) == (8000, "H4", False)
+    assert any("differ in their step budget, from 1000 to 8000" in text for text in verdict.warnings)
+
+
+@pytest.mark.parametrize(
+    ("need", "hypothesis", "conclusive_at"),
+    [(50_000, "H4", [4000, 8000]), (200, "H2", [8000, 16_000]), (3200, "H3", [8000])],
+)
+def test_unequal_step_budgets_must_work_against_a_verdict(need, hypothesis, conclusive_at):
+    for limit in (4000, 8000, 16_000):
+        parts = [step(task, 800, **AT_T | {"max_steps": limit, "steps": limit}) for task in "abcdefgh"]
+        (verdict,) = analyze_table(table(step("whole", need, **AT_T), *parts)).verdicts
+        assert (verdict.hypothesis, verdict.conclusive) == (hypothesis, limit in conclusive_at)
+
+
+@pytest.mark.parametrize(
+    ("columns", "conclusive"),
+    [
+        ({"train_accuracy_at.2000": 0.96, "train_accuracy_at.4000": 1.0}, [True, True]),
+        ({"train_accuracy_at.2000": 0.5, "train_accuracy_at.4000": 1.0}, [False, True]),
+        ({"fitted_step": 3000}, [False, True]),
+    ],
+)
+def test_the_verdicts_at_a_quarter_and_half_of_the_steps_stand_beside_it(columns, conclusive):
+    curves = over_time("whole", (20_000, 20_000, 200), **columns), over_time("a", [1600] * 3, **columns)
+    analysis = analyze_table(table(*curves))
+    (verdict,) = analysis.verdicts
+    assert (verdict.hypothesis, verdict.conclusive) == ("H2", True)
+    assert [(each.max_steps, each.hypothesis) for each in verdict.earlier] == [(2000, "H4"), (4000, "H4")]
+    assert [each.conclusive for each in verdict.earlier] == conclusive
+    assert build_tables(analysis)[-1].rows[0][-1].endswith("(2,000), H4 (4,000)")
+
+
+def test_fixed_length_runs_give_no_earlier_verdict():
+    (verdict,) = analyze_table(table(over_time("whole", [5000] * 3), step("a", 300, **AT_T))).verdicts
+    assert verdict.earlier == ()
+
+
+@pytest.mark.parametrize(
+    ("needs", "columns", "falling", "words"),
+    [
+        ((6400, 3200, 800), {}, True, "is still falling"),
+        ((1e9, 1e9, 800), {}, True, "over 51.2K within 4,000 steps"),
+        ((6400, 800, 800), {}, False, "levelled off"),
+        ((1e9, 1e9, 1e9), {}, None, "cannot show"),
+        ((800, 800, 800), {"stopped": "converged", "steps": 5000}, None, "cannot show"),
+    ],
+)
+def test_a_sentence_says_whether_the_requirement_is_still_falling(needs, columns, falling, words):
+    analysis = analyze_table(table(over_time("whole", needs, **columns)))
+    assert analysis.requirements[0].falling is falling
+    assert words in step_trends(analysis)[0][1]
+
+
+@pytest.mark.parametrize(("supply", "is_used"), [(71_000, True), (500, False), ("plenty", False)])
+def test_an_interval_ends_at_the_problems_that_exist(supply, is_used):
+    runs = {16_000: [0.3], 32_000: [0.8], 64_000: [0.96]}
+    free, held = (
+        analyze_table(table(rows("whole", runs, **c))).requirements[0] for c in ({}, {"supply": supply})
+    )
+    assert free.high > 71_000
+    assert (held.samples, held.high) == (free.samples, supply if is_used else free.high)
