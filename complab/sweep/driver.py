@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import islice
 
+from complab.config.arms import Curve
 from complab.errors import DamagedError
 from complab.storage.runs import Failure, Result
 from complab.sweep.executors.base import Ended, Executor
@@ -42,6 +43,8 @@ class Driver:
         """The runs that wait for each first stage."""
         self._speculative: dict[str, bool] = {}
         """The runs that were started in case a search asks for them, and whether each is still in flight."""
+        self._guessed_for: dict[str, Curve] = {}
+        """The curve of each speculative run, until its search closes and the run is withdrawn."""
         self._earlier: str | None = None
         """The subfolder that keeps the experiment which this one replaced."""
 
@@ -86,6 +89,10 @@ class Driver:
             changed = True
             for cell in cells:
                 self._want(cell)
+        for run_id, curve in list(self._guessed_for.items()):
+            if curve not in self.planner.open and self._speculative.get(run_id):
+                del self._guessed_for[run_id]
+                self._executor.withdraw(run_id)
         if not changed and len(self.planner.open) == was_open:
             return
         manifest = self.planner.manifest(self._plan.accounts)
@@ -101,9 +108,10 @@ class Driver:
         if run.id in self._unfinished or run.id in self.failures:
             return
         if self._speculative.get(run.id):
-            del self._speculative[run.id]
             self._unfinished[run.id] = run
             self._running.add(run.id)
+            if run.id in self._guessed_for:  # otherwise `_collect` starts it again, once it has been dropped
+                del self._speculative[run.id]
             return
         try:
             result = self._reuse.result_of(run.spec, run.is_stage)
@@ -138,7 +146,7 @@ class Driver:
             with contextlib.suppress(OSError):  # it is reported if the run is ever wanted
                 folder.prepare(run.spec)
                 self._executor.submit(folder, runtime)
-                self._speculative[run.id] = True
+                self._speculative[run.id], self._guessed_for[run.id] = True, run.curve
 
     def _start(self, run: PlannedRun, on_end: _OnEnd) -> None:
         folder, runtime = self._sweep.run(run.id), self._plan.runtime(run.curve, run.spec)
@@ -163,6 +171,9 @@ class Driver:
     def _collect(self, ended: Ended, on_end: _OnEnd) -> None:
         if self._speculative.get(ended.run_id):
             self._speculative[ended.run_id] = False
+            if ended.run_id in self._running:  # another curve asked for it just after it was withdrawn
+                self._running.remove(ended.run_id)
+                self._ready.append(self._unfinished[ended.run_id])
             return
         self._running.remove(ended.run_id)
         run, folder = self._unfinished.pop(ended.run_id), self._sweep.run(ended.run_id)

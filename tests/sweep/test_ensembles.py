@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from complab import InputError, api
+from complab.storage.runs import RunFolder
+from complab.sweep.plan import PlannedRun, Planner
 from tests.cluster.sweeps import (
     CLIMBS,
     ONE_RUN,
@@ -86,6 +88,27 @@ def test_speculative_runs_fill_an_ensemble_and_change_no_choice_of_the_search(tm
     assert alone == stacked and all(run.read_result() for run in runs(tmp_path / "12"))
     assert len(list(tmp_path.glob("1/runs/*"))) == len(alone) < len(list(tmp_path.glob("12/runs/*")))
     assert "reused" not in said[12] and said[12].count("accuracy") == len(alone)
+
+
+def test_speculative_runs_stop_when_their_search_closes(tmp_path, monkeypatch):
+    search = {"low": 16, "high": 16, "limit": 16, "max_runs": 1, "parallel": 1}
+    longer = {"train": {"steps": 120}, "budgets": [2]}
+    arms = {"alone": {"search": search}, "longer": longer}
+    experiment = ONE_RUN | {"arms": arms, "measure_subtasks": False, "train": {"steps": 10, "batch_size": 4}}
+    guessed = []
+
+    def guesses(planner):
+        curve, spec = planner.study.curves[0], planner.study.curves[0].spec(16, 1, 1, {})
+        spec = spec.changed(train=spec.train.model_copy(update={"steps": 10**6}))
+        guessed.append(tmp_path / "runs" / spec.id)
+        return [PlannedRun(curve, spec)] if curve in planner.open else []
+
+    monkeypatch.setattr(Planner, "guesses", guesses)
+    assert train(experiment, tmp_path, stack=12, checkpoint_seconds=3600)[0].failures == 0
+    assert all(run.read_result() for run in runs(tmp_path))
+    spare = RunFolder(guessed[0])
+    # A run that is still training when the sweep ends saves a checkpoint.
+    assert spare.provenance.exists() and not spare.checkpoint.exists() and not spare.failure.exists()
 
 
 def test_an_ensemble_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):

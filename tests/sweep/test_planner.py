@@ -77,6 +77,13 @@ def test_needed_budgets_come_from_the_subtasks_own_runs():
     assert {cell.curve.task for cell in planner.cells} == {"sse"}
 
 
+def test_the_subtasks_of_alone_are_trained_only_if_an_arm_is_judged_against_them():
+    arms = {"light": {"train": {"weight_decay": 0.01}}, "heavy": {"train": {"weight_decay": 0.6}}}
+    assert [run.curve.arm for run in Planner(study_of(arms=arms)).advance({})] == ["light", "heavy"] * 2
+    for user in ({"subtasks": 64}, {"task": "sse", "model": "lstm"}):
+        assert "task sse, arm alone" in {curve.label for curve in study_of(arms=arms | {"user": user}).curves}
+
+
 def test_stages_are_shared_between_budgets_and_with_equal_runs():
     arms = {"alone": {}, "tuned": {"task": "sse", "start_from": {"task": "hss", "budget": 64}}}
     cells = Planner(study_of(budgets=[8, 64], seeds=2, arms=arms)).advance({})

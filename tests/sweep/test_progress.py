@@ -27,7 +27,7 @@ def test_status_shows_the_last_validation_of_a_running_run(tmp_path):
 
 
 def test_the_time_left_follows_the_runs_that_have_finished():
-    lengths, spec = Lengths(), spec_of({"train.steps": "auto"})
+    lengths, spec = Lengths(), spec_of({"train.steps": "auto", "train.max_steps": 64_000})
     assert [lengths.expected("curve", spec, step) for step in (0, 2500, 64_000)] == [2000, 8000, 64_000]
     assert lengths.expected("curve", spec_of()) == 6
     for steps in (1000, 4000, 16_000):

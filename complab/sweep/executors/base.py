@@ -37,6 +37,9 @@ class Executor(Protocol):
     def submit(self, folder: RunFolder, runtime: Runtime, after: str | None = None) -> None:
         """Take a run whose folder is prepared. An executor that `queues` starts it `after` that run."""
 
+    def withdraw(self, run_id: str) -> None:
+        """Drop a speculative run. `wait` then reports it as ended, whether or not it has a result."""
+
     def hand_over(self) -> None:
         """Put every submitted run where it needs nothing more from this process."""
 

@@ -72,8 +72,7 @@ class _WorkerProcess(subprocess.Popen[str]):
                     replies.put((self, Ended.model_validate_json(line)))
         replies.put((self, None))
 
-    def send(self, run: _Submitted) -> None:
-        request = {"folder": str(run.folder.path.resolve()), "runtime": run.runtime.model_dump()}
+    def send(self, request: dict[str, object]) -> None:
         with contextlib.suppress(OSError):  # the reading thread reports a worker that has died
             print(json.dumps(request), file=self.stdin, flush=True)
 
@@ -153,6 +152,8 @@ class LocalExecutor:
         self._ensemble_size = allocation.ensemble_size
         """The most runs in a slot. It is halved whenever an ensemble runs out of memory."""
         self._replies = _Replies()
+        self._withdrawn: list[Ended] = []
+        """The runs that were dropped before they reached a worker, until `wait` reports them."""
 
     def room(self) -> int:
         """More than the free places, so that a run which waits for an idle worker blocks no others."""
@@ -174,6 +175,13 @@ class LocalExecutor:
     def submit(self, folder: RunFolder, runtime: Runtime, after: str | None = None) -> None:
         self._waiting.append(_Submitted(folder, runtime, ensemble_key(folder, runtime)))
 
+    def withdraw(self, run_id: str) -> None:
+        for run in [run for run in self._waiting if run.folder.path.name == run_id]:
+            self._waiting.remove(run)
+            self._withdrawn.append(Ended(run_id=run_id))
+        for process in (process for slot in self._slots if run_id in slot.runs for process in slot.processes):
+            process.send({"withdraw": run_id})
+
     def hand_over(self) -> None:
         """Workers live only as long as the sweep."""
 
@@ -182,7 +190,7 @@ class LocalExecutor:
         turns: dict[str | None, Iterator[int]] = defaultdict(itertools.count)
         in_turns = sorted(self._waiting, key=lambda run: next(turns[run.ensemble_key]))
         self._waiting = [run for run in in_turns if not self._place(run)]
-        ended: list[Ended] = []
+        ended, self._withdrawn = self._withdrawn, []
         with contextlib.suppress(queue.Empty):
             while True:
                 ended += self._on_reply(*self._replies.get(timeout=0 if ended else seconds))
@@ -225,7 +233,7 @@ class LocalExecutor:
                 slot.processes = [_WorkerProcess(environment | rank, self._replies) for rank in ranks]
         slot.runs[run.folder.path.name] = run
         for process in slot.processes:
-            process.send(run)
+            process.send({"folder": str(run.folder.path.resolve()), "runtime": run.runtime.model_dump()})
         return True
 
     def _on_reply(self, process: _WorkerProcess, reply: Ended | None) -> list[Ended]:

@@ -319,6 +319,9 @@ class SlurmExecutor:
         """No run can join a job that has been submitted."""
         return 0
 
+    def withdraw(self, run_id: str) -> None:
+        """There are no speculative runs."""
+
     def active(self) -> list[str]:
         return [run_id for run_id, job in self._watched.items() if job.state == "RUNNING"]
 

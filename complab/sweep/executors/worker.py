@@ -68,6 +68,13 @@ class Worker:
     def add(self, folder: RunFolder, runtime: Runtime) -> None:
         self._queued.append(_AssignedRun(folder, runtime))
 
+    def withdraw(self, run_id: str) -> None:
+        """Drop a run, unless it has ended already. Any checkpoint that it has is kept."""
+        dropped = [run for run in (*self._queued, *self._training) if run.folder.path.name == run_id]
+        self._queued = [run for run in self._queued if run not in dropped]
+        for run in dropped:
+            self._release(run)
+
     def advance(self) -> None:
         """Start queued runs, train one chunk of steps, and finalise finished runs."""
         queued, self._queued = self._queued, []
@@ -254,6 +261,9 @@ def main() -> int:
         # Runs join an ensemble between chunks of steps. Only an idle worker waits for a request.
         while not stop.is_set() and not (worker.busy and requests.empty()) and (line := requests.get()):
             request = json.loads(line)
+            if "withdraw" in request:
+                worker.withdraw(request["withdraw"])
+                continue
             folder = RunFolder(Path(request["folder"]))
             try:
                 with folder.log.open("a") as log:
