@@ -105,12 +105,13 @@ def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | Non
     power = _fit_lines(np.log(v), points, blurred) if v[0] > 0 else None
     measured = sum(not point.censored for point in points)
     warnings = []
-    power_chance = 0.0
     if power is None:
         warnings.append("a power law needs positive axis values, so only the exponential was fitted.")
-    elif len(points) < 3 or measured < 2:
+    if len(points) < 3 or measured < 2:
         power_chance = 0.5
         warnings.append("too few values have a measured N* to tell a power law from an exponential.")
+    elif power is None:
+        power_chance = 0.0
     else:
         power_chance = 0.5 * (1 + math.tanh((power.log_evidence - exponential.log_evidence) / 2))
         if max(power_chance, 1 - power_chance) < CONCLUSIVE_FROM:

@@ -93,8 +93,15 @@ def test_a_valley_fits_neither_law():
 
 def test_zero_on_the_axis_leaves_only_the_exponential():
     scaling = scaling_of({0: 100, 1: 400, 2: 1600})
-    assert scaling.power is None
+    assert (scaling.power, scaling.exponential.probability) == (None, 1)
     assert scaling.exponential.slope.value == pytest.approx(math.log(4), rel=0.1)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("needs", [(math.inf, math.inf), (1, 1), (1, math.inf), (100, 400)])
+def test_two_values_favour_no_law(first, needs):
+    scaling = scaling_of(dict(zip((first, 10), needs, strict=True)))
+    assert {law.probability for law in scaling.laws.values()} == {0.5}
 
 
 def test_only_numeric_axes_scale_and_the_others_are_held_fixed():
