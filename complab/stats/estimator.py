@@ -1,4 +1,4 @@
-"""The estimator of N*: the posterior of t = log2(N*) for one curve.
+"""The estimator of N*: a monotone point estimate and the posterior of t = log2(N*) for one curve.
 
 Observations. A run's *score* is the log-odds of its accuracy less those of the target, so it passes from a
 score of 0. Scores are binned into *levels*. The first and last are open-ended, since far from the target an
@@ -394,6 +394,52 @@ def _grids(smallest: int, largest: int) -> list[tuple[Floats, Singles]]:
     return [(grid, (mass / mass.sum()).astype(np.float32)) for grid, mass in masses]
 
 
+# The point estimate
+
+_LEVEL_SCORES = np.convolve([EDGES[0] - 0.8, *EDGES, EDGES[-1] + 0.8], [0.5, 0.5], "valid")
+_CREDITS = 1 / (1 + np.exp(-_LEVEL_SCORES / 0.2))
+"""How much of a pass each level counts as."""
+_POINT_WIDTH, _POINT_FLOOR, _POINT_STUCK = 0.3, 0.004, 0.07
+"""The shape of the regression, chosen so that its estimate lies close to the posterior's median."""
+_RUN_WEIGHT = 5
+"""A credit is less noisy than a pass or a miss, so each run counts this many times against the prior."""
+
+
+def point_estimate(outcomes: OutcomeCounts) -> float:
+    """The estimate of t, which no higher accuracy can raise. Infinite on the side where it is censored.
+
+    The posterior's median lacks that property, since a better run also changes which shapes fit.
+    """
+    budgets, passes, failures = zip(*pass_counts(outcomes), strict=True)
+    # Up to a constant, the runs on the wrong side of a threshold below each budget, and above the last.
+    errors = np.cumsum([0, *np.subtract(passes, failures)])
+    best, close = (np.flatnonzero(errors <= errors.min() + slack) for slack in (0, 1))
+    if best[0] == len(budgets):
+        return math.inf
+    if best[-1] == 0:
+        return -math.inf
+    # One fixed shape is biased on other curves, so with many runs the thresholds that fit must confine it.
+    low, high = budgets[max(close[0] - 1, 0)], budgets[min(close[-1], len(budgets) - 1)]
+    return min(max(_regression_median(outcomes), math.log2(low)), math.log2(high))
+
+
+def _regression_median(outcomes: OutcomeCounts) -> float:
+    """The median of t under a fractional logistic regression of the runs' credits, with one fixed shape.
+
+    More credit multiplies the likelihood by the odds of a pass, which fall with t, so the median falls.
+    """
+    smallest, largest = outcomes[0][0], outcomes[-1][0]
+    grid = grid_around(smallest, largest)
+    x, credit, runs = np.transpose(
+        [(math.log2(budget), _CREDITS[slice(*outcome)].mean(), runs) for budget, outcome, runs in outcomes]
+    )
+    lead = (x[:, None] - grid) / _POINT_WIDTH - math.log((0.5 - _POINT_STUCK) / (0.5 - _POINT_FLOOR))
+    passing = _POINT_FLOOR + (1 - _POINT_STUCK - _POINT_FLOOR) * (1 + np.tanh(lead / 2)) / 2
+    fit = (runs * credit) @ np.log(passing) + (runs * (1 - credit)) @ np.log1p(-passing)
+    below = np.cumsum(np.exp(_RUN_WEIGHT * (fit - fit.max())) * location_prior(grid, smallest, largest))
+    return float(np.interp(below[-1] / 2, below, grid + STEP / 2))
+
+
 # Distributions as quantiles, for sums and ratios of independent N*
 
 # Neighbouring quantiles are merged into blocks of these sizes, which stay small in the tails.
@@ -434,6 +480,8 @@ class Posterior:
     """A density over t that is constant around each grid value."""
 
     counts: PassCounts
+    point: float
+    """The `point_estimate` of t."""
     grid: Floats
     likelihood: Floats
     """The likelihood of each grid value, averaged over shapes. Beyond the grid it stays at its end values."""
@@ -464,19 +512,20 @@ class Posterior:
         """All runs passed, or none did."""
         return not self.undecided and not all(any(row[side] for row in self.counts) for side in (1, 2))
 
-    @cached_property
+    @property
     def beyond(self) -> Censored:
-        """The side on which the median lies outside the tested budgets, where it only echoes the prior."""
-        if self.unanimous:
-            return "below" if self.counts[0][1] else "above"
-        median = 2 ** self.quantile(0.5)
-        below = median < self.smallest and self.never <= TAIL
-        return "above" if median > self.largest else "below" if below else None
+        """The side on which N* lies outside the tested budgets, where the posterior only echoes the prior."""
+        # Undecided runs leave N* without an upper bound, but do not show that it is over their budgets.
+        if self.undecided and self.point == math.inf and self.chance_below(self.largest) >= 0.5:
+            return None
+        return self.censored if math.isinf(self.point) else None
 
     @property
     def censored(self) -> Censored:
         """The side on which N* is censored: it lies beyond the budgets, or its interval has no upper end."""
-        return self.beyond or ("above" if self.never > TAIL else None)
+        if self.point == -math.inf:
+            return "below"
+        return "above" if self.point == math.inf or self.never > TAIL else None
 
     def quantile(self, share: float) -> float:
         return float(np.interp(share, self.cumulative, self.edges))
@@ -486,17 +535,16 @@ class Posterior:
 
     def estimate(self) -> Estimate:
         """N* with its interval, or its bound."""
-        low, median, high = (self._samples_at(share) for share in (TAIL, 0.5, 1 - TAIL))
+        low, high = (_samples(self.quantile(share)) for share in (TAIL, 1 - TAIL))
         match self.censored:
             case "above":
                 return Estimate(None, self.largest if self.unanimous else min(low, self.largest), None)
             case "below":
+                # Most runs pass at the smallest budget, so this end is given that there is an N*.
+                high = _samples(self.quantile((1 - TAIL) * (1 - self.never)))
                 return Estimate(None, None, self.smallest if self.unanimous else max(high, self.smallest))
-        return Estimate(median, low, high)
-
-    def _samples_at(self, share: float) -> float:
-        # Rounded, so that an end which lies on a budget equals that budget.
-        return max(1.0, float(f"{2 ** self.quantile(share):.12g}"))
+        value = _samples(self.point)
+        return Estimate(value, min(low, value), max(high, value))
 
     def quantiles(self, reading: Reading = "likely") -> Floats:
         """Evenly spaced quantiles of N*."""
@@ -512,6 +560,11 @@ class Posterior:
             case "below", "most":
                 return np.maximum(samples, self.smallest)
         return samples
+
+
+def _samples(t: float) -> float:
+    # Rounded, so that an end which lies on a budget equals that budget.
+    return max(1.0, float(f"{2**t:.12g}"))
 
 
 @lru_cache(maxsize=256)
@@ -530,6 +583,7 @@ def posterior_of(outcomes: OutcomeCounts, shared: float = 0) -> Posterior:
     cumulative = np.cumsum(np.concatenate([[0], mass, [0, never]]))
     posterior = Posterior(
         counts=pass_counts(outcomes),
+        point=point_estimate(outcomes),
         grid=grid,
         # A scaling law has no place for an infinite N*, so there it counts as one above the budgets.
         likelihood=mass / prior + above * never / prior[above].sum(),
@@ -549,6 +603,7 @@ def mixture(failing: Posterior, passing: Posterior) -> Posterior:
     later = edges > NEVER if unbounded else np.interp(edges, failing.edges, failing.cumulative)
     return replace(
         failing,
+        point=(failing.point + max(math.log2(failing.smallest), passing.point)) / 2,
         likelihood=weight * failing.likelihood + (1 - weight) * passing.likelihood,
         edges=edges,
         cumulative=weight * later + (1 - weight) * np.interp(edges, passing.edges, passing.cumulative),

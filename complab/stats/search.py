@@ -14,10 +14,12 @@ from complab.stats.estimator import STEP, TAIL, OutcomeCounts, fit_model, pass_c
 
 
 def needed_budget(runs: Sequence[FinishedRun], target: float) -> int | None:
-    """N* to two digits, or its upper bound. None if no tested budget was enough."""
+    """The posterior median of N* to two digits, or its upper bound. None if no tested budget was enough."""
     if not runs or (posterior := posterior_after(runs, target)).beyond == "above":
         return None
-    samples = posterior.estimate().high if posterior.beyond else 2 ** posterior.quantile(0.5)
+    # Not the point estimate: this budget is part of run ids, which stored sweeps must keep.
+    median = min(2 ** posterior.quantile(0.5), posterior.largest)
+    samples = posterior.estimate().high if posterior.beyond else median
     return max(1, round(float(f"{samples:.2g}")))
 
 

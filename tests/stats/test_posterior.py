@@ -118,7 +118,7 @@ def test_accuracies_place_the_requirement_within_the_gap_and_the_curve_crosses_t
         part = found(need)
         assert part.samples == pytest.approx(need, rel=0.12)
         assert part.low < need < part.high < 2 * part.low
-        assert np.interp(0.95, part.curve.y, part.curve.x) == pytest.approx(part.samples, rel=1e-3)
+        assert np.interp(0.95, part.curve.y, part.curve.x) == pytest.approx(part.samples, rel=0.1)
         assert part.curve.low == pytest.approx(part.curve.high)  # the seeds agree, so there is no band
 
 
@@ -172,7 +172,7 @@ def test_a_clean_step_gets_at_least_the_whole_gap():
     assert (estimate.low, estimate.high) == (200, 400)
 
 
-def test_a_median_beyond_the_budgets_becomes_a_bound():
+def test_a_minority_of_passes_at_the_largest_budget_becomes_a_bound():
     found = posterior(all_or_nothing((100, 0, 8), (200, 0, 8), (400, 1, 7)))
     estimate = found.estimate()
     assert (found.censored, estimate.value, estimate.high) == ("above", None, None)
