@@ -127,7 +127,8 @@ class TaskModule(LightningModule):
 
     def log(self, *args: Any, batch_size: int | None = None, **kwargs: Any) -> None:
         """Log with equal weights by default, since Lightning cannot infer the size of these batches."""
-        super().log(*args, **kwargs | {"batch_size": batch_size or 1})
+        kwargs["batch_size"] = batch_size or 1
+        super().log(*args, **kwargs)
 
     def _gradient_sync(self, sync: bool) -> contextlib.AbstractContextManager[Any]:
         """Ranks exchange gradients only after their last micro-batch."""
