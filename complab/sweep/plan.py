@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET, TUNED
+from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, MAX_STEPS, STOPPED, SWEEP_TARGET, TUNED
 from complab.config.arms import Curve
 from complab.config.document import Document
 from complab.config.run import RunSpec
@@ -323,6 +323,7 @@ class Planner:
             SWEEP_TARGET: self.study.target,
             FIRST_STAGE: spec.start_from and spec.start_from.id,
             **result.columns,
+            MAX_STEPS: spec.train.limit if spec.learning.has_network else None,
         }
         return finished_run({name: cell for name, cell in row.items() if cell is not None})
 

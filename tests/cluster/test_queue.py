@@ -93,6 +93,21 @@ def test_a_grid_past_the_limit_on_submitted_jobs_is_fed_in_as_room_appears(slurm
     assert sum(len(array.entries) for array in arrays if array.job_id) == 7
 
 
+def test_a_detached_sweep_queues_one_round_of_tuning_trials_at_a_time(slurm, tmp_path):
+    out, tuned = tmp_path / "sweep", ONE_RUN | {"tune": {"train.clip": [1, 2]}, "measure_subtasks": False}
+    command = run_command(tuned, out, *CLOSED, "--detach")
+    assert "to place the runs that depend on them" in slurm(*command)
+    first = runs(out)
+    assert len(slurm.queue()) == len(first) == 2
+    for run in first:
+        run.finish(Result(run_id=run.path.name, accuracy=1.0, stopped="limit"))
+        slurm("scancel", job_of(out, run))
+    slurm(*command)
+    assert (len(slurm.queue()), len(runs(out))) == (2, 4)
+    assert "2 of 8 tuning trials done" in slurm(*COMPLAB, "status", str(out))
+    assert "no curve has finished tuning" in slurm(*COMPLAB, "analyze", str(out), status=2)
+
+
 def test_the_cap_holds_across_arrays_and_nothing_is_submitted_twice(slurm, tmp_path):
     out = tmp_path / "sweep"
     command = run_command(ONE_RUN | {"seeds": 6}, out, *CLOSED, "--workers=2", "--detach")

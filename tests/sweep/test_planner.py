@@ -54,7 +54,7 @@ def test_stopping_at_the_verdict_takes_fewer_runs():
     assert set(quick.endings.values()) == {"the verdict is conclusive"}
 
 
-@pytest.mark.parametrize("columns", [{"overlap": 1.0}, {"max_steps": 64_000}])
+@pytest.mark.parametrize("columns", [{"overlap": 1.0}, {"train_accuracy": 0.5}])
 def test_a_search_does_not_stop_at_a_verdict_that_leaks_or_the_cap_could_undo(columns):
     planner, _ = play(study_of({"search": {**SEARCH, "stop": "verdict", "max_runs": 14}}), **columns)
     assert "the verdict is conclusive" not in planner.endings.values()
