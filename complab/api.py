@@ -36,6 +36,7 @@ from complab.tracking.projects import PREFIX, Project, read_project
 from complab.tracking.sync import log_summary
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from complab.evaluation.loading import Trained
@@ -224,25 +225,30 @@ def figure(
     name: str,
     families: Collection[str] | None = None,
     *,
+    arms: Collection[str] | None = None,
+    ax: "Axes | Sequence[Axes] | None" = None,
     style: "Sheet | Sequence[Sheet] | None" = None,
 ) -> "Figure":
-    """A figure of the report, to restyle and save, for `families` or else for all.
+    """A figure of the report, to restyle and save, for `families` and `arms`, or else for all.
 
     `name` is `sample-efficiency`, `requirements`, `scaling`, `sizes` or `memorisation`, or for an analysis of
     sweep folders also `learning-curves` or `context`. Lines are labelled with their arm or run.
 
     `style` is a matplotlib style's name or file, a dict of rcParams or a list of these, and is laid over the
     report's look. With "current", the rcParams in force are used instead, both now and when saving.
+
+    With `ax`, an Axes for each panel, it is drawn there, by default in the "current" style.
     """
     from complab.report import figures  # seaborn is slow to import
-    from complab.report.figures.layout import read_style
+    from complab.report.figures.layout import CURRENT, read_style
 
     if not isinstance(analysis, Analysis):
         raise InputError(f"`figure` takes what `analyze` or `run` returns, not {excerpt(analysis)}.")
     if name not in figures.NEEDS:
         raise InputError(f"there is no figure {excerpt(name)}. {suggest(name, figures.NEEDS)}")
     sweeps = analysis.sweeps if isinstance(analysis, NotebookAnalysis) else ()
-    drawn = figures.draw(name, analysis, sweeps, families, read_style(style))
+    sheets = read_style(CURRENT if style is None and ax is not None else style)
+    drawn = figures.draw(name, analysis, sweeps, families, sheets, arms, ax)
     if not drawn.axes:
         raise InputError(f"there is nothing to draw: the {name} figure needs {figures.NEEDS[name]}.")
     return drawn

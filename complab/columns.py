@@ -50,6 +50,9 @@ TRAIN_ACCURACY_AT_PREFIX = "train_accuracy_at."
 MODEL, OPTIMIZER, BATCH_SIZE = "model", "optimizer", "batch_size"
 """The run's model and optimiser in a few words, and its samples per step."""
 
+PARAMETERS = "parameters"
+"""The model's number of parameters."""
+
 TUNED = "tuned"
 """The values that tuning chose for the run's curve, as a JSON object by path. Empty without tuning."""
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from complab.files import SIGNATURE
 from complab.report import wording
+from complab.report.arms import comparison_sentences
 from complab.report.tables import Table, build_tables
 from complab.stats.estimates import Analysis
 
@@ -87,7 +88,8 @@ MAX_WARNINGS = 6
 
 
 def print_analysis(analysis: Analysis, console: Console) -> None:
-    """The tables, the warnings and last, where the eye lands, the verdicts."""
+    """The arms compared, the tables, the warnings and last, where the eye lands, the verdicts."""
+    _print_sentences(console, comparison_sentences(analysis))
     tables = build_tables(analysis, brief=True)
     for table in tables:
         if table.name != "verdicts":

@@ -6,12 +6,14 @@ import pandas as pd
 
 from complab.columns import SweepDetail
 from complab.errors import InputError, excerpt, suggest
+from complab.report.arms import comparison_sentences
 from complab.report.formats import TEMPLATES, to_latex
-from complab.report.tables import FRAMES, build_tables, flat_frame
-from complab.report.wording import headline, shorten, warnings_by_place
+from complab.report.runs import history_frame, tuning_frame
+from complab.report.tables import TABLE_NAMES, build_tables, flat_frame
+from complab.report.wording import headline, shorten, step_trends, warnings_by_place
 from complab.stats.estimates import Analysis
 
-_LIMITS = {"rows": 20, "open_warnings": 4, "warnings": 30}
+_LIMITS = {"sentences": 6, "rows": 20, "open_warnings": 4, "warnings": 30}
 _CELL, _SENTENCE = 120, 800
 """The most characters that a notebook shows of each."""
 
@@ -32,14 +34,19 @@ class NotebookAnalysis(Analysis):
         """One of the report's tables, such as `requirements` or `verdicts`, with a number a cell.
 
         An estimate X is in the columns X, X_low and X_high. A bound is only in X_over or X_at_most.
+        With sweep folders, `history` has the learning curves and `tuning` the tuning trials.
         """
-        _check_name(name)
+        _check_name(name, [*TABLE_NAMES, "history"])
+        if name == "history":
+            return history_frame(self.table, self.sweeps)
+        if name == "tuning":
+            return tuning_frame(self.sweeps)
         return flat_frame(self, name)
 
     def to_latex(self, name: str = "requirements") -> str:
-        """The report's `tables/NAME.tex`, for the names of `to_frame`."""
-        _check_name(name)
-        tables = {table.name: table for table in build_tables(self)}
+        """The report's `tables/NAME.tex`, for the names of `to_frame` but `history`."""
+        _check_name(name, TABLE_NAMES)
+        tables = {table.name: table for table in build_tables(self, sweeps=self.sweeps)}
         if name not in tables:
             raise InputError(f"the {name} table has no rows in this analysis. It has: {', '.join(tables)}.")
         return to_latex(tables[name])
@@ -55,7 +62,9 @@ class NotebookAnalysis(Analysis):
         tables = sorted(build_tables(self, brief=True), key=lambda table: table.name != "verdicts")
         return TEMPLATES.get_template("summary.html.j2").render(
             headline=shorten(headline(self), _SENTENCE),
-            warnings=[(shorten(at, _CELL), shorten(text, _SENTENCE)) for at, text in warnings_by_place(self)],
+            comparisons=_shortened(comparison_sentences(self)),
+            trends=_shortened(step_trends(self)),
+            warnings=_shortened(warnings_by_place(self)),
             tables=[
                 replace(table, rows=[tuple(shorten(cell, _CELL) for cell in row) for row in table.rows])
                 for table in tables
@@ -64,6 +73,10 @@ class NotebookAnalysis(Analysis):
         )
 
 
-def _check_name(name: str) -> None:
-    if not isinstance(name, str) or name not in FRAMES:
-        raise InputError(f"there is no table {excerpt(name)}. {suggest(str(name), FRAMES)}")
+def _shortened(sentences: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(shorten(at, _CELL), shorten(text, _SENTENCE)) for at, text in sentences]
+
+
+def _check_name(name: str, known: list[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise InputError(f"there is no table {excerpt(name)}. {suggest(str(name), known)}")

@@ -9,7 +9,7 @@ import pandas as pd
 from complab.columns import SweepDetail
 from complab.files import replace_outputs
 from complab.report.formats import to_latex, to_markdown
-from complab.report.tables import FRAMES, build_tables
+from complab.report.tables import TABLE_NAMES, build_tables
 from complab.stats.estimates import Analysis
 from complab.tables.writer import to_csv
 
@@ -27,7 +27,7 @@ _MARKUPS = {"tex": to_latex, "md": to_markdown}
 REPORT_FILES = (
     REPORT,
     *(f"figures/{name}.{suffix}" for name in FIGURE_NAMES for suffix in ("pdf", "svg", "png")),
-    *(f"tables/{name}.{suffix}" for name in FRAMES for suffix in _MARKUPS),
+    *(f"tables/{name}.{suffix}" for name in TABLE_NAMES for suffix in _MARKUPS),
 )
 """Every file that a report can have."""
 
@@ -65,7 +65,7 @@ def render_report(
             images = render_figure(figure)
             contents |= {f"figures/{name}.{suffix}": image for suffix, image in images.items()}
             drawn.append((name, figure, images["svg"]))
-    tables = build_tables(analysis)
+    tables = build_tables(analysis, sweeps=sweeps)
     for table in tables:
         contents |= {f"tables/{table.name}.{suffix}": to(table).encode() for suffix, to in _MARKUPS.items()}
     return contents | {REPORT: render_page(analysis, tables, drawn, sweeps, accounts).encode()}

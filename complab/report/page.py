@@ -8,7 +8,7 @@ from itertools import islice
 
 from complab.columns import RUN_ID, SweepDetail
 from complab.inputs.fields import format_count
-from complab.report import figures, wording
+from complab.report import arms, figures, wording
 from complab.report.explanations import Explanation, explained_runs
 from complab.report.figures.layout import PaperFigure, render_figure
 from complab.report.formats import TEMPLATES
@@ -51,6 +51,8 @@ def render_page(
     return TEMPLATES.get_template("report.html.j2").render(
         name=", ".join(sweep.name for sweep in sweeps),
         headline=wording.headline(analysis),
+        opening=arms.comparison_headline(analysis),
+        comparisons=arms.comparison_sentences(analysis),
         sentences=wording.sentences(analysis),
         trends=wording.step_trends(analysis),
         target=f"{analysis.target:g}",

@@ -13,9 +13,11 @@ from complab.columns import (
     COMPOSED,
     RUN_ID,
     TRACE_ACCURACY,
+    VALIDATION_ACCURACY,
     Mistake,
     RunDetail,
     SweepDetail,
+    curve_columns,
 )
 from complab.inputs.fields import format_count
 from complab.report.wording import axes_text, place_text, task_text
@@ -67,6 +69,24 @@ def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[st
         )
         curves.setdefault(title, []).append(run)
     return curves
+
+
+def history_frame(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> pd.DataFrame:
+    """The learning curves: a row for each run, validation and task that was validated."""
+    names = {"task": "validated_task", "accuracy": VALIDATION_ACCURACY, "loss": "validation_loss"}
+    details = {run_id: detail for sweep in sweeps for run_id, detail in sweep.runs.items()}
+    histories = [each.history.assign(run_id=run_id) for run_id, each in details.items() if len(each.history)]
+    labels = [*curve_columns(table.columns), "role", "budget", "seed", RUN_ID]
+    if not histories:
+        return pd.DataFrame(columns=[*labels, "step", *names.values(), "train_accuracy"])
+    return table[labels].merge(pd.concat(histories).rename(columns=names), on=RUN_ID)
+
+
+def tuning_frame(sweeps: Sequence[SweepDetail]) -> pd.DataFrame:
+    """The sweeps' tuning trials, with a row for each."""
+    if frames := [sweep.tuning for sweep in sweeps if sweep.tuning is not None and len(sweep.tuning)]:
+        return pd.concat(frames, ignore_index=True).drop_duplicates(ignore_index=True)
+    return pd.DataFrame(columns=["task", "arm", "settings", "budget", "seed", VALIDATION_ACCURACY, "chosen"])
 
 
 _PER_CURVE = 3

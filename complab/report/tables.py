@@ -1,33 +1,38 @@
 """Each result of an analysis as one DataFrame, and that frame formatted as a table of the report."""
 
+import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import pandas as pd
 
-from complab.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY
+from complab.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY, VALIDATION_ACCURACY, SweepDetail
 from complab.inputs.fields import format_count
 from complab.report import wording
+from complab.report.arms import main_comparisons
+from complab.report.runs import tuning_frame
 from complab.report.wording import axes_text, estimate_text, probability_text, share_text
-from complab.stats.curves import split_families
+from complab.stats.curves import axis_value, split_families
 from complab.stats.estimates import CONCLUSIVE_FROM, HYPOTHESES, Analysis, Estimate
 
 _PROBABILITIES = [f"probability_{name}" for name in HYPOTHESES]
 _TRACE_MEASURES = [TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"]
 _CURVE = ["family", "task", "arm", "axes", "max_steps"]
 _PAIR = ["family", "task", "arm", "baseline", "axes", "max_steps"]
+_SETUP = ["model", "parameters", "optimizer", "batch_size", "tuned"]
 
 FRAMES = {
     "requirements": [
         *("family", "task", "role", "arm", "axes", "max_steps", "samples", "total_samples", "tokens"),
         *("tokens_per_sample", "runs", "missing", "overlap", "warnings"),
     ],
+    "arms": [*_CURVE, *_SETUP],
     "steps": ["family", "task", "arm", "axes", "steps", "samples"],
     "accuracy": [*_CURVE, "budget", "runs", "accuracy", *_TRACE_MEASURES],
     "comparisons": [*_PAIR, "ratio", "token_ratio", "probability_fewer", "accuracy_gain", "pairs"],
@@ -43,6 +48,7 @@ FRAMES = {
     ],
 }
 """Each result's columns, by the name of its table."""
+TABLE_NAMES = [*FRAMES, "tuning"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,11 @@ _COLUMNS = {
     **{f"probability_{name}": _Column(float, name, probability_text) for name in HYPOTHESES},
     "axes": _Column(dict, "Setting", axes_text),
     "max_steps": _Column(list, "T", wording.steps_text),
+    "model": _Column(str, "Model"),
+    "parameters": _Column(float, "Parameters", format_count),
+    "optimizer": _Column(str, "Optimiser"),
+    "batch_size": _Column(str, "Batch size"),
+    "tuned": _Column(str, "Tuned"),
     "earlier": _Column(str, "At lower T"),
     "role": _Column(str, "Role", lambda role: "composed" if role == COMPOSED else "sub-task"),
     "test": _Column(str, "Test set"),
@@ -114,6 +125,15 @@ def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
                     "total_samples": part.total,
                     "tokens": part.tokens,
                 }
+        case "arms":
+            for part in analysis.requirements:
+                if part.setup or part.parameters or part.tuned:
+                    yield (
+                        vars(part)
+                        | dict.fromkeys(("model", "optimizer", "batch_size"), "")
+                        | part.setup
+                        | {"tuned": axes_text(part.tuned)}
+                    )
         case "steps":
             for part in analysis.requirements:
                 yield from (vars(part) | {"steps": cap, "samples": n} for cap, n in part.by_steps.items())
@@ -234,28 +254,36 @@ class Table:
     """How many columns, from the left, hold words. The rest hold numbers."""
 
 
-def build_tables(analysis: Analysis, brief: bool = False) -> list[Table]:
+def build_tables(analysis: Analysis, brief: bool = False, sweeps: Sequence[SweepDetail] = ()) -> list[Table]:
     """The tables that have rows, the verdicts last. `brief` leaves out enough to fit a terminal."""
     layouts = {
+        "comparisons": _comparisons,
+        "arms": _arms,
         "requirements": _requirements,
         "steps": _steps,
         "accuracy": _accuracy,
-        "comparisons": _comparisons,
         "gains": _gains,
         "scaling": _scaling,
         "generalisation": _generalisation,
         "verdicts": _verdicts,
     }
     one_family = len({part.family for part in analysis.requirements}) == 1
-    tables = []
+    main = main_comparisons(analysis)
+    if brief and main:
+        analysis = replace(analysis, comparisons=tuple(pair for pair in analysis.comparisons if pair.is_main))
+    left_out = ["steps", "gains"] + ["arms"] * (not main and not any(p.tuned for p in analysis.requirements))
+    tables = list(_tuning(sweeps))
     for name, lay_out in layouts.items():
-        if (brief and name in ("steps", "gains")) or (frame := result_frame(analysis, name)).empty:
+        if (brief and name in left_out) or (frame := result_frame(analysis, name)).empty:
             continue
         title, caption, labels, numbers = lay_out(frame, analysis, brief)
         if (brief and one_family) or labels["Family"] == labels.get("Task"):
             del labels["Family"]
         if brief and len(limits := {limit for cell in frame["max_steps"] for limit in cell}) == 1:
             title += f", {wording.within_text(limits)}"
+            del labels["T"]
+        elif brief and name not in ("requirements", "verdicts"):
+            caption += " Each curve has the T of its sample requirement."
             del labels["T"]
         elif "T" in labels:
             caption += " T is the step budget."
@@ -312,6 +340,41 @@ def _requirements(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layo
         ],
     }
     return "Sample requirements", caption, labels, numbers
+
+
+def _arms(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = "What each curve was trained with."
+    if frame["tuned"].any():
+        caption += " Tuned: the values that were chosen on validation data."
+    labels = _cells(frame, *_CURVE, "model", "optimizer", "tuned")
+    return "Arms", caption, labels, _cells(frame, "parameters", "batch_size")
+
+
+def _tuning(sweeps: Sequence[SweepDetail]) -> Iterator[Table]:
+    """What tuning tried, with a row for each curve, candidate and budget."""
+    trials: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    for row in tuning_frame(sweeps).to_dict("records"):
+        axes = {
+            str(name).removeprefix(AXIS_PREFIX): axis_value(cell)
+            for name, cell in row.items()
+            if str(name).startswith(AXIS_PREFIX) and pd.notna(cell)
+        }
+        settings = axes_text(json.loads(row["settings"])) or "no change"
+        chosen = "yes" if row["chosen"] else ""
+        key = row["task"], row["arm"], axes_text(axes), settings, chosen, f"{int(row['budget']):,}"
+        trials[key] += [row[VALIDATION_ACCURACY]] if pd.notna(row[VALIDATION_ACCURACY]) else []
+    rows = [(*key, str(len(some)), share_text(fmean(some)) if some else "") for key, some in trials.items()]
+    header = ("Task", "Arm", "Setting", "Candidate", "Chosen", "Budget", "Runs", "Validation accuracy")
+    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    if rows:
+        yield Table(
+            "tuning",
+            "Tuning",
+            "The candidates that tuning tried, with their mean validation accuracy. No N* counts these runs.",
+            tuple(header[index] for index in kept),
+            [tuple(row[index] for index in kept) for row in rows],
+            label_columns=sum(index < header.index("Budget") for index in kept),
+        )
 
 
 def _steps(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
@@ -389,7 +452,8 @@ def _verdicts(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
             f" A question mark means not conclusive: a probability under {CONCLUSIVE_FROM:g}, or a doubt "
             "that the warnings name."
         )
-    if frame["earlier"].any():
+    if frame["earlier"].any() and not brief:
+        numbers.append("earlier")
         caption += " At lower T: the verdict had all runs been capped at that many steps."
     labels = _cells(frame, "family", "arm", "axes", "max_steps", "verdict")
-    return "Verdicts", caption, labels, _cells(frame, *numbers, "earlier")
+    return "Verdicts", caption, labels, _cells(frame, *numbers)

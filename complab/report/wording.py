@@ -73,12 +73,23 @@ def step_budget_sentence(parts: Iterable[Requirement]) -> str:
 
 
 def step_trends(analysis: Analysis) -> list[tuple[str, str]]:
-    """A (place, sentence) for each composed task whose N* is known under a lower step cap."""
+    """A (place, sentences) for each composed task whose N* is known under a lower step cap."""
+    earlier = {id(verdict.composed): _earlier_sentence(verdict) for verdict in analysis.verdicts}
     return [
-        (place_text(part.family, part.arm, axes_text(part.axes)), _trend_sentence(part))
+        (
+            place_text(part.family, part.arm, axes_text(part.axes)),
+            f"{_trend_sentence(part)} {earlier.get(id(part), '')}".strip(),
+        )
         for part in analysis.requirements
         if part.role == COMPOSED and part.max_steps in part.by_steps
     ]
+
+
+def _earlier_sentence(verdict: Verdict) -> str:
+    listed = " and ".join(
+        f"{verdict_text(each) if _leans(each) else 'open'} at {each.max_steps:,}" for each in verdict.earlier
+    )
+    return f"With fewer steps the verdict is {listed}." if listed else ""
 
 
 def _trend_sentence(part: Requirement) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from complab import columns
 from complab.columns import COMPOSED, HELD_OUT_PREFIX, OVERLAP, TEST_PREFIX, TRAINED_PREFIX
 from complab.errors import InputError
-from complab.stats.comparisons import compare_arms
+from complab.stats.comparisons import compare_arms, reference_arms
 from complab.stats.curves import CurveRuns, split_families, unreadable_measures
 from complab.stats.estimates import (
     Analysis,
@@ -55,12 +55,13 @@ def _on_one_set(table: pd.DataFrame, target: float, constant: float) -> Analysis
     warnings += [
         f"Column {name} is not used: write plain numbers in it, like 1200 or 0.95." for name in unreadable
     ]
-    for curves in split_families(table).values():
+    references = reference_arms(table)
+    for family, curves in split_families(table).items():
         found, fits = fit_curves(curves, target)
         judged, obstacles = judge_family(curves, fits, target, constant)
         requirements += found
         verdicts += judged
-        comparisons += compare_arms(fits.values())
+        comparisons += compare_arms(fits.values(), references.get(family, columns.BASELINE_ARM))
         laws, shared = find_scalings(fits.values())
         scalings += laws
         warnings += obstacles + shared

@@ -8,8 +8,9 @@ from itertools import combinations
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
-from complab.columns import BASELINE_ARM
+from complab.columns import BASELINE_ARM, COMPARE_TO, COMPOSED
 from complab.stats.curves import CurveRuns, FinishedRun
 from complab.stats.estimates import Comparison, Estimate, Gain
 from complab.stats.estimator import TAIL
@@ -80,9 +81,19 @@ def _independent_groups(pairs: list[_Pair]) -> list[list[float]]:
     return [*linked.values(), *([pair.gain] for pair in pairs if not pair.stages)]
 
 
-def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
+def reference_arms(table: pd.DataFrame) -> dict[str, str]:
+    """The arm that each family's others are compared with: `compare_to`, else `alone`, else the first."""
+    found = {}
+    for family, rows in table[table["role"] == COMPOSED].groupby("family") if len(table) else ():
+        arms = list(map(str, rows["arm"].unique()))
+        asked = sorted(map(str, rows[COMPARE_TO].dropna().unique())) if COMPARE_TO in rows else []
+        found[str(family)] = next(arm for arm in (*asked, BASELINE_ARM, *arms) if arm in arms)
+    return found
+
+
+def compare_arms(fits: Iterable[FittedCurve], reference: str) -> Iterator[Comparison]:
     """Every pair of arms that ran one task under the same axis values."""
-    baseline_first = sorted(fits, key=lambda fit: fit.curve.arm != BASELINE_ARM)
+    baseline_first = sorted(fits, key=lambda fit: (fit.curve.arm != reference, fit.curve.arm != BASELINE_ARM))
     present = {(fit.curve.task, fit.curve.arm, tuple(fit.curve.axes.items())) for fit in baseline_first}
     for base, other in combinations(baseline_first, 2):
         if base.curve.task != other.curve.task or base.curve.arm == other.curve.arm:
@@ -111,6 +122,7 @@ def compare_arms(fits: Iterable[FittedCurve]) -> Iterator[Comparison]:
             accuracy_gain=accuracy_gain,
             gains=gains,
             parts=(other.requirement, base.requirement),
+            is_main=base.curve.arm == reference,
         )
 
 

@@ -1,8 +1,10 @@
 """Runs, and curves: the runs of one family, task, arm and combination of axis values."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,6 +14,7 @@ import pandas as pd
 from complab.columns import (
     ACCURACY_AT_PREFIX,
     AXIS_PREFIX,
+    BATCH_SIZE,
     COMPOSED,
     FIRST_STAGE,
     FIRST_STAGE_CUT,
@@ -23,8 +26,11 @@ from complab.columns import (
     MEASURES,
     MISSING_STATUSES,
     MIXED_PREFIX,
+    MODEL,
+    OPTIMIZER,
     OTHER_SAMPLES,
     OVERLAP,
+    PARAMETERS,
     RUN_ID,
     STATUS,
     STEPS,
@@ -37,6 +43,7 @@ from complab.columns import (
     TRAIN_ACCURACY_AT_PREFIX,
     TRAIN_TARGET,
     TRAINED_PREFIX,
+    TUNED,
 )
 from complab.errors import InputError
 from complab.stats.estimates import Axes
@@ -72,14 +79,8 @@ FIT_UNKNOWN = "ran out of steps with an unknown training accuracy"
 _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
 _NUMBERS = (
-    *MEASURES,
-    OTHER_SAMPLES,
-    STEPS,
-    STOPPING_RULE,
-    SUPPLY,
-    SWEEP_TARGET,
-    TRAIN_TARGET,
-    FIRST_STAGE_CUT,
+    *(*MEASURES, OTHER_SAMPLES, PARAMETERS, STEPS, STOPPING_RULE, SUPPLY),
+    *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT),
 )
 
 
@@ -250,6 +251,9 @@ class CurveRuns:
     """The status of each run that has no accuracy; empty strings where the table gives none."""
     running: tuple[int, ...] = ()
     """The budgets of the runs that are still training."""
+    setup: dict[str, str] = field(default_factory=dict)
+    """The model, optimiser and batch size, by column. Where the runs differ, all their values are listed."""
+    tuned: dict[str, Any] = field(default_factory=dict)
 
     def posterior(self, target: float, assume: Assumption = "as measured") -> Posterior:
         return posterior_after(self.runs, target, assume, self.running)
@@ -297,7 +301,7 @@ def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:
         )
         groups[str(row["family"]), str(row["task"]), str(row["role"]), str(row["arm"]), axes].append(row)
     curves = [
-        CurveRuns(family, task, role, arm, dict(axes), *_runs_of(rows))
+        CurveRuns(family, task, role, arm, dict(axes), *_runs_of(rows), _setup(rows), _tuned(rows))
         for (family, task, role, arm, axes), rows in groups.items()
     ]
     families: dict[str, list[CurveRuns]] = defaultdict(list)
@@ -359,6 +363,25 @@ def _runs_of(rows: list[dict[str, Any]]) -> tuple[tuple[FinishedRun, ...], tuple
     missing = [(status, budget) for status, run_id, budget in sorted(unfinished) if is_new(run_id)]
     running = tuple(budget for status, budget in missing if status == "running")
     return runs, tuple(status for status, _ in missing), running
+
+
+def _distinct(rows: list[dict[str, Any]], name: str) -> list[str]:
+    return sorted({str(axis_value(row[name])) for row in rows if name in row})
+
+
+def _setup(rows: list[dict[str, Any]]) -> dict[str, str]:
+    values = {name: _distinct(rows, name) for name in (MODEL, OPTIMIZER, BATCH_SIZE)}
+    return {name: " / ".join(some[:3] + ["..."] * (len(some) > 3)) for name, some in values.items() if some}
+
+
+def _tuned(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The settings that tuning chose. Empty unless the rows agree on one JSON object."""
+    with suppress(ValueError, RecursionError):
+        (text,) = _distinct(rows, TUNED)
+        json.dumps(chosen := json.loads(text), allow_nan=False)  # `verdicts.json` has no place for NaN
+        if isinstance(chosen, dict):
+            return chosen
+    return {}
 
 
 def _position(curve: CurveRuns) -> tuple[Any, ...]:

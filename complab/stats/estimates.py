@@ -103,6 +103,12 @@ class Requirement(_Result):
     """N* had training been capped at so many steps. Empty unless runs chose their own length."""
     falling: bool | None = None
     """Whether N* fell from the last of the lower caps to `max_steps`. None where the runs cannot show it."""
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """The values that tuning chose, by path."""
+    setup: dict[str, str] = field(default_factory=dict, repr=False)
+    """The `model`, `optimizer` and `batch_size`, as far as the table gives them."""
+    parameters: float | None = field(default=None, repr=False)
+    """The median over the runs. A vocabulary can grow with the budget."""
 
     def accuracy_at(self, budget: int) -> float:
         """The median accuracy of the runs with this budget."""
@@ -197,7 +203,7 @@ class Gain(_Result):
 
 @dataclass(frozen=True, repr=False)
 class Comparison(_Result):
-    """Two arms on one task. Each pair appears once, with `alone` as the baseline where it is one of them."""
+    """Two arms on one task. Each pair appears once, with the reference arm as the baseline if it is one."""
 
     family: str
     task: str
@@ -217,6 +223,8 @@ class Comparison(_Result):
     """The accuracy gain at each budget."""
     parts: tuple[Requirement, Requirement] = field(repr=False)
     """The requirements of `arm` and of `baseline`."""
+    is_main: bool = field(repr=False)
+    """Whether `baseline` is the family's reference arm."""
 
     @property
     def pairs(self) -> int:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from complab.columns import (
     BUDGET_TOKENS,
     FIRST_STAGE_CUT,
     OTHER_SAMPLES,
+    PARAMETERS,
     STOPPING_RULE,
     SUPPLY,
 )
@@ -74,6 +75,7 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
     estimate = posterior.estimate().at_most(supply) if posterior else Estimate(None, None, None)
     by_steps = {cap: need.at_most(supply) for cap, need in _by_step_cap(curve, target).items()}
     rate, is_proportional = _tokens_per_sample(curve)
+    sizes = [run.measures[PARAMETERS] for run in curve.runs if run.measures.get(PARAMETERS, 0) >= 1]
     warnings = [
         *_overlap(curve),
         *_missing_runs(curve),
@@ -113,6 +115,9 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         total=_total_samples(curve, estimate),
         by_steps=by_steps,
         falling=_is_falling(curve, by_steps, target),
+        tuned=curve.tuned,
+        setup=curve.setup,
+        parameters=median(sizes) if sizes else None,
     )
 
 
@@ -311,9 +316,8 @@ def _step_budgets(curve: CurveRuns) -> Iterator[str]:
     if len(limits) > 1:
         yield (
             f"its runs differ in their step budget, from {min(limit or 0 for limit in limits) or 'none'} to "
-            f"{curve.max_steps}. N* is for the largest, so a miss under any other counts as cut short. Keep "
-            "them apart with `--column axis.max_steps=max_steps`, or take them as trained with "
-            "`--ignore max_steps`."
+            f"{curve.max_steps}. N* is for the largest, so a miss under any other counts as cut short. "
+            "Analyse them apart, or `--ignore` a table's `max_steps` and `steps` to judge them as trained."
         )
 
 

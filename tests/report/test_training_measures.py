@@ -120,7 +120,7 @@ def test_the_terminal_shows_tokens_only_where_arms_differ_in_them(formats):
     )
     assert all(text in printed(formats) for text in ("over 5K", "over 2K", "Ratio in tokens", "Unfinished"))
     assert "in tokens" not in printed(alike)
-    assert "N* in tokens" in build_tables(alike)[0].header
+    assert any("N* in tokens" in each.header for each in build_tables(alike))
 
 
 def test_the_page_of_a_single_task_has_its_sections_and_no_talk_of_a_verdict(formats, folder):

@@ -1,11 +1,15 @@
 """The figures of a report, by name. Each is a matplotlib Figure that pyplot knows nothing of."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
 
 from complab.columns import SweepDetail
-from complab.errors import InputError, suggest
+from complab.errors import InputError, excerpt, suggest
 from complab.report.figures import requirements, scaling, training
-from complab.report.figures.layout import Canvas, PaperFigure, Style, finish, paper_style
+from complab.report.figures.layout import Canvas, PaperFigure, Style, arm_looks, paper_style
 from complab.report.wording import step_budget_sentence
 from complab.stats.estimates import Analysis
 
@@ -83,16 +87,46 @@ def draw(
     sweeps: Sequence[SweepDetail] = (),
     families: Collection[str] | None = None,
     style: Style = (),
+    arms: Collection[str] | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
 ) -> PaperFigure:
-    """The named figure, for `families` or else for all. It has no axes if there is nothing to draw."""
-    known = dict.fromkeys(part.family for part in analysis.requirements)
-    chosen = set(known if families is None else [families] if isinstance(families, str) else families)
-    for family in chosen - set(known):
-        raise InputError(f"There is no family {family!r} in the table. {suggest(family, known)}")
+    """The named figure, for `families` and `arms` or else for all. With nothing to draw, it has no axes.
+
+    With `ax` it is drawn there, and is the caller's figure.
+    """
+    chosen = _chosen("family", families, [part.family for part in analysis.requirements])
+    every_arm = [part.arm for part in analysis.requirements]
+    given = None if ax is None else list(np.ravel(np.array(ax, dtype=object)))
+    if given is not None and not all(isinstance(each, Axes) for each in given):
+        raise InputError(f"`ax` is a matplotlib Axes or a list of them, not {excerpt(ax)}.")
+    if arms is not None:
+        analysis = _of_arms(analysis, _chosen("arm", arms, every_arm))
     with paper_style(style):
-        canvas = Canvas(analysis, sweeps, chosen, style)
+        # An arm keeps its colour when others are left out.
+        canvas = Canvas(analysis, sweeps, chosen, style, arm_looks(every_arm, style), given)
         _DRAW[name](canvas)
-        if not canvas.figure.axes:
-            return canvas.figure
         about = step_budget_sentence(p for p in analysis.requirements if p.runs and p.family in chosen)
-        return finish(canvas.figure, canvas.legend, canvas.notes, about)
+        return canvas.finish(about)
+
+
+def _chosen(kind: str, asked: Collection[str] | None, known: list[str]) -> set[str]:
+    chosen = set(known if asked is None else [asked] if isinstance(asked, str) else asked)
+    for name in chosen - set(known):
+        raise InputError(
+            f"There is no {kind} {name!r} in the table. {suggest(str(name), dict.fromkeys(known))}"
+        )
+    return chosen
+
+
+def _of_arms(analysis: Analysis, arms: set[str]) -> Analysis:
+    """The analysis of these arms, with the sub-tasks that their verdicts rest on."""
+    verdicts = tuple(verdict for verdict in analysis.verdicts if verdict.arm in arms)
+    needed = {id(part) for verdict in verdicts for part in verdict.subtasks}
+    return replace(
+        analysis,
+        table=analysis.table[analysis.table["arm"].isin(arms)],
+        requirements=tuple(part for part in analysis.requirements if part.arm in arms or id(part) in needed),
+        verdicts=verdicts,
+        scalings=tuple(fit for fit in analysis.scalings if fit.arm in arms),
+        generalisations=tuple(found for found in analysis.generalisations if found.named.arm in arms),
+    )

@@ -24,6 +24,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.transforms import offset_copy
 
 from complab.columns import BASELINE_ARM, SweepDetail
 from complab.errors import InputError, excerpt, suggest
@@ -193,6 +194,8 @@ T = TypeVar("T")
 
 _CHARACTERS_PER_INCH = 17
 _LINE_INCHES = 0.15
+_PANEL_INCHES = 2.1
+"""The least width of a legible panel. A figure of a set size stacks its panels to keep it."""
 
 
 def first(items: Sequence[T], limit: int, what: str, notes: list[str]) -> Sequence[T]:
@@ -216,7 +219,8 @@ def panel_grid(
     style: Style = (),
 ) -> tuple[PaperFigure, list[Axes]]:
     """A figure and its panels. One fills a column of a paper; more, or a crowded one, fill the page."""
-    columns = columns or (1 if count <= 1 else 2 if count in (2, 4) else 3)
+    fitting = max(1, int(rcParams["figure.figsize"][0] / _PANEL_INCHES)) if _size_is_set() else 3
+    columns = columns or min(fitting, 1 if count <= 1 else 2 if count in (2, 4) else 3)
     rows = max(1, math.ceil(count / columns))
     width = COLUMN_INCHES if columns == 1 and not is_crowded else PAGE_INCHES
     figure = PaperFigure(layout="constrained", style=style)
@@ -229,11 +233,14 @@ def panel_grid(
     return figure, panels
 
 
+def _size_is_set() -> bool:
+    return bool(rcParams["figure.figsize"] != rcParamsDefault["figure.figsize"])
+
+
 def resize(figure: PaperFigure, width: float, height: float) -> None:
     """Size a figure for the paper look. It grows with a style's text, unless the style sets a size."""
-    is_set = rcParams["figure.figsize"] != rcParamsDefault["figure.figsize"]
     figure.set_size_inches(
-        rcParams["figure.figsize"] if is_set else (width * font_scale(), height * font_scale())
+        rcParams["figure.figsize"] if _size_is_set() else (width * font_scale(), height * font_scale())
     )
 
 
@@ -249,11 +256,14 @@ def labelled(panel: Axes, label: str) -> Iterator[None]:
     added = [artist for artist in panel.get_children() if artist not in before]
     for index, artist in enumerate(sorted(added, key=lambda artist: not isinstance(artist, Line2D))):
         artist.set_label(f"_{label}" if index or is_listed else label)
-    cast(PaperFigure, panel.figure).names.add(label)
+    if isinstance(panel.figure, PaperFigure):
+        panel.figure.names.add(label)
 
 
 def panel_inches(panel: Axes) -> float:
     """Roughly how wide a panel will be, before the layout is solved."""
+    if not isinstance(panel.figure, PaperFigure):
+        return max(1.0, panel.bbox.width / panel.figure.dpi / font_scale())
     grid = panel.get_gridspec()
     return panel.figure.figure.get_figwidth() / font_scale() / (grid.ncols if grid else 1) - 0.45
 
@@ -308,24 +318,27 @@ def finish(
     width, height = figure.get_size_inches() / font_scale()
     room = int(width * _CHARACTERS_PER_INCH)
     if legend:
-        labels = [shorten(label, 40) for _, label in legend]
-        columns = _legend_columns(labels, room)
-        # Set afterwards, because some versions of matplotlib drop a label that starts with an underscore.
-        box = figure.legend(
-            [handle for handle, _ in legend], ["-"] * len(legend), loc="outside upper center", ncols=columns
-        )
-        for text, label in zip(box.get_texts(), labels, strict=True):
-            text.set_text(label)
-        # With these labels, restyling an arm's marks restyles its key as well.
-        for key, (_, label) in zip(box.legend_handles, legend, strict=True):
-            cast(Artist, key).set_label(f"_{label}")
-        height += _LINE_INCHES * (math.ceil(len(labels) / columns) + 0.5)
+        height += _LINE_INCHES * (_add_legend(figure, legend, room, loc="outside upper center") + 0.5)
     figure.notes = list(dict.fromkeys(notes))
     if lines := textwrap.wrap(" ".join([about, *figure.notes]).strip(), room):
         figure.supxlabel("\n".join(lines), fontsize=7 * font_scale(), color=GREY)
         height += _LINE_INCHES * len(lines)
     resize(figure, width, height)
     return figure
+
+
+def _add_legend(owner: Figure | Axes, legend: Sequence[tuple[Artist, str]], room: int, **options: Any) -> int:
+    """Add a legend that is at most `room` characters wide, and return its number of rows."""
+    labels = [shorten(label, 40) for _, label in legend]
+    columns = _legend_columns(labels, room)
+    # Set afterwards, because some versions of matplotlib drop a label that starts with an underscore.
+    box = owner.legend([handle for handle, _ in legend], ["-"] * len(legend), ncols=columns, **options)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set_text(label)
+    # With these labels, restyling an arm's marks restyles its key as well.
+    for key, (_, label) in zip(box.legend_handles, legend, strict=True):
+        cast(Artist, key).set_label(f"_{label}")
+    return math.ceil(len(labels) / columns)
 
 
 def _legend_columns(labels: Sequence[str], room: int) -> int:
@@ -344,10 +357,17 @@ class Canvas:
     figure: PaperFigure
 
     def __init__(
-        self, analysis: Analysis, sweeps: Sequence[SweepDetail], families: Collection[str], style: Style
+        self,
+        analysis: Analysis,
+        sweeps: Sequence[SweepDetail],
+        families: Collection[str],
+        style: Style,
+        looks: dict[str, Look],
+        given: list[Axes] | None = None,
     ) -> None:
+        """`given` holds the caller's axes, to draw into in place of a new figure."""
         self.analysis, self.sweeps, self.families, self.style = analysis, sweeps, families, style
-        self.looks = arm_looks((part.arm for part in analysis.requirements), style)
+        self.looks, self.given = looks, given
         self.legend: list[tuple[Artist, str]] = []
         self.notes: list[str] = []
 
@@ -362,8 +382,41 @@ class Canvas:
 
     def grid(self, count: int, x_label: str, y_label: str, **options: Any) -> list[Axes]:
         """Make the figure, and return its panels."""
-        self.figure, panels = panel_grid(count, x_label, y_label, style=self.style, **options)
-        return panels
+        if self.given is None or not count:
+            self.given = None
+            self.figure, panels = panel_grid(count, x_label, y_label, style=self.style, **options)
+            return panels
+        if len(self.given) != count:
+            raise InputError(
+                f"`ax`: this figure has {count} panel{'s' * (count > 1)}, and got {len(self.given)} Axes. "
+                "Give one for each, or narrow it with `families` or `arms`."
+            )
+        self.figure = cast(PaperFigure, self.given[0].figure.figure)
+        for panel in self.given:
+            panel.set(xlabel=x_label, ylabel=y_label)
+        return self.given
+
+    def finish(self, about: str) -> PaperFigure:
+        """Add the legend, the line `about` the runs and the notes."""
+        if self.given is None:
+            return finish(self.figure, self.legend, self.notes, about) if self.figure.axes else self.figure
+        # The margins of the caller's figure are theirs, so all of it goes under the first panel.
+        panel = self.given[0]
+        room = int((panel_inches(panel) + 0.45) * _CHARACTERS_PER_INCH)
+        below = offset_copy(panel.transAxes, self.figure, 0, -26 * font_scale(), "points")
+        _add_legend(
+            panel,
+            self.legend,
+            room,
+            title=textwrap.fill(" ".join([about, *dict.fromkeys(self.notes)]), room),
+            title_fontsize=6 * font_scale(),
+            fontsize=6 * font_scale(),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            frameon=False,
+        )
+        return self.figure
 
     def key(self, label: str, look: Look | None = None, **line: Any) -> None:
         """Add a line to the legend, in an arm's look or else in ink."""

@@ -183,7 +183,9 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
     for part in panel.subtasks:
         with layout.labelled(axes, _subtask_name(part)):
             _draw_runs(axes, part, _SUBTASK_LOOK, is_faint=True)
-    _mark_subtasks(axes, panel.subtasks, math.log(high / low))
+    # Marks for other arms' own sub-tasks would crowd out those that set the bands.
+    marked = panel.verdicts[0].subtasks if panel.verdicts else panel.subtasks
+    _mark_subtasks(axes, marked, math.log(high / low))
     for row, part in enumerate(panel.composed):
         with layout.labelled(axes, part.arm):
             _draw_runs(axes, part, looks[part.arm], is_faint=False)
@@ -244,7 +246,7 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
     for group in groups:
         names = [f"{shorten(_subtask_name(part), 20)} {_short_samples(part)}" for part in group]
         label = ", ".join(names)
-        if len(label) > 30 and len(group) > 1:
+        if len(label) > 22 and len(group) > 1:
             label = f"{names[-1]} and {len(group) - 1} more"
         axes.annotate(
             label,
@@ -283,7 +285,8 @@ def bars(canvas: Canvas) -> None:
         return
     axes, labels = grid[0], [shorten(_label(*row), 44) for row in rows]
     width = COLUMN_INCHES if max(map(len, labels)) <= 20 else PAGE_INCHES
-    layout.resize(canvas.figure, width, 0.5 + _ROW_INCHES * len(rows))
+    if canvas.given is None:
+        layout.resize(canvas.figure, width, 0.5 + _ROW_INCHES * len(rows))
     has_sums = _draw_bars(axes, rows, canvas.looks)
     axes.set_yticks(range(len(rows)), labels)
     for tick, (_, part) in zip(axes.get_yticklabels(), rows, strict=True):
