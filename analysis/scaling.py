@@ -10,7 +10,8 @@ import complab
 
 def spell(value: float | None, low: float | None, high: float | None, form: str) -> str:
     if value is not None:
-        return f"{value:{form}} (95% interval {low:{form}} to {high:{form}})"
+        interval = f"over {low:{form}}" if high is None else f"{low:{form}} to {high:{form}}"
+        return f"{value:{form}} (95% interval {interval})"
     if low is not None:
         return f"over {low:{form}}"
     return "unknown" if high is None else f"at most {high:{form}}"

@@ -310,8 +310,10 @@ def value_text(estimate: Estimate, spell: Callable[[float], str] = number_text) 
 
 
 def range_text(estimate: Estimate, spell: Callable[[float], str] = number_text) -> str:
-    if estimate.value is None or estimate.low is None or estimate.high is None:
+    if estimate.value is None or estimate.low is None:
         return ""
+    if estimate.high is None:
+        return f"over {spell(estimate.low)}"
     return f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 

@@ -132,7 +132,7 @@ def _key(item: CurveRuns | Requirement) -> tuple[object, ...]:
 def _was_reached(part: Requirement, curve: CurveRuns, target: float) -> bool | None:
     """Whether the curve reaches the target. None if that depends on the runs that were cut short."""
     top = [run for run in curve.runs if run.budget == max(part.budgets)]
-    if part.censored != "above" or reaches(part.accuracy_at(max(part.budgets)), target):
+    if part.high is not None or reaches(part.accuracy_at(max(part.budgets)), target):
         return True
     hopeful = sum(run.passed(target) or run.cut_short(target) is not None for run in top)
     return None if 2 * hopeful >= len(top) else False

@@ -77,10 +77,11 @@ class Requirement(_Result):
     max_steps: int | None
     """The step budget T. None where the table gives none, so that N* is for the runs as trained."""
     samples: float | None
-    """The posterior median. None where `censored` is set, or where `runs` is 0."""
+    """The point estimate. None where `censored` is set, or where `runs` is 0."""
     low: float | None
     high: float | None
-    """The central 95%. Censored "above" has only `low` (N* is more); "below" only `high` (at most)."""
+    """The central 95%. Censored "above" has only `low` (N* is more); "below" only `high` (at most).
+    `high` is also None where accuracy may level off under the target."""
     censored: Censored
     runs: int
     """Distinct runs that have an accuracy. With none, all the numbers above are None."""

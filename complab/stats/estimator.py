@@ -518,14 +518,17 @@ class Posterior:
         # Undecided runs leave N* without an upper bound, but do not show that it is over their budgets.
         if self.undecided and self.point == math.inf and self.chance_below(self.largest) >= 0.5:
             return None
-        return self.censored if math.isinf(self.point) else None
+        return self.censored
 
     @property
     def censored(self) -> Censored:
-        """The side on which N* is censored: it lies beyond the budgets, or its interval has no upper end."""
-        if self.point == -math.inf:
-            return "below"
-        return "above" if self.point == math.inf or self.never > TAIL else None
+        """The side on which N* is censored, so that it has only a bound."""
+        return None if math.isfinite(self.point) else "above" if self.point > 0 else "below"
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether the runs give N* no upper bound."""
+        return self.censored == "above" or (not self.censored and self.never > TAIL)
 
     def quantile(self, share: float) -> float:
         return float(np.interp(share, self.cumulative, self.edges))
@@ -544,7 +547,7 @@ class Posterior:
                 high = _samples(self.quantile((1 - TAIL) * (1 - self.never)))
                 return Estimate(None, None, self.smallest if self.unanimous else max(high, self.smallest))
         value = _samples(self.point)
-        return Estimate(value, min(low, value), max(high, value))
+        return Estimate(value, min(low, value), None if self.open_ended else max(high, value))
 
     def quantiles(self, reading: Reading = "likely") -> Floats:
         """Evenly spaced quantiles of N*."""

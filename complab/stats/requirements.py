@@ -222,7 +222,7 @@ def _accuracy_line(runs: Sequence[FinishedRun], posterior: Posterior, target: fl
     x = np.linspace(groups[0][0], groups[-1][0], _LINE_POINTS)
     low, middle, high = (_rising_quantile(groups, share) for share in (_BAND[0], 0.5, _BAND[1]))
     if not posterior.censored:
-        t = posterior.quantile(0.5)
+        t = posterior.point
         x = np.union1d(x, [t, *(place for place, _ in groups)])
         near = _near_the_target(posterior, t, x, groups, log_odds(target))
         before = [knot for knot in middle if knot[0] < near[0][0] and knot[1] < near[0][1]]
@@ -464,10 +464,10 @@ def _thin_support(posterior: Posterior, supply: float) -> Iterator[str]:
         budget, passes, failures = posterior.counts[0 if posterior.censored == "below" else -1]
         if passes + failures == 1:
             yield f"the bound rests on one run at {format_count(budget)}. Add seeds there."
-    elif posterior.censored and not posterior.beyond:
+    elif posterior.open_ended and not posterior.censored:
         yield (
-            f"accuracy may level off under the target (probability {posterior.never:.2f}), so N* is only a "
-            f"bound. {above}"
+            f"accuracy may level off under the target (probability {posterior.never:.2f}), so N* has no "
+            f"upper bound. {above}"
         )
     elif posterior.censored == "above":
         yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound. {above}"

@@ -103,7 +103,7 @@ def fit_laws(values: list[float], points: list[Posterior]) -> tuple[Growth | Non
     blurred = [[np.log(blur(point.likelihood, scatter)) for point in points] for scatter in SCATTER_PRIOR]
     exponential = _fit_lines(v, points, blurred)
     power = _fit_lines(np.log(v), points, blurred) if v[0] > 0 else None
-    measured = sum(not point.censored for point in points)
+    measured = sum(not (point.censored or point.open_ended) for point in points)
     warnings = []
     if power is None:
         warnings.append("a power law needs positive axis values, so only the exponential was fitted.")
@@ -158,7 +158,7 @@ def _zoom(grid: Floats, mass: Floats) -> Floats:
 def _growth(lines: _Lines, u: Floats, points: list[Posterior], chance: float, logarithmic: bool) -> Growth:
     low, slope, high = (lines.quantiles(-1, 1) * math.log(2) / (u[-1] - u[0])).tolist()
     # The slope has a lower bound only if an N* with an upper bound comes before one with a lower bound.
-    ceilings = [index for index, point in enumerate(points) if point.censored != "above"]
+    ceilings = [index for index, point in enumerate(points) if not point.open_ended]
     floors = [index for index, point in enumerate(points) if point.censored != "below"]
     has_low = bool(ceilings and floors and ceilings[0] < floors[-1])
     has_high = bool(ceilings and floors and floors[0] < ceilings[-1])

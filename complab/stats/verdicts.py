@@ -347,12 +347,13 @@ def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
         _, most, high = _quantiles(top, "most", bottom, "least")
         value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
     else:
-        low, value, high = _quantiles(top, "likely", bottom, "likely")
+        low, _, high = _quantiles(top, "likely", bottom, "likely")
+        value = 2**top.point / sum(sorted(2**posterior.point for posterior in bottom))
     has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
     if not (has_low and has_high):
         return Estimate(None, low if has_low else None, high if has_high else None)
     if value is not None:
-        return Estimate(value, low, high)
+        return Estimate(value, min(low, value), max(high, value))
     # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
     return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
 

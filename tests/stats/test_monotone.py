@@ -14,13 +14,13 @@ from tests.stats.tables import posterior, rows, table
 
 
 def position(runs, target):
-    """The point estimate, as log2 of N*, after a check that it is the one reported."""
+    """The reported N* in doublings, or an infinity on the side where it is censored."""
     found = posterior_after(runs, target)
-    if not found.censored:
-        estimate = found.estimate()
-        assert estimate.low <= estimate.value == pytest.approx(2**found.point)
-        assert estimate.value <= estimate.high
-    return found.point
+    if found.censored:
+        return math.inf if found.censored == "above" else -math.inf
+    estimate = found.estimate()
+    assert estimate.low <= estimate.value <= (estimate.high or math.inf)
+    return math.log2(estimate.value)
 
 
 def random_runs(rng):
@@ -61,6 +61,7 @@ def test_an_arm_that_is_better_at_every_budget_needs_no_more():
     analysis = analyze_table(table(rows("a", better, arm="better"), rows("a", worse, arm="worse")))
     first, second = analysis.requirements
     assert 400 < first.samples <= second.samples < 1000
+    assert analysis.comparisons[0].ratio.value == pytest.approx(second.samples / first.samples)
 
 
 @pytest.mark.parametrize(("miss", "narrow_pass"), [(0.2, 0.951), (0.949, 1)])

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from complab.inputs.fields import format_count
+from complab.report.wording import range_text
 from complab.stats import estimator
 from complab.stats.analysis import analyze_table
 from complab.stats.estimator import EDGES, SOME_PASS, reaches, table_rows
@@ -99,8 +101,8 @@ def test_hypotheses_and_ratios_match_plain_sampling():
     )
 
     estimate = ratio(composed, parts)
-    expected = np.quantile(whole / (first + second), [0.025, 0.5, 0.975])
-    assert [estimate.low, estimate.value, estimate.high] == pytest.approx(expected, rel=0.03)
+    expected = np.quantile(whole / (first + second), [0.025, 0.975])
+    assert [estimate.low, estimate.high] == pytest.approx(expected, rel=0.03)
     assert chance_fewer(composed, parts[0]) == pytest.approx(np.mean(whole < first), abs=0.005)
 
 
@@ -118,11 +120,11 @@ def test_accuracies_place_the_requirement_within_the_gap_and_the_curve_crosses_t
         part = found(need)
         assert part.samples == pytest.approx(need, rel=0.12)
         assert part.low < need < part.high < 2 * part.low
-        assert np.interp(0.95, part.curve.y, part.curve.x) == pytest.approx(part.samples, rel=0.1)
+        assert np.interp(0.95, part.curve.y, part.curve.x) == pytest.approx(part.samples, rel=1e-3)
         assert part.curve.low == pytest.approx(part.curve.high)  # the seeds agree, so there is no band
 
 
-def test_a_plateau_under_the_target_has_no_requirement():
+def test_a_plateau_under_the_target_has_no_upper_bound():
     plateau = {
         100: [0.7],
         200: [0.88],
@@ -133,14 +135,15 @@ def test_a_plateau_under_the_target_has_no_requirement():
     }
     analysis = analyze_table(table(rows("a", plateau), rows("a", SMOOTH, arm="other")))
     part, (pair,) = analysis.requirements[0], analysis.comparisons
-    assert (part.censored, part.samples, part.high) == ("above", None, None)
+    assert part.high is None
+    assert range_text(part.estimate, format_count) == f"over {format_count(part.low)}"
     assert (pair.ratio.value, pair.ratio.low) == (None, None)
 
 
 def test_a_run_that_stopped_on_success_is_no_sign_of_a_plateau():
     accuracies = {100: [0.7], 200: [0.88], 400: [0.94], 800: [0.953], 1600: [0.952]}
     found = (table(rows("a", accuracies, stopped=stopped)) for stopped in ("success", "converged"))
-    assert [analyze_table(each).requirements[0].censored for each in found] == [None, "above"]
+    assert [analyze_table(each).requirements[0].high is None for each in found] == [False, True]
 
 
 def test_odds_are_discounted_by_the_runs_on_the_thinnest_curve():
@@ -196,7 +199,7 @@ def test_any_runs_give_an_ordered_interval_or_one_bound(accuracies):
             found.censored == "below",
         )
     else:
-        assert 1 <= estimate.low <= estimate.value <= estimate.high < 2**80
+        assert 1 <= estimate.low <= estimate.value <= (estimate.high or estimate.value) < 2**80
         assert found.smallest <= estimate.value <= found.largest
 
 

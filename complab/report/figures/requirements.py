@@ -126,12 +126,14 @@ def draw_requirement(
 
     cap = "_" if upright else "|"
     if not part.censored:
-        plot([part.low, part.high], linewidth=1, marker=cap, markersize=3, mew=0.8)
+        plot([part.low, part.high or part.samples], linewidth=1, marker=cap, markersize=3, mew=0.8)
         plot([part.samples], marker=look.marker or None, markersize=3.5, mew=0)
-        return
-    plot([_anchor(part)], marker=cap, markersize=4.5, mew=1)
+        if part.high:
+            return
+    else:
+        plot([_anchor(part)], marker=cap, markersize=4.5, mew=1)
     bound = (across, _anchor(part)) if upright else (_anchor(part), across)
-    tip = shifted(_ARROW_POINTS if part.censored == "above" else -_ARROW_POINTS)
+    tip = shifted(-_ARROW_POINTS if part.censored == "below" else _ARROW_POINTS)
     arrow = _Arrow("", bound, bound, shifted(0), tip, _ARROW_STYLE, color=look.colour, zorder=5)
     panel.add_artist(arrow).set_in_layout(False)
 
