@@ -66,7 +66,7 @@ FIRST_STAGE = "first_stage"
 """The id of the run whose weights this run started from. Empty for a run that started from none."""
 
 FIRST_STAGE_CUT = "first_stage_cut"
-"""1 if the run's first stage ran out of steps while it was still learning. 0 if not, or if it had none."""
+"""1 if the run's first stage ran out of steps before it fitted. 0 if not, or if it had none."""
 
 OTHER_SAMPLES = "other_samples"
 """The training samples that a run saw beside its budget: those of mixed-in tasks and of a first stage."""

@@ -2,7 +2,7 @@
 # Sized for a few minutes on two cores.
 family: lookup
 model: 50k
-# So small a model learns fast. The low cap saves time on runs that stay at 0, which a higher one may let pass.
+# So small a model learns fast. N* is stated for this step budget.
 train: {min_steps: 500, max_steps: 4k}
 budgets: [800, 2400, 7200]
 tasks:

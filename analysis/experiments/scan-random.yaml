@@ -8,4 +8,4 @@ budgets: [210, 420, 840]
 arms:
   # 100,000 samples are presented, as by Lake and Baroni.
   as-published: {train: {steps: 3125, stop_at: null}}
-  auto: {seeds: 1}
+  auto: {seeds: 1, train: {max_steps: 64k}}

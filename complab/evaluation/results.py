@@ -178,16 +178,15 @@ def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
 
 
 def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
-    """Whether the run's first stage ran out of steps while it was still learning."""
-    result = spec.start_from and folder.sibling(spec.start_from.id).read_result()
-    if not result or result.stopped != "limit":
+    """Whether the run's first stage ran out of steps before it fitted its training set, on any task."""
+    stage = spec.start_from
+    result = stage and folder.sibling(stage.id).read_result()
+    if not (stage and result) or result.stopped != "limit":
         return False
-    columns = result.columns
-    return (
-        MAX_STEPS in columns
-        or bool(columns[IMPROVING])
-        or float(columns["train_accuracy"] or 0) < FITTED_FROM
-    )
+    history = folder.sibling(stage.id).read_validations()
+    names = {name for row in history for name in row if name.partition("/")[0] == "train_accuracy"}
+    fitted = min((max(row.get(name, 0) for row in history) for name in names), default=0)
+    return fitted < (stage.train.target or FITTED_FROM)
 
 
 def _other_samples(spec: RunSpec) -> int:

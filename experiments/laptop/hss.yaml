@@ -1,6 +1,7 @@
 # HSS at laptop scale: a study of docs/findings.md.
 family: hss
 model: 50k
+train: {max_steps: 64k}
 search: {low: 250, high: 4k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
   sse: {search: {low: 500, high: 2k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}

@@ -120,3 +120,11 @@ def test_the_history_has_the_last_steps_learning_rate_and_the_throughput(tmp_pat
     history = train_here(spec_of(settings), tmp_path)[1].read_history()
     assert [row["learning_rate"] for row in history] == [0.005, 0.01]
     assert 0 < sum(3 * 8 / row["samples_per_second"] for row in history) < time.monotonic() - began
+
+
+@pytest.mark.parametrize(("steps", "is_cut"), [(3, 1), (150, 0)])
+def test_a_first_stage_is_cut_short_only_if_it_has_not_fitted(steps, is_cut, tmp_path):
+    train = {"steps": "auto", "max_steps": steps, "eval_every": 50, "learning_rate": 0.02}
+    spec = spec_of(arms={"tuned": {"start_from": {"task": "sse", "budget": 1, "train": train}}})
+    first, second = (train_here(run, tmp_path)[0] for run in (spec.start_from, spec))
+    assert (first.stopped, second.columns["first_stage_cut"]) == ("limit", is_cut)
