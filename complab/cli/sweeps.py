@@ -220,7 +220,8 @@ def status(folder: Annotated[Path, typer.Argument(help="The `--out` folder of `c
         f"{manifest.name}: {counts['done'] + counts['diverged']:,} done{diverged}, "
         f"{counts['running']:,} running, {counts['failed']:,} failed, {counts['waiting']:,} waiting"
     )
-    labels = {cell.run_id: cell.label for cell in reversed([*manifest.cells, *manifest.trials])}
+    labels = {trial.run_id: trial.label for trial in manifest.trials}
+    labels |= {cell.run_id: cell.label for cell in reversed(manifest.cells)}
     for state in ("running", "failed", "diverged"):
         listed = [(run_id, status) for run_id, status in statuses.items() if status.state == state]
         for run_id, status in listed[:_RUNS_LISTED]:

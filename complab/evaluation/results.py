@@ -119,7 +119,7 @@ def final_result(run: Run) -> Result:
 
 def _earlier_cycles(progress: Progress) -> dict[str, float]:
     """The test and training accuracy that the run would have had under each lower step budget."""
-    columns = {}
+    columns: dict[str, float] = {}
     for step, accuracy in progress.cycle_accuracies.items():
         if int(step) < progress.step:
             so_far = (row["train_accuracy"] for row in progress.history if row["step"] <= int(step))

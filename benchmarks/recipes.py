@@ -1,12 +1,13 @@
-"""Train the trials of the recipe search that have no result yet: `python analysis/recipe_search.py`.
+"""Train the trials of the recipe search that have no result yet: `python -m benchmarks.recipes`.
 
-A trial is a row of `results/recipe-search.csv`: a task at laptop scale, a budget, a seed, a step budget
+A trial is a row of `results/recipes.csv`: a task at laptop scale, a budget, a seed, a step budget
 and settings by path. Its result is the best validation accuracy. No test accuracy is read.
 """
 
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -18,8 +19,8 @@ from complab.storage.runs import RunFolder
 from complab.training.run import Run
 from complab.training.trainer import fit
 
-TRIALS = Path(__file__).parent / "results" / "recipe-search.csv"
-EXPERIMENTS = {
+TRIALS = Path(__file__).parent / "results" / "recipes.csv"
+EXPERIMENTS: dict[str, dict[str, Any]] = {
     "hss": {"model": "50k"},
     "lookup": {"model": "50k"},
     "pen": {},
