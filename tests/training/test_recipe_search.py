@@ -11,7 +11,7 @@ from tests.specs import train_here
 
 
 def test_only_missing_trials_are_trained_and_each_gets_its_runs_validation_accuracy(tmp_path):
-    settings = {"sizes.digits": [2, 3], "train.warmup_steps": 2}
+    settings = {"train.warmup_steps": 2}
     trial = {"family": "hss", "task": "hss", "budget": 100, "seed": 7, "max_steps": 30}
     trial["settings"] = json.dumps(settings)
     pd.DataFrame([trial | {"validation_accuracy": 0.123}, trial]).to_csv(
