@@ -14,40 +14,20 @@ from complab.config.layers import check_layer
 from complab.config.run import RunSpec
 from complab.errors import InputError
 
+_DECAYED = {
+    "train.learning_rate": 0.02,
+    "train.weight_decay": 0.5,
+    "train.other_weight_decay": 0.03,
+    "train.decay_share": 0.5,
+}
+_DROPOUT = _DECAYED | {"train.other_weight_decay": 0.1, "model.dropout": 0.05}
 SHORTLIST: tuple[dict[str, float], ...] = (
     {},
-    {"train.muon_learning_rate": 0.01, "train.weight_decay": 0.3},
-    {
-        "train.learning_rate": 0.01,
-        "train.weight_decay": 0.3,
-        "train.other_weight_decay": 0.5,
-        "train.decay_share": 0.5,
-    },
-    {
-        "train.learning_rate": 0.01,
-        "train.weight_decay": 0.3,
-        "train.other_weight_decay": 0.5,
-        "train.decay_share": 0.5,
-        "model.dropout": 0.05,
-        "model.rope_base": 100,
-    },
-    {
-        "train.learning_rate": 0.02,
-        "train.muon_learning_rate": 0.04,
-        "train.weight_decay": 0.5,
-        "train.other_weight_decay": 0.5,
-        "train.decay_share": 0.5,
-        "model.rope_base": 30,
-    },
-    {
-        "train.learning_rate": 0.02,
-        "train.muon_learning_rate": 0.04,
-        "train.weight_decay": 0.5,
-        "train.other_weight_decay": 0.5,
-        "train.decay_share": 0.5,
-        "model.dropout": 0.1,
-        "model.rope_base": 30,
-    },
+    _DECAYED,
+    _DROPOUT,
+    _DROPOUT | {"train.learning_rate": 0.03, "train.muon_learning_rate": 0.03},
+    _DECAYED | {"train.muon_learning_rate": 0.03, "model.dropout": 0.05, "model.rope_base": 1000},
+    _DROPOUT | {"train.muon_learning_rate": 0.04, "train.other_weight_decay": 0.5},
 )
 """The recipes of `tune: auto`, for LLaMA under Muon. There are at most six, and the first is the defaults."""
 
