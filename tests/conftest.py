@@ -27,3 +27,13 @@ def reference_data():
     if not REFERENCE_DATA.is_dir():
         pytest.skip("the published reference data is not beside this checkout")
     return REFERENCE_DATA
+
+
+@pytest.fixture
+def run_of(tmp_path):
+    """Starts a tiny run on PEN and its sub-tasks, under further settings."""
+    from tests.specs import spec_of, start_run  # torch is slow to import
+
+    return lambda settings: start_run(
+        spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}}), tmp_path
+    )

@@ -197,7 +197,7 @@ class TrainSettings(Settings):
         return [own.class_ for own in (self.own_optimizer, *self.callbacks, *self.loggers) if own]
 
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
-        """These settings with classes pinned, and without unused keys, which must not tell runs apart."""
+        """A copy of the training settings with classes pinned, and without keys that have no effect."""
         unused = set() if self.optimizer == "muon" else {"muon_learning_rate"}
         unused |= {"other_weight_decay"} if self.own_optimizer else set()
         unused |= set() if self.steps == AUTO else {"min_steps", "max_steps", "target", "patience"}

@@ -2,32 +2,11 @@
 
 import shutil
 
-import numpy as np
 import pytest
-import torch
 from torch.testing import assert_close
 
 from complab.training.fast_paths import take_kernels, take_torch_compile
-from tests.specs import loss_on, spec_of, start_run
-
-SAMPLES = np.arange(0, 100, 7)
-
-
-@pytest.fixture
-def run_of(tmp_path):
-    return lambda settings: start_run(
-        spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}}), tmp_path
-    )
-
-
-def loss_of(run):
-    return loss_on(run, SAMPLES)
-
-
-def assert_same_loss_and_gradients(ours, plain, run):
-    assert_close(ours, plain)
-    gradients = (torch.autograd.grad(loss, list(run.module.parameters())) for loss in (ours, plain))
-    assert_close(*gradients, atol=1e-5, rtol=1e-3)
+from tests.training.test_steps import assert_same_loss_and_gradients, loss_of
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="compiling needs a C++ compiler")

@@ -9,16 +9,9 @@ from torch.testing import assert_close
 from complab.config.settings import TrainSettings
 from complab.training.optim import make_optimizer
 from complab.training.schedule import rate_factor
-from tests.specs import loss_on, spec_of, start_run
+from tests.specs import loss_on
 
 SAMPLES = np.arange(0, 100, 7)
-
-
-@pytest.fixture
-def run_of(tmp_path):
-    return lambda settings: start_run(
-        spec_of(settings, family="pen", arms={"mixed": {"subtasks": 10}}), tmp_path
-    )
 
 
 def loss_of(run):
