@@ -183,10 +183,11 @@ class RunSpec(Settings):
     @cached_property
     def ensemble_key(self) -> str | None:
         """A key that runs share if they can train as one ensemble. None for a run that must train alone."""
-        plain = self.model.kind.ensembles and not self.train.own_classes
+        plain = self.model.kind.ensembles and not self.train.own_classes and not self.self_training
         if not (self.learning.has_network and plain) or self.sources[0].format == "pencil":
             return None
-        shape = json.dumps(self.model.identity())
+        # Decaying the other weights takes one more parameter group.
+        shape = json.dumps([self.model.identity(), self.train.other_weight_decay > 0])
         return shape + self.train.model_dump_json(include={"batch_size", "optimizer", "precision"})
 
     def tasks(self) -> list[Task]:

@@ -185,7 +185,7 @@ def collate(corpus: Corpus, samples: SampleIds, answer_only: bool, group_cost: f
     order = np.argsort(-corpus.lengths[samples], kind="stable")
     samples = samples[order]
     inputs = corpus.lengths[samples] - 1  # END is only ever a target
-    groups = _group(inputs, group_cost)
+    groups = length_groups(inputs, group_cost)
     padded = np.repeat([length for _, length in groups], [rows for rows, _ in groups])
     rows = np.repeat(np.arange(len(samples)), padded)
     positions = offsets_within(padded)
@@ -218,13 +218,13 @@ def _collate_trees(corpus: Corpus, samples: SampleIds, answer_only: bool) -> Bat
     return Batch(tokens, depths, (), forest.parents[written], tokens[written], owners[written], {}, forest)
 
 
-def _group(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
+def length_groups(lengths: Lengths, cost: float) -> list[tuple[int, int]]:
     """Groups of descending lengths: cut where that saves the most padding, and again while it pays."""
     saved = (lengths[0] - lengths) * np.arange(len(lengths), 0, -1)
     cut = int(saved.argmax())
     if saved[cut] <= cost:
         return [(len(lengths), int(lengths[0]))]
-    return _group(lengths[:cut], cost) + _group(lengths[cut:], cost)
+    return length_groups(lengths[:cut], cost) + length_groups(lengths[cut:], cost)
 
 
 def padded_batches(

@@ -107,8 +107,13 @@ class Run:
         self._timed_steps += steps
         self._timed_seconds += seconds
 
-    def record_validation(self, scores: Scores, measures: Mapping[str, Any]) -> None:
-        """Add a row to the history, unless the run has diverged. `measures` are those of the last step."""
+    def record_validation(
+        self, scores: Scores, measures: Mapping[str, Any], probed: Score | None = None
+    ) -> None:
+        """Add a row to the history, unless the run has diverged. `measures` are those of the last step.
+
+        `probed` is the score on the first training probe, if the caller has it already.
+        """
         progress, settings = self.progress, self.spec.train
         measures = {name: float(value) for name, value in measures.items()}
         train_loss = measures.pop("loss")
@@ -117,7 +122,7 @@ class Run:
             return
         probes = self.data.train_probes
         row: dict[str, Any] = {"step": progress.step, "train_loss": train_loss}
-        row["train_accuracy"] = self.module.score(probes[0]).accuracy
+        row["train_accuracy"] = (probed or self.module.score(probes[0])).accuracy
         if settings.steps == AUTO and progress.step in settings.cycle_ends:
             row |= {f"train_accuracy/{p.task.name}": self.module.score(p).accuracy for p in probes[1:]}
         row |= validation_metrics(scores) | measures
