@@ -73,6 +73,8 @@ def listed_candidates(lists: Mapping[str, Sequence[Any]], build: Build) -> list[
             raise InputError(f"{path}: cannot be tuned, since {_FIXED[path]}. Remove it.")
     if (count := math.prod(map(len, lists.values()))) > MAX_CANDIDATES:
         raise InputError(f"{count:,} combinations are over the limit of {MAX_CANDIDATES}. List fewer values.")
+    if count == 1:
+        raise InputError("one value leaves nothing to choose. List more, or set it outside `tune`.")
     found: dict[str, Candidate] = {}
     for values in itertools.product(*lists.values()):
         settings = dict(zip(lists, values, strict=True))

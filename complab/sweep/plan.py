@@ -7,6 +7,7 @@ runs depend neither on the number of workers nor on which finish first, and a re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import NamedTuple
 
 from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, MAX_STEPS, STOPPED, SWEEP_TARGET, TUNED
 from complab.config.arms import Curve
@@ -23,8 +24,8 @@ from complab.sweep.checks import LargestRun, ceiling, check_study
 from complab.sweep.cost import Cost, estimate
 from complab.sweep.description import describe_curve
 from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
+from complab.sweep.fingerprints import own_classes_digest
 from complab.sweep.folder import NOT_RUN, ListedCell, ListedTrial, Manifest
-from complab.sweep.reuse import own_classes_digest
 from complab.sweep.tuning import TRIAL_SEED, Tuning
 
 
@@ -133,6 +134,14 @@ class PlannedRun:
         return f"{self.curve.label}, {what}, seed {self.spec.seed}"
 
 
+class _Shared(NamedTuple):
+    """What all rows of a curve have in common."""
+
+    recipe: str
+    scoring_digest: str
+    columns: dict[str, int | str]
+
+
 class _NotYetError(Exception):
     """A choice needs a run that has not ended."""
 
@@ -148,6 +157,7 @@ class Planner:
         self.endings: dict[Curve, str] = {}
         """Why a search ended, or why a curve has no runs."""
         self.blocked: list[Curve] = []
+        self._shared: dict[Curve, _Shared] = {}
 
     @property
     def cells(self) -> list[PlannedRun]:
@@ -187,16 +197,9 @@ class Planner:
     def manifest(self, accounts: list[str]) -> Manifest:
         """The sweep's manifest, which lists the runs that have been placed so far."""
         study, runs = self.study, self.cells
-        tuned = {curve: self._tuned(curve) for curve in study.curves}
-        recipes = {curve: own.template.id + own_classes_digest(own.template) for curve, own in tuned.items()}
-        scoring = {
-            curve: scoring_digest(curve.template.tasks()[0]) + curriculum_digest(curve.template)
-            for curve in study.curves
-        }
-        columns = {curve: describe_curve(own, study.compare_to) for curve, own in tuned.items()}
+        shared = {curve: self._shared_by(curve) for curve, placed in self.placed.items() if placed}
         trials = []
         for curve, tuning in self.tuning.items():
-            columns[curve] |= {TUNED: tuning.winner.label} if tuning.winner else {}
             trials += [
                 ListedTrial(
                     **{name: getattr(curve, name) for name in ("task", "arm", "axes")},
@@ -214,9 +217,9 @@ class Planner:
                 budget=run.spec.budget,
                 seed=run.spec.seed,
                 run_id=run.id,
-                recipe=f"r{recipes[run.curve]}",
-                samples_digest=f"d{run.spec.samples_digest}{scoring[run.curve]}",
-                columns=columns[run.curve],
+                recipe=shared[run.curve].recipe,
+                samples_digest=f"d{run.spec.samples_digest}{shared[run.curve].scoring_digest}",
+                columns=shared[run.curve].columns,
             )
             for run in runs
         ]
@@ -232,9 +235,21 @@ class Planner:
             stages=sorted(stages - {spec.id for spec in specs}),
             open_curves=[curve.label for curve in self.open],
             endings={curve.label: ending for curve, ending in self.endings.items()},
-            tests={f"r{recipes[c]}": c.template.tests for c in study.curves if c.template.tests},
+            tests={own.recipe: curve.template.tests for curve, own in shared.items() if curve.template.tests},
             accounts=accounts,
         )
+
+    def _shared_by(self, curve: Curve) -> _Shared:
+        """What a curve's rows share. It is fixed once the curve has a row, since tuning is over by then."""
+        if curve not in self._shared:
+            tuned, tuning = self._tuned(curve), self.tuning[curve]
+            spec, columns = tuned.template, describe_curve(tuned, self.study.compare_to)
+            self._shared[curve] = _Shared(
+                recipe=f"r{spec.id}{own_classes_digest(spec)}",
+                scoring_digest=scoring_digest(spec.tasks()[0]) + curriculum_digest(spec),
+                columns=columns | ({TUNED: tuning.winner.label} if tuning.winner else {}),
+            )
+        return self._shared[curve]
 
     def _guesses(self, curve: Curve) -> Iterator[PlannedRun]:
         placed, search = [spec.budget for spec in self.placed[curve]], curve.search

@@ -3,10 +3,6 @@
 A stored run with the same settings is reused if training it again would give the same result: it has today's
 fingerprint, its outputs are scored as they were, and the stopping rule ends it where it ended. Otherwise it
 is set aside. It stays on disk under its id, and the new run takes another.
-
-A fingerprint holds what the settings cannot show of a run's samples, scoring and model. A user's task or
-model may read any file or call any library, and complab's own code may be edited, so they are compared by
-what they produce and not by their source.
 """
 
 import contextlib
@@ -14,39 +10,32 @@ import hashlib
 import itertools
 import json
 import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from complab.columns import MAX_STEPS, TRAIN_TARGET
-from complab.config.named_tests import NamedTest
-from complab.config.own_class import has_modes, load_class, same_code
+from complab.config.own_class import same_code
 from complab.config.run import RunSpec
-from complab.config.settings import AUTO, TrainSettings
+from complab.config.settings import AUTO
 from complab.config.study import Study
 from complab.data.leakage import Seen, draw_for, hash_can_leak, scored_bodies
-from complab.data.named_tests import still_valid, subset_digest
-from complab.data.run_data import (
-    RunData,
-    build_data,
-    digests_of,
-    forget_digests,
-    scoring_digest,
-    tokenizer_for,
-)
+from complab.data.named_tests import still_valid
+from complab.data.run_data import build_data
 from complab.errors import DamagedError, InputError
 from complab.files import load_arrays
 from complab.inputs.user_code import blamed_on, source_digest
-from complab.storage.runs import Fingerprint, Result, RunFolder
-from complab.sweep.cost import estimate
+from complab.storage.runs import Result, RunFolder
+from complab.sweep.fingerprints import (
+    fingerprint,
+    had_faulty_optimizer,
+    maker_digest,
+    pin_samples,
+    same_model,
+    scored_alike,
+)
 from complab.sweep.folder import Manifest, SweepFolder
+from complab.sweep.replay import can_continue, ends_alike
 from complab.tasks.custom import load_family
-from complab.training import schedule
 
 _SAMPLES = "their samples have changed"
 _SCORING = "their answers are scored differently now"
@@ -61,11 +50,6 @@ _UNWANTED = "this experiment does not ask for them"
 
 _CODE_DIGEST = re.compile(r'[-@][0-9a-f]{12}(?=")')
 """The digest at the end of a task's version, or of a pinned class."""
-_ROUNDING = 1e-3
-"""The tolerance for a model's fingerprint, as a share of its largest value.
-
-Processors differ in the order of their sums.
-"""
 
 
 class Reuse:
@@ -77,7 +61,7 @@ class Reuse:
 
     def __init__(self, study: Study, folder: SweepFolder, record: bool) -> None:
         self._study, self._folder, self._record = study, folder, record
-        _pin_samples(study)
+        pin_samples(study)
         self._stored: dict[str, RunSpec] = {}
         self._by_settings: dict[str, list[str]] = defaultdict(list)
         for path in sorted(folder.runs.glob("*")):
@@ -161,7 +145,7 @@ class Reuse:
         same_length = (stored.train.limit, stored.train.target) == (spec.train.limit, spec.train.target)
         if not (same_length or result):
             return _OTHER_LENGTH
-        if same_length and then and then.made_by and then.made_by == _maker(spec):
+        if same_length and then and then.made_by and then.made_by == maker_digest(spec):
             self._update_config(spec, stored)
             return None
         if not then and (why := _why_unfit_without_fingerprint(spec, stored, result)):
@@ -169,19 +153,19 @@ class Reuse:
         if not (then or result or folder.checkpoint.exists()):
             return None  # it has not started
         data = build_data(spec) if spec.learning.has_network else None
-        if data and not then and _had_faulty_optimizer(spec, len(data.tokenizer)):
+        if data and not then and had_faulty_optimizer(spec, len(data.tokenizer)):
             return _OLD_OPTIMIZER
         now = fingerprint(spec, data)
         if then and then.samples != now.samples:
             return _SAMPLES
-        if (then and then.scoring != now.scoring) or (data and result and not _scored_alike(data, result)):
+        if (then and then.scoring != now.scoring) or (data and result and not scored_alike(data, result)):
             return _SCORING
-        if then and not _same_model(then, now):
+        if then and not same_model(then, now):
             return _MODEL
-        if data and result and not _ends_alike(spec, data, result, history := folder.read_validations()):
+        if data and result and not ends_alike(spec, data, result, history := folder.read_validations()):
             if same_length:
                 return _STOPPING
-            return _CONTINUED if _can_continue(spec, data, result, history, folder) else _OTHER_LENGTH
+            return _CONTINUED if can_continue(spec, data, result, history, folder) else _OTHER_LENGTH
         if self._record:
             test_counts = folder.read_test_counts()
             # Under `made_by` this check is not made again, so the scores that it cannot cover must go.
@@ -199,45 +183,22 @@ class Reuse:
 
     def _why_unused(self, earlier: Manifest, reused: Set[str]) -> Iterator[tuple[str, str]]:
         curves = {(curve.task, curve.arm, str(curve.axes)): curve for curve in self._study.curves}
-        for cell in earlier.cells:
-            if cell.run_id in reused or not (stored := self._stored.get(cell.run_id)):
+        for run in (*earlier.cells, *earlier.trials):
+            if run.run_id in reused or not (stored := self._stored.get(run.run_id)):
                 continue
             changed = []
-            if curve := curves.get((cell.task, cell.arm, str(cell.axes))):
+            if curve := curves.get((run.task, run.arm, str(run.axes))):
                 budgets = {source.task: source.budget for stage in stored.stages for source in stage.sources}
                 needed = {need.task: budgets.get(need.task, 1) for need in curve.needs}
                 now = curve.spec(stored.budget, stored.seed, stored.stages[-1].seed, needed)
-                changed = _changed_keys(self.resolve(now), stored)
-            yield cell.run_id, f"they differ in {', '.join(changed[:4])}" if changed else _UNWANTED
+                # The winner may not be known yet, so a tuned run is compared with the nearest candidate.
+                tuned = (candidate.applied_to(now) for candidate in curve.candidates)
+                nearest = min(tuned, key=lambda spec: len(_changed_keys(spec, stored)), default=now)
+                changed = _changed_keys(self.resolve(nearest), stored)
+            yield run.run_id, f"they differ in {', '.join(changed[:4])}" if changed else _UNWANTED
 
     def _is_finished(self, run_id: str) -> bool:
         return self._folder.run(run_id).result.exists()
-
-
-def _pin_samples(study: Study) -> None:
-    """Give the study's sources and named test sets their digests."""
-    # A notebook may have reloaded a task or a model since its last sweep.
-    forget_digests()
-    if module := sys.modules.get("complab.training.fingerprint"):
-        module.forget()
-
-    def pinned(spec: RunSpec) -> RunSpec:
-        sources = tuple(
-            source.model_copy(update={"digest": digest})
-            for source, digest in zip(spec.sources, digests_of(spec), strict=True)
-        )
-        tests = tuple(_pinned_test(spec, test) for test in spec.tests)
-        return spec.changed(
-            sources=sources, start_from=spec.start_from and pinned(spec.start_from), tests=tests
-        )
-
-    for curve in study.curves:
-        curve.template = pinned(curve.template)
-
-
-def _pinned_test(spec: RunSpec, test: NamedTest) -> NamedTest:
-    subsets = (subset.model_copy(update={"digest": subset_digest(spec, subset)}) for subset in test.subsets)
-    return test.model_copy(update={"subsets": tuple(subsets)})
 
 
 def _stored_as(spec: RunSpec, run_id: str) -> RunSpec:
@@ -273,62 +234,6 @@ def _changed_keys(now: RunSpec, stored: RunSpec) -> list[str]:
     return sorted({names.get(path, f"`{path}`") for path, _ in ours ^ theirs})
 
 
-def _scored_alike(data: RunData, result: Result) -> bool:
-    test = data.test[0]
-    return all(
-        test.task.is_right(test.bodies[problem], test.answers[problem], written) == right
-        for problem, written, right in result.judged
-    )
-
-
-def _ends_alike(spec: RunSpec, data: RunData, result: Result, history: list[dict[str, Any]]) -> bool:
-    """Whether today's stopping rule, replayed on a run's history, ends it where and as it ended.
-
-    A run that was trained towards a higher target is judged by that one, since it also settles a lower one.
-    """
-    steps, trained = int(result.columns.get("steps") or 0), _as_trained(spec.train, result)
-    last_cycles = ([end for end in each.cycle_ends if end >= steps][:1] for each in (trained, spec.train))
-    if len({*map(tuple, last_cycles)}) > 1:
-        return False  # its learning rate decayed towards another step
-    if result.stopped == "diverged" or not history or history[-1]["step"] != steps:
-        return result.stopped != "limit" or trained.limit == spec.train.limit
-    # Version 0.2 called some misses at the cap `converged`, and a user's callback may end a run anywhere.
-    stopped = "limit" if result.stopped == "converged" else result.stopped
-    alike = {stopped, None} if spec.train.callbacks and stopped == "limit" else {stopped}
-    for target in {spec.train.target, max(trained.target or 0, spec.train.target or 0) or None}:
-        *earlier, last = _replay(
-            spec.changed(train=spec.train.model_copy(update={"target": target})), data, history
-        )
-        if last in alike and not any(earlier):
-            return True
-    return False
-
-
-def _can_continue(
-    spec: RunSpec, data: RunData, result: Result, history: list[dict[str, Any]], folder: RunFolder
-) -> bool:
-    """Whether `spec`'s run would pass through the state that a stored run kept at one of its cycle ends."""
-    step = _as_trained(spec.train, result).last_shared_step
-    if not step or step >= spec.train.limit or not folder.cycle_checkpoint.exists():
-        return False
-    try:
-        load_arrays(folder.cycle_checkpoint)
-    except DamagedError:
-        return False
-    return not any(_replay(spec, data, [row for row in history if row["step"] <= step]))
-
-
-def _as_trained(settings: TrainSettings, result: Result) -> TrainSettings:
-    """`settings` with the cap and target under which a run was trained. Its config has the latest ones."""
-    used = {"max_steps": result.columns.get(MAX_STEPS), "target": result.columns.get(TRAIN_TARGET)}
-    return settings.model_copy(update={key: value for key, value in used.items() if value})
-
-
-def _replay(spec: RunSpec, data: RunData, history: list[dict[str, Any]]) -> list[schedule.Ending | None]:
-    rule = schedule.StoppingRule(spec, data)
-    return [rule(history[:count]) for count in range(1, len(history) + 1)]
-
-
 def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Result | None) -> str | None:
     """Why a run that has not started, or is of version 0.1 or 0.2, does not fit today's tasks."""
     family = load_family(spec.family)
@@ -346,94 +251,3 @@ def _why_unfit_without_fingerprint(spec: RunSpec, stored: RunSpec, result: Resul
     drawn = draw_for(spec, task, "test", spec.data.test_size)
     tested = {(task.prompt(body), answer) for chunk in drawn for body, answer in zip(*chunk, strict=True)}
     return None if all((each.prompt, each.expected) in tested for each in result.mistakes) else _SAMPLES
-
-
-def _had_faulty_optimizer(spec: RunSpec, vocabulary: int) -> bool:
-    """Whether versions 0.1 and 0.2, which stored no fingerprint, trained or scored this run wrongly.
-
-    They never called an optimiser's `train()` and `eval()`, and they applied weight decay and Muon to weights
-    that are exempt from both, or that had no gradient.
-    """
-    train, own = spec.train, spec.train.own_optimizer
-    if own and has_modes(load_class(own.class_)):
-        return True
-    decays = train.weight_decay or train.optimizer == "muon" or (own and own.args.get("weight_decay"))
-    if not (decays and (spec.model.class_ or spec.model.pretrained)):
-        return False
-    from complab.training.fingerprint import has_undecayed_weight  # torch is slow to import
-
-    return has_undecayed_weight(spec.model.model_dump_json(), vocabulary)
-
-
-def fingerprint(spec: RunSpec, data: RunData | None) -> Fingerprint:
-    """A run's fingerprint under today's code. `data` is None for a learner without a network."""
-    return Fingerprint(
-        samples=_data_digest(spec, data) if data else _text_digest(spec),
-        scoring="".join(map(scoring_digest, spec.tasks())),
-        model=_behaviour(spec, len(data.tokenizer), int(data.train.lengths.max())) if data else [],
-        made_by=_maker(spec),
-    )
-
-
-def own_classes_digest(spec: RunSpec) -> str:
-    """A digest of how a user's model and optimiser behave, for `recipe`. Empty if a run has neither."""
-    if not (spec.model.class_ or spec.train.own_optimizer):
-        return ""
-    rounded = []
-    for values in _behaviour(spec, len(tokenizer_for(spec)), estimate(spec).longest):
-        largest = max(map(abs, values)) or 1
-        rounded.append([f"{largest:.2e}", *(round(100 * value / largest) for value in values)])
-    return _digest(rounded)[:6]
-
-
-def _behaviour(spec: RunSpec, vocabulary: int, longest: int) -> list[list[float]]:
-    from complab.training.fingerprint import behaviour  # torch is slow to import
-
-    length = min(spec.model.context, 1 << (longest - 1).bit_length())
-    return behaviour(spec.model.model_dump_json(), spec.train.model_dump_json(), vocabulary, length)
-
-
-def _same_model(first: Fingerprint, second: Fingerprint) -> bool:
-    return list(map(len, first.model)) == list(map(len, second.model)) and all(
-        np.allclose(then, now, rtol=0, atol=_ROUNDING * max(map(abs, then)))
-        for then, now in zip(first.model, second.model, strict=True)
-    )
-
-
-def _maker(spec: RunSpec) -> str:
-    """A digest of all the code and data behind a fingerprint, which saves making it again.
-
-    Empty where a user's code takes part, since what that reads is unknown.
-    """
-    if spec.own_classes or load_family(spec.family).sources:
-        return ""
-    return _digest([_complab_source(), np.__version__, spec.samples_digest])
-
-
-@cache
-def _complab_source() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def _data_digest(spec: RunSpec, data: RunData) -> str:
-    """A digest of every token and auxiliary label that a run is trained, validated or tested on."""
-    digest = hashlib.sha256(json.dumps(data.tokenizer.pieces).encode())
-    if spec.data.relabel:
-        digest.update(json.dumps([task.interchangeable() for task in spec.tasks()]).encode())
-    scored = [problems.corpus for problems in (*data.validation, *data.test, data.pool) if problems]
-    for corpus in (data.train, *scored):
-        for array in (corpus.tokens, corpus.lengths, corpus.prompt_lengths, *corpus.labels.values()):
-            digest.update(array.data)
-    return digest.hexdigest()[:16]
-
-
-def _text_digest(spec: RunSpec) -> str:
-    task = spec.tasks()[0]
-    return _digest(
-        [*draw_for(spec, task, "train", spec.budget), *draw_for(spec, task, "test", spec.data.test_size)]
-    )
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

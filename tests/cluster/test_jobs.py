@@ -1,8 +1,10 @@
 """Sweeps whose jobs really train."""
 
 import json
+import shutil
 
 from benchmarks.crashes import contents
+from complab.sweep.folder import SweepFolder
 from tests.cluster.sweeps import (
     CLIMBS,
     COMPLAB,
@@ -89,6 +91,28 @@ def test_a_search_carries_on_when_repeated_and_places_the_local_runs(slurm, tmp_
     assert found == expected and len(found) == 3
     records = [json.loads(path.read_text()) for path in tmp_path.glob("sweep/slurm/complab-*.json")]
     assert sum(len(record["entries"]) for record in records) == 3
+
+
+def test_a_tuned_sweep_carries_on_in_jobs_and_chooses_as_it_does_locally(slurm, tmp_path):
+    tuned = ONE_RUN | {"arms": {"alone": {}}, "measure_subtasks": False}
+    tuned |= {"tune": {"train.muon_learning_rate": [1e-6, 0.02]}}
+    train(tuned, tmp_path / "local")
+    local, sweep = (
+        SweepFolder(tmp_path / "local").read_manifest(),
+        SweepFolder(shutil.copytree(tmp_path / "local", tmp_path / "sweep")),
+    )
+    # A job takes seconds to start, so only the last round is left to the cluster.
+    last_round = [sweep.run(trial.run_id) for trial in local.trials[-2:]]
+    for run in last_round:
+        shutil.rmtree(run.path)
+    command = run_command(tuned, sweep.path, "--executor=slurm", "--stack=2")
+    assert "to place the runs that depend on them" in slurm(*command, "--detach")
+    assert len(slurm.queue()) == 1 and not sweep.read_manifest().cells
+    slurm(*command)
+
+    assert (sweep.read_manifest().trials, sweep.read_manifest().cells) == (local.trials, local.cells)
+    assert [run.read_provenance()["placement"]["stack"] for run in last_round] == [2, 2]
+    assert (sweep.path / "tables" / "tuning.md").exists()
 
 
 def test_a_job_whose_gpu_torch_cannot_use_fails_instead_of_taking_the_cpu(slurm, tmp_path):

@@ -11,10 +11,10 @@ from complab.config.tuning import ROUNDS, SHORTLIST
 from complab.storage.runs import Result
 from complab.sweep.folder import SweepFolder
 from complab.sweep.plan import Planner
-from tests.cluster.sweeps import ONE_RUN, train
+from tests.cluster.sweeps import ONE_RUN, assert_within_rounding, train
 from tests.commands import call
 from tests.models.test_own import own
-from tests.specs import TINY, study_of
+from tests.specs import TINY, study_of, train_ensemble, train_here
 
 DECAYS = {"train.weight_decay": [0.01, 0.2, 0.7]}
 NEEDS = {"sse": {0.01: 900, 0.2: 400, 0.7: 3000}, "hss": {0.01: 20_000, 0.2: 9000, 0.7: 4000}}
@@ -151,6 +151,7 @@ def test_the_arguments_of_an_optimiser_can_be_tuned(layer, rate):
         ({"tune": {"train.weight_decy": [1, 2]}}, "tune: train.weight_decy: unknown key. Did you mean"),
         ({"tasks.sse.tune": {"model.dropout": [0, 2]}}, "tasks.sse.tune: model.dropout: must be less than 1"),
         ({"tune": {"train.max_steps": [1, 2]}}, "one step budget"),
+        ({"tune": {"train.clip": [0.5]}}, "nothing to choose"),
         ({"tune": {"train.clip": [1, 1.0]}}, "give the same runs"),
         ({"tune": {"train.muon_learning_rate": [1, 2]}, "train.optimizer": "adamw"}, "give the same runs"),
         ({"tune": {"train.clip": list(range(1, 66))}}, "over the limit of 64"),
@@ -172,7 +173,7 @@ def test_bad_tuning_is_refused_before_training(settings, message, tmp_path):
 
 
 def test_a_tuned_sweep_is_counted_trained_in_ensembles_and_resumed(tmp_path):
-    rates = {"train.muon_learning_rate": [1e-6, 0.02]}
+    rates = {"train.muon_learning_rate": [1e-6, 0.025]}
     experiment = ONE_RUN | {"arms": {"alone": {}}, "measure_subtasks": False, "tune": rates}
     counted = complab.dry_run(experiment, tmp_path, executor="slurm")
     assert (counted["runs"], counted["trials"]) == (2 * ROUNDS + 1, 2 * ROUNDS)
@@ -190,3 +191,17 @@ def test_a_tuned_sweep_is_counted_trained_in_ensembles_and_resumed(tmp_path):
     sweep.run(manifest.trials[3].run_id).result.unlink()
     assert "8 finished runs were reused, and 1 trained" in train(experiment, tmp_path, stack=2)[1]
     assert sweep.read_manifest().trials == manifest.trials
+
+    # No run has the untuned rate, which is not why they are set aside.
+    said = complab.dry_run(experiment, tmp_path, settings={"train.clip": 0.5}, executor="slurm")["reuse"]
+    assert said.endswith("9 because they differ in `train.clip`.")
+
+
+def test_each_recipe_of_auto_trains_in_an_ensemble_as_it_does_alone(tmp_path):
+    # Dropout draws other masks in an ensemble.
+    study = study_of({"model.dropout": 0}, tune="auto", measure_subtasks=False)
+    trials = [run.spec for run in Planner(study).advance({})]
+    assert len({spec.ensemble_key for spec in trials}) < len(trials) == len(SHORTLIST)
+    for spec, folder in zip(trials, train_ensemble(trials, tmp_path / "together"), strict=True):
+        train_here(spec, tmp_path / "alone")
+        assert_within_rounding(folder, tmp_path / "alone", tolerance=2e-3)
