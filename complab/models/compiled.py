@@ -4,6 +4,9 @@ Attention's shapes differ in nearly every batch, so it stays eager. The rest of 
 its own, and compiles once for all batches, layers and runs of a model shape.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -16,8 +19,18 @@ torch.compiler.config.recompile_limit = max(64, torch.compiler.config.recompile_
 _compiled_forward = torch.compile(Block.forward, dynamic=True)
 
 
-def set_compiled(model: Model, compiled: bool) -> None:
-    """Swap the model's blocks for compiled ones in place, or back."""
+@contextlib.contextmanager
+def compiling(model: Model) -> Iterator[None]:
+    """Swap the model's blocks for compiled ones in place. They are swapped back only if the body fails."""
+    _set_compiled(model, True)
+    try:
+        yield
+    except BaseException:
+        _set_compiled(model, False)
+        raise
+
+
+def _set_compiled(model: Model, compiled: bool) -> None:
     for module in model.modules():
         if type(module) in (Block, CompiledBlock):
             module.__class__ = CompiledBlock if compiled else Block

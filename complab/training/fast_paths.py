@@ -1,6 +1,5 @@
 """What `--compile` does: the native kernels for fp32 on a CPU, and `torch.compile` elsewhere."""
 
-import textwrap
 from collections.abc import Callable
 
 import numpy as np
@@ -44,7 +43,7 @@ def take_kernels(model: Model, warn: Callable[[str], None]) -> None:
     try:
         kernels.library()
     except kernels.KernelError as error:
-        warn(_falling_back(error))
+        warn(falling_back(error))
         return
     if edited := fuse(model):
         warn(f"The code of {', '.join(edited)} has been edited, so it runs in plain torch, which is slower.")
@@ -54,19 +53,26 @@ def take_torch_compile(model: Model, precision: str, corpus: Corpus, warn: Calla
     """Compile the model's blocks. It stays plain if it has no such path, or if compiling fails."""
     if "torch.compile" not in model.fast_paths:
         return
-    from complab.models.compiled import set_compiled  # torch's compiler is slow to import
-
-    set_compiled(model, True)
     try:
-        _warm_up(model, precision, corpus)
+        from complab.models.compiled import compiling  # slow, and fails if torch's cache is unwritable
+
+        with compiling(model):
+            _warm_up(model, precision, corpus)
     except Exception as error:
-        set_compiled(model, False)
-        warn(_falling_back(error))
+        warn(falling_back(error))
 
 
-def _falling_back(error: Exception) -> str:
-    cause = textwrap.shorten(str(error), 500).rstrip(".")
-    return f"Using plain torch, which takes up to twice as long. Compiling failed: {cause}."
+def falling_back(error: Exception) -> str:
+    return f"Using plain torch, which takes up to twice as long. Compiling failed: {cause_of(error)}."
+
+
+def cause_of(error: BaseException) -> str:
+    """An error on one line, without the wrapper in which torch's compiler adds advice on logging."""
+    error = getattr(error, "inner_exception", error)
+    text = " ".join(str(error).split()).rstrip(".")
+    # A compiler's complaint follows its long command line.
+    text = text if len(text) <= 500 else f"{text[:250]} [...] {text[-250:]}"
+    return text if isinstance(error, kernels.KernelError) else f"{type(error).__name__}: {text}".rstrip(": ")
 
 
 def _warm_up(model: Model, precision: str, corpus: Corpus) -> None:

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 from torch.testing import assert_close
 
 from complab.training.fast_paths import take_kernels, take_torch_compile
@@ -36,3 +37,29 @@ def test_a_fast_path_matches_plain_torch_and_keeps_the_names(run_of, path, setti
 def test_the_kernels_are_not_given_other_numbers_than_fp32(run_of):
     take_kernels(model := run_of({}).model.double(), pytest.fail)
     assert model.fast_path is None
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (
+            PermissionError(13, "Permission denied", "/cache"),
+            "PermissionError: [Errno 13] Permission denied: '/cache'",
+        ),
+        (
+            torch.OutOfMemoryError("CUDA out of memory.\nTried 2 GiB."),
+            "OutOfMemoryError: CUDA out of memory. Tried 2 GiB",
+        ),
+        (RuntimeError("gcc " + "-I/some/folder " * 99 + "Python.h: No such file"), "Python.h: No such file"),
+    ],
+)
+def test_a_failure_to_compile_names_its_cause_and_leaves_the_model_plain(run_of, error, cause):
+    def backend(graph, inputs):
+        raise error
+
+    run, said = run_of({"model.layers": 1}), []
+    plain = loss_of(run)
+    with torch.compiler.set_stance(force_backend=backend):
+        take_torch_compile(run.model, run.precision, run.data.train, said.append)
+    assert len(said) == 1 and said[0].endswith(f"{cause}.") and len(said[0]) < 700
+    assert run.model.fast_path is None and loss_of(run) == plain
