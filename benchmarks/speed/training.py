@@ -79,7 +79,7 @@ def ensembles(runtime: Runtime) -> Iterator[Row]:
     def chunk_of(stack: list[Run]) -> None:
         ensemble.take_steps(stack, [run.datamodule.draw(100) for run in stack])
 
-    ways = {"uncompiled": runtime, "replayed as a graph": compiled}
+    ways = {"as a CUDA graph": runtime, "compiled, as a CUDA graph": compiled}
     alone_time, *stack_times = side_by_side(
         5,
         lambda: take_steps(alone, alone.datamodule.draw(100)),

@@ -24,12 +24,12 @@ from tests.cluster.sweeps import (
 SHORT_OF_MEMORY = """
 from complab.training import ensemble
 
-def take_steps(runs, chunks, real=ensemble.take_steps):
+def train_chunk(runs, real=ensemble.train_chunk):
     if len(runs) > 2:
         raise RuntimeError("CUDA out of memory.")
-    return real(runs, chunks)
+    real(runs)
 
-ensemble.take_steps = take_steps
+ensemble.train_chunk = train_chunk
 """
 
 

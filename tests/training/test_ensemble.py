@@ -9,17 +9,25 @@ from torch.testing import assert_close
 from complab import api
 from complab.models.weights import load_tensors
 from complab.network import advance
+from complab.training import ensemble, graphs, stacked
+from complab.training.stacked_scoring import score_together
 from tests.specs import TINY, finish_ensemble, spec_of, start_run, train_here, untimed
 
 PEN = {"family": "pen", "measure_subtasks": False}
+
+
+@pytest.fixture(autouse=True)
+def fresh_process(monkeypatch):
+    monkeypatch.setattr(ensemble, "_ensembles", {})
+    monkeypatch.setattr(ensemble, "_graphs", graphs.Graphs())
 
 
 def members(settings):
     """Runs that share an ensemble, yet differ in all that they may."""
     other = {"train.loss": "all", "train.steps": 8, "train.eval_every": 4, "train.clip": 0.1}
     rates = {"train.learning_rate": 1e-3, "train.muon_learning_rate": 0.01, "train.weight_decay": 1}
-    # Auxiliary heads have as many classes as their data shows, so they need much of it to agree.
-    budget, relabelled = (500, {}) if settings.get("model.aux_heads") else (5, {"data.relabel": True})
+    # Auxiliary heads have as many classes as their data shows.
+    budget, relabelled = 5, {} if settings.get("model.aux_heads") else {"data.relabel": True}
     return [
         spec_of(settings, budget=budget, **PEN),
         spec_of(settings | rates | other | relabelled, budget=budget, seed=1, **PEN),
@@ -67,6 +75,7 @@ def test_runs_that_join_and_leave_at_other_times_end_as_they_would_alone(setting
 
 def test_runs_of_other_shapes_form_other_ensembles(tmp_path):
     specs = [spec_of(), spec_of({"model.width": 8}), spec_of({"train.batch_size": 3})]
+    specs.append(spec_of({"train.other_weight_decay": 0.1}))
     finish_ensemble(runs := [join(spec, tmp_path / "ensemble") for spec in specs])
     for spec, run in zip(specs, runs, strict=True):
         assert_as_alone(run.job.folder, spec, tmp_path / "alone")
@@ -124,18 +133,70 @@ def test_a_compiled_ensemble_is_one_graph_while_runs_come_and_go_and_rates_chang
         assert_as_alone(run.job.folder, spec, tmp_path / "alone")
 
 
-def test_runs_of_one_shape_take_their_steps_as_one_computation(tmp_path):
-    runs, calls = [join(spec, tmp_path) for spec in members({})], []
-    for number, run in enumerate(runs):
-        run.module.register_forward_hook(lambda *_, number=number: calls.append(number))
+@pytest.fixture
+def steps(monkeypatch):
+    """The shape of each step's batch: (slots, kinds, samples, length), without slots for a lone run."""
+    shapes, step = [], stacked._step
+    monkeypatch.setattr(stacked, "_step", lambda *args: shapes.append(args[5].shape) or step(*args))
+    return shapes
+
+
+def test_runs_of_any_vocabularies_take_their_steps_as_one_computation(steps, tmp_path):
+    runs = [join(spec, tmp_path) for spec in members({})]
+    assert len({len(run.data.tokenizer) for run in runs}) == 2
     advance(runs)
-    # The last has another vocabulary, and so an ensemble of its own.
-    assert calls == [0] * 3 + [2] * 4 and [run.progress.step for run in runs] == [3, 3, 4]
+    assert steps == [(4, 2, 8, 56)] * 3
+    advance(runs[:1])
+    assert steps[3:] == [(2, 8, 48)] * 3
+
+
+def test_runs_of_very_different_lengths_are_not_padded_to_one(steps, tmp_path, monkeypatch):
+    runs = [join(spec, tmp_path) for spec in (spec_of(), spec_of(seed=1), spec_of(**PEN))]
+    monkeypatch.setattr(ensemble, "_PADDING_WORTH_A_STEP", 2 * 16 * 8 * 30)
+    advance(runs)
+    assert steps == [(2, 8, 48)] * 3 + [(2, 2, 8, 16)] * 3
+
+
+def test_scores_of_many_passes_and_tiles_are_each_run_s_own(tmp_path):
+    settings = {
+        "model.aux_heads": True,
+        "data.validation_size": 37,
+        "train.steps": 60,
+        "train.eval_every": 60,
+    }
+    runs = [join(spec_of(settings, budget, seed=budget), tmp_path) for budget in (9, 200)]
+    ensemble.take_steps(runs, [run.datamodule.draw(40) for run in runs])
+    (trained,) = ensemble._ensembles.values()
+    for sets in ([run.data.train_probes[0] for run in runs], [run.data.validation[0] for run in runs]):
+        together = score_together(trained.stacked, [(n, own.corpus) for n, own in enumerate(sets)], 16)
+        for run, problems, found in zip(runs, sets, together, strict=True):
+            alone = run.module.score(problems)
+            assert (found.exact.tolist(), found.aux_accuracy) == (alone.exact.tolist(), alone.aux_accuracy)
+            assert found.loss == pytest.approx(alone.loss, rel=1e-4)
+    assert runs[0].module.score(runs[0].data.train_probes[0]).accuracy > 0
+
+
+def test_an_ensemble_that_cannot_be_compiled_says_why_and_trains_plainly(tmp_path):
+    def backend(graph, inputs):
+        raise MemoryError("no room for the kernels")
+
+    specs = [spec_of({"model.layers": 1, "model.convolution": False}, seed=seed) for seed in range(2)]
+    runs = [start_run(spec, tmp_path / "ensemble", stack=2, compile="on") for spec in specs]
+    with torch.compiler.set_stance(force_backend=backend):
+        folder, _ = finish_ensemble(runs)
+    (notice,) = folder.read_notices()
+    assert notice.endswith("Compiling failed: MemoryError: no room for the kernels.")
+    assert_as_alone(folder, specs[0], tmp_path / "alone")
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{"model": "lstm"}, {"train.optimizer": {"class": "torch.optim:SGD"}}, {"arms.a.format": "pencil"}],
+    [
+        {"model": "lstm"},
+        {"train.optimizer": {"class": "torch.optim:SGD"}},
+        {"arms.a.format": "pencil"},
+        {"arms.a": {"format": "scratchpad", "self_training": {"problems": 10}}},
+    ],
 )
 def test_what_cannot_join_an_ensemble_is_placed_singly(settings, tmp_path):
     plan, _ = api.prepare(TINY, tmp_path, settings, {"stack": 4, "device": "cpu"})
