@@ -56,6 +56,9 @@ PARAMETERS = "parameters"
 TUNED = "tuned"
 """The values that tuning chose for the run's curve, as a JSON object by path. Empty without tuning."""
 
+TUNING_TRIALS = "tuning_trials"
+"""How many trials chose the settings of the run's curve. Empty without tuning."""
+
 COMPARE_TO = "compare_to"
 """The arm that the run's experiment compares its other arms with. Empty for the default."""
 
@@ -125,7 +128,7 @@ SHARES = (
     *(TRACE_ACCURACY, "trace_rate", "unfinished"),
 )
 SHARE_PREFIXES = (MIXED_PREFIX, ACCURACY_AT_PREFIX, TRAIN_ACCURACY_AT_PREFIX, TEST_PREFIX, f"{OVERLAP}.")
-COUNTS = (*(name for name in MEASURES if name not in SHARES), OTHER_SAMPLES, MAX_STEPS)
+COUNTS = (*(name for name in MEASURES if name not in SHARES), OTHER_SAMPLES, MAX_STEPS, SUPPLY)
 
 PREFIXES = (AXIS_PREFIX, *SHARE_PREFIXES)
 NAMED = (
@@ -164,7 +167,8 @@ class RunDetail:
     """What a run's folder adds to its row."""
 
     history: pd.DataFrame
-    """Columns `step`, `task`, `accuracy` (validation), `loss` (validation) and `train_accuracy`."""
+    """Columns `step`, `task`, `accuracy` (validation), `loss` (validation) and `train_accuracy`, and
+    `accuracy.NAME` for each named test set that was scored during training."""
     mistakes: list[Mistake]
     contexts: list[int] = field(default_factory=list)
     """For a format with steps: the context's length at each token written for one test problem."""

@@ -285,8 +285,8 @@ def _combinations(value: object) -> float | tuple[tuple[str, ...], ...]:
 
 
 class Test(FileForm):
-    """A named test set, which has one of `sizes`, `combinations` and `file`. Each run is scored on it once,
-    after training, and it gets its own N* and verdicts.
+    """A named test set, which has one of `sizes`, `combinations` and `file`. Each run's chosen weights are
+    scored on it, and it gets its own N* and verdicts.
     """
 
     sizes: Group = {}
@@ -368,6 +368,10 @@ class Experiment(CurveSettings):
     """The arm that the others are compared with. By default `alone`, or else the first."""
     tests: Annotated[dict[TestName, Annotated[Test, BeforeValidator(_group)]], BeforeValidator(_group)] = {}
     """Further test sets, by a name without a dot: other sizes, held-out combinations or a file."""
+    log_tests: StrictBool = False
+    """Also score the named test sets at every validation, for the learning curves. That takes time, but
+    changes neither training nor run ids, so finished runs are reused and stay without these curves.
+    """
     axes: Annotated[
         dict[str, Annotated[tuple[Any, ...], BeforeValidator(_as_list)]], BeforeValidator(_group)
     ] = {}

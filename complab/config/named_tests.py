@@ -58,6 +58,14 @@ class NamedTest(Settings, validate_by_name=True):
     subsets: tuple[EvalSubset, ...] = Field(alias="portions")
     facts: dict[str, str] = {}
     """The columns that need no scoring: `trained.SIZE` and `held_out.NAME`."""
+    logged: bool = False
+    """Whether it is also scored at every validation."""
+
+    @property
+    def metric(self) -> str:
+        """Its name in `metrics.jsonl`. The digest tells it from a set that had the same name before."""
+        keys = " ".join(subset.key for subset in self.subsets)
+        return f"test/{self.name}/{hashlib.sha256(keys.encode()).hexdigest()[:6]}"
 
 
 def size_label(value: object) -> str:

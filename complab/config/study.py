@@ -30,7 +30,7 @@ MAX_AXIS_POINTS = 1000
 _GROUPS = Layer.model_fields.keys()
 _NOT_AXES = {
     *("family", "name", "target", "constant", "axes", "measure_subtasks", "format_version"),
-    *("budgets", "search", "seeds", "loggers", "compare_to"),
+    *("budgets", "search", "seeds", "loggers", "compare_to", "log_tests"),
 }
 
 
@@ -74,6 +74,8 @@ def expand(document: Document) -> Study:
     curves = [curve for point in points for curve in _curves_at(point, document, origin)]
     with located(document.source):
         _check_curricula(experiment, curves)
+        if experiment.log_tests and not any(test.logged for c in curves for test in c.template.tests):
+            raise InputError("log_tests: no network has a named test set. Add one under `tests`.")
         for path in experiment.axes:
             curves = _without_copies(curves, path)
         runs = sum(c.search.max_runs if c.search else len(c.budgets) * len(c.seeds) for c in curves)
@@ -250,6 +252,8 @@ class TestPlanner:
                     form = FileForm(columns=test.columns, pattern=test.pattern)
                     tests.append(NamedTest(name=name, subsets=(EvalSubset(file=str(path), form=form),)))
         check_distinct([test.name for test in tests], f"{self.source}: tests")
+        if self.experiment.log_tests and spec.learning.has_network:
+            tests = [test.model_copy(update={"logged": True}) for test in tests]
         curve.template = spec.changed(tests=tuple(tests)) if tests else spec
 
     def _combinations(self, given: float | tuple[Combination, ...]) -> list[Combination]:

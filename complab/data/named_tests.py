@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
+from complab.data.corpus import Problems
 from complab.data.leakage import Seen, draw_for
-from complab.data.run_data import scoring_digest, task_digest
+from complab.data.run_data import check_context, scoring_digest, task_digest
 from complab.data.splits import Chunk, TooFewError
-from complab.data.tokenizer import token_key
+from complab.data.tokenizer import Tokenizer, token_key
 from complab.errors import InputError
 from complab.tasks.base import Task
 from complab.tasks.combinations import HeldOut
@@ -99,6 +100,22 @@ def problems_of(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> Chunk:
             trained, validated = _spent(spec, [body for body, _ in pairs], seen)
             pairs = list(compress(pairs, ~(trained | validated)))
     return [body for body, _ in pairs], [answer for _, answer in pairs]
+
+
+def logged_problems(spec: RunSpec, tokenizer: Tokenizer) -> dict[str, list[Problems]]:
+    """The eval subsets of each named test set that is scored during training, by its metric."""
+    tests, found = [test for test in spec.tests if test.logged], {}
+    seen = Seen.by(spec, at_any_size=True) if tests else None
+    for test in tests:
+        chunks = [problems_of(spec, subset, seen) for subset in test.subsets]
+        if all(bodies for bodies, _ in chunks):
+            found[test.metric] = [
+                Problems.of(task_of(spec, subset), spec.sources[0].format, tokenizer, [chunk])
+                for subset, chunk in zip(test.subsets, chunks, strict=True)
+            ]
+            for problems in found[test.metric]:
+                check_context(problems.corpus.longest_context, spec.model.context)
+    return found
 
 
 def _spent(spec: RunSpec, bodies: list[str], seen: Seen) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

@@ -34,7 +34,8 @@ class NotebookAnalysis(Analysis):
         """One of the report's tables, such as `requirements` or `verdicts`, with a number a cell.
 
         An estimate X is in the columns X, X_low and X_high. A bound is only in X_over or X_at_most.
-        With sweep folders, `history` has the learning curves and `tuning` the tuning trials.
+        With sweep folders, `tuning` has the tuning trials, and `history` the learning curves, with a column
+        `accuracy.NAME` for each named test set under `log_tests`.
         """
         _check_name(name, [*TABLE_NAMES, "history"])
         if name == "history":

@@ -72,7 +72,10 @@ def runs_by_curve(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> dict[st
 
 
 def history_frame(table: pd.DataFrame, sweeps: Sequence[SweepDetail]) -> pd.DataFrame:
-    """The learning curves: a row for each run, validation and task that was validated."""
+    """The learning curves: a row for each run, validation and task that was validated.
+
+    A named test set that was scored during training has a column `accuracy.NAME`.
+    """
     names = {"task": "validated_task", "accuracy": VALIDATION_ACCURACY, "loss": "validation_loss"}
     details = {run_id: detail for sweep in sweeps for run_id, detail in sweep.runs.items()}
     histories = [each.history.assign(run_id=run_id) for run_id, each in details.items() if len(each.history)]

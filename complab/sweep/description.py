@@ -3,12 +3,22 @@
 import re
 from pathlib import Path
 
-from complab.columns import BATCH_SIZE, COMPARE_TO, MAX_STEPS, MODEL, OPTIMIZER, STOPPING_RULE, SUPPLY
+from complab.columns import (
+    BATCH_SIZE,
+    COMPARE_TO,
+    MAX_STEPS,
+    MODEL,
+    OPTIMIZER,
+    STOPPING_RULE,
+    SUPPLY,
+    TUNING_TRIALS,
+)
 from complab.config.arms import Curve
 from complab.config.experiment import MAX_BUDGET
 from complab.config.model import ModelSettings
 from complab.config.run import RunSpec
 from complab.config.settings import AUTO
+from complab.config.tuning import ROUNDS
 from complab.data.splits import SHARES
 from complab.tasks.fixed import Arranged
 from complab.training.schedule import StoppingRule
@@ -16,7 +26,7 @@ from complab.training.schedule import StoppingRule
 
 def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]:
     spec, train = curve.template, curve.template.train
-    columns: dict[str, int | str | None] = {COMPARE_TO: compare_to, SUPPLY: _supply(spec)}
+    columns: dict[str, int | str | None] = {COMPARE_TO: compare_to, SUPPLY: supply_of(spec)}
     if spec.learning.has_network:
         own = train.own_optimizer
         columns |= {
@@ -25,6 +35,7 @@ def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]
             MODEL: _model(spec.model),
             OPTIMIZER: _class_name(own.class_) if own else "Muon" if train.optimizer == "muon" else "AdamW",
             BATCH_SIZE: train.batch_size,
+            TUNING_TRIALS: ROUNDS * len(curve.candidates) or None,
         }
     else:
         columns[MODEL] = spec.learner
@@ -53,11 +64,12 @@ def _class_name(pinned: str) -> str:
     return pinned.rpartition(":")[2].partition("@")[0]
 
 
-def _supply(spec: RunSpec) -> int | None:
+def supply_of(spec: RunSpec) -> int | None:
     """The problems in the training split, which is a share of the task's up to the luck of the hash."""
     if spec.data.split == "iid" or spec.curriculum:
         return None  # the budget then counts repeated draws, or problems of other sizes
     if isinstance(task := spec.tasks()[0], Arranged):
         return task.supply["train"]
-    space = task.space()
-    return round(space * SHARES["train"]) if space and space <= MAX_BUDGET else None
+    if not (space := task.space()) or space > MAX_BUDGET:
+        return None
+    return round(space * SHARES["train"] * (1 - spec.withheld.share_of(task) if spec.withheld else 1))

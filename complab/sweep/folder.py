@@ -7,7 +7,7 @@ by an earlier experiment are kept for reuse but never enter them.
 import contextlib
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,10 @@ from complab.columns import (
     RUN_ID,
     SAMPLES_DIGEST,
     STATUS,
+    SUPPLY,
     SWEEP_CONSTANT,
     SWEEP_TARGET,
+    TEST_PREFIX,
     VALIDATION_ACCURACY,
     RunDetail,
     SweepDetail,
@@ -34,7 +36,9 @@ from complab.errors import DamagedError, InputError
 from complab.files import check_free, read_json, write_atomically
 from complab.storage.claims import holder
 from complab.storage.runs import Result, RunFolder
+from complab.sweep.description import supply_of
 from complab.sweep.tuning import validation_accuracy
+from complab.tasks.registry import FAMILIES
 
 FORMAT_VERSION = 1
 NOT_RUN = "not run"
@@ -259,6 +263,10 @@ class SweepFolder:
 
     def table(self, manifest: Manifest) -> pd.DataFrame:
         statuses, rows = self.statuses(manifest), []
+        undescribed = {
+            cell.recipe: cell for cell in manifest.cells if not cell.columns and statuses[cell.run_id].result
+        }
+        derived = {recipe: self._supply_column(cell) for recipe, cell in undescribed.items()}
         for cell in manifest.cells:
             status = statuses[cell.run_id]
             row = {name: getattr(cell, name, None) for name in COLUMNS}
@@ -272,16 +280,25 @@ class SweepFolder:
                     row |= columns_of(
                         tests, self.run(cell.run_id).read_test_counts(), status.state == "diverged"
                     )
-            rows.append(row | cell.columns)
+            rows.append(row | (cell.columns or derived.get(cell.recipe, {})))
         # As objects, so that a column of whole numbers with gaps is not turned into floats.
         return pd.DataFrame(rows, dtype=object)
 
+    def _supply_column(self, cell: ListedCell) -> dict[str, int | str]:
+        """`supply` for a cell of version 0.2. Only for built-in tasks, since analysis runs no user's code."""
+        with contextlib.suppress(InputError):
+            spec = self.run(cell.run_id).read_spec()
+            if isinstance(spec.family, str) and spec.family in FAMILIES and (supply := supply_of(spec)):
+                return {SUPPLY: supply}
+        return {}
+
     def detail(self, manifest: Manifest) -> SweepDetail:
         runs, seen, statuses = {}, dict[str, dict[str, None]](), self.statuses(manifest)
+        tests = {cell.run_id: manifest.tests.get(cell.recipe, ()) for cell in manifest.cells}
         for run_id, status in statuses.items():
             folder = self.run(run_id)
             examples = (status.result.mistakes, status.result.contexts) if status.result else ([], [])
-            runs[run_id] = RunDetail(_history(folder), *examples, folder=folder.path)
+            runs[run_id] = RunDetail(_history(folder, tests.get(run_id, ())), *examples, folder=folder.path)
             provenance = folder.read_provenance()
             facts = provenance.get("versions", {}) | {
                 key: provenance.get(key) for key in ("hardware", "precision")
@@ -303,11 +320,13 @@ def _trial_row(trial: ListedTrial, result: Result | None) -> dict[str, Any]:
     }
 
 
-def _history(folder: RunFolder) -> pd.DataFrame:
-    rows = []
-    for row in folder.read_validations():
-        tasks = _validated_tasks(row)
-        for task in tasks:
-            train_accuracy = row["train_accuracy"] if task == tasks[0] else float("nan")
-            rows.append((row["step"], task, row[f"accuracy/{task}"], row[f"loss/{task}"], train_accuracy))
-    return pd.DataFrame(rows, columns=["step", "task", "accuracy", "loss", "train_accuracy"])
+def _history(folder: RunFolder, tests: Sequence[NamedTest]) -> pd.DataFrame:
+    rows, validations = [], folder.read_validations()
+    logged = {name for row in validations for name in row}
+    measured = {"train_accuracy": "train_accuracy"}
+    measured |= {TEST_PREFIX + test.name: metric for test in tests if (metric := test.metric) in logged}
+    for row in validations:
+        for number, task in enumerate(_validated_tasks(row)):
+            own = (math.nan if number else row.get(metric, math.nan) for metric in measured.values())
+            rows.append((row["step"], task, row[f"accuracy/{task}"], row[f"loss/{task}"], *own))
+    return pd.DataFrame(rows, columns=["step", "task", "accuracy", "loss", *measured])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
-from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, MAX_STEPS, STOPPED, SWEEP_TARGET, TUNED
+from complab.columns import AXIS_PREFIX, COMPOSED, FIRST_STAGE, STOPPED, SWEEP_TARGET, TUNED
 from complab.config.arms import Curve
 from complab.config.document import Document
 from complab.config.run import RunSpec
@@ -327,9 +327,9 @@ class Planner:
         short = count is None or len(specs) < count or not curve.search
         if (short and curve in self.open) or any(spec.id not in results for spec in specs):
             raise _NotYetError
-        return [self._as_analysed(spec, result) for spec in specs if (result := results[spec.id])]
+        return [self._as_analysed(curve, spec, result) for spec in specs if (result := results[spec.id])]
 
-    def _as_analysed(self, spec: RunSpec, result: Result) -> FinishedRun:
+    def _as_analysed(self, curve: Curve, spec: RunSpec, result: Result) -> FinishedRun:
         row = {
             "budget": spec.budget,
             "seed": spec.seed,
@@ -338,7 +338,7 @@ class Planner:
             SWEEP_TARGET: self.study.target,
             FIRST_STAGE: spec.start_from and spec.start_from.id,
             **result.columns,
-            MAX_STEPS: spec.train.limit if spec.learning.has_network else None,
+            **self._shared_by(curve).columns,
         }
         return finished_run({name: cell for name, cell in row.items() if cell is not None})
 

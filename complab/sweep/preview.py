@@ -111,6 +111,7 @@ def wall_time(works: Sequence[Work], allocation: Allocation) -> tuple[float, flo
 def _seconds_of(spec: RunSpec, pace: Pace, longest: bool) -> float:
     cycle_ends = spec.train.cycle_ends if longest else spec.train.cycle_ends[:1]
     validated = len(spec.sources) * spec.data.validation_size + min(spec.budget, PROBE_SIZE)
+    validated += sum(subset.count for test in spec.tests if test.logged for subset in test.subsets)
     if own := spec.self_training:
         validated += min(own.tries, own.problems) * _DECODING
     scored = math.ceil(cycle_ends[-1] / spec.train.eval_every) * validated

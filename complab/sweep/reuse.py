@@ -74,6 +74,8 @@ class Reuse:
         self._set_aside: dict[str, str] = {}
         """Why each stale run is not reused."""
         self._sound_weights: set[str] = set()
+        self._test_metrics: dict[str, set[str]] = defaultdict(set)
+        """The named test sets that each resolved run is to log."""
 
     def resolve(self, spec: RunSpec) -> RunSpec:
         """`spec` under the id of the stored run that it reuses, or else under an id that is free."""
@@ -81,6 +83,7 @@ class Reuse:
             spec = spec.changed(start_from=self.resolve(spec.start_from))
         if (key := (spec.id, *spec.subsets)) not in self._ids:
             self._ids[key] = self._reusable_id(spec) or self._free_id(spec)
+        self._test_metrics[self._ids[key]] |= {test.metric for test in spec.tests if test.logged}
         if earlier := self._continued.get(spec.id):
             spec = spec.changed(continues=earlier)
         return _stored_as(spec, self._ids[key])
@@ -115,7 +118,15 @@ class Reuse:
             return None
         causes = "; ".join(f"{count:,} because {why}" for why, count in counts.most_common())
         set_aside = f" Setting aside {counts.total():,}, which stay on disk: {causes}." if counts else ""
-        return f"Reusing {len(reused):,} finished runs.{set_aside}"
+        unlogged = sum(map(self._lacks_test_curves, reused))
+        advice = f" {unlogged:,} of those reused lack the curves of `log_tests`, which take a new `--out`."
+        return f"Reusing {len(reused):,} finished runs.{set_aside}{advice * bool(unlogged)}"
+
+    def _lacks_test_curves(self, run_id: str) -> bool:
+        metrics = self._test_metrics.get(run_id)
+        return bool(
+            metrics and any(metrics - row.keys() for row in self._folder.run(run_id).read_validations())
+        )
 
     def _reusable_id(self, spec: RunSpec) -> str | None:
         def preference(run_id: str) -> tuple[bool, bool, int]:

@@ -27,6 +27,7 @@ def other_columns(table: pd.DataFrame) -> list[str]:
     known = {*c.NAMED, c.RECIPE, c.SAMPLES_DIGEST, "original seed"}
     # Without `stopped` beside it, `max_steps` is another trainer's fixed length, and so a setting.
     known -= set() if c.STOPPED in table else {c.MAX_STEPS}
+    known -= {c.SUPPLY}  # in another trainer's table it may be a setting too
     return [
         name for name in table.columns if name not in known and not name.startswith((*c.PREFIXES, "aux."))
     ]

@@ -67,7 +67,8 @@ def arrange(cells: Cells, layout: Layout) -> Cells:
             f"--last {last}: that would pick each run's best test score. Name the epoch or step."
         )
     cells = replace(_rename(cells, headers, last), percent=layout.percent, total=layout.total)
-    for name, value in layout.fill.items():
+    supply = {c.SUPPLY: str(layout.total)} if layout.total else {}
+    for name, value in {**supply, **layout.fill}.items():
         cells.text[name] = cells[name].replace("", value)
     if layout.wide:
         cells = _melt(cells, layout.wide, last)

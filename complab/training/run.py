@@ -15,6 +15,7 @@ import numpy as np
 
 from complab.columns import FITTED_FROM
 from complab.config.settings import AUTO
+from complab.data.named_tests import logged_problems
 from complab.data.run_data import RunData
 from complab.data.splits import stream
 from complab.jobs import Job, own_rank
@@ -66,6 +67,7 @@ class Run:
         self.error: Exception | None = None
         """What ended it in an ensemble, whose other runs go on."""
         self._stopping_rule = StoppingRule(spec, self.data)
+        self._logged_tests = logged_problems(spec, self.data.tokenizer)
         self._last_heartbeat = self._last_checkpoint = time.monotonic()
         self._timed_steps, self._timed_seconds = 0, 0.0
         for row in self.progress.metrics():
@@ -126,6 +128,8 @@ class Run:
         if settings.steps == AUTO and progress.step in settings.cycle_ends:
             row |= {f"train_accuracy/{p.task.name}": self.module.score(p).accuracy for p in probes[1:]}
         row |= validation_metrics(scores) | measures
+        for metric, subsets in self._logged_tests.items():  # No choice ever depends on these.
+            row[metric] = fmean(self.module.scorer.score(self.model, each).accuracy for each in subsets)
         row["samples_per_second"] = round(self._timed_steps * settings.batch_size / self._timed_seconds, 1)
         self._timed_steps, self._timed_seconds = 0, 0.0
         if self_training := self.datamodule.self_training:

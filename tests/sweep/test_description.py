@@ -1,9 +1,12 @@
 """The columns that an experiment gives the rows of its table."""
 
+from pathlib import Path
+
 import pytest
 
 from complab import InputError
 from complab.storage.runs import Result
+from complab.sweep.description import supply_of
 from complab.sweep.folder import SweepFolder
 from complab.sweep.plan import Planner
 from tests.specs import study_of
@@ -35,6 +38,19 @@ def test_each_row_says_what_was_trained_and_under_which_cap(tmp_path):
     ]
     assert list(table.arm[table.stopping_rule != ""]) == ["auto"]
     assert set(table.compare_to) == {"plain"} and set(table.supply) == {8000}
+
+
+def test_the_supply_leaves_out_the_combinations_that_are_held_out():
+    def supply(**experiment):
+        return supply_of(study_of(family="lookup", **experiment).curves[-1].template)
+
+    assert supply(tests={"new": {"combinations": 0.25}}) == pytest.approx(0.75 * supply(), rel=0.03)
+
+
+def test_a_released_sweep_gains_the_supply_of_its_tasks():
+    sweep = SweepFolder(Path(__file__).parents[1] / "released/0.2/sweep")
+    table = sweep.table(sweep.read_manifest())
+    assert set(table.supply[table.status == "done"]) == {0.8 * (10**4 + 10**5)}
 
 
 def test_an_unknown_arm_to_compare_to_is_refused():

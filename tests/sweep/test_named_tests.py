@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -14,9 +15,11 @@ from complab.data.leakage import Seen
 from complab.data.named_tests import problems_of
 from complab.sweep.executors.worker import Worker
 from complab.sweep.folder import SweepFolder
+from complab.sweep.plan import Planner
+from complab.sweep.reuse import Reuse
 from tests.cluster.sweeps import train
 from tests.commands import call
-from tests.specs import job_of, spec_of, train_here
+from tests.specs import job_of, spec_of, study_of, train_here, untimed
 
 RELEASED = Path(__file__).parents[1] / "released"
 LONGER = {"longer": {"sizes": {"digits": [6, 7]}}}
@@ -129,3 +132,51 @@ def test_the_climber_is_judged_by_the_program_that_it_found(stored, tmp_path):
     (subset,) = spec.subsets.values()
     right = judge(job_of(spec, tmp_path))(subset, problems_of(spec, subset, None))
     assert 0 < sum(right) / 50 == result.accuracy
+
+
+EASIER = {"shorter": {"sizes": {"digits": [2, 3]}}}
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_logging_the_test_sets_changes_no_bit_of_training(stack, tmp_path):
+    settings = {"model.dropout": 0.1, "train.steps": 60, "train.eval_every": 20, "data.split": "iid"}
+    folders = []
+    for logged in (False, True):
+        spec = spec_of(settings, tests=LONGER | EASIER, log_tests=logged, arms={"a": {"subtasks": 32}})
+        ((folder, failure),) = in_a_worker([spec], tmp_path / str(logged), stack=stack)
+        assert failure is None
+        folders.append(folder)
+    plain, logged = folders
+    assert plain.path.name == logged.path.name and plain.weights.read_bytes() == logged.weights.read_bytes()
+    metrics, history = {test.metric for test in spec.tests}, untimed(logged.read_history())
+    assert untimed(plain.read_history()) == [{k: row[k] for k in row.keys() - metrics} for row in history]
+    (best,) = (row for row in history if row["step"] == logged.read_result().columns["best_step"])
+    decoded = {t.metric: fmean(by_decoding(logged, subset) for subset in t.subsets) for t in spec.tests}
+    assert {metric: best[metric] for metric in metrics} == decoded and max(decoded.values()) > 0
+
+
+def test_learning_curves_show_the_logged_test_sets_and_never_an_earlier_set_of_the_same_name(tmp_path):
+    def planned(tests):
+        experiment = {"tests": tests, "log_tests": True, "measure_subtasks": False}
+        study, sweep = study_of({"arms.a.subtasks": 32}, **experiment), SweepFolder(tmp_path)
+        reuse = Reuse(study, sweep, record=False)
+        (run,) = (planner := Planner(study, reuse.resolve)).advance({})
+        sweep.write_manifest(planner.manifest([]))
+        return run.spec, reuse
+
+    spec, reuse = planned(LONGER)
+    ((folder, _),) = in_a_worker([spec], tmp_path)
+    assert "lack" not in reuse.summary({spec.id}, None)
+    analysis = complab.analyze(tmp_path)
+    curve = analysis.to_frame("history").dropna(subset="accuracy.longer")
+    logged = [row[spec.tests[0].metric] for row in folder.read_validations()]
+    assert list(curve["accuracy.longer"]) == logged and list(curve["validated_task"]) == ["hss", "hss"]
+    _, panel = complab.figure(analysis, "learning-curves").axes
+    assert (panel.get_title("left"), panel.get_ylabel()) == ("hss (a), longer", "Test accuracy")
+    assert list(panel.lines[0].get_ydata()) == logged
+
+    changed, reuse = planned({"longer": {"sizes": {"digits": 9}}})
+    assert changed.id == spec.id and "1 of those reused lack the curves" in reuse.summary({spec.id}, None)
+    assert "accuracy.longer" not in complab.analyze(tmp_path).to_frame("history")
+    with pytest.raises(complab.InputError, match="log_tests: no network has a named test set"):
+        planned({})

@@ -60,7 +60,8 @@ CAPTIONS = {
     "learning-curves": (
         "Learning curves",
         "Each solid line is one run, coloured by its training budget. The dashed line is the target. "
-        "A format with steps is validated on its exact trace, which is stricter than the answer alone.",
+        "A format with steps is validated on its exact trace, which is stricter than the answer alone. "
+        "Under `log_tests`, each named test set has a panel too.",
     ),
     "memorisation": (
         "Memorisation",

@@ -21,6 +21,7 @@ from complab.columns import (
     COMPOSED,
     FITTED_FROM,
     FITTED_STEP,
+    TEST_PREFIX,
     TRACE_ACCURACY,
     TRAIN_ACCURACY,
     SweepDetail,
@@ -35,7 +36,7 @@ from complab.report.figures.layout import (
     wash,
 )
 from complab.report.runs import DetailedRun, runs_by_curve
-from complab.report.wording import run_text, shorten, task_text
+from complab.report.wording import place_text, run_text, shorten, task_text
 from complab.stats.curves import FinishedRun, split_families, unreadable_measures
 from complab.stats.estimates import (
     Floats,
@@ -55,26 +56,30 @@ _MIXED: dict[str, Any] = {"lw": 0.6, "ls": _DOTS}
 
 
 def learning_curves(canvas: Canvas) -> None:
-    """Validation accuracy during each run, coloured by budget: a panel for each task and arm."""
-    curves = [
-        (title, [run for run in runs if run.family in canvas.families and len(run.detail.history)])
-        for title, runs in runs_by_curve(canvas.analysis.table, canvas.sweeps).items()
-    ]
-    panels = canvas.panels(curve for curve in curves if curve[1])
+    """Validation accuracy during each run, coloured by budget: a panel for each task and arm.
+
+    Each named test set that was scored during training gets a further panel.
+    """
+    curves: dict[tuple[str, str], list[DetailedRun]] = defaultdict(list)
+    for title, runs in runs_by_curve(canvas.analysis.table, canvas.sweeps).items():
+        for run in (run for run in runs if run.family in canvas.families and len(run.detail.history)):
+            for column in ("accuracy", *(n for n in run.detail.history if str(n).startswith(TEST_PREFIX))):
+                curves[title, str(column)].append(run)
+    panels = canvas.panels(curves.items())
     budgets = sorted({run.budget for _, runs in panels for run in runs})
     # The pale end of viridis is hard to see on white, so the scale reaches past the smallest budget.
     least, most = (budgets[0], budgets[-1]) if budgets else (1, 1)
     norm = LogNorm(least / max(1.1, (most / least) ** 0.1), most)
     colours = ScalarMappable(norm, sns.color_palette("viridis_r", as_cmap=True))
     grid = canvas.grid(len(panels), "Training step", _ANSWERS)
-    is_plain, has_mixed = all(_measure(runs) == _ANSWERS for _, runs in panels), False
-    for axes, (title, runs) in zip(grid, panels, strict=True):
-        layout.set_title(axes, title)
+    is_plain, has_mixed = all(_measure(runs, column) == _ANSWERS for (_, column), runs in panels), False
+    for axes, ((title, column), runs) in zip(grid, panels, strict=True):
+        layout.set_title(axes, place_text(title, column.partition(".")[2]))
         if not is_plain:
-            axes.set_ylabel(_measure(runs), visible=True)
+            axes.set_ylabel(_measure(runs, column), visible=True)
         if len(runs) > MAX_RUNS_PER_PANEL:
             canvas.notes.append(f"A panel shows at most {MAX_RUNS_PER_PANEL} runs, spread over the budgets.")
-        has_mixed |= _draw_runs(axes, layout.spread(runs, MAX_RUNS_PER_PANEL), colours, canvas.notes)
+        has_mixed |= _draw_runs(axes, layout.spread(runs, MAX_RUNS_PER_PANEL), column, colours, canvas.notes)
         axes.axhline(canvas.analysis.target, label="_target", **layout.target_style())
     if len(budgets) <= _MAX_LEGEND_BUDGETS:
         for budget in budgets:
@@ -87,12 +92,14 @@ def learning_curves(canvas: Canvas) -> None:
         canvas.key("mixed-in task", color=GREY, lw=0.8, ls=_DOTS)
 
 
-def _draw_runs(axes: Axes, runs: list[DetailedRun], colours: ScalarMappable, notes: list[str]) -> bool:
+def _draw_runs(
+    axes: Axes, runs: list[DetailedRun], column: str, colours: ScalarMappable, notes: list[str]
+) -> bool:
     """Draw a line for each run and task, and return whether any run had other tasks mixed in."""
     last_step, has_mixed = 1.0, False
     for run in runs:
-        history = run.detail.history.dropna(subset="accuracy").sort_values("step")
-        points, tasks = history[["step", "accuracy"]].to_numpy(float), history["task"].to_numpy()
+        history = run.detail.history.dropna(subset=column).sort_values("step")
+        points, tasks = history[["step", column]].to_numpy(float), history["task"].to_numpy()
         name, colour = run_text(run.arm, run.budget, run.seed), colours.to_rgba(np.array([run.budget]))[0]
         for task in dict.fromkeys(tasks):
             line, is_own = points[tasks == task], task == run.task
@@ -114,12 +121,15 @@ def _draw_runs(axes: Axes, runs: list[DetailedRun], colours: ScalarMappable, not
     return has_mixed
 
 
-def _measure(runs: list[DetailedRun]) -> str:
+def _measure(runs: list[DetailedRun], column: str) -> str:
     """The y label. Training validates whole outputs, which with steps are more than the answer."""
+    split = "Validation" if column == "accuracy" else "Test"
     if any(run.has_steps for run in runs):
-        return "Validation exact-trace acc."
+        return f"{split} exact-trace acc."
     # A run's format is not known until it has a result, so unfinished runs get a label that fits any.
-    return "Validation exact-output acc." if all(np.isnan(run.accuracy) for run in runs) else _ANSWERS
+    return (
+        f"{split} exact-output acc." if all(np.isnan(run.accuracy) for run in runs) else f"{split} accuracy"
+    )
 
 
 # Memorisation
