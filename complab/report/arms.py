@@ -66,6 +66,8 @@ def _differing(arm: Requirement, baseline: Requirement) -> Iterator[tuple[str, s
         yield "parameters", format_count(sizes[0]), format_count(sizes[1])
     if arm.max_steps != baseline.max_steps:
         yield "T", steps_text([arm.max_steps]), steps_text([baseline.max_steps])
+    if arm.tuning_trials != baseline.tuning_trials:
+        yield "tuning trials", str(arm.tuning_trials), str(baseline.tuning_trials)
     if arm.tuned != baseline.tuned:
         yield "tuned settings", _tuned_text(arm.tuned), _tuned_text(baseline.tuned)
 

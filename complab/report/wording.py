@@ -99,7 +99,7 @@ def _trend_sentence(part: Requirement) -> str:
     )
     opening = {
         True: "N* is still falling with more steps",
-        False: "N* has levelled off",
+        False: "N* has levelled off, as far as these budgets show",
         None: "These runs cannot show whether N* is still falling",
     }[part.falling]
     return f"{opening}: it is {before}, and {now}."

@@ -44,6 +44,7 @@ from complab.columns import (
     TRAIN_TARGET,
     TRAINED_PREFIX,
     TUNED,
+    TUNING_TRIALS,
 )
 from complab.errors import InputError
 from complab.stats.estimates import Axes
@@ -80,7 +81,7 @@ _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
 _NUMBERS = (
     *(*MEASURES, OTHER_SAMPLES, PARAMETERS, STEPS, STOPPING_RULE, SUPPLY),
-    *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT),
+    *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT, TUNING_TRIALS),
 )
 
 
@@ -263,6 +264,10 @@ class CurveRuns:
         """The step budget T: the largest of the runs', since a pass within fewer steps is one within T."""
         return _largest_step_budget(self.runs)
 
+    @property
+    def tuning_trials(self) -> int:
+        return int(max((run.measures.get(TUNING_TRIALS, 0) for run in self.runs), default=0))
+
     def within(self, cap: int) -> "CurveRuns | None":
         """The curve under a step budget of at most `cap`. None unless the table tells that of every run."""
         if cap >= (self.max_steps or math.inf):
@@ -316,7 +321,7 @@ def unreadable_measures(table: pd.DataFrame) -> list[str]:
     """Columns of numbers that hold something else, such as `1,200` or `95%`."""
     return [
         name
-        for name in (*MEASURES, OTHER_SAMPLES)
+        for name in (*MEASURES, OTHER_SAMPLES, SUPPLY)
         if name in table and not all(is_number(cell) or cell == "" for cell in table[name].dropna().tolist())
     ]
 

@@ -106,6 +106,8 @@ class Requirement(_Result):
     """Whether N* fell from the last of the lower caps to `max_steps`. None where the runs cannot show it."""
     tuned: dict[str, Any] = field(default_factory=dict)
     """The values that tuning chose, by path."""
+    tuning_trials: int = 0
+    """How many trials chose them."""
     setup: dict[str, str] = field(default_factory=dict, repr=False)
     """The `model`, `optimizer` and `batch_size`, as far as the table gives them."""
     parameters: float | None = field(default=None, repr=False)

@@ -116,6 +116,7 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         by_steps=by_steps,
         falling=_is_falling(curve, by_steps, target),
         tuned=curve.tuned,
+        tuning_trials=curve.tuning_trials,
         setup=curve.setup,
         parameters=median(sizes) if sizes else None,
     )
@@ -354,9 +355,9 @@ def _diverged(curve: CurveRuns, posterior: Posterior, target: float) -> Iterator
 
 def _moved(posterior: Posterior, hoped: Posterior) -> str | None:
     """A sentence on N* with some misses read as passes, if that moves it out of its interval."""
-    if hoped.chance_below(posterior.estimate().low or 1) < 0.5:
+    best, low = hoped.estimate(), posterior.estimate().low or 1
+    if best.value >= low if best.value else hoped.chance_below(low) < 0.5:
         return None
-    best = hoped.estimate()
     need, bound = (
         (best.value, "") if best.value else (best.high, "at most ") if best.high else (best.low, "over ")
     )
@@ -397,10 +398,14 @@ def _training(curve: CurveRuns, target: float) -> Iterator[str]:
             "its runs may have ended by different stopping rules. Repeat `complab run` in the older sweep, "
             "which checks its runs and trains again those that today's rule would end otherwise."
         )
-    trained = Counter(task for run in curve.runs for task, _ in run.mixed)
-    unlearned = Counter(task for run in curve.runs for task, score in run.mixed if not reaches(score, target))
+    # Better sub-tasks could not change a run that passed.
+    mixed = [pair for run in curve.runs if not run.passed(target) for pair in run.mixed]
+    trained = Counter(task for task, _ in mixed)
+    unlearned = Counter(task for task, score in mixed if not reaches(score, target))
     if unlearned:
-        listed = ", ".join(f"{task} in {n} of {trained[task]} runs" for task, n in sorted(unlearned.items()))
+        listed = ", ".join(
+            f"{task} in {n} of {trained[task]} misses" for task, n in sorted(unlearned.items())
+        )
         yield (
             f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are. Give them "
             "more samples or steps."
@@ -426,7 +431,8 @@ def _falls(counts: PassCounts) -> Iterator[str]:
             )
             behind += 1
         rate = passes / (passes + failures)
-        if rate <= 0.5 <= best_rate and best_rate - rate >= _CLEAR_DROP - 1e-9:
+        is_one_run = best_rate == 0.5 and failures == 1  # where half pass, one miss is no surprise
+        if rate <= 0.5 <= best_rate and not is_one_run and best_rate - rate >= _CLEAR_DROP - 1e-9:
             yield (
                 f"success falls again at larger budgets: {best_rate:.0%} of runs pass at "
                 f"{format_count(best_budget)}, but {passes} of {passes + failures} at "
@@ -459,7 +465,9 @@ def _thin_support(posterior: Posterior, supply: float) -> Iterator[str]:
     smallest, largest = format_count(posterior.smallest), format_count(posterior.largest)
     above = f"Test above {largest}."
     if supply < posterior.largest * _CLEARLY_LARGER:
-        above = f"Only {format_count(supply)} training problems exist, so use larger sizes."
+        above = (
+            f"Only {format_count(supply)} training problems exist, so that takes larger sizes or more data."
+        )
     if posterior.unanimous:
         budget, passes, failures = posterior.counts[0 if posterior.censored == "below" else -1]
         if passes + failures == 1:
@@ -472,7 +480,8 @@ def _thin_support(posterior: Posterior, supply: float) -> Iterator[str]:
     elif posterior.censored == "above":
         yield f"some runs pass, but probably under half even at {largest}, so N* is only a bound. {above}"
     elif posterior.censored == "below":
-        yield f"some runs fail, but probably under half even at {smallest}, so N* is a bound. Test lower."
+        if posterior.smallest > 1:
+            yield f"some runs fail, but probably under half even at {smallest}, so N* is a bound. Test lower."
     else:
         estimate, prior = posterior.estimate().at_most(supply), "that end leans on the prior"
         if estimate.low and estimate.low * _CLEARLY_LARGER < posterior.smallest:

@@ -170,8 +170,8 @@ def _judge(
 def _doubt(
     whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
 ) -> str | None:
-    """Why the verdict may come from unequal step budgets, or from how doubtful runs are read."""
-    if reason := _unequal_steps(whole, parts, hypothesis):
+    """Why the verdict may come from unequal step budgets or tuning, or from how doubtful runs are read."""
+    if reason := _unequal_effort(whole, parts, hypothesis):
         return reason
 
     def rival(*readings: tuple[Assumption, Assumption]) -> str | None:
@@ -194,16 +194,20 @@ def _doubt(
     return None
 
 
-def _unequal_steps(whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str) -> str | None:
-    """More steps lower N*: a sub-task with more of them favours H4, one with fewer H2, and either H3."""
+def _unequal_effort(whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str) -> str | None:
+    """Steps and tuning lower N*: a sub-task with more favours H4, one with less H2, and either H3."""
     for part in parts:
-        if not (whole.max_steps and part.max_steps) or whole.max_steps == part.max_steps:
+        if not (whole.max_steps and part.max_steps):
             continue
-        if hypothesis in ("H3", "H4" if part.max_steps > whole.max_steps else "H2"):
-            return (
-                f"{whole.task} had {whole.max_steps:,} steps and {part.task} had {part.max_steps:,}, which "
-                "may favour it. Give both the same `train.max_steps`."
-            )
+        for ours, theirs, unit, key in (
+            (whole.max_steps, part.max_steps, "steps", "train.max_steps"),
+            (whole.tuning_trials, part.tuning_trials, "tuning trials", "tune"),
+        ):
+            if ours != theirs and hypothesis in ("H3", "H4" if theirs > ours else "H2"):
+                return (
+                    f"{whole.task} had {ours:,} {unit} and {part.task} had {theirs:,}, which may favour it. "
+                    f"Give both the same `{key}`."
+                )
     return None
 
 
@@ -248,14 +252,15 @@ def _target_warnings(
 
     if len({best for best, _ in found.values()}) == 1:
         return
-    readings = {}
+    readings, is_decided = {}, False
     for level, (best, share) in found.items():
         doubtful = share < CONCLUSIVE_FROM or _doubt(whole.curve, curves, best, level, constant)
         reasons = {run.cut_short(level) for curve in (whole.curve, *curves) for run in curve.runs}
         # Runs that stopped by another target would make any verdict seem to depend on the target.
         if not (doubtful and STOPPED_EARLY in reasons):
             readings[f"{best}{' (inconclusive)' if doubtful else ''} at {level:g}"] = best
-    if len(set(readings.values())) > 1:
+        is_decided |= not doubtful
+    if is_decided and len(set(readings.values())) > 1:
         yield f"The verdict changes with the target accuracy: {', '.join(readings)}. State the target."
 
 

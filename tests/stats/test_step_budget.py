@@ -52,10 +52,12 @@ def test_a_miss_within_fewer_steps_than_the_rest_of_its_curve_decides_nothing():
     ("need", "hypothesis", "conclusive_at"),
     [(50_000, "H4", [4000, 8000]), (200, "H2", [8000, 16_000]), (3200, "H3", [8000])],
 )
-def test_unequal_step_budgets_must_work_against_a_verdict(need, hypothesis, conclusive_at):
+@pytest.mark.parametrize("effort", [("max_steps", "steps"), ("tuning_trials",)])
+def test_unequal_steps_or_tuning_must_work_against_a_verdict(effort, need, hypothesis, conclusive_at):
+    whole = step("whole", need, **AT_T | dict.fromkeys(effort, 8000))
     for limit in (4000, 8000, 16_000):
-        parts = [step(task, 800, **AT_T | {"max_steps": limit, "steps": limit}) for task in "abcdefgh"]
-        (verdict,) = analyze_table(table(step("whole", need, **AT_T), *parts)).verdicts
+        parts = [step(task, 800, **AT_T | dict.fromkeys(effort, limit)) for task in "abcdefgh"]
+        (verdict,) = analyze_table(table(whole, *parts)).verdicts
         assert (verdict.hypothesis, verdict.conclusive) == (hypothesis, limit in conclusive_at)
 
 
@@ -106,3 +108,8 @@ def test_an_interval_ends_at_the_problems_that_exist(supply, is_used):
     )
     assert free.high > 71_000
     assert (held.samples, held.high) == (free.samples, supply if is_used else free.high)
+
+
+def test_shares_of_a_total_end_at_that_total():
+    shares = table(rows("whole", {0.25: [0.3], 0.5: [0.8], 1.0: [0.96]}))
+    assert complab.analyze(shares, total=64_000).requirements[0].high == 64_000

@@ -24,7 +24,7 @@ def test_a_clean_sweep_has_none():
 @pytest.mark.parametrize(
     ("whole", "expected"),
     [
-        (step("whole", 5000, **{"mixed.a": 0.5}), "not learned (a in 50 of 50 runs)"),
+        (step("whole", 5000, **{"mixed.a": 0.5}), "not learned (a in 30 of 30 misses)"),
         (step("whole", 5000, overlap=0.3), "50 of 50 runs were trained on some of their test problems"),
         (
             step("whole", 5000, improving=True),
@@ -67,6 +67,10 @@ def test_a_subtask_that_was_not_learned_is_pointed_out():
 def test_what_cannot_change_the_answer_is_no_warning():
     assert warnings_of(step("whole", 5000), step("a", 1)) == ()
     assert warnings_of(step("whole", 5000) + rows("whole", {10: [0.0]}, status="diverged")) == ()
+    unlearned_in_passes = [
+        row | {"mixed.a": 0.5 if row["accuracy"] == 1 else 1.0} for row in step("whole", 5000)
+    ]
+    assert warnings_of(unlearned_in_passes) == ()
 
 
 def verdict_of(*curves):

@@ -28,6 +28,7 @@ from complab.report.figures.layout import (
     wash,
 )
 from complab.report.wording import axes_text, place_text, shorten
+from complab.stats.comparisons import reference_arms
 from complab.stats.estimates import (
     HYPOTHESES,
     Regions,
@@ -44,7 +45,7 @@ class Panel:
     composed: list[Requirement] = field(default_factory=list)
     subtasks: list[Requirement] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
-    """The arms' verdicts, the baseline's first."""
+    """The arms' verdicts, the reference arm's first."""
 
 
 def _group_panels(canvas: Canvas) -> list[Panel]:
@@ -60,8 +61,8 @@ def _group_panels(canvas: Canvas) -> list[Panel]:
         if part.role == COMPOSED:
             panel_of(part).composed.append(part)
     # A sub-task that an axis does not touch serves several panels.
-    placed = set()
-    for verdict in sorted(canvas.analysis.verdicts, key=lambda verdict: verdict.arm != BASELINE_ARM):
+    placed, references = set(), reference_arms(canvas.analysis.table)
+    for verdict in sorted(canvas.analysis.verdicts, key=lambda each: each.arm != references.get(each.family)):
         if verdict.family in canvas.families:
             panel = panel_of(verdict.composed)
             panel.verdicts.append(verdict)
@@ -180,11 +181,13 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
         _shade(axes, panel.verdicts[0].regions, low, high)
         if any(verdict.regions != panel.verdicts[0].regions for verdict in panel.verdicts):
             arm = shorten(panel.verdicts[0].arm, 30)
-            notes.append(f"Where arms have sub-tasks of their own, the bands are those of {arm}.")
+            notes.append(f"The bands are those of {arm}.")
     axes.axhline(target, zorder=2, label="_target", **layout.target_style())
+    is_shared = len({part.arm for part in panel.subtasks}) == 1
     for part in panel.subtasks:
+        colour = (_SUBTASK_LOOK if is_shared else looks.get(part.arm, _SUBTASK_LOOK)).colour
         with layout.labelled(axes, _subtask_name(part)):
-            _draw_runs(axes, part, _SUBTASK_LOOK, is_faint=True)
+            _draw_runs(axes, part, replace(_SUBTASK_LOOK, colour=colour), is_faint=True)
     # Marks for other arms' own sub-tasks would crowd out those that set the bands.
     marked = panel.verdicts[0].subtasks if panel.verdicts else panel.subtasks
     _mark_subtasks(axes, marked, math.log(high / low))
