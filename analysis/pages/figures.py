@@ -1,14 +1,16 @@
 """The figures. An image `figures/NAME.png` is drawn by what FIGURES has under NAME."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 import complab
-from pages.results import SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
+from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
 
 PLAIN_FAMILIES = {
     "hss": "Best sum of digits\n(HSS)",
@@ -21,8 +23,8 @@ FAMILIES = list(PLAIN_FAMILIES)
 PLAIN_ARMS = {
     "alone": ("Answers only", "#0173b2", "o"),
     "mixed": ("Parts mixed in", "#029e73", "D"),
-    "aux-heads": ("Working predicted", "#d55e00", "s"),
-    "scratchpad": ("Working written out", "#cc78bc", "^"),
+    "aux-heads": ("Auxiliary heads", "#d55e00", "s"),
+    "scratchpad": ("Scratchpad", "#cc78bc", "^"),
 }
 """Each with the colour and marker that it has in the figure of every run."""
 
@@ -33,16 +35,23 @@ def curves_figure(names: list[str], query: str) -> Figure:
     )
 
 
+def step_budgets(verdict: Any) -> str:
+    curves = [verdict.composed], verdict.subtasks
+    limits = (sorted({part.max_steps for part in parts}) for parts in curves)
+    return " / ".join(", ".join(f"{limit / 1000:g}K" for limit in own) for own in limits)
+
+
 def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, str, str]]) -> Figure:
-    """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts."""
-    figure = Figure((7.5, 3.3), layout="constrained")
+    """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts, and each one's T."""
+    figure = Figure((7.5, 3.8), layout="constrained")
     axes = figure.subplots()
-    bounds = set()
+    bounds, budgets = set(), {}
     for number, (arm, (label, colour, marker)) in enumerate(arms.items()):
         axes.plot([], [], marker, color=colour, label=label)
         for row, verdicts in enumerate(rows.values()):
             height = row + (number - (len(arms) - 1) / 2) * 0.76 / len(arms)
-            for ratio in (each.ratio_to_sum for each in verdicts if each.arm == arm):
+            for verdict in (each for each in verdicts if each.arm == arm):
+                ratio, budgets[height] = verdict.ratio_to_sum, step_budgets(verdict)
                 if ratio.value and ratio.low and ratio.high:
                     axes.plot([ratio.low, ratio.high], [height, height], color=colour)
                     axes.plot(ratio.value, height, marker, color=colour)
@@ -55,11 +64,15 @@ def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, 
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.axvline(1, color="0.2", lw=1)
     axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
-    axes.set_xlabel("Samples that the task needs, over those of all its parts together (95% interval)")
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
+    axes.set_xlabel("Samples that the task needs, over those of all its parts (95% interval)")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
+    beside = axes.secondary_yaxis("right", ylabel="Step budget: task / parts")
+    beside.set_ticks(list(budgets), list(budgets.values()), fontsize=8)
+    beside.tick_params(length=0)
+    beside.spines["right"].set_visible(False)
     figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0, columnspacing=0.4)
     return figure
 
@@ -79,6 +92,16 @@ def depth_figure() -> Figure:
                 rows[f"{unit}: {depth}"].append(verdict)
     arms = {"alone": PLAIN_ARMS["alone"], "curriculum": ("With a curriculum", "#de8f05", "P")}
     return ratios_figure(rows, arms)
+
+
+def guide_figure() -> Figure:
+    """The figure that the last block of the guide to comparing a model draws, from the committed runs."""
+    guide = (ROOT / "docs" / "own-models.md").read_text()
+    (code,) = re.findall(r"^analysis = complab\.analyze.*?\n(.*?)^figure\.savefig", guide, re.S | re.M)
+    names: dict[str, Any] = {"complab": complab, "plt": plt, "analysis": analysis_of("recurrent")}
+    with plt.rc_context():
+        exec(code, names)
+    return names["figure"]
 
 
 def scan_figure() -> Figure:
@@ -102,7 +125,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "every-run": lambda: curves_figure(FAMILIES, "arm not in ['climber', 'renaming']"),
     "renaming": lambda: curves_figure(["pen"], "task == 'pen' and arm in ['alone', 'renaming']"),
     "depth": depth_figure,
-    "recurrent": lambda: complab.figure(analysis_of("recurrent"), "sample-efficiency"),
+    "recurrent": guide_figure,
     "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),
     "hss-longer": lambda: complab.figure(analysis_of("hss-longer"), "sizes"),
     "scan": scan_figure,

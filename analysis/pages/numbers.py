@@ -84,6 +84,20 @@ def verdict(name: str, arm: str) -> str:
     return row["Verdict"] + (f" at {probability}" if probability else "")
 
 
+def within(name: str, task: str, arm: str = "alone") -> str:
+    """A curve's step budget. Empty for the climber, which takes no steps."""
+    (part,) = (each for each in analysis_of(name).requirements if (each.task, each.arm) == (task, arm))
+    return f"T = {part.max_steps / 1000:g}K" if part.max_steps else ""
+
+
+def setup(name: str) -> str:
+    """How many runs a study has, whether they were tuned, and their step budget."""
+    parts = analysis_of(name).requirements
+    (limit,), (trials,) = {part.max_steps for part in parts}, {part.tuning_trials for part in parts}
+    tuning = f"after {trials} tuning trials for each curve" if trials else "without tuning"
+    return f"{sum(part.runs for part in parts)} runs of up to {limit:,} steps, {tuning}"
+
+
 def cost_of_verdict(name: str) -> str:
     """What a conclusive verdict on direct training would take, if further runs ended as these did."""
     runs = runs_of(name).query("arm == 'alone'").drop(columns="run_id")
@@ -106,7 +120,7 @@ def cost_of_cap(name: str, cap: str) -> str:
 
 NUMBERS: dict[str, Callable[..., str]] = {
     **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
-    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace)},
+    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, setup)},
     **{number.__name__: number for number in (growth_if_unfitted_passed, cost_of_verdict, cost_of_cap)},
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
     "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from pages.numbers import listed, need, verdict
+from pages.numbers import listed, need, verdict, within
 from pages.results import ROOT, analysis_of, explanation_of, report_tables, runs_of, scan_cells
 
 EXPERIMENTS = {
@@ -95,10 +95,11 @@ def paper(names: list[str]) -> str:
     for name in names:
         parts = sorted(set(runs_of(name).query("role == 'subtask'")["task"]))
         arms = {arm: title for arm, title in ARMS.items() if arm in set(runs_of(name)["arm"])}
-        columns[name.upper()] = {
-            "Sub-tasks": "<br>".join(f"`{part}` {need(name, part)}" for part in parts),
-            **{title: f"{need(name, name, arm)}<br>{verdict(name, arm)}" for arm, title in arms.items()},
-        }
+        limits = " or ".join(dict.fromkeys(within(name, part) for part in parts))
+        cells = {"Sub-tasks": [*(f"`{part}` {need(name, part)}" for part in parts), limits]}
+        for arm, title in arms.items():
+            cells[title] = [need(name, name, arm), verdict(name, arm), within(name, name, arm)]
+        columns[name.upper()] = {title: "<br>".join(filter(None, lines)) for title, lines in cells.items()}
     return markdown(
         pd.DataFrame(columns, ["Sub-tasks", *ARMS.values()]).fillna("not measured").reset_index(names=""), 1
     )
