@@ -34,7 +34,7 @@ PLAIN = {
 
 _KINDS = {
     "products": r"^linear|::(mm|addmm)$",
-    "attention": r"^attend|attention|::bmm|::_softmax",
+    "blocks": r"^block",
     "other kernels": r"^\w+$",
 }
 """By the names of complab's kernels, and of torch's operators, which have `::` in them."""

@@ -1,11 +1,11 @@
 """The native CPU kernels, swapped in on top of a plain model.
 
 `fuse` changes the class of each module that has a twin here, so its parameters, hooks and `state_dict` stay.
-A twin calls any child that has hooks or has been replaced, and a hook that only watches changes no bit. For a
-tensor that is not fp32 on a CPU, it falls back to the plain `forward`. A subclass, a wrapper or a module
-whose code has been edited has no twin, and runs as it is written.
+A block is one native operator. It runs its plain `forward` if one of its parts has hooks or has been
+replaced, or if a tensor is not fp32 on a CPU. A subclass, a wrapper or a module whose code has been edited
+has no twin, and runs as it is written.
 
-The last block computes only the tokens that the logits depend on. Hooks inside it see just those rows.
+The last block computes only the tokens that the logits depend on. A hook on it sees just those rows.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from complab.models import kernels, llama
 from complab.models.base import Model, Streams
-from complab.models.kernels import is_fp32_on_cpu
+from complab.models.kernels import BlockInputs, BlockWeights, is_fp32_on_cpu
 from complab.models.layout import DecodingStep, Groups, Layout, Trees
 from complab.models.llama import (
     Attention,
@@ -35,21 +35,23 @@ from complab.models.llama import (
     select_tokens,
 )
 
+_WIDEST_WITHOUT_OWN_PRODUCTS = 128
+"""Where torch's matrix products are the faster ones, they gain more than the kernel saves past this width."""
+
 
 def fuse(model: Model) -> list[str]:
     """Swap in every twin that applies, in place. Returns the classes that stay plain as they were edited."""
     swaps: dict[type, type] = {nn.Linear: FusedLinear} if kernels.OWN_PRODUCTS else {}
     swaps |= {nn.RMSNorm: FusedRMSNorm, nn.Dropout: FusedDropout}
-    edited = set()
-    for twin, (expected, *functions) in restated_code().items():
-        if digest(*functions) == expected:
-            swaps[twin.__bases__[0]] = twin
-        else:
-            edited.add(twin.__bases__[0])
+    edited = {kind for kind, (expected, *code) in restated_code().items() if digest(*code) != expected}
+    if not edited - {Llama} and (
+        kernels.OWN_PRODUCTS or model.settings.width <= _WIDEST_WITHOUT_OWN_PRODUCTS
+    ):
+        swaps |= {Block: FusedBlock} if edited else {Block: FusedBlock, Llama: FusedLlama}
     for module in model.modules():
         module.__class__ = swaps.get(type(module), type(module))
     model.fast_path = "kernels"
-    return sorted({type(module).__name__ for module in model.modules() if type(module) in edited})
+    return sorted(kind.__name__ for kind in edited) if isinstance(model, Llama) else []
 
 
 @contextlib.contextmanager
@@ -66,20 +68,17 @@ def unfused(model: nn.Module) -> Iterator[None]:
 
 
 def restated_code() -> dict[type, tuple]:
-    """For each twin: a `digest` of the plain functions that it stands in for, and those functions.
+    """For each plain class: a `digest` of its functions that a twin stands in for, and those functions.
 
-    An edit to one of them switches that twin off. Once the twin has been made to match, renew its digest.
+    An edit to one of them switches that twin off. Once the twin has been made to match, renew the digest.
     """
+    layouts = Groups, Trees, DecodingStep
     return {
-        FusedLlama: ("acf7f556", Llama.forward, Llama.rotary, llama.rotary_angles),
-        FusedBlock: ("e29dd3c2", Block.forward, NoConvolution.forward),
-        FusedAttention: ("e7ab15de", Attention.forward, llama.rotate, Groups.attend, DecodingStep.attend),
-        FusedFeedForward: ("26865fc8", FeedForward.forward),
-        FusedConvolution: (
-            "ed4934ea",
-            Convolution.forward,
-            *(layout.preceding for layout in (Groups, Trees, DecodingStep)),
-        ),
+        Llama: ("acf7f556", Llama.forward, Llama.rotary, llama.rotary_angles),
+        Block: ("e29dd3c2", Block.forward, NoConvolution.forward),
+        Attention: ("3d92f84a", Attention.forward, llama.rotate, *(layout.attend for layout in layouts)),
+        FeedForward: ("26865fc8", FeedForward.forward),
+        Convolution: ("ed4934ea", Convolution.forward, *(layout.preceding for layout in layouts)),
     }
 
 
@@ -94,21 +93,14 @@ def digest(*functions: Callable[..., object]) -> str | None:
         return None
 
 
-def is_hooked(module: nn.Module) -> bool:
-    """Whether calling the module does more than its class's `forward`."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in vars(module)
-        or nn.modules.module._has_any_global_hook()
-    )
-
-
-def _is_bare(module: nn.Module, kind: type) -> bool:
-    """Whether a kernel may stand in for a call of the module, taking it for a `kind`."""
-    return type(module) is kind and not is_hooked(module)
+def is_hooked(*modules: nn.Module) -> bool:
+    """Whether calling one of the modules does more than its class's `forward`."""
+    for own in map(vars, modules):
+        if own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own:
+            return True
+        if own["_backward_hooks"] or own["_backward_pre_hooks"]:
+            return True
+    return bool(nn.modules.module._has_any_global_hook())
 
 
 class FusedLinear(nn.Linear):
@@ -132,135 +124,90 @@ class FusedDropout(nn.Dropout):
         return super().forward(x) if self.p and self.training else x
 
 
-class FusedFeedForward(FeedForward):
-    def forward(self, x: Tensor) -> Tensor:
-        if not is_fp32_on_cpu(x):
-            return super().forward(x)
-        gate_up, down = self.gate_up, self.down
-        if (
-            _is_bare(gate_up, FusedLinear)
-            and _is_bare(down, FusedLinear)
-            and gate_up.bias is down.bias is None
-        ):
-            return kernels.Mlp.run(x, gate_up.weight, down.weight)
-        return down(kernels.SwiGlu.run(gate_up(x).float()))
-
-
-class Subset(NamedTuple):
-    """The tokens of a batch whose attention output reaches the kept tokens, through any convolution."""
-
-    mask: Tensor
-    places: Tensor
-    parents: Tensor | None = None
-    """In a tree, each token's parent as a place in the subset. It is right wherever a kept token reads it."""
-    kept: Tensor | None = None
-    """With a convolution, the kept tokens as places in the subset."""
-
-    @classmethod
-    def reaching(cls, keep: Tensor, layout: Layout, taps: int) -> "Subset":
-        mask, kept = np.zeros(layout.positions.numel(), bool), keep.numpy()
-        mask[kept] = True
-        if not taps:
-            return cls(torch.from_numpy(mask), keep)
-        parents, reached = layout.parents.numpy() if isinstance(layout, Trees) else None, kept
-        for _ in range(taps - 1):
-            reached = reached - 1 if parents is None else parents[reached]
-            mask.put(reached, True, mode="clip")
-        (places,) = mask.nonzero()
-        subset = cls(
-            torch.from_numpy(mask), torch.from_numpy(places), kept=torch.from_numpy(places.searchsorted(kept))
-        )
-        if parents is None:
-            return subset
-        # A root may name any token as its parent, but the kernel needs one that is no later.
-        parents = places.searchsorted(np.minimum(parents[places], places))
-        return subset._replace(parents=torch.from_numpy(parents))
-
-
-class FusedAttention(Attention):
-    def forward(self, x: Tensor, layout: Layout, rotary: Rotary, subset: Subset | None = None) -> Tensor:
-        """With a `subset`, the result has only its tokens."""
-        cos, sin = rotary
-        is_learned = cos.requires_grad or sin.requires_grad
-        if not is_fp32_on_cpu(x) or is_learned or cos.shape != (*x.shape[:-1], 1, self.head_size):
-            out = super().forward(x, layout, rotary)
-            return select_tokens(out, subset.places) if subset else out
-        query, key, value = self._split_heads(self.query_key_value(x).float(), rotary)
-        if type(layout) is DecodingStep:
-            keys, values = next(layout.states), next(layout.states)
-            attended = kernels.attend_cached(query, key, value, keys, values, layout.positions)
-        elif type(layout) is Groups:
-            if layout.cache:
-                layout.cache.add(key, value)
-            attended = kernels.Attend.run(layout.positions, subset and subset.mask, query, key, value)
-        else:
-            attended = layout.attend(query, key, value)
-        attended = attended.flatten(-2)
-        return self.out(select_tokens(attended, subset.places) if subset else attended)
-
-    def _split_heads(self, projected: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
-        query_norm, key_norm = self.query_norm, self.key_norm
-        if _is_bare(query_norm, nn.Identity) and _is_bare(key_norm, nn.Identity):
-            return kernels.SplitHeads.run(projected, *rotary, 0.0)
-        if _is_bare(query_norm, FusedRMSNorm) and _is_bare(key_norm, FusedRMSNorm):
-            weights, epsilon = (query_norm.weight, key_norm.weight), query_norm.eps
-            if epsilon and epsilon == key_norm.eps and all(weight is not None for weight in weights):
-                return kernels.SplitHeads.run(projected, *rotary, epsilon, *weights)
-        # Called as modules, RMSNorms give the same bits as inside the kernel.
-        query, key, value = projected.unflatten(-1, (3, -1, self.head_size)).unbind(-3)
-        normed = torch.stack([query_norm(query), key_norm(key), value], dim=-3)
-        return kernels.SplitHeads.run(normed.flatten(-3), *rotary, 0.0)
-
-
-class FusedConvolution(Convolution):
-    def forward(self, x: Tensor, layout: Layout, subset: Subset | None = None) -> Tensor:
-        """With a `subset`, `x` has only its tokens, and the result only the kept ones."""
-        if not is_fp32_on_cpu(x) or type(layout) not in (Groups, Trees, DecodingStep):
-            return super().forward(x, layout)
-        positions = layout.positions
-        if isinstance(layout, DecodingStep):
-            return kernels.convolve_cached(x, self.taps, next(layout.states), positions)
-        if isinstance(layout, Groups) and layout.cache:
-            # Decoding never goes back before a prompt's last token, so it reads no token outside the subset.
-            whole = (
-                x.new_zeros(len(subset.mask), x.shape[1]).index_copy_(0, subset.places, x) if subset else x
-            )
-            layout.cache.add(whole.reshape(*positions.shape, 1, -1))
-        if subset is None or subset.kept is None:
-            return kernels.Convolve.run(x, self.taps, positions, getattr(layout, "parents", None))
-        mixed = kernels.Convolve.run(x, self.taps, positions.take(subset.places), subset.parents)
-        return mixed.index_select(0, subset.kept)
-
-
 class FusedBlock(Block):
     def forward(self, x: Tensor, layout: Layout, rotary: Rotary, keep: Tensor | None = None) -> Tensor:
         """With `keep`, the result is (kept, width)."""
-        if keep is None or not is_fp32_on_cpu(x):
+        found = self._weights() if _suits_kernel(x, layout, rotary) else None
+        sizes = found and found[0].sizes(x.shape[-1], rotary[0].shape[-1])
+        if not found or not sizes:
             x = super().forward(x, layout, rotary)
             return x if keep is None else select_tokens(x, keep)
-        convolution = self.mlp_conv
-        taps = len(convolution.taps) if isinstance(convolution, Convolution) else 0
-        subset = Subset.reaching(keep, layout, taps)
-        h = self.attention_conv(self.attention_norm(x), layout)
-        x = select_tokens(x, subset.places) + self.dropout(self.attention(h, layout, rotary, subset=subset))
-        if subset.kept is None:
-            h = convolution(self.mlp_norm(x), layout)
-        else:
-            h = convolution(self.mlp_norm(x), layout, subset=subset)
-            x = x.index_select(0, subset.kept)
-        return x + self.dropout(self.mlp(h))
+        (weights, epsilon), dropout = found, self.dropout
+        # The plain block draws the same random numbers.
+        factors = [dropout(torch.ones_like(x)) for _ in range(2)] if dropout.p and dropout.training else ()
+        caches, is_step = _cached_states(layout, x, sizes), type(layout) is DecodingStep
+        inputs = BlockInputs(epsilon, sizes, layout.positions, rotary, keep, factors, caches, is_step)
+        return kernels.Block.run(x, inputs, torch.is_grad_enabled(), *weights)
+
+    def _weights(self) -> tuple[BlockWeights, float] | None:
+        """The weights and the norms' epsilon. None if a part is not as built, or has hooks."""
+        # A module's attributes are slow to look up, so this reads its dictionaries.
+        own: Any = self._modules
+        attention, mlp, dropout = own.get("attention"), own.get("mlp"), own.get("dropout")
+        if (
+            type(attention) is not Attention
+            or type(mlp) is not FeedForward
+            or type(dropout) is not FusedDropout
+        ):
+            return None
+        named = attention._modules | mlp._modules | own
+        parts: list[Any] = [named.get(name) for name in _PARTS]
+        weights: list[Any] = []
+        epsilons: set[Any] = set()
+        for part, kinds in zip(parts, _PARTS.values(), strict=True):
+            if type(part) not in kinds:
+                return None
+            name, parameters = kinds[type(part)], part._parameters
+            weights.append(parameters.get(name))
+            if parameters.get("bias") is not None or (name and weights[-1] is None):
+                return None
+            if type(part) is FusedRMSNorm:
+                epsilons.add(part.eps)
+        if len(epsilons) > 1 or None in epsilons or is_hooked(attention, mlp, dropout, *parts):
+            return None
+        return BlockWeights(*weights), epsilons.pop()
 
 
-def _can_skip_tokens(block: nn.Module, layout: Layout) -> bool:
-    """Whether each part of the block that mixes tokens is a twin, whose reach is known."""
-    if type(block) is not FusedBlock or type(layout) not in (Groups, Trees) or not layout.positions.is_cpu:
-        return False
-    attention, convolution = block.attention, block.mlp_conv
+_NORM: dict[type, str] = {FusedRMSNorm: "weight"}
+_HEAD_NORM = _NORM | {nn.Identity: ""}
+_LINEAR: dict[type, str] = {FusedLinear: "weight", nn.Linear: "weight"}
+_CONVOLUTION: dict[type, str] = {Convolution: "taps", NoConvolution: ""}
+_PARTS = {
+    "attention_norm": _NORM,
+    "attention_conv": _CONVOLUTION,
+    "query_key_value": _LINEAR,
+    "query_norm": _HEAD_NORM,
+    "key_norm": _HEAD_NORM,
+    "out": _LINEAR,
+    "mlp_norm": _NORM,
+    "mlp_conv": _CONVOLUTION,
+    "gate_up": _LINEAR,
+    "down": _LINEAR,
+}
+"""A block's parts in the order of `BlockWeights`, with the classes that each may have and their weight."""
+
+
+def _suits_kernel(x: Tensor, layout: Layout, rotary: Rotary) -> bool:
+    kind, (cos, sin) = type(layout), rotary
     return (
-        type(attention) is FusedAttention
-        and type(convolution) in (FusedConvolution, NoConvolution)
-        and not any("forward" in vars(module) for module in (block, attention, convolution))
+        (kind in (Groups, Trees) or (kind is DecodingStep and not torch.is_grad_enabled()))
+        and is_fp32_on_cpu(x)
+        and x.numel() > 0
+        and cos.shape[:-1] == (*x.shape[:-1], 1)
+        and not (cos.requires_grad or sin.requires_grad)
     )
+
+
+def _cached_states(layout: Layout, x: Tensor, sizes: tuple[int, int, int, int]) -> list[Tensor]:
+    """A block's states in the layout's cache, if it has one. For prompts, they are added to it."""
+    width, head_size, _, reach = sizes
+    if type(layout) is DecodingStep:
+        return list(islice(layout.states, 4 if reach else 2))
+    if type(layout) is not Groups or not layout.cache:
+        return []
+    parts = (width, head_size, head_size, width) if reach else (head_size, head_size)
+    layout.cache.add(*(x.new_zeros(()).expand(*x.shape[:-1], width // size, size) for size in parts))
+    return layout.cache.states[-len(parts) :]
 
 
 @cache
@@ -278,7 +225,8 @@ class FusedLlama(Llama):
     ) -> Tensor:
         layers, streams = self.settings.layers, streams or {}
         *blocks, last = islice(cycle(self.blocks), layers)
-        if keep is None or layout is None or layers in streams or not _can_skip_tokens(last, layout):
+        takes_keep = type(last) is FusedBlock and "forward" not in vars(last)
+        if keep is None or layout is None or layers in streams or not takes_keep:
             return super().forward(tokens, layout, keep, streams)
         x, rotary = self.embed(tokens, layout.positions), self.rotary(layout.positions)
         if 0 in streams:

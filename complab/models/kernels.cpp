@@ -1,18 +1,22 @@
 // The fp32 CPU kernels behind fused.py and the optimisers. Each has a twin in plain torch.
 //
-// kernels.py compiles this file for the processor that it runs on. Arrays are contiguous unless strides are
+// kernels.py compiles this file for the processor's instruction set. Arrays are contiguous unless strides are
 // given. Threads share out whole rows or chunks, so a result does not depend on how many there are.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <numeric>
+#include <utility>
 #include <vector>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 #ifdef _OPENMP
 #include <omp.h>
+static int free_threads() { return omp_in_parallel() ? 1 : omp_get_max_threads(); }
 #else
-static int omp_get_max_threads() { return 1; }
+static int free_threads() { return 1; }
 #endif
 
 using Int = int64_t;
@@ -21,7 +25,7 @@ using Out = float *__restrict;
 
 #if defined(__AVX512F__)
 constexpr Int LANES = 16, TILE_VECTORS = 4;
-#elif defined(__AVX__)
+#elif defined(__AVX2__)
 constexpr Int LANES = 8, TILE_VECTORS = 2;
 #elif defined(__aarch64__)
 constexpr Int LANES = 4, TILE_VECTORS = 4;
@@ -29,59 +33,128 @@ constexpr Int LANES = 4, TILE_VECTORS = 4;
 constexpr Int LANES = 4, TILE_VECTORS = 2;
 #endif
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Integers __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
 #define PRAGMA(text) _Pragma(#text)
-#define IN_PARALLEL PRAGMA(omp parallel for schedule(static))
 #define EACH(i, count) PRAGMA(omp simd) for (Int i = 0; i < (count); i++)
-#define SUMMING(sum, i, count) PRAGMA(omp simd reduction(+ : sum)) for (Int i = 0; i < (count); i++)
-#define UNROLLED PRAGMA(GCC unroll 8)
+#define UNROLLED PRAGMA(GCC unroll 16)
+#define INLINED __attribute__((always_inline))
 
 static inline Int parts_of(Int count, Int size) { return (count + size - 1) / size; }
+static inline Int padded(Int count) { return parts_of(count, LANES) * LANES; }
+
+template <typename Work>
+static inline void in_parallel(Int count, Work work) {
+  if (count > 1 && free_threads() > 1) {
+    PRAGMA(omp parallel for schedule(static)) for (Int i = 0; i < count; i++) work(i);
+  } else {  // even a team of one costs a system call
+    for (Int i = 0; i < count; i++) work(i);
+  }
+}
 
 // Scratch memory that starts on a cache line. It is kept from call to call, so each thread needs its own.
 struct Scratch {
   std::vector<float> floats;
   float *of(Int count) {
-    floats.resize(std::max<Int>(floats.size(), count + 16));
+    if ((Int)floats.size() < count + 16) floats = std::vector<float>(count + 16);
     return floats.data() + -(uintptr_t)floats.data() % 64 / 4;
   }
 };
 
-// The sum of the products of some arrays' elements.
-template <typename... Arrays>
-static inline float dot(Int size, const Arrays *...arrays) {
-  Vector sums = {};
-  Int i = 0;
-  for (; i + LANES <= size; i += LANES) sums += (... * *(const Vector *)(arrays + i));
-  Four four = *(const Four *)&sums;  // a compiler would add up the lanes one after another
-  UNROLLED for (Int j = 1; j < LANES / 4; j++) four += ((const Four *)&sums)[j];
-  float sum = (four[0] + four[2]) + (four[1] + four[3]);
-  for (; i < size; i++) sum += (... * arrays[i]);
-  return sum;
+// Deals out consecutive arrays. Without memory, it only adds up their sizes.
+struct Arena {
+  float *memory = nullptr;
+  Int used = 0;
+  float *take(Int count) {
+    used += padded(count);
+    return memory ? memory + used - padded(count) : nullptr;
+  }
+};
+
+// ---- Vectors
+
+// One vector's part of a row: `count` elements from `at`. The other lanes read as zero and are never written.
+struct Lanes {
+  Int at, count;
+#if defined(__AVX512F__)
+  INLINED Vector load(const float *from) const { return _mm512_maskz_loadu_ps((1 << count) - 1, from); }
+  INLINED void store(float *to, Vector v) const { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
+#else
+#if defined(__AVX2__)
+  INLINED Vector load(const float *from) const {
+    return _mm256_maskload_ps(from, (__m256i)(Integers{0, 1, 2, 3, 4, 5, 6, 7} < (int)count));
+  }
+#else
+  INLINED Vector load(const float *from) const {
+    return Vector{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0};
+  }
+#endif
+  INLINED void store(float *to, Vector v) const {  // AVX2's masked store is slow on AMD's processors
+    if (count >= 4) *(Four *)to = *(const Four *)&v;
+    for (Int i = count / 4 * 4; i < count; i++) to[i] = v[i];
+  }
+#endif
+  INLINED Vector of(const float *row) const { return count == LANES ? *(const Vector *)(row + at) : load(row + at); }
+  INLINED void put(float *row, Vector v) const { count == LANES ? void(*(Vector *)(row + at) = v) : store(row + at, v); }
+  INLINED void add(float *row, Vector v) const { put(row, of(row) + v); }
+};
+
+template <typename Work>
+INLINED static inline void by_vectors(Int size, Work work) {
+  Int at = 0;
+  for (; at + LANES <= size; at += LANES) work(Lanes{at, LANES});
+  if (at < size) work(Lanes{at, size - at});
+}
+#define ALONG(v, size, ...) by_vectors(size, [&](Lanes v) INLINED { __VA_ARGS__; })
+
+INLINED static inline Vector all(float x) { return x - Vector{}; }
+
+INLINED static inline float sum_of(Vector v) {
+  Four four = *(const Four *)&v;  // a compiler would add up the lanes one after another
+  UNROLLED for (Int j = 1; j < LANES / 4; j++) four += ((const Four *)&v)[j];
+  return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
-// e^x to fp32's precision, as 2^n times a polynomial. Unlike std::exp, compilers vectorise it.
-static inline float exponential(float x) {
-  x = x < -87.f ? -87.f : x > 88.f ? 88.f : x;
-  const float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  float shifted = x * 1.44269504f + ROUNDER, n = shifted - ROUNDER, power;
-  float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, of which the first is exact
-  uint32_t bits;
-  std::memcpy(&bits, &shifted, 4);
-  bits = (bits + 127) << 23;
-  std::memcpy(&power, &bits, 4);
-  float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
-  return power * (1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail))));
+INLINED static inline float sum_of_squares(Int size, In x) {
+  Vector sums = {};
+  ALONG(v, size, sums += v.of(x) * v.of(x));
+  return sum_of(sums);
 }
+
+// The first or the second halves of two vectors, interleaved.
+template <int HALF, int... I>
+INLINED static inline Vector zip(Vector a, Vector b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (HALF * LANES / 2 + I / 2 + I % 2 * LANES)...);
+#else
+  return __builtin_shuffle(a, b, Integers{(HALF * LANES / 2 + I / 2 + I % 2 * LANES)...});
+#endif
+}
+constexpr auto EVERY_LANE = std::make_integer_sequence<int, LANES>();
+
+// e^x to fp32's precision, as 2^n times a polynomial, for x from -87 to 88.
+INLINED static inline Vector exponential(Vector x) {
+  const float ROUNDER = 0x1.8p23f + 127;  // adding it leaves the nearest integer in the low bits, with its bias
+  Vector shifted = x * 1.44269504f + ROUNDER, n = shifted - ROUNDER;
+  Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, of which the first is exact
+  Vector tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+  return (Vector)((Integers)shifted << 23) * (1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail))));
+}
+
+INLINED static inline Vector sigmoid(Vector x) {
+  return 1 / (1 + exponential(x < -87 ? all(87) : x > 87 ? all(-87) : -x));
+}
+
+// Under e^-60 a weight adds nothing, and its products would be subnormal numbers, which are slow.
+INLINED static inline Vector softmax_weight(Vector gap) { return gap < -60 ? all(0) : exponential(gap); }
 
 // ---- Matrix products
 
 struct Matrix {
   const float *at;
-  Int row, column;  // strides
+  Int row, column;  // strides, of which one is 1
   Matrix from(Int i, Int j) const { return {at + i * row + j * column, row, column}; }
-  Matrix transposed() const { return {at, column, row}; }
 };
 
 // Where a product goes: out = alpha * product + beta * addend. The addend may be null, or `out` itself.
@@ -96,53 +169,76 @@ struct Result {
 };
 
 // A tile's sums stay in registers, a panel of the right matrix in the nearest cache, and a slab of panels in the next.
-constexpr Int TILE_ROWS = 6, PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_DEPTH = 128;
-constexpr Int SLAB_COLUMNS = 256, BAND_ROWS = 8 * TILE_ROWS;
+constexpr Int PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_DEPTH = 128, SLAB_COLUMNS = 256, BAND_ROWS = 48;
 constexpr Int NEAREST_CACHE = 8192;  // in floats. A panel whose rows spread further evicts itself
 
-template <Int VECTORS>
-static void multiply_panel(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
-  for (Int top = 0; top < rows; top += TILE_ROWS) {
-    Vector sums[TILE_ROWS][VECTORS] = {};
-    const float *lines[TILE_ROWS];  // past the last row, that row is repeated and never stored
-    UNROLLED for (Int i = 0; i < TILE_ROWS; i++) lines[i] = left.from(std::min(top + i, rows - 1), 0).at;
-    for (Int k = 0; k < depth; k++) {
-      const Vector *factors = (const Vector *)(right.at + k * right.row);
-      UNROLLED for (Int i = 0; i < TILE_ROWS; i++)
-        UNROLLED for (Int j = 0; j < VECTORS; j++) sums[i][j] += lines[i][k * left.column] * factors[j];
-    }
-    UNROLLED for (Int i = 0; i < TILE_ROWS; i++) {
-      if (top + i >= rows) break;
-      Result line = result.from(top + i, 0);
-      UNROLLED for (Int j = 0; j < VECTORS; j++) {
-        Vector sum = line.alpha * sums[i][j];
-        if (j < VECTORS - 1 || columns == VECTORS * LANES) {
-          ((Vector *)line.out)[j] = line.addend ? sum + line.beta * ((const Vector *)line.addend)[j] : sum;
-          continue;
+template <Int VECTORS, Int ROWS = VECTORS < TILE_VECTORS ? 8 : 6>
+static void multiply_tiles(Int rows, Int columns, Int depth, const Matrix &factor, const Matrix &panel,
+                           const Result &target, Int top = 0) {
+  const Matrix left = factor, right = panel;
+  const Result result = target;
+  for (; top + ROWS <= rows; top += ROWS) {
+    Vector sums[ROWS][VECTORS] = {};
+    const float *column = left.from(top, 0).at, *line = right.at;
+    for (Int k = 0; k < depth; k++, column += left.column, line += right.row)
+      UNROLLED for (Int i = 0; i < ROWS; i++)
+        UNROLLED for (Int j = 0; j < VECTORS; j++) sums[i][j] += column[i * left.row] * ((const Vector *)line)[j];
+    auto store = [&](Int last, bool adds) INLINED {
+      UNROLLED for (Int i = 0; i < ROWS; i++)
+        UNROLLED for (Int j = 0; j < VECTORS; j++) {
+          Lanes v{(top + i) * result.row + j * LANES, j < VECTORS - 1 ? LANES : last};
+          Vector sum = result.alpha * sums[i][j];
+          v.put(result.out, adds ? sum + result.beta * v.of(result.addend) : sum);
         }
-        float part[LANES];
-        std::memcpy(part, &sum, sizeof sum);
-        for (Int c = j * LANES; c < columns; c++)
-          line.out[c] = part[c - j * LANES] + (line.addend ? line.beta * line.addend[c] : 0);
-      }
-    }
+    };
+    if (columns % LANES) store(columns % LANES, result.addend);
+    else if (result.addend) store(LANES, true);
+    else store(LANES, false);
+  }
+  if constexpr (ROWS > 1)
+    if (top < rows) multiply_tiles<VECTORS, (ROWS + 1) / 2>(rows, columns, depth, factor, panel, target, top);
+}
+
+// A product whose right matrix has contiguous rows that can be read in whole vectors.
+static inline void multiply_packed(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
+  for (Int j = 0; j < columns; j += PANEL_COLUMNS) {
+    Int wide = std::min(PANEL_COLUMNS, columns - j), vectors = parts_of(wide, LANES);
+    auto tiles = vectors == 1   ? multiply_tiles<1>
+                 : vectors == 2 ? multiply_tiles<2>
+                 : vectors == 3 ? multiply_tiles<std::min<Int>(3, TILE_VECTORS)>
+                                : multiply_tiles<TILE_VECTORS>;
+    tiles(rows, wide, depth, left, right.from(0, j), result.from(0, j), 0);
   }
 }
 
-// `matrix` copied into `panel`, as contiguous rows that are padded with zeros to `width`.
-static Matrix packed(Matrix matrix, Int rows, Int columns, Int width, Out panel) {
-  if (columns < width) std::fill_n(panel, rows * width, 0.f);
-  for (Int i = 0; i < rows; i++)
-    if (matrix.column == 1)
-      EACH(j, columns) panel[i * width + j] = matrix.at[i * matrix.row + j];
-    else
-      UNROLLED for (Int j = 0; j < columns; j++) panel[i * width + j] = *matrix.from(i, j).at;
+// `out` (columns, rows) becomes the transpose of `matrix`, with each row padded by zeros to whole vectors.
+static void transpose(Int rows, Int columns, const float *matrix, Int stride, float *out, Int out_stride) {
+  for (Int top = 0; top < rows; top += LANES)
+    by_vectors(columns, [&](Lanes v) INLINED {
+      Vector lines[LANES], next[LANES];
+      UNROLLED for (Int i = 0; i < LANES; i++) lines[i] = top + i < rows ? v.of(matrix + (top + i) * stride) : all(0);
+      UNROLLED for (Int done = 1; done < LANES; done *= 2) {
+        UNROLLED for (Int i = 0; i < LANES / 2; i++) {
+          next[2 * i] = zip<0>(lines[i], lines[i + LANES / 2], EVERY_LANE);
+          next[2 * i + 1] = zip<1>(lines[i], lines[i + LANES / 2], EVERY_LANE);
+        }
+        UNROLLED for (Int i = 0; i < LANES; i++) lines[i] = next[i];
+      }
+      UNROLLED for (Int i = 0; i < LANES; i++)
+        if (i < v.count) *(Vector *)(out + (v.at + i) * out_stride + top) = lines[i];
+    });
+}
+
+// `matrix` copied into `panel`, as contiguous rows that are padded with zeros to whole vectors.
+static inline Matrix packed(Matrix matrix, Int rows, Int columns, Out panel) {
+  const Int width = padded(columns);
+  if (matrix.column != 1) transpose(columns, rows, matrix.at, matrix.column, panel, width);
+  else
+    for (Int i = 0; i < rows; i++) ALONG(v, columns, *(Vector *)(panel + i * width + v.at) = v.of(matrix.from(i, 0).at));
   return {panel, width, 1};
 }
 
 static void multiply(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
-  static const decltype(&multiply_panel<1>) BY_VECTORS[] = {multiply_panel<1>, multiply_panel<2>,
-                                                            multiply_panel<3>, multiply_panel<4>};
   static thread_local Scratch scratch;
   for (Int start = 0; start < columns; start += SLAB_COLUMNS)
     for (Int k = 0; k == 0 || k < depth; k += PANEL_DEPTH) {
@@ -150,30 +246,29 @@ static void multiply(Int rows, Int columns, Int depth, Matrix left, Matrix right
       Matrix panels[SLAB_COLUMNS / PANEL_COLUMNS];
       for (Int i = 0; i < rows; i += BAND_ROWS)
         for (Int j = start; j < end; j += PANEL_COLUMNS) {
-          Int wide = std::min(PANEL_COLUMNS, end - j), vectors = parts_of(wide, LANES);
+          Int wide = std::min(PANEL_COLUMNS, end - j);
           Matrix &panel = panels[(j - start) / PANEL_COLUMNS];
           if (i == 0) {
             panel = right.from(k, j);
             if (right.column != 1 || wide % LANES || right.row * deep > NEAREST_CACHE)
-              panel = packed(panel, deep, wide, vectors * LANES,
-                             scratch.of(PANEL_DEPTH * SLAB_COLUMNS) + (j - start) * deep);
+              panel = packed(panel, deep, wide, scratch.of(PANEL_DEPTH * SLAB_COLUMNS) + (j - start) * deep);
           }
           Result part = result.from(i, j);
           if (k) part.addend = part.out, part.beta = 1;
-          BY_VECTORS[vectors - 1](std::min(BAND_ROWS, rows - i), wide, deep, left.from(i, k), panel, part);
+          multiply_packed(std::min(BAND_ROWS, rows - i), wide, deep, left.from(i, k), panel, part);
         }
     }
 }
 
 // Each thread takes a share of the rows, or of the columns if those are more.
 static void multiply_in_parallel(Int rows, Int columns, Int depth, Matrix left, Matrix right, Result result) {
-  const Int threads = omp_get_max_threads(), across = columns > rows ? threads : 1;
-  const Int high = parts_of(rows, threads / across), wide = parts_of(columns, across * LANES) * LANES;
-  IN_PARALLEL for (Int share = 0; share < threads; share++) {
+  const Int threads = free_threads(), across = columns > rows ? threads : 1;
+  const Int high = parts_of(rows, threads / across), wide = padded(parts_of(columns, across));
+  in_parallel(threads, [&](Int share) {
     Int i = share / across * high, j = share % across * wide;
     multiply(std::min(high, rows - i), std::min(wide, columns - j), depth, left.from(i, 0), right.from(0, j),
              result.from(i, j));
-  }
+  });
 }
 
 // `weight` is (outputs, inputs).
@@ -187,276 +282,496 @@ extern "C" void linear_backward(Int tokens, Int outputs, Int inputs, In x, In we
   multiply_in_parallel(outputs, inputs, tokens, {grad_output, 1, outputs}, {x, inputs, 1}, {grad_weight, inputs});
 }
 
-// ---- Causal attention. Arrays are (tokens, heads, size), and a sample begins wherever the position is 0.
+// ---- RMSNorm
 
-// Under e^-60 a weight adds nothing, and its products would be subnormal numbers, which are slow.
-static inline float softmax_weight(float gap) {
-  float weight = exponential(gap < -60 ? -60 : gap);
-  return gap < -60 ? 0 : weight;
+INLINED static inline float inverse_rms(Int size, In x, float epsilon) {
+  return 1 / std::sqrt(sum_of_squares(size, x) * (1.f / size) + epsilon);
 }
 
-// Queries go in blocks. Scores are kept as (keys, QUERIES), so that a softmax works on whole vectors.
-constexpr Int QUERIES = std::max<Int>(16, 2 * LANES);
+static inline void normalise(Int size, float epsilon, In x, In weight, Out out) {
+  const float scale = inverse_rms(size, x, epsilon);
+  ALONG(v, size, v.put(out, v.of(x) * scale * v.of(weight)));
+}
 
-struct Block {
-  Matrix key, value;  // one head's, from the start of the sample
-  Int sample, first;  // offsets into the arrays, of that head's first key and of the block's first query
-  Int keys, queries, size, row;
-  bool is_last;
-  float *panel;
-  float scale() const { return 1 / std::sqrt((float)size); }
-  Matrix of_queries(In array) const { return {array + first, row, 1}; }
+// Adds to both gradients.
+static inline void normalise_backward(Int size, float epsilon, In x, In weight, In grad_output, Out grad_x,
+                                      Out grad_weight) {
+  Vector sums = {};
+  ALONG(v, size, sums += v.of(grad_output) * v.of(weight) * v.of(x));
+  const float scale = inverse_rms(size, x, epsilon), along = sum_of(sums) * scale * scale * (1.f / size);
+  ALONG(v, size, v.add(grad_weight, v.of(grad_output) * v.of(x) * scale),
+        v.add(grad_x, scale * (v.of(grad_output) * v.of(weight) - v.of(x) * along)));
+}
 
-  void dot_products(Matrix by_key, In by_query, float alpha, float *out) const {
-    Matrix right = packed(of_queries(by_query).transposed(), size, queries, QUERIES, panel);
-    multiply(keys, QUERIES, size, by_key, right, {out, QUERIES, nullptr, alpha});
+extern "C" void rms_norm(Int tokens, Int width, float epsilon, In x, In weight, Out out) {
+  in_parallel(tokens, [=](Int t) { normalise(width, epsilon, x + t * width, weight, out + t * width); });
+}
+
+extern "C" void rms_norm_backward(Int tokens, Int width, float epsilon, In x, In weight, In grad_output, Out grad_x,
+                                  Out grad_weight) {
+  std::fill_n(grad_x, tokens * width, 0.f), std::fill_n(grad_weight, width, 0.f);
+  for (Int at = 0; at < tokens * width; at += width)
+    normalise_backward(width, epsilon, x + at, weight, grad_output + at, grad_x + at, grad_weight);
+}
+
+// ---- LLaMA's block
+
+// The weights, in the order of `kernels.BlockWeights`, and the caches. A block may lack taps and the heads' norms.
+enum { ATTENTION_NORM, ATTENTION_TAPS, QKV, QUERY_NORM, KEY_NORM, OUT, MLP_NORM, MLP_TAPS, GATE_UP, DOWN, WEIGHTS };
+enum { ATTENTION_INPUTS, KEYS, VALUES, MLP_INPUTS, CACHES };
+
+// One call of a block, as `kernels.Block` packs it.
+struct Call {
+  double epsilon;
+  Int tokens, kept, width, size, hidden, reach;  // `size` is a head's, and `reach` the number of taps
+  Int capacity, length, is_step;                 // in decoding: the cache's positions, and the tokens of a row
+  const Int *positions, *keep;
+  const float *x, *cos, *sin, *attention_dropout, *mlp_dropout, *weights[WEIGHTS];
+  float *caches[CACHES];  // each (rows, heads, capacity, size), or null
+
+  Int size_of(int weight) const {
+    const Int taps = reach * width, area = width * width, mlp = hidden * width;
+    const Int sizes[] = {width, taps, 3 * area, size, size, area, width, taps, 2 * mlp, mlp};
+    return weights[weight] ? sizes[weight] : 0;
   }
-
-  void probabilities(In query, float *scores) const {
-    dot_products(key, query, scale(), scores);
-    float most[QUERIES], sum[QUERIES];
-    EACH(q, QUERIES) most[q] = -INFINITY, sum[q] = 0;
-    for (Int k = 0; k < keys; k++) {
-      float *line = scores + k * QUERIES;
-      int too_early = k - (keys - queries);  // so many queries come before this key
-      EACH(q, QUERIES) {
-        line[q] = (int)q < too_early ? -INFINITY : line[q];
-        most[q] = line[q] > most[q] ? line[q] : most[q];
-      }
-    }
-    for (Int k = 0; k < keys * QUERIES; k += QUERIES)
-      EACH(q, QUERIES) sum[q] += scores[k + q] = softmax_weight(scores[k + q] - most[q]);
-    EACH(q, QUERIES) sum[q] = 1 / sum[q];
-    for (Int k = 0; k < keys * QUERIES; k += QUERIES) EACH(q, QUERIES) scores[k + q] *= sum[q];
+  float *cached(int cache, Int token, Int head, Int heads) const {
+    return caches[cache] + ((token / length * heads + head) * capacity + positions[token]) * (width / heads);
   }
 };
 
-// Calls `work(block, scores, grad_scores)`, with scratch memory for both. A sample's blocks come last first.
-// Unless `needed` is null, the queries before a sample's first needed token get no block, and zeros in `by_query`.
-template <typename Work>
-static void for_each_block(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In key,
-                           In value, float *by_query, Work work) {
-  std::vector<Int> starts;
-  for (Int token = 0; token <= tokens; token++)
-    if (token == 0 || token == tokens || positions[token] == 0) starts.push_back(token);
-  IN_PARALLEL for (Int job = 0; job < ((Int)starts.size() - 1) * heads; job++) {
-    Int start = starts[job / heads], length = starts[job / heads + 1] - start, row = heads * size;
-    Int sample = start * row + job % heads * size, from = 0;
-    for (; needed && from < length - 1 && !needed[start + from]; from++)
-      EACH(i, size) by_query[sample + from * row + i] = 0;
-    static thread_local Scratch scratch;
-    float *panel = scratch.of((size + 2 * length) * QUERIES + 2 * length * size), *scores = panel + size * QUERIES;
-    float *grad_scores = scores + length * QUERIES, *copies = grad_scores + length * QUERIES;
-    Matrix keys = packed({key + sample, row, 1}, length, size, size, copies);
-    Matrix values = packed({value + sample, row, 1}, length, size, size, copies + length * size);
-    for (Int end = length; end > from; end -= QUERIES) {
-      Int queries = std::min(QUERIES, end - from), first = sample + (end - queries) * row;
-      work(Block{keys, values, sample, first, end, queries, size, row, end == length, panel}, scores, grad_scores);
-    }
+// Some rows of an array, with the row of each one's token, and of the token before it in its sample (or -1).
+struct Rows {
+  std::vector<Int> tokens, parents;
+  std::vector<Int> picked;  // the rows that the next stage needs, in order
+  Int count() const { return tokens.size(); }
+};
+
+// Whole samples, few enough for their activations to stay in the processor's cache.
+//
+// A token's parent is the latest token whose position is one less. That describes plain samples and trees alike.
+// Attention's output is computed only for the tokens that reach a kept one through the MLP's convolution.
+struct Chunk {
+  Rows every, reached;
+  std::vector<Int> depths, outputs;  // each token's number of ancestors; each kept token's row in the output
+  Int deepest = 0, offset = 0;       // the offset is that of its activations
+};
+
+struct Activations {
+  float *normed, *mixed, *projected, *attended, *stream, *mlp_normed, *mlp_mixed, *gate_up, *gated;
+  Activations(const Call &c, const Chunk &chunk, Arena &arena) {
+    const Int every = chunk.every.count() * c.width, reached = chunk.reached.count() * c.width;
+    const Int kept = chunk.outputs.size();
+    normed = arena.take(c.reach ? every : 0), mixed = arena.take(every), projected = arena.take(3 * every);
+    attended = arena.take(reached), stream = arena.take(reached), mlp_normed = arena.take(c.reach ? reached : 0);
+    mlp_mixed = arena.take(kept * c.width), gate_up = arena.take(2 * kept * c.hidden);
+    gated = arena.take(kept * c.hidden);
   }
+};
+
+// The chunks of a call. `whole` adds up the sizes of their activations.
+static std::vector<Chunk> chunks_of(const Call &c, Arena &whole) {
+  std::vector<Int> order(c.kept), path, place(c.tokens);
+  std::iota(order.begin(), order.end(), 0);
+  if (c.keep && !std::is_sorted(c.keep, c.keep + c.kept))
+    std::stable_sort(order.begin(), order.end(), [&](Int a, Int b) { return c.keep[a] < c.keep[b]; });
+  auto kept_token = [&](Int i) { return c.keep ? c.keep[order[i]] : i; };
+  const Int least = parts_of(c.tokens, std::max<Int>(1, c.tokens / (3 * c.width)));
+  std::vector<Chunk> chunks;
+  for (Int first = 0, end, next = 0; first < c.tokens; first = end) {
+    for (end = std::min(first + least, c.tokens); end < c.tokens && !c.is_step && c.positions[end] > 0;) end++;
+    Chunk &chunk = chunks.emplace_back();
+    Rows &every = chunk.every, &reached = chunk.reached;
+    for (auto *list : {&every.tokens, &every.parents, &every.picked, &reached.tokens, &reached.parents,
+                       &reached.picked, &chunk.depths, &chunk.outputs})
+      list->reserve(end - first);
+    path.resize(end - first);
+    for (Int row = 0, depth = -1; row < end - first; row++) {
+      depth = c.is_step ? 0 : std::clamp<Int>(c.positions[first + row], 0, depth + 1);
+      every.tokens.push_back(first + row), every.parents.push_back(depth ? path[depth - 1] : -1);
+      chunk.depths.push_back(depth), path[depth] = row, place[row] = -1;
+      chunk.deepest = std::max(chunk.deepest, depth);
+    }
+    for (; next < c.kept && kept_token(next) < end; next++) {
+      chunk.outputs.push_back(order[next]), reached.picked.push_back(kept_token(next) - first);
+      for (Int back = 0, row = kept_token(next) - first; row >= 0 && back < std::max<Int>(c.reach, 1); back++)
+        place[row] = 0, row = every.parents[row];
+    }
+    for (Int row = 0; row < end - first; row++)
+      if (Int parent = every.parents[row]; place[row] == 0) {
+        place[row] = reached.count(), every.picked.push_back(row);
+        reached.tokens.push_back(first + row), reached.parents.push_back(parent < 0 ? -1 : place[parent]);
+      }
+    for (Int &row : reached.picked) row = place[row];
+    chunk.offset = whole.used;
+    Activations(c, chunk, whole);
+  }
+  return chunks;
 }
 
-extern "C" void attend(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In query, In key,
-                       In value, float *out) {
-  for_each_block(tokens, heads, size, positions, needed, key, value, out, [=](Block b, float *weights, float *) {
-    b.probabilities(query, weights);
-    multiply(b.queries, size, b.keys, {weights, 1, QUERIES}, b.value, {out + b.first, b.row});
+// A norm of `x` and then any convolution, for the `picked` rows or else for all.
+static void mix(const Call &c, int norm, int cache, const Rows &rows, const std::vector<Int> *picked, In x,
+                float *normed, float *out) {
+  const Int width = c.width, reach = c.reach, count = picked ? picked->size() : rows.count();
+  In weight = c.weights[norm], taps = c.weights[norm + 1];
+  if (reach) rms_norm(rows.count(), width, c.epsilon, x, weight, normed);
+  for (Int row = 0; c.caches[cache] && row < rows.count(); row++)
+    std::copy_n(normed + row * width, width, c.cached(cache, rows.tokens[row], 0, 1));
+  in_parallel(count, [&, width, reach](Int i) {
+    const Int row = picked ? (*picked)[i] : i, *parents = rows.parents.data();
+    if (!reach) return normalise(width, c.epsilon, x + row * width, weight, out + i * width);
+    const float *cached = c.is_step ? c.cached(cache, rows.tokens[row], 0, 1) : nullptr;
+    const Int known = cached ? std::min(reach, c.positions[rows.tokens[row]] + 1) : reach;
+    by_vectors(width, [&](Lanes v) INLINED {
+      Vector sum = v.of(normed + row * width) * (1 + v.of(taps));
+      for (Int back = 1, from = row; back < known && (cached || (from = parents[from]) >= 0); back++)
+        sum += v.of(cached ? cached - back * width : normed + from * width) * v.of(taps + back * width);
+      v.put(out + i * width, sum);
+    });
   });
 }
 
-// The probabilities are computed again, since keeping them would take memory by the square of the length.
-extern "C" void attend_backward(Int tokens, Int heads, Int size, const Int *positions, const bool *needed, In query,
-                                In key, In value, In grad_output, float *grad_query, float *grad_key,
-                                float *grad_value) {
-  auto work = [=](Block b, float *weights, float *grad_scores) {
-    b.probabilities(query, weights);
-    b.dot_products(b.value, grad_output, b.scale(), grad_scores);
-    float mean[QUERIES] = {};
-    for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
-      EACH(q, QUERIES) mean[q] += weights[k + q] * grad_scores[k + q];
-    for (Int k = 0; k < b.keys * QUERIES; k += QUERIES)
-      EACH(q, QUERIES) grad_scores[k + q] = weights[k + q] * (grad_scores[k + q] - mean[q]);
-    // The last block sees every key, so it starts the sums that the others add to.
-    auto into = [&](float *sums) { return Result{sums + b.sample, b.row, b.is_last ? nullptr : sums + b.sample}; };
-    multiply(b.keys, size, b.queries, {weights, QUERIES, 1}, b.of_queries(grad_output), into(grad_value));
-    multiply(b.keys, size, b.queries, {grad_scores, QUERIES, 1}, b.of_queries(query), into(grad_key));
-    multiply(b.queries, size, b.keys, {grad_scores, 1, QUERIES}, b.key, {grad_query + b.first, b.row});
+// Adds to `grad_x`. `spare` has room for as many rows.
+static void mix_backward(const Call &c, int norm, const Rows &rows, const std::vector<Int> *picked, In x, In normed,
+                         In grad_output, Out grad_x, float *const *gradients, Out spare) {
+  const Int width = c.width, reach = c.reach, count = picked ? picked->size() : rows.count();
+  const Int *parents = rows.parents.data();
+  In weight = c.weights[norm], taps = c.weights[norm + 1];
+  Out grad_weight = gradients[norm], grad_taps = gradients[norm + 1];
+  std::fill_n(grad_weight, width, 0.f), std::fill_n(grad_taps, reach * width, 0.f);
+  std::fill_n(spare, reach ? rows.count() * width : 0, 0.f);
+  for (Int i = 0; i < count; i++) {
+    const Int row = picked ? (*picked)[i] : i;
+    In grad = grad_output + i * width;
+    if (!reach) normalise_backward(width, c.epsilon, x + row * width, weight, grad, grad_x + row * width, grad_weight);
+    for (Int back = 0, from = row; back < reach && from >= 0; back++, from = parents[from])
+      ALONG(v, width, v.add(spare + from * width, v.of(grad) * (v.of(taps + back * width) + float(back == 0))),
+            v.add(grad_taps + back * width, v.of(grad) * v.of(normed + from * width)));
+  }
+  for (Int at = 0; reach && at < rows.count() * width; at += width)
+    normalise_backward(width, c.epsilon, x + at, weight, spare + at, grad_x + at, grad_weight);
+}
+
+// Queries go in blocks. Scores are kept as (keys, QUERIES), so that a softmax works on whole vectors.
+constexpr Int QUERIES = 16;
+
+// One head's attention within a chunk. Its keys and values are a stack, which holds the ancestors of a token.
+// The backward pass computes the weights again, since keeping them would take memory by the square of the length.
+struct Head {
+  const Call &c;
+  const Chunk &chunk;
+  const Int number, size, half, line, width, first;  // a line is a head's row in whole vectors
+  const float *projected, scale;
+  float *keys, *values, *queries, *panel, *weights, *grad_keys, *grad_values, *grad_scores, *grads, *grad_norms;
+
+  Head(const Call &c, const Chunk &chunk, Int number, const float *projected)
+      : c(c), chunk(chunk), number(number), size(c.size), half(size / 2), line(padded(size)), width(c.width),
+        first(chunk.every.tokens[0]), projected(projected + number * size), scale(1 / std::sqrt((float)size)) {
+    static thread_local Scratch scratch;
+    const Int stack = chunk.deepest + 1, scores = std::max(stack * QUERIES, padded(c.capacity));
+    Arena arena{scratch.of((4 * stack + 3 * QUERIES) * line + 2 * scores + 4 * padded(half))};
+    for (float **array : {&keys, &values, &grad_keys, &grad_values}) *array = arena.take(stack * line);
+    for (float **array : {&queries, &panel, &grads}) *array = arena.take(QUERIES * line);
+    weights = arena.take(scores), grad_scores = arena.take(scores), grad_norms = arena.take(4 * padded(half));
+  }
+
+  // A token's query (part 0) or key (part 1), normalised and rotated.
+  INLINED void rotate(Int row, int part, Out out) const {
+    In x = projected + (3 * row + part) * width, norm = c.weights[QUERY_NORM + part];
+    In cos = c.cos + (first + row) * size, sin = c.sin + (first + row) * size;
+    const float factor = norm ? inverse_rms(size, x, c.epsilon) : 1;
+    by_vectors(half, [&, half = half](Lanes v) INLINED {
+      Vector a = v.of(x), b = v.of(x + half);
+      if (norm) a *= factor * v.of(norm), b *= factor * v.of(norm + half);
+      v.put(out, a * v.of(cos) + b * v.of(sin)), v.put(out + half, b * v.of(cos + half) + a * v.of(sin + half));
+    });
+  }
+
+  // `grad_norms` sums each half of each norm's gradient in whole vectors.
+  INLINED void rotate_backward(Int row, int part, In grad, Out grad_projected) const {
+    const Int half = this->half;
+    In x = projected + (3 * row + part) * width, norm = c.weights[QUERY_NORM + part];
+    In cos = c.cos + (first + row) * size, sin = c.sin + (first + row) * size;
+    Out out = grad_projected + (3 * row + part) * width, sums = grad_norms + 2 * part * padded(half);
+    auto unrotated = [&](Lanes v, Int own, Int other) INLINED {
+      return v.of(grad + own) * v.of(cos + own) + v.of(grad + other) * v.of(sin + other);
+    };
+    if (!norm) return ALONG(v, half, v.put(out, unrotated(v, 0, half)), v.put(out + half, unrotated(v, half, 0)));
+    Vector terms = {};
+    UNROLLED for (Int own : {Int(0), half})
+      ALONG(v, half, terms += unrotated(v, own, half - own) * v.of(norm + own) * v.of(x + own));
+    const float factor = inverse_rms(size, x, c.epsilon), along = sum_of(terms) * factor * factor * (1.f / size);
+    UNROLLED for (Int own : {Int(0), half})
+      by_vectors(half, [&](Lanes v) INLINED {
+        Vector straight = unrotated(v, own, half - own);
+        *(Vector *)(sums + padded(own) + v.at) += straight * v.of(x + own) * factor;
+        v.put(out + own, factor * (straight * v.of(norm + own) - v.of(x + own) * along));
+      });
+  }
+
+  // For each block of queries, fills `weights` and calls `work(first query, queries, keys)`. Queries count among
+  // the reached tokens. `pushed` and `popped` get each token's row and depth, as it enters and leaves the stack.
+  template <typename Pushed, typename Work, typename Popped>
+  INLINED void walk(Pushed pushed, Work work, Popped popped) const {
+    const Int *depths = chunk.depths.data(), *rows = chunk.every.picked.data();
+    const Int tokens = chunk.every.count(), reached = chunk.reached.count();
+    for (Int start = 0, end = 0, query = 0, last = 0; start < tokens; start = end) {
+      do {
+        rotate(end, 1, keys + depths[end] * line);
+        packed({projected + (3 * end + 2) * width, 0, 1}, 1, size, values + depths[end] * line);
+        pushed(end, depths[end]);
+      } while (++end < tokens && depths[end] > depths[end - 1]);
+      while (last < reached && rows[last] < end) last++;
+      for (Int count; query < last; query += count) {
+        count = (last - query - 1) % QUERIES + 1;  // the short block comes first, where the keys are few
+        work(query, count, softmax(rows + query, count));
+      }
+      for (Int row = end - 1; row >= 0 && depths[row] >= (end < tokens ? depths[end] : 0);)
+        popped(row, depths[row]), row = chunk.every.parents[row];
+    }
+  }
+
+  // `out` (keys, QUERIES) gets the scaled dot products of a stack with a block's lines.
+  void dot_products(Int span, const float *stack, Int count, const float *block, float *out) const {
+    const Int wide = padded(count);
+    transpose(count, size, block, line, panel, wide);
+    multiply_packed(span, wide, size, {stack, line, 1}, {panel, wide, 1}, {out, QUERIES, nullptr, scale});
+  }
+
+  // The attention weights of the queries in `rows`. Returns the number of keys that the last one sees.
+  Int softmax(const Int *rows, Int count) const {
+    float seen[QUERIES] = {};
+    for (Int q = 0; q < count; q++) rotate(rows[q], 0, queries + q * line), seen[q] = chunk.depths[rows[q]];
+    const Int span = chunk.depths[rows[count - 1]] + 1;
+    dot_products(span, keys, count, queries, weights);
+    for (Int q = 0; q < count; q += LANES) {
+      auto at = [column = weights + q](Int k) -> Vector & { return *(Vector *)(column + k * QUERIES); };
+      Vector most = all(-INFINITY), sum = {}, ahead = *(const Vector *)(seen + q);
+      for (Int k = 0; k < span; k++, ahead -= 1) {
+        Vector score = at(k) = ahead < 0 ? all(-INFINITY) : at(k);
+        most = score > most ? score : most;
+      }
+      for (Int k = 0; k < span; k++) sum += at(k) = softmax_weight(at(k) - most);
+      sum = 1 / sum;
+      for (Int k = 0; k < span; k++) at(k) *= sum;
+    }
+    return span;
+  }
+
+  void forward(float *attended) const {
+    auto to_cache = [&](Int row, Int depth) {
+      if (!c.capacity) return;
+      std::copy_n(keys + depth * line, size, c.cached(KEYS, first + row, number, width / size));
+      std::copy_n(values + depth * line, size, c.cached(VALUES, first + row, number, width / size));
+    };
+    auto work = [&](Int query, Int count, Int span) {
+      float *out = attended + query * width + number * size;
+      multiply_packed(count, size, span, {weights, 1, QUERIES}, {values, line, 1}, {out, width});
+    };
+    walk(to_cache, work, [](Int, Int) {});
+  }
+
+  // `norms` (2, size) gets this head's share of the gradients of the two norms.
+  void backward(In grad_attended, float *grad_projected, Out norms) const {
+    grad_projected += number * size;
+    std::fill_n(grad_norms, 4 * padded(half), 0.f);
+    auto pushed = [&](Int row, Int depth) INLINED {
+      ALONG(v, size, *(Vector *)(grad_keys + depth * line + v.at) = *(Vector *)(grad_values + depth * line + v.at) = all(0),
+            v.put(grad_projected + 3 * row * width, all(0)));
+    };
+    auto work = [&](Int query, Int count, Int span) {
+      Matrix outer = packed({grad_attended + query * width + number * size, width, 1}, count, size, grads);
+      dot_products(span, values, count, grads, grad_scores);
+      for (Int q = 0; q < count; q += LANES) {
+        Vector mean = {};
+        Lanes v{q, LANES};
+        for (Int k = 0; k < span * QUERIES; k += QUERIES) mean += v.of(weights + k) * v.of(grad_scores + k);
+        for (Int k = 0; k < span * QUERIES; k += QUERIES)
+          v.put(grad_scores + k, v.of(weights + k) * (v.of(grad_scores + k) - mean));
+      }
+      multiply_packed(span, line, count, {weights, QUERIES, 1}, outer, {grad_values, line, grad_values});
+      multiply_packed(span, line, count, {grad_scores, QUERIES, 1}, {queries, line, 1}, {grad_keys, line, grad_keys});
+      multiply_packed(count, line, span, {grad_scores, 1, QUERIES}, {keys, line, 1}, {grads, line});
+      for (Int q = 0; q < count; q++) rotate_backward(chunk.every.picked[query + q], 0, grads + q * line, grad_projected);
+    };
+    auto popped = [&](Int row, Int depth) INLINED {
+      rotate_backward(row, 1, grad_keys + depth * line, grad_projected);
+      ALONG(v, size, v.put(grad_projected + (3 * row + 2) * width, v.of(grad_values + depth * line)));
+    };
+    walk(pushed, work, popped);
+    for (Int n = 0; n < 4; n++) std::copy_n(grad_norms + n * padded(half), half, norms + n * half);
+  }
+
+  // Attention for the one new token of each row, which is added to the cache.
+  void step(float *attended) const {
+    for (Int row = 0; row < chunk.every.count(); row++) {
+      const Int before = c.positions[first + row], span = before + 1, size = this->size;
+      float *key = c.cached(KEYS, first + row, number, width / size);
+      float *value = c.cached(VALUES, first + row, number, width / size);
+      rotate(row, 0, queries), rotate(row, 1, key), std::copy_n(projected + (3 * row + 2) * width, size, value);
+      key -= before * size, value -= before * size;
+      Vector most = all(-INFINITY), sum = {};
+      for (Int k = 0; k < span; k += LANES) {  // past the last key, that key is repeated
+        Vector sums[LANES] = {};
+        ALONG(v, size, UNROLLED for (Int i = 0; i < LANES; i++)
+                           sums[i] += v.of(queries) * v.of(key + std::min(k + i, before) * size));
+        UNROLLED for (Int n = LANES / 2; n; n /= 2)
+          UNROLLED for (Int i = 0; i < n; i++)
+            sums[i] = zip<0>(sums[i], sums[i + n], EVERY_LANE) + zip<1>(sums[i], sums[i + n], EVERY_LANE);
+        *(Vector *)(weights + k) = sums[0], most = sums[0] > most ? sums[0] : most;
+      }
+      const float highest = *std::max_element((const float *)&most, (const float *)&most + LANES);
+      std::fill(weights + span, weights + padded(span), -INFINITY);
+      ALONG(v, padded(span), v.put(weights, softmax_weight(scale * (v.of(weights) - highest))), sum += v.of(weights));
+      by_vectors(size, [&](Lanes v) INLINED {
+        Vector sums[4] = {};  // several, so that none waits for another
+        Int k = 0;
+        for (; k + 4 <= span; k += 4)
+          UNROLLED for (Int i = 0; i < 4; i++) sums[i] += weights[k + i] * v.of(value + (k + i) * size);
+        for (; k < span; k++) sums[0] += weights[k] * v.of(value + k * size);
+        v.put(attended + row * width + number * size, (sums[0] + sums[1] + sums[2] + sums[3]) / sum_of(sum));
+      });
+    }
+  }
+};
+
+// Row `places[i]` of `out` gets the i-th picked row of `x`, plus row i of `change` after dropout.
+static void add_to_stream(Int width, const Rows &rows, In x, const float *change, In dropout, const Int *places,
+                          float *out) {
+  in_parallel(rows.picked.size(), [=, &rows](Int i) {
+    const Int row = rows.picked[i], mask = rows.tokens[row] * width;
+    ALONG(v, width, Vector added = v.of(change + i * width);
+          v.put(out + (places ? places[i] : i) * width,
+                v.of(x + row * width) + (dropout ? added * v.of(dropout + mask) : added)));
+  });
+}
+
+static void add_to_stream_backward(Int width, const Rows &rows, In grad_output, In dropout, const Int *places,
+                                   Out grad_x, Out grad_change) {
+  std::fill_n(grad_x, rows.count() * width, 0.f);
+  for (Int i = 0; i < (Int)rows.picked.size(); i++) {
+    const Int row = rows.picked[i], mask = rows.tokens[row] * width;
+    ALONG(v, width, Vector grad = v.of(grad_output + (places ? places[i] : i) * width);
+          v.add(grad_x + row * width, grad), v.put(grad_change + i * width, dropout ? grad * v.of(dropout + mask) : grad));
+  }
+}
+
+// Threads take whole chunks of a narrow block, and share each operator of a wide one. `then` runs in order.
+template <typename Work, typename Then>
+static void for_each_chunk(const Call &c, const std::vector<Chunk> &chunks, Work work, Then then) {
+  if (c.width <= 256 && chunks.size() > 1 && free_threads() > 1) {
+    PRAGMA(omp parallel for ordered schedule(static, 1)) for (size_t n = 0; n < chunks.size(); n++) {
+      work(chunks[n]);
+      PRAGMA(omp ordered) then(chunks[n]);
+    }
+  } else {
+    for (const Chunk &chunk : chunks) work(chunk), then(chunk);
+  }
+}
+
+static thread_local Scratch temporaries, chunk_gradients;
+
+// The floats that `block` saves for `block_backward`. It is -1 if a kept place or a cached position is out of range.
+extern "C" void block_memory(const Call *c, Int *floats) {
+  auto within = [](const Int *values, Int count, Int end) {
+    return std::all_of(values, values + count, [=](Int value) { return 0 <= value && value < end; });
   };
-  for_each_block(tokens, heads, size, positions, needed, key, value, grad_query, work);
+  Arena whole{nullptr, -1};
+  if (within(c->keep, c->keep ? c->kept : 0, c->tokens) && within(c->positions, c->capacity ? c->tokens : 0, c->capacity))
+    chunks_of(*c, whole = {});
+  *floats = whole.used;
 }
 
-// One new token in each row. `keys` and `values` are (rows, heads, capacity, size), and get the new ones.
-extern "C" void attend_cached(Int rows, Int heads, Int capacity, Int size, const Int *positions, In query, In key,
-                              In value, float *keys, float *values, float *out) {
-  IN_PARALLEL for (Int head = 0; head < rows * heads; head++) {
-    const Int span = positions[head / heads] + 1, at = head * size;
-    float *own_keys = keys + at * capacity, *own_values = values + at * capacity;
-    std::copy_n(key + at, size, own_keys + (span - 1) * size);
-    std::copy_n(value + at, size, own_values + (span - 1) * size);
-    static thread_local Scratch scratch;
-    float *weights = scratch.of(span), most = -INFINITY, sum = 0, scale = 1 / std::sqrt((float)size);
-    for (Int k = 0; k < span; k++) most = std::max(most, weights[k] = dot(size, query + at, own_keys + k * size));
-    SUMMING(sum, k, span) sum += weights[k] = softmax_weight(scale * (weights[k] - most));
-    Int i = 0;
-    for (; i + LANES <= size; i += LANES) {
-      Vector even = {}, odd = {};  // two sums, so that neither waits for the other
-      auto term = [&](Int k) { return weights[k] * *(const Vector *)(own_values + k * size + i); };
-      for (Int k = span % 2; k < span; k += 2) even += term(k), odd += term(k + 1);
-      *(Vector *)(out + at + i) = (span % 2 ? even + odd + term(0) : even + odd) / sum;
-    }
-    for (; i < size; i++) {
-      float total = 0;
-      for (Int k = 0; k < span; k++) total += weights[k] * own_values[k * size + i];
-      out[at + i] = total / sum;
-    }
-  }
+// `saved` is null if there will be no backward pass.
+extern "C" void block(const Call *call, float *saved, float *out) {
+  const Call &c = *call;
+  const Int width = c.width, hidden = c.hidden;
+  auto work = [&](const Chunk &chunk) {
+    const Int every = chunk.every.count(), reached = chunk.reached.count(), kept = chunk.outputs.size();
+    Arena needed;
+    needed.take(kept * width);
+    if (!saved) Activations(c, chunk, needed);
+    Arena scratch{temporaries.of(needed.used)}, own{saved ? saved + chunk.offset : nullptr};
+    float *change = scratch.take(kept * width);
+    const Activations a(c, chunk, saved ? own : scratch);
+    In x = c.x + chunk.every.tokens[0] * width;
+    mix(c, ATTENTION_NORM, ATTENTION_INPUTS, chunk.every, nullptr, x, a.normed, a.mixed);
+    linear(every, 3 * width, width, a.mixed, c.weights[QKV], a.projected);
+    in_parallel(width / c.size, [&](Int number) {
+      Head head(c, chunk, number, a.projected);
+      c.is_step ? head.step(a.attended) : head.forward(a.attended);
+    });
+    linear(reached, width, width, a.attended, c.weights[OUT], a.stream);
+    add_to_stream(width, chunk.every, x, a.stream, c.attention_dropout, nullptr, a.stream);
+    mix(c, MLP_NORM, MLP_INPUTS, chunk.reached, &chunk.reached.picked, a.stream, a.mlp_normed, a.mlp_mixed);
+    linear(kept, 2 * hidden, width, a.mlp_mixed, c.weights[GATE_UP], a.gate_up);
+    in_parallel(kept, [=](Int i) {
+      In gate = a.gate_up + 2 * i * hidden, up = gate + hidden;
+      ALONG(v, hidden, v.put(a.gated + i * hidden, v.of(gate) * sigmoid(v.of(gate)) * v.of(up)));
+    });
+    linear(kept, width, hidden, a.gated, c.weights[DOWN], change);
+    add_to_stream(width, chunk.reached, a.stream, change, c.mlp_dropout, chunk.outputs.data(), out);
+  };
+  Arena whole;
+  for_each_chunk(c, chunks_of(c, whole), work, [](const Chunk &) {});
 }
 
-// ---- Operators on single tokens
+extern "C" void block_backward(const Call *call, float *saved, In grad_output, float *grad_x, float *const *totals) {
+  const Call &c = *call;
+  const Int width = c.width, hidden = c.hidden, heads = width / c.size;
+  Int parameters = 0;
+  for (int n = 0; n < WEIGHTS; n++) parameters += padded(c.size_of(n));
+  auto work = [&](const Chunk &chunk) {
+    const Int every = chunk.every.count(), reached = chunk.reached.count(), kept = chunk.outputs.size();
+    const Int first = chunk.every.tokens[0], most = padded(std::max(every, kept) * width);
+    // The first chunk starts the weights' gradients, and the others are added to them.
+    float *gradients[WEIGHTS];
+    Arena spare{first ? chunk_gradients.of(parameters) : nullptr}, own{saved + chunk.offset};
+    for (int n = 0; n < WEIGHTS; n++) gradients[n] = first ? spare.take(c.size_of(n)) : totals[n];
+    const Activations a(c, chunk, own);
+    const Int widest = std::max(3 * most, 3 * padded(kept * hidden));
+    Arena scratch{temporaries.of(3 * most + widest + padded(2 * width))};
+    float *grad_stream = scratch.take(most), *grad_change = scratch.take(most), *grad_inner = scratch.take(most);
+    float *grad_wide = scratch.take(widest), *grad_gated = grad_wide + 2 * padded(kept * hidden);
+    float *grad_norms = scratch.take(2 * width);
 
-// Calls `work(token, sums)`, which adds to a weight's gradient. Each chunk of tokens has sums of its own.
-template <typename Work>
-static void sum_over_tokens(Int tokens, Int count, Out gradient, Work work) {
-  const Int CHUNK = 256, chunks = parts_of(tokens, CHUNK);
-  std::vector<float> sums(chunks * count);
-  IN_PARALLEL for (Int chunk = 0; chunk < chunks; chunk++)
-    for (Int token = chunk * CHUNK; token < std::min(tokens, (chunk + 1) * CHUNK); token++)
-      work(token, sums.data() + chunk * count);
-  std::fill_n(gradient, count, 0.f);
-  for (Int chunk = 0; chunk < chunks; chunk++) EACH(i, count) gradient[i] += sums[chunk * count + i];
-}
+    add_to_stream_backward(width, chunk.reached, grad_output, c.mlp_dropout, chunk.outputs.data(), grad_stream,
+                           grad_change);
+    linear_backward(kept, width, hidden, a.gated, c.weights[DOWN], grad_change, grad_gated, gradients[DOWN]);
+    in_parallel(kept, [=](Int i) {
+      In gate = a.gate_up + 2 * i * hidden, up = gate + hidden;
+      Out grad_gate = grad_wide + 2 * i * hidden, grad_up = grad_gate + hidden;
+      ALONG(v, hidden, Vector open = sigmoid(v.of(gate)), scaled = v.of(grad_gated + i * hidden) * open;
+            v.put(grad_gate, scaled * v.of(up) * (1 + v.of(gate) * (1 - open))), v.put(grad_up, scaled * v.of(gate)));
+    });
+    linear_backward(kept, 2 * hidden, width, a.mlp_mixed, c.weights[GATE_UP], grad_wide, grad_inner, gradients[GATE_UP]);
+    mix_backward(c, MLP_NORM, chunk.reached, &chunk.reached.picked, a.stream, a.mlp_normed, grad_inner, grad_stream,
+                 gradients, grad_change);
 
-static inline float inverse_rms(Int size, In x, float epsilon) {
-  return 1 / std::sqrt(dot(size, x, x) / size + epsilon);
-}
-
-// `grad_x` may be `grad_output` itself. Never inlined, so that both callers round alike.
-__attribute__((noinline)) static void norm_backward(Int size, In x, In weight, float scale, const float *grad_output,
-                                                    float *grad_x, Out grad_weight) {
-  float along = dot(size, grad_output, weight, x) * scale * scale / size;
-  EACH(i, size) {
-    grad_weight[i] += grad_output[i] * x[i] * scale;
-    grad_x[i] = scale * (grad_output[i] * weight[i] - x[i] * along);
-  }
-}
-
-extern "C" void rms_norm(Int tokens, Int width, float epsilon, In hidden, In weight, Out scales, Out out) {
-  IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    float scale = scales[t] = inverse_rms(width, hidden + t * width, epsilon);
-    EACH(i, width) out[t * width + i] = hidden[t * width + i] * scale * weight[i];
-  }
-}
-
-// A token has `heads` rows. They are summed in the order of split_heads_backward, which gives the same bits.
-extern "C" void rms_norm_backward(Int tokens, Int heads, Int width, In hidden, In weight, In scales, In grad_output,
-                                  Out grad_hidden, Out grad_weight) {
-  sum_over_tokens(tokens, width, grad_weight, [=](Int t, float *sums) {
-    for (Int row = t * heads; row < (t + 1) * heads; row++)
-      norm_backward(width, hidden + row * width, weight, scales[row], grad_output + row * width,
-                    grad_hidden + row * width, sums);
-  });
-}
-
-// `parents` has the token before each one. If it is null, that is the previous one in the row.
-extern "C" void convolve(Int tokens, Int width, Int reach, const Int *positions, const Int *parents, In hidden,
-                         In taps, Out out) {
-  IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    EACH(i, width) out[t * width + i] = hidden[t * width + i] * (1 + taps[i]);
-    for (Int back = 1, from = t; back < reach && back <= std::min(positions[t], t); back++) {
-      from = parents ? parents[from] : from - 1;
-      EACH(i, width) out[t * width + i] += hidden[from * width + i] * taps[back * width + i];
-    }
-  }
-}
-
-// One new token in each row. `earlier` is (rows, capacity, width), and gets the new ones.
-extern "C" void convolve_cached(Int rows, Int capacity, Int width, Int reach, const Int *positions, In hidden,
-                                In taps, float *earlier, Out out) {
-  IN_PARALLEL for (Int t = 0; t < rows; t++) {
-    float *newest = earlier + (t * capacity + positions[t]) * width;
-    EACH(i, width) out[t * width + i] = (newest[i] = hidden[t * width + i]) * (1 + taps[i]);
-    for (Int back = 1; back < reach && back <= positions[t]; back++)
-      EACH(i, width) out[t * width + i] += newest[i - back * width] * taps[back * width + i];
-  }
-}
-
-// One thread does it all, since each token adds to earlier ones.
-extern "C" void convolve_backward(Int tokens, Int width, Int reach, const Int *positions, const Int *parents,
-                                  In hidden, In taps, In grad_output, Out grad_hidden, Out grad_taps) {
-  std::fill_n(grad_taps, reach * width, 0.f);
-  for (Int t = 0; t < tokens; t++) {
-    EACH(i, width) grad_hidden[t * width + i] = grad_output[t * width + i];
-    for (Int back = 0, from = t; back < reach && back <= std::min(positions[t], t); back++) {
-      EACH(i, width) {
-        grad_hidden[from * width + i] += grad_output[t * width + i] * taps[back * width + i];
-        grad_taps[back * width + i] += grad_output[t * width + i] * hidden[from * width + i];
+    add_to_stream_backward(width, chunk.every, grad_stream, c.attention_dropout, nullptr, grad_x + first * width,
+                           grad_change);
+    linear_backward(reached, width, width, a.attended, c.weights[OUT], grad_change, grad_inner, gradients[OUT]);
+    in_parallel(heads, [&](Int number) {
+      Head(c, chunk, number, a.projected).backward(grad_inner, grad_wide, grad_norms + 2 * number * c.size);
+    });
+    for (int part = 0; part < 2; part++)
+      for (Int i = 0; i < c.size_of(QUERY_NORM + part); i++) {
+        float &sum = gradients[QUERY_NORM + part][i] = 0;
+        for (Int number = 0; number < heads; number++) sum += grad_norms[(2 * number + part) * c.size + i];
       }
-      from = parents ? parents[from] : from - 1;
+    linear_backward(every, 3 * width, width, a.mixed, c.weights[QKV], grad_wide, grad_inner, gradients[QKV]);
+    mix_backward(c, ATTENTION_NORM, chunk.every, nullptr, c.x + first * width, a.normed, grad_inner,
+                 grad_x + first * width, gradients, grad_change);
+  };
+  auto add_up = [&](const Chunk &chunk) {
+    if (!chunk.every.tokens[0]) return;
+    Arena spare{chunk_gradients.of(parameters)};
+    for (int n = 0; n < WEIGHTS; n++) {
+      In part = spare.take(c.size_of(n));
+      ALONG(v, c.size_of(n), v.add(totals[n], v.of(part)));
     }
-  }
-}
-
-// `projected` is (tokens, 3, heads, size), and `cos` and `sin` are (tokens, size). The norms may be null.
-extern "C" void split_heads(Int tokens, Int heads, Int size, float epsilon, In projected, In query_norm,
-                            In key_norm, In cos, In sin, Out scales, Out query, Out key, Out value) {
-  const Int width = heads * size, half = size / 2;
-  const std::vector<float> ones(size, 1);
-  IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    In c = cos + t * size, s = sin + t * size;
-    for (Int h = 0; h < 2 * heads; h++) {
-      In x = projected + 3 * t * width + h * size;
-      In weight = !query_norm ? ones.data() : h < heads ? query_norm : key_norm;
-      Out y = (h < heads ? query + h * size : key + (h - heads) * size) + t * width;
-      float scale = scales[2 * t * heads + h] = query_norm ? inverse_rms(size, x, epsilon) : 1;
-      EACH(i, half) {
-        float first = x[i] * scale * weight[i], second = x[half + i] * scale * weight[half + i];
-        y[i] = first * c[i] + second * s[i];
-        y[half + i] = second * c[half + i] + first * s[half + i];
-      }
-    }
-    EACH(i, width) value[t * width + i] = projected[(3 * t + 2) * width + i];
-  }
-}
-
-// `grad_norms` is (2, size).
-extern "C" void split_heads_backward(Int tokens, Int heads, Int size, In projected, In query_norm, In key_norm,
-                                     In cos, In sin, In scales, In grad_query, In grad_key, In grad_value,
-                                     float *grad_projected, Out grad_norms) {
-  const Int width = heads * size, half = size / 2;
-  sum_over_tokens(tokens, 2 * size, grad_norms, [=](Int t, float *sums) {
-    In c = cos + t * size, s = sin + t * size;
-    for (Int h = 0; h < 2 * heads; h++) {
-      In grad_output = (h < heads ? grad_query + h * size : grad_key + (h - heads) * size) + t * width;
-      float *gradient = grad_projected + 3 * t * width + h * size;
-      EACH(i, half) {
-        gradient[i] = grad_output[i] * c[i] + grad_output[half + i] * s[half + i];
-        gradient[half + i] = grad_output[half + i] * c[half + i] + grad_output[i] * s[i];
-      }
-      if (query_norm)
-        norm_backward(size, projected + 3 * t * width + h * size, h < heads ? query_norm : key_norm,
-                      scales[2 * t * heads + h], gradient, gradient, sums + (h >= heads) * size);
-    }
-    EACH(i, width) grad_projected[(3 * t + 2) * width + i] = grad_value[t * width + i];
-  });
-}
-
-// `gate_up` is (tokens, 2, width).
-extern "C" void swiglu(Int tokens, Int width, In gate_up, Out out) {
-  IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    In gate = gate_up + 2 * t * width, up = gate + width;
-    EACH(i, width) out[t * width + i] = gate[i] / (1 + exponential(-gate[i])) * up[i];
-  }
-}
-
-extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In grad_output, Out gradient) {
-  IN_PARALLEL for (Int t = 0; t < tokens; t++) {
-    In gate = gate_up + 2 * t * width, up = gate + width;
-    EACH(i, width) {
-      float sigmoid = 1 / (1 + exponential(-gate[i])), scaled = grad_output[t * width + i] * sigmoid;
-      gradient[2 * t * width + i] = scaled * up[i] * (1 + gate[i] * (1 - sigmoid));
-      gradient[(2 * t + 1) * width + i] = scaled * gate[i];
-    }
-  }
+  };
+  Arena whole;
+  for_each_chunk(c, chunks_of(c, whole), work, add_up);
 }
 
 // ---- The optimisers. A list of arrays comes with the size of each.
@@ -465,66 +780,69 @@ extern "C" void swiglu_backward(Int tokens, Int width, In gate_up, In grad_outpu
 extern "C" void clip(Int count, const Int *sizes, float *const *gradients, float max_norm, Out norm) {
   const Int CHUNK = 4096;  // fp32 sums of more would lose digits
   std::vector<double> squares(count);
-  IN_PARALLEL for (Int n = 0; n < count; n++)
-    for (Int i = 0; i < sizes[n]; i += CHUNK)
-      squares[n] += dot(std::min(CHUNK, sizes[n] - i), gradients[n] + i, gradients[n] + i);
+  in_parallel(count, [&](Int n) {
+    for (Int i = 0; i < sizes[n]; i += CHUNK) squares[n] += sum_of_squares(std::min(CHUNK, sizes[n] - i), gradients[n] + i);
+  });
   *norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.));
   const float scale = max_norm / (*norm + 1e-6f);
   if (scale >= 1) return;
-  IN_PARALLEL for (Int n = 0; n < count; n++) EACH(i, sizes[n]) gradients[n][i] *= scale;
+  in_parallel(count, [=](Int n) { ALONG(v, sizes[n], v.put(gradients[n], v.of(gradients[n]) * scale)); });
 }
 
 extern "C" void adamw_update(Int count, const Int *sizes, float *const *weights, float *const *gradients,
                              float *const *exp_avgs, float *const *exp_avg_sqs, float one_minus_beta1,
                              float one_minus_beta2, float epsilon, float rate, float bias_correction,
                              float decay_factor) {
-  PRAGMA(omp parallel for schedule(dynamic)) for (Int n = 0; n < count; n++) {
+  in_parallel(count, [=, unbiased = 1 / bias_correction](Int n) {
     Out weight = weights[n], gradient = gradients[n], exp_avg = exp_avgs[n], exp_avg_sq = exp_avg_sqs[n];
     EACH(i, sizes[n]) {
       exp_avg[i] += one_minus_beta1 * (gradient[i] - exp_avg[i]);
       exp_avg_sq[i] += one_minus_beta2 * (gradient[i] * gradient[i] - exp_avg_sq[i]);
-      float denominator = std::sqrt(exp_avg_sq[i] / bias_correction) + epsilon;
-      weight[i] = weight[i] * decay_factor - rate * exp_avg[i] / denominator;
+      weight[i] = weight[i] * decay_factor - rate * exp_avg[i] / (std::sqrt(exp_avg_sq[i] * unbiased) + epsilon);
     }
-  }
+  });
 }
 
 // For a product that is known to be symmetric: the part under the diagonal is computed, and mirrored.
 static void multiply_symmetric(Int size, Int depth, Matrix left, Matrix right, Result result) {
-  for (Int j = 0; j < size; j += PANEL_COLUMNS)
-    multiply(size - j, std::min(PANEL_COLUMNS, size - j), depth, left.from(j, 0), right.from(0, j), result.from(j, j));
-  for (Int i = 0; i < size; i++)
-    UNROLLED for (Int j = (i / PANEL_COLUMNS + 1) * PANEL_COLUMNS; j < size; j++)
-      result.out[i * size + j] = result.out[j * size + i];
+  const Int band = size > PANEL_COLUMNS && size % PANEL_COLUMNS == 0 ? PANEL_COLUMNS : 16;
+  for (Int top = 0; top < size; top += band) {
+    multiply(band, top + band, depth, left.from(top, 0), right, result.from(top, 0));
+    transpose(band, top, result.from(top, 0).out, size, result.out + top, size);
+  }
 }
 
 // Each weight is a stack of (rows, columns) projections, and `momenta` has all of those in turn.
 extern "C" void muon_update(Int count, const Int *sizes, float *const *weights, float *const *gradients, Int rows,
                             Int columns, float *momenta, float one_minus_momentum, Int steps, float a, float b, float c,
                             float rate, float decay_factor) {
-  const Int area = rows * columns, high = std::max(rows, columns), wide = std::min(rows, columns);
+  // The iteration works on an upright matrix, since none of its products then has to transpose a factor.
+  // Zeros pad its rows to a multiple of 16, and stay zeros.
+  const Int area = rows * columns, high = std::max(rows, columns), wide = parts_of(std::min(rows, columns), 16) * 16;
   std::vector<std::pair<float *, float *>> projections;
   for (Int n = 0; n < count; n++)
     for (Int at = 0; at < sizes[n]; at += area) projections.push_back({weights[n] + at, gradients[n] + at});
-  IN_PARALLEL for (size_t n = 0; n < projections.size(); n++) {
+  in_parallel(projections.size(), [&](Int n) {
     static thread_local Scratch scratch;
-    float *x = scratch.of(2 * area + 2 * wide * wide), *next = x + area;
-    float *gram = next + area, *factor = gram + wide * wide;
+    Arena arena{scratch.of(2 * (padded(high) + wide) * wide)};
+    float *x = arena.take(padded(high) * wide), *next = arena.take(padded(high) * wide);
+    float *gram = arena.take(wide * wide), *factor = arena.take(wide * wide);
     Out weight = projections[n].first, gradient = projections[n].second, momentum = momenta + n * area;
-    EACH(i, area) {
-      momentum[i] += one_minus_momentum * (gradient[i] - momentum[i]);
-      x[i] = momentum[i] + one_minus_momentum * (gradient[i] - momentum[i]);
-    }
-    const float scale = 1 / std::max(std::sqrt(dot(area, x, x)), 1e-7f);
-    EACH(i, area) x[i] *= scale;
-    // The iteration works on an upright matrix, since none of its products then has to transpose a factor.
-    if (rows < columns) packed({x, 1, columns}, columns, rows, rows, next), std::swap(x, next);
+    ALONG(v, area, v.add(momentum, one_minus_momentum * (v.of(gradient) - v.of(momentum))),
+          v.put(next, v.of(momentum) + one_minus_momentum * (v.of(gradient) - v.of(momentum))));
+    const float scale = 1 / std::max(std::sqrt(sum_of_squares(area, next)), 1e-7f);
+    ALONG(v, area, v.put(next, v.of(next) * scale));
+    if (high * wide > area) std::fill_n(x, high * wide, 0.f);
+    if (rows < columns) transpose(rows, columns, next, columns, x, wide);
+    else
+      for (Int i = 0; i < rows; i++) ALONG(v, columns, v.put(x + i * wide, v.of(next + i * columns)));
     for (Int step = 0; step < steps; step++, std::swap(x, next)) {
       multiply_symmetric(wide, high, {x, 1, wide}, {x, wide, 1}, {gram, wide});
       multiply_symmetric(wide, wide, {gram, wide, 1}, {gram, wide, 1}, {factor, wide, gram, c, b});
       multiply(high, wide, wide, {x, wide, 1}, {factor, wide, 1}, {next, wide, x, 1, a});
     }
-    if (rows < columns) packed({x, 1, rows}, rows, columns, columns, next), std::swap(x, next);
-    EACH(i, area) weight[i] = weight[i] * decay_factor - rate * x[i];
-  }
+    const Matrix change = rows < columns ? packed({x, 1, wide}, rows, columns, next) : Matrix{x, wide, 1};
+    for (Int i = 0; i < rows; i++, weight += columns)
+      ALONG(v, columns, v.put(weight, v.of(weight) * decay_factor - rate * v.of(change.from(i, 0).at)));
+  });
 }

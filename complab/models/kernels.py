@@ -3,18 +3,21 @@
 C++ would read past a tensor of the wrong shape or dtype, so each operator checks what it is given.
 """
 
+import contextlib
 import ctypes
 import hashlib
 import math
 import os
+import platform
 import shlex
+import struct
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +27,8 @@ _SOURCE = Path(__file__).with_suffix(".cpp")
 _FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fPIC"]
 # Apple's compiler has no OpenMP threads.
 _FLAGS += ["-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"]
+_PROCESSORS = {"AVX512": "skylake-avx512", "AVX2": "haswell"}
+"""For each of torch's instruction sets, the oldest processor that has it."""
 
 OWN_PRODUCTS = sys.platform != "darwin"
 """Whether to use the kernels' matrix products. On a Mac, torch's use hardware that the kernels cannot."""
@@ -34,18 +39,21 @@ class KernelError(Exception):
 
 
 @cache
-def library(processor: str = "native") -> ctypes.CDLL:
-    """The kernels, compiled once for each source, compiler and instruction set: nodes may share a home.
+def library(instructions: str | None = None) -> ctypes.CDLL:
+    """The kernels, compiled once for each source and instruction set, which by default is torch's.
 
-    A file's name ends in its checksum, since a damaged library can load and then compute wrong numbers.
+    Nodes may share a home, and one that finds the library there needs no compiler. A file's name ends in its
+    checksum, since a damaged library can load and then compute wrong numbers.
     """
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *_FLAGS, f"-march={processor}"]
-    macros = _run_compiler([*command, "-dM", "-E", "-x", "c++", os.devnull])
-    key = _checksum(repr([command, sorted(macros.splitlines()), _SOURCE.read_bytes()]).encode())
+    processor = _PROCESSORS.get(instructions or torch.backends.cpu.get_cpu_capability())
+    flags = [*_FLAGS, f"-march={processor}"] if processor else _FLAGS
+    key = _checksum(repr([sys.platform, platform.machine(), flags, _SOURCE.read_bytes()]).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "complab"
     try:
-        cached = next(filter(_is_intact, folder.glob(f"kernels-{key}-*.so")), None)
-        return ctypes.CDLL(str(cached or _build(command, folder, key)))
+        for cached in filter(_is_intact, sorted(folder.glob(f"kernels-{key}-*.so"))):
+            with contextlib.suppress(OSError):  # another node's build may need a newer C library
+                return ctypes.CDLL(str(cached))
+        return ctypes.CDLL(str(_build([*shlex.split(os.environ.get("CXX") or "c++"), *flags], folder, key)))
     except OSError as error:
         raise KernelError(
             f"the kernel cache {folder} cannot be used ({error.strerror or error}). "
@@ -76,7 +84,7 @@ def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _run_compiler(command: list[str]) -> str:
+def _run_compiler(command: list[str]) -> None:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:
@@ -85,7 +93,6 @@ def _run_compiler(command: list[str]) -> str:
         ) from None
     if done.returncode:
         raise KernelError(f"{command[0]} ended with status {done.returncode}: {done.stderr[-200:]}")
-    return done.stdout
 
 
 _C_TYPES = {int: ctypes.c_int64, float: ctypes.c_float}
@@ -165,166 +172,125 @@ class RmsNorm(_Operator):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         *leading, width = shape = x.shape
-        x, weight, rows = _checked(x, shape), _checked(weight, (width,)), math.prod(leading)
-        scales, out = x.new_empty(rows), torch.empty_like(x)
-        call("rms_norm", rows, width, float(epsilon), x, weight, scales, out)
-        ctx.sizes = math.prod(leading[:1]), math.prod(leading[1:]), width
-        ctx.save_for_backward(x, weight, scales)
+        x, weight = _checked(x, shape), _checked(weight, (width,))
+        ctx.sizes = math.prod(leading), width, float(epsilon)
+        call("rms_norm", *ctx.sizes, x, weight, out := torch.empty_like(x))
+        ctx.save_for_backward(x, weight)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, scales = ctx.saved_tensors
+        x, weight = ctx.saved_tensors
         grad_x, grad_weight = torch.empty_like(x), torch.empty_like(weight)
-        call("rms_norm_backward", *ctx.sizes, x, weight, scales, _dense(grad_output), grad_x, grad_weight)
+        call("rms_norm_backward", *ctx.sizes, x, weight, _dense(grad_output), grad_x, grad_weight)
         return grad_x, grad_weight, None
 
 
-class SwiGlu(_Operator):
-    """(..., 2 x size) to the SiLU of its first half times its second half."""
+class BlockWeights(NamedTuple):
+    """The weights of `llama.Block`. It has both taps or neither, and both of the heads' norms or neither."""
+
+    attention_norm: Tensor
+    attention_taps: Tensor | None
+    query_key_value: Tensor
+    query_norm: Tensor | None
+    key_norm: Tensor | None
+    out: Tensor
+    mlp_norm: Tensor
+    mlp_taps: Tensor | None
+    gate_up: Tensor
+    down: Tensor
+
+    def sizes(self, width: int, head_size: int) -> tuple[int, int, int, int] | None:
+        """The width, head size, MLP size and number of taps. None if the kernel cannot take these weights."""
+        hidden = self.down.shape[-1]
+        reach = 0 if self.mlp_taps is None else self.mlp_taps.shape[0]
+        taps, norm = (reach, width) if reach else None, None if self.key_norm is None else (head_size,)
+        attention = (width,), taps, (3 * width, width), norm, norm, (width, width)
+        shapes = *attention, (width,), taps, (2 * hidden, width), (width, hidden)
+        found = tuple(
+            None if w is None else w.dtype is torch.float32 and w.is_cpu and w.is_contiguous() and w.shape
+            for w in self
+        )
+        fits = found == shapes and head_size % 2 == width % head_size == 0
+        return (width, head_size, hidden, reach) if fits else None
+
+
+class BlockInputs(NamedTuple):
+    """What `Block` takes besides the tensors that have gradients. `...` is the shape of `positions`."""
+
+    epsilon: float
+    sizes: tuple[int, int, int, int]
+    """From `BlockWeights.sizes`, which is the check of the weights."""
+    positions: Tensor
+    """A token follows the latest one whose position is one less, in a row of samples or in a tree."""
+    rotary: tuple[Tensor, Tensor]
+    keep: Tensor | None
+    """The places whose output is wanted, counted through the whole batch. None for all."""
+    dropout: Sequence[Tensor]
+    """If any: the factors (..., width) for the outputs of attention and of the MLP."""
+    caches: Sequence[Tensor]
+    """In decoding, the block's states of a `layout.Cache`. They get the tokens, which are (rows, time)."""
+    is_step: bool
+    """Whether each row's one token continues what is in the caches. Such a call has no gradient."""
+
+
+_CALL = struct.Struct("d30q")
+_GRADIENTS = struct.Struct("10q")
+
+
+class Block(_Operator):
+    """`llama.Block` on (..., width), with the tensors of `BlockWeights`."""
 
     @staticmethod
-    def forward(ctx: Any, gate_up: Tensor) -> Tensor:
-        *leading, both = gate_up.shape
-        gate_up = _checked(gate_up, (*leading, both // 2 * 2))
-        ctx.sizes = math.prod(leading), both // 2
-        call("swiglu", *ctx.sizes, gate_up, out := gate_up.new_empty((*leading, both // 2)))
-        ctx.save_for_backward(gate_up)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> Tensor:
-        (gate_up,) = ctx.saved_tensors
-        grad_gate_up = torch.empty_like(gate_up)
-        call("swiglu_backward", *ctx.sizes, gate_up, _dense(grad_output), grad_gate_up)
-        return grad_gate_up
-
-
-class Mlp(_Operator):
-    """`Linear`, `SwiGlu` and `Linear` as one node of the graph. It gives the same bits in less time."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
-        (*leading, width), size = x.shape, down.shape[-1]
-        x, tokens = _checked(x, x.shape), math.prod(leading)
-        gate_up, down = _checked(gate_up, (2 * size, width)), _checked(down, (width, size))
-        call("linear", tokens, 2 * size, width, x, gate_up, projected := x.new_empty(tokens, 2 * size))
-        call("swiglu", tokens, size, projected, gated := x.new_empty(tokens, size))
-        call("linear", tokens, width, size, gated, down, out := torch.empty_like(x))
-        ctx.sizes = tokens, width, size
-        ctx.save_for_backward(x, gate_up, projected, gated, down)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        x, gate_up, projected, gated, down = saved = ctx.saved_tensors
-        grad_x, grad_gate_up, grad_projected, grad_gated, grad_down = map(torch.empty_like, saved)
-        tokens, width, size = ctx.sizes
-        call("linear_backward", tokens, width, size, gated, down, _dense(grad_output), grad_gated, grad_down)
-        call("swiglu_backward", tokens, size, projected, grad_gated, grad_projected)
-        call("linear_backward", tokens, 2 * size, width, x, gate_up, grad_projected, grad_x, grad_gate_up)
-        return grad_x, grad_gate_up, grad_down
-
-
-class Convolve(_Operator):
-    """`llama.Convolution` on (..., width). `parents` has each token's predecessor, in a tree."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, taps: Tensor, positions: Tensor, parents: Tensor | None) -> Tensor:
-        leading, (reach, width) = positions.shape, taps.shape
-        x, taps = _checked(x, (*leading, width)), _checked(taps, (max(reach, 1), width))
-        positions = _checked(positions, leading, torch.int64)
-        parents = None if parents is None else _checked(parents, leading, torch.int64)
-        ctx.sizes = leading.numel(), width, reach
-        call("convolve", *ctx.sizes, positions, parents, x, taps, out := torch.empty_like(x))
-        ctx.save_for_backward(positions, parents, x, taps)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        *_, x, taps = saved = ctx.saved_tensors
-        grad_x, grad_taps = torch.empty_like(x), torch.empty_like(taps)
-        call("convolve_backward", *ctx.sizes, *saved, _dense(grad_output), grad_x, grad_taps)
-        return grad_x, grad_taps, None, None
-
-
-class SplitHeads(_Operator):
-    """(..., 3 x width) to queries, keys and values, each (..., heads, head size).
-
-    Queries and keys are RMS-normalised if there are two `norms` for them, and rotated.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any, projected: Tensor, cos: Tensor, sin: Tensor, epsilon: float, *norms: Tensor
-    ) -> tuple[Tensor, ...]:
-        (*leading, stacked), size = projected.shape, cos.shape[-1] // 2 * 2
-        tokens, heads, _ = ctx.sizes = math.prod(leading), stacked // (3 * size), size
-        projected = _checked(projected, (*leading, 3 * heads * size))
-        cos, sin = _checked(cos, (*leading, 1, size)), _checked(sin, (*leading, 1, size))
-        query_norm, key_norm = [_checked(norm, (size,)) for norm in norms] or (None, None)
-        inputs, scales = (projected, query_norm, key_norm, cos, sin), projected.new_empty(2 * tokens * heads)
-        outs = [projected.new_empty((*leading, heads, size)) for _ in "qkv"]
-        call("split_heads", *ctx.sizes, float(epsilon), *inputs, scales, *outs)
-        ctx.save_for_backward(*inputs, scales)
-        return tuple(outs)
-
-    @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        projected, query_norm, *_ = saved = ctx.saved_tensors
-        grad_projected, grad_norms = torch.empty_like(projected), projected.new_empty(2, ctx.sizes[-1])
-        dense = [_dense(grad_output) for grad_output in grad_outputs]
-        call("split_heads_backward", *ctx.sizes, *saved, *dense, grad_projected, grad_norms)
-        return grad_projected, None, None, None, *(() if query_norm is None else grad_norms.unbind())
-
-
-class Attend(_Operator):
-    """Causal attention on (..., heads, head size). A sample begins wherever the position is 0.
-
-    The output of a token that is not `needed` may be zero.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, positions: Tensor, needed: Tensor | None, *query_key_value: Tensor) -> Tensor:
-        leading, (heads, size) = positions.shape, query_key_value[0].shape[-2:]
-        query, key, value = (_checked(tensor, (*leading, heads, size)) for tensor in query_key_value)
-        positions = _checked(positions, leading, torch.int64)
-        needed = None if needed is None else _checked(needed, (leading.numel(),), torch.bool)
-        ctx.sizes = leading.numel(), heads, size
-        call("attend", *ctx.sizes, positions, needed, query, key, value, out := torch.empty_like(query))
-        ctx.save_for_backward(positions, needed, query, key, value)
+    def forward(ctx: Any, x: Tensor, inputs: BlockInputs, has_backward: bool, *weights: Any) -> Tensor:
+        epsilon, sizes, positions, rotary, keep, dropout, caches, is_step = inputs
+        leading, (width, head_size, _, reach) = positions.shape, sizes
+        shape, tokens = (*leading, width), leading.numel()
+        kept = tokens if keep is None else keep.numel()
+        tensors = (
+            _checked(positions, leading, torch.int64),
+            None if keep is None else _checked(keep, (kept,), torch.int64),
+            x := _checked(x, shape),
+            *[_checked(table, (*leading, 1, head_size)) for table in rotary],
+            *([_checked(factors, shape) for factors in dropout] or (None, None)),
+            *weights,
+        )
+        capacity, length, states = 0, 0, (0, 0, 0, 0)
+        if caches:
+            (rows, length), capacity = leading, caches[0].shape[2]
+            heads, whole = (rows, width // head_size, capacity, head_size), (rows, 1, capacity, width)
+            shapes = (whole, heads, heads, whole) if reach else (heads, heads)
+            if any(_checked(state, own) is not state for state, own in zip(caches, shapes, strict=True)):
+                raise ValueError("A kernel needs a contiguous cache, since it writes in place.")
+            states = _addresses(caches if reach else (None, *caches, None))
+        if is_step and (length != 1 or keep is not None or has_backward):
+            raise ValueError("A kernel needs a decoding step of one token a row, without gradients.")
+        ctx.numbers = epsilon, tokens, kept, *sizes, capacity, length, is_step
+        packed, floats = _CALL.pack(*ctx.numbers, *_addresses(tensors), *states), ctypes.c_int64()
+        call("block_memory", packed, ctypes.byref(floats))
+        if floats.value < 0:
+            raise IndexError("A kernel needs kept places within the batch, and positions within the cache.")
+        saved = x.new_empty(floats.value) if has_backward else None
+        call("block", packed, saved, out := x.new_empty(shape if keep is None else (kept, width)))
+        ctx.save_for_backward(saved, *tensors)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        grad_output = _dense(grad_output)
-        gradients = [torch.empty_like(grad_output) for _ in "qkv"]
-        call("attend_backward", *ctx.sizes, *ctx.saved_tensors, grad_output, *gradients)
-        return None, None, *gradients
+        saved, *tensors = ctx.saved_tensors
+        grad_x = torch.empty_like(tensors[2])
+        gradients = [None if weight is None else torch.empty_like(weight) for weight in tensors[7:]]
+        packed = _CALL.pack(*ctx.numbers, *_addresses(tensors), 0, 0, 0, 0)
+        call(
+            "block_backward",
+            packed,
+            saved,
+            _dense(grad_output),
+            grad_x,
+            _GRADIENTS.pack(*_addresses(gradients)),
+        )
+        return grad_x, None, None, *gradients
 
 
-def attend_cached(
-    query: Tensor, key: Tensor, value: Tensor, keys: Tensor, values: Tensor, positions: Tensor
-) -> Tensor:
-    """Attention for one new token in each row, which is added to the cache. It has no gradient."""
-    rows, heads, _, size = shape = keys.shape
-    new = [_checked(tensor, (rows, 1, heads, size)) for tensor in (query, key, value)]
-    positions, cached = _checked(positions, (rows, 1), torch.int64), _writable(shape, keys, values)
-    call("attend_cached", *shape, positions, *new, *cached, out := torch.empty_like(new[0]))
-    return out
-
-
-def convolve_cached(x: Tensor, taps: Tensor, cached: Tensor, positions: Tensor) -> Tensor:
-    """The convolution for one new token in each row, which is added to the cache. It has no gradient."""
-    (rows, _, capacity, width), reach = cached.shape, max(taps.shape[0], 1)
-    x, taps = _checked(x, (rows, 1, width)), _checked(taps, (reach, width))
-    positions, out = _checked(positions, (rows, 1), torch.int64), torch.empty_like(x)
-    (cached,) = _writable((rows, 1, capacity, width), cached)
-    call("convolve_cached", rows, capacity, width, reach, positions, x, taps, cached, out)
-    return out
-
-
-def _writable(shape: tuple[int, ...], *caches: Tensor) -> tuple[Tensor, ...]:
-    if any(_checked(tensor, shape) is not tensor for tensor in caches):
-        raise ValueError("A kernel needs a contiguous cache, since it writes in place.")
-    return caches
+def _addresses(tensors: Sequence[Tensor | None]) -> Any:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]

@@ -75,22 +75,22 @@ def test_fusing_keeps_the_parameters_and_the_numbers(options):
     assert fused.fuse(model) == []
     after = model.state_dict(keep_vars=True)
     assert list(after) == list(before) and all(after[name] is before[name] for name in before)
-    assert isinstance(model.blocks[0].attention, fused.FusedAttention)
+    assert isinstance(model.blocks[0], fused.FusedBlock)
     assert_alike(model, plain)
     assert_close(model.attention_maps(TOKENS[None, :9]), plain.attention_maps(TOKENS[None, :9]))
 
 
 def test_dropout_acts_as_in_the_plain_model():
-    plain = laptop_model(dropout=0.3, layers=1)
-    twin, every = fused_copy(plain), torch.arange(len(TOKENS))
-    assert_close(logits_and_gradients(twin, every), logits_and_gradients(plain, every), atol=2e-4, rtol=1e-3)
-    assert_alike(twin.eval(), laptop_model(layers=1))
+    plain = laptop_model(dropout=0.3)
+    twin = fused_copy(plain)
+    assert_close(logits_and_gradients(twin), logits_and_gradients(plain), atol=2e-4, rtol=1e-3)
+    assert_alike(twin.eval(), laptop_model())
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook is firing")
 @pytest.mark.parametrize("options", [{}, {"qk_norm": False, "convolution": False}])
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook"])
-def test_a_hook_fires_on_every_module_and_changes_no_bit(kind, options):
+def test_a_hook_fires_on_every_module(kind, options):
     model, fired = fused_copy(laptop_model(**options)), set()
     unwatched = logits_and_gradients(model)
     modules = {module for module in model.modules() if module is not model.blocks}
@@ -98,8 +98,15 @@ def test_a_hook_fires_on_every_module_and_changes_no_bit(kind, options):
         getattr(module, f"register_{kind}")(lambda module, *_: fired.add(module))
     watched = logits_and_gradients(model)
     assert fired == modules
-    # A backward hook's extra node changes the order in which autograd adds up gradients.
-    assert_close(watched, unwatched, **({} if "backward" in kind else {"atol": 0, "rtol": 0}))
+    assert_close(watched, unwatched, atol=2e-4, rtol=1e-3)
+
+
+def test_a_hook_outside_the_blocks_parts_changes_no_bit():
+    model = fused_copy(laptop_model())
+    unwatched = logits_and_gradients(model)
+    for module in (model, *model.children(), *model.blocks):
+        module.register_forward_hook(lambda *_: None)
+    assert_close(logits_and_gradients(model), unwatched, atol=0, rtol=0)
 
 
 def test_a_global_hook_fires_on_every_module():

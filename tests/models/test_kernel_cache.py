@@ -41,6 +41,12 @@ def test_a_damaged_library_is_rebuilt_and_an_intact_one_is_reused(damage, monkey
     assert Path(kernels.library()._name).stat().st_mtime_ns == stamp
 
 
+def test_a_node_without_a_compiler_uses_the_cached_library(monkeypatch):
+    kernels.library()
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert kernels.library().answer() == 42
+
+
 def test_several_workers_fill_an_empty_cache_at_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: kernels.library().answer(), range(4))) == [42] * 4
@@ -60,5 +66,6 @@ def test_a_failure_names_its_cause_and_leaves_the_model_plain(source, monkeypatc
     assert (
         f"{source}/complab cannot be used (Not a directory)" in (said := warning()) and "Install" not in said
     )
+    monkeypatch.setenv("XDG_CACHE_HOME", str(source.parent))
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert "no-such-compiler cannot be run" in (said := warning()) and "Install a C++ compiler" in said

@@ -1,38 +1,38 @@
 """Each kernel against its plain twin, at sizes that leave part of a vector, a tile or a block over."""
 
-import platform
+import copy
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.func import functional_call
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from complab.config.model import ModelSettings
 from complab.data.batches import forest_of
 from complab.models import kernels
-from complab.models.layout import Cache, DecodingStep, Groups, Trees
-from complab.models.llama import Convolution, rotary_angles, rotate
+from complab.models.fused import fuse
+from complab.models.layout import Cache, DecodingStep, Groups
+from complab.models.llama import Block, Llama, rotary_angles, select_tokens
+from complab.training.batching import trees_of
+from tests.instructions import instructions  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="the kernels need a C++ compiler")
 SIZES = st.sampled_from([1, 2, 5, 16, 24, 47, 64, 130, 300])
 GROUPS = st.lists(
     st.tuples(st.integers(1, 3), st.sampled_from([1, 2, 15, 32, 33, 70, 150])), min_size=1, max_size=3
 )
-
-
-@pytest.fixture(autouse=True, scope="module", params=["native", "x86-64"])
-def instructions(request):
-    """The oldest x86 has the narrowest vectors, and so other tiles than most processors."""
-    if request.param != "native" and platform.machine() != "x86_64":
-        pytest.skip("this is no x86")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "library", partial(kernels.library, request.param))
-        yield
+BLOCKS = st.builds(
+    lambda heads, size, **others: {"heads": heads, "width": heads * size, **others},
+    heads=st.integers(1, 3),
+    size=st.sampled_from([2, 24, 32, 70]),
+    feed_forward=SIZES,
+    qk_norm=st.booleans(),
+    convolution=st.booleans(),
+)
 
 
 def randoms(*shapes, scale=1.0):
@@ -59,136 +59,133 @@ def plain_norm(x, weight):
     return F.rms_norm(x, weight.shape, weight, 1e-6)
 
 
-def plain_convolution(x, taps, layout):
-    return functional_call(Convolution(x.shape[-1]), {"taps": taps}, (x, layout))
-
-
 @given(SIZES | st.just(800), SIZES, SIZES, st.sampled_from([(), (2,)]))
 def test_linear(tokens, inputs, outputs, batch):
     assert_twins(kernels.Linear.run, F.linear, randoms((*batch, tokens, inputs), (outputs, inputs)))
 
 
 @given(SIZES, SIZES, st.sampled_from([0.1, 1, 100]), st.sampled_from([(), (2,)]))
-def test_norm_and_swiglu(tokens, width, scale, heads):
+def test_norm(tokens, width, scale, heads):
     inputs = randoms((tokens, *heads, width + 1), (width + 1,), scale=scale)
     assert_twins(lambda x, weight: kernels.RmsNorm.run(x, weight, 1e-6), plain_norm, inputs)
-    inputs = randoms((tokens, *heads, 2 * width), scale=scale)
-    assert_twins(kernels.SwiGlu.run, lambda x: F.silu(x[..., :width]) * x[..., width:], inputs)
 
 
-@given(SIZES, SIZES, SIZES)
-def test_mlp(tokens, width, size):
-    def plain(x, gate_up, down):
-        return (F.silu(x @ gate_up[:size].T) * (x @ gate_up[size:].T)) @ down.T
-
-    assert_twins(
-        kernels.Mlp.run, plain, randoms((tokens, width), (2 * size, width), (width, size), scale=0.3)
-    )
-
-
-@given(SIZES, st.integers(1, 3), st.sampled_from([2, 24, 32, 70]), st.booleans())
-def test_split_heads(tokens, heads, size, normed):
-    rotary = rotary_angles(torch.arange(tokens), size, 100)
-
-    def plain(projected, *norms):
-        query, key, value = projected.view(tokens, 3, heads, size).unbind(1)
-        query, key = map(plain_norm, (query, key), norms) if norms else (query, key)
-        return rotate(query, rotary), rotate(key, rotary), value
-
-    inputs = randoms((tokens, 3 * heads * size), *[(size,)] * 2 * normed)
-    assert_twins(lambda x, *norms: kernels.SplitHeads.run(x, *rotary, 1e-6, *norms), plain, inputs)
+def twin_blocks(options, scale=1.0):
+    """A fused block that fails unless it runs the kernel, and its plain twin in double precision."""
+    model, generator = Llama(ModelSettings(layers=1, **options), 2), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight in model.parameters():
+            spread = 0.2 if weight.ndim == 1 else scale * weight.shape[-1] ** -0.5
+            weight.normal_(weight.ndim == 1, spread, generator=generator)
+    plain = copy.deepcopy(model.blocks[0]).double()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "OWN_PRODUCTS", True)
+        fuse(model)
+    return model.blocks[0], plain
 
 
-@given(GROUPS, st.integers(1, 3), st.sampled_from([2, 24, 32, 130]), st.sampled_from([1, 4]))
-def test_attention(groups, heads, size, scale):
-    layout = layout_of(groups)
-    inputs = randoms(*[(len(layout.positions), heads, size)] * 3, scale=scale)
-    assert_twins(partial(kernels.Attend.run, layout.positions, None), layout.attend, inputs)
+def run_block(block, x, layout, keep=None):
+    dtype = block.mlp.down.weight.dtype
+    rotary = [table.to(dtype) for table in rotary_angles(layout.positions, block.attention.head_size, 100)]
+    if type(block) is Block:
+        out = block(x.double(), layout, rotary).float()
+        return out if keep is None else select_tokens(out, keep)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(Block, "forward")
+        return block(x, layout, rotary, keep)
 
 
-@given(GROUPS, st.sampled_from([0, 0.03, 0.5]))
-def test_attention_for_only_some_tokens(groups, share):
-    layout = layout_of(groups)
-    needed = torch.rand(len(layout.positions), generator=torch.Generator().manual_seed(0)) < share
-    assert_twins(
-        lambda *heads: kernels.Attend.run(layout.positions, needed, *heads) * needed[:, None, None],
-        lambda *heads: layout.attend(*heads) * needed[:, None, None],
-        randoms(*[(len(needed), 2, 24)] * 3),
-    )
+def block_results(block, layout, keep=None):
+    (x,) = randoms((len(layout.positions), block.mlp.down.out_features))
+    results = outputs_and_gradients(lambda x, *_: run_block(block, x, layout, keep), [x, *block.parameters()])
+    return [result.float() for result in results]
 
 
-@given(GROUPS, SIZES)
-def test_convolution_in_rows_and_in_trees(groups, width):
-    depths = np.tile([0, 1, 2, 3, 4, 2, 3, 1], 8)
-    trees = Trees(*map(torch.from_numpy, (depths, *vars(forest_of(depths)).values())))
-    for layout, parents in ((layout_of(groups), None), (trees, trees.parents)):
-        assert_twins(
-            lambda x, taps, tree=(layout.positions, parents): kernels.Convolve.run(x, taps, *tree),
-            partial(plain_convolution, layout=layout),
-            randoms((len(layout.positions), width), (4, width)),
-        )
+def assert_twin_blocks(options, layout, share, scale=1.0):
+    """The kept places come in any order, and some of them twice."""
+    count, generator = len(layout.positions), torch.Generator().manual_seed(0)
+    keep = None if share is None else torch.randint(count, (int(share * count),), generator=generator)
+    ours, plain = (block_results(block, layout, keep) for block in twin_blocks(options, scale))
+    for found, expected in zip(ours, plain, strict=True):
+        largest = float(expected.detach().abs().max()) if expected.numel() else 0
+        assert_close(found, expected, rtol=0, atol=3e-4 * max(1, largest))
 
 
-@given(st.integers(1, 3), st.sampled_from([2, 24, 32, 70]), st.sampled_from([1, 4]))
+@given(BLOCKS, GROUPS, st.sampled_from([None, 0, 0.03, 0.5, 2]), st.sampled_from([1, 3]))
+def test_block(options, groups, share, scale):
+    assert_twin_blocks(options, layout_of(groups), share, scale)
+
+
+@given(BLOCKS, st.integers(1, 4), st.integers(0, 99), st.sampled_from([None, 0.03, 0.5]))
+def test_block_on_trees(options, blocks, seed, share):
+    rng, depths = np.random.default_rng(seed), [0]
+    while len(depths) < 64 * blocks:
+        depths.append(depths[-1] + 1 if rng.random() < 0.9 else int(rng.integers(depths[-1] + 1)))
+    assert_twin_blocks(options, trees_of(torch.tensor(depths), forest_of(np.array(depths))), share)
+
+
+@given(BLOCKS, st.sampled_from([1, 3]))
 @torch.no_grad()
-def test_decoding_with_a_cache(heads, size, scale):
-    positions, cache = torch.tensor([0, 1, 2, 3, 36, 39])[:, None], Cache(45, 45)
-    *new, keys, values = randoms(*[(6, 1, heads, size)] * 3, *[(6, heads, 45, size)] * 2, scale=scale)
-    x, taps, earlier = randoms((6, 1, size), (4, size), (6, 1, 45, size))
-    cache.states = [state.clone() for state in (keys, values, earlier)]
-    step = DecodingStep(cache, positions, 40)
-    plain = step.attend(*new), plain_convolution(x, taps, step), *cache.states
-    attended = kernels.attend_cached(*new, keys, values, positions)
-    mixed = kernels.convolve_cached(x, taps, earlier, positions)
-    assert_close((attended, mixed, keys, values, earlier), plain, rtol=0, atol=1e-4 * scale)
+def test_block_with_a_cache(options, scale):
+    prompts, *steps = randoms((6, 40, options["width"]), *[(6, 1, options["width"])] * 2)
+    positions, results = torch.tensor([0, 1, 2, 3, 36, 40])[:, None], []
+    for block in twin_blocks(options, scale):
+        cache = Cache(45, 40)
+        outs = [run_block(block, prompts, Groups.padded(prompts[..., 0], cache))]
+        outs += [run_block(block, x, DecodingStep(cache, positions + n, 42)) for n, x in enumerate(steps)]
+        results.append(outs + [state[:, :, :42].float() for state in cache.states])
+    assert_close(*results, rtol=1e-3, atol=1e-3 * scale**3)
 
 
 def test_each_tensor_of_another_shape_dtype_or_device_is_refused():
-    positions, heads, ones = torch.arange(6), torch.ones(6, 2, 4), torch.ones
-    step = positions[:, None], heads[:, None]
+    def block(x, positions, cos, keep, factors, keys):
+        ours = twin_blocks({"width": 8, "heads": 2, "feed_forward": 4})[0]
+        weights, epsilon = ours._weights()
+        tensors = positions, (cos, cos), keep, (factors, factors), (keys, keys)
+        inputs = kernels.BlockInputs(epsilon, weights.sizes(8, 4), *tensors, is_step=False)
+        return kernels.Block.run(x, inputs, False, *weights)
+
+    ones, positions = torch.ones, torch.arange(3).repeat(2, 1)
+    arguments = ones(2, 3, 8), positions, ones(2, 3, 1, 4), torch.tensor([5]), ones(2, 3, 8), ones(2, 2, 3, 4)
     calls = [
         (kernels.Linear.run, ones(6, 4), ones(3, 4)),
         (kernels.RmsNorm.run, ones(6, 4), ones(4), 1e-6),
-        (kernels.SwiGlu.run, ones(6, 4)),
-        (kernels.Mlp.run, ones(6, 4), ones(10, 4), ones(4, 5)),
-        (kernels.Convolve.run, ones(6, 4), ones(4, 4), positions, positions - 1),
-        (kernels.SplitHeads.run, ones(6, 24), ones(6, 1, 4), ones(6, 1, 4), 1e-6, ones(4), ones(4)),
-        (kernels.Attend.run, positions, positions > 2, heads, heads, heads),
-        (kernels.attend_cached, *[step[1]] * 3, ones(6, 2, 9, 4), ones(6, 2, 9, 4), step[0]),
-        (kernels.convolve_cached, ones(6, 1, 4), ones(4, 4), ones(6, 1, 9, 4), step[0]),
+        (block, *arguments),
         (lambda *tensors: kernels.listed(*zip(tensors)), ones(4), ones(4)),
     ]
-    for operator, *arguments in calls:
-        operator(*arguments)
-        for place, good in enumerate(arguments):
+    for operator, *given_ in calls:
+        operator(*given_)
+        for place, good in enumerate(given_):
             if isinstance(good, torch.Tensor):
-                for bad in (good[..., :-1], good.half(), good.to("meta")):
+                for bad in (torch.stack([good, good], -1), good.half(), good.to("meta")):
                     with pytest.raises(ValueError, match="A kernel needs"):
-                        operator(*arguments[:place], bad, *arguments[place + 1 :])
+                        operator(*given_[:place], bad, *given_[place + 1 :])
+    for place in (1, 3):
+        with pytest.raises(IndexError, match="A kernel needs"):
+            block(*arguments[:place], arguments[place] + 1, *arguments[place + 1 :])
 
 
 def test_a_second_derivative_is_refused_and_not_taken_for_zero():
-    (x,) = randoms((2, 4))
+    x, weight = randoms((2, 4), (4,))
     with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad(kernels.SwiGlu.run(x).sum(), x, create_graph=True)
+        torch.autograd.grad(kernels.RmsNorm.run(x, weight, 1e-6).sum(), x, create_graph=True)
 
 
+@pytest.mark.parametrize("name", ["attention.query_key_value.weight", "mlp.gate_up.weight"])
 @torch.no_grad()
-def test_a_diverged_model_gives_no_finite_output():
-    broken = torch.full((3, 1, 2), torch.nan)
-    assert kernels.Attend.run(torch.arange(3), None, broken, broken, torch.ones(3, 1, 2)).isnan().all()
-    assert kernels.SwiGlu.run(torch.tensor([[torch.nan, 1]])).isnan().all()
+def test_a_diverged_block_gives_no_finite_output(name):
+    block = twin_blocks({"width": 8, "heads": 2, "feed_forward": 4})[0]
+    block.get_parameter(name)[0] = torch.nan
+    assert run_block(block, torch.ones(3, 8), layout_of([(1, 3)])).isnan().all()
 
 
-def test_threads_change_no_bit():
-    def layer(x, weight, norm):
-        projected = kernels.Linear.run(kernels.RmsNorm.run(x, norm, 1e-6), weight)
-        positions = torch.arange(45).repeat(20)
-        return kernels.Attend.run(positions, None, *projected.view(-1, 3, 2, 16).unbind(1))
-
-    results, before = [], torch.get_num_threads()
+@pytest.mark.parametrize("width", [32, 288])
+def test_threads_change_no_bit(width):
+    """Threads share out the chunks of a narrow block, and each operator of a wide one."""
+    options = {"width": width, "heads": 2, "feed_forward": 40, "qk_norm": True, "convolution": True}
+    block, results, before = twin_blocks(options)[0], [], torch.get_num_threads()
     for threads in (3, 1):
         torch.set_num_threads(threads)
-        results.append(outputs_and_gradients(layer, randoms((900, 32), (96, 32), (32,))))
+        results.append(block_results(block, layout_of([(20, 45)])))
     torch.set_num_threads(before)
     assert_close(*results, rtol=0, atol=0)

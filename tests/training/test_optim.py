@@ -1,8 +1,6 @@
 """The optimisers' kernels against their plain twins."""
 
-import platform
 import shutil
-from functools import partial
 
 import pytest
 import torch
@@ -10,21 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from complab.models import kernels
 from complab.training import optim
+from tests.instructions import instructions  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="the kernels need a C++ compiler")
 SIZES = st.sampled_from([1, 2, 5, 16, 24, 47, 64, 130, 300])
-
-
-@pytest.fixture(autouse=True, scope="module", params=["native", "x86-64"])
-def instructions(request):
-    """The oldest x86 has the narrowest vectors, and so other tiles than most processors."""
-    if request.param != "native" and platform.machine() != "x86_64":
-        pytest.skip("this is no x86")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "library", partial(kernels.library, request.param))
-        yield
 
 
 def randoms(*shapes, scale=1.0):
