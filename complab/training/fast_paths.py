@@ -18,6 +18,8 @@ from complab.training.devices import autocast, on_device
 
 _WORTH_COMPILING = {"cpu": 2.5e8, "cuda": 2.5e10}
 """Tokens x layers x width in a run. On a CPU that is about half a minute of training."""
+_WARM_UP_TOKENS = 1472
+"""Whole rows of 46 tokens, and whole blocks of PENCIL's attention."""
 
 
 def choose_fast_path(
@@ -29,7 +31,9 @@ def choose_fast_path(
     if suits_kernels(runtime, precision):
         take_kernels(model, warn)
     elif runtime.compile == "on" or (runtime.compile == "auto" and is_long):
-        take_torch_compile(model, precision, corpus, warn)
+        # A GPU's reductions are split and fused for the first size seen, so that must be near the real one.
+        scale = runtime.micro_batch * corpus.lengths.mean() // _WARM_UP_TOKENS * (runtime.device == "cuda")
+        take_torch_compile(model, precision, corpus, warn, _WARM_UP_TOKENS * int(np.clip(scale, 1, 64)))
 
 
 def suits_kernels(runtime: Runtime, precision: str) -> bool:
@@ -49,15 +53,17 @@ def take_kernels(model: Model, warn: Callable[[str], None]) -> None:
         warn(f"The code of {', '.join(edited)} has been edited, so it runs in plain torch, which is slower.")
 
 
-def take_torch_compile(model: Model, precision: str, corpus: Corpus, warn: Callable[[str], None]) -> None:
-    """Compile the model's blocks. It stays plain if it has no such path, or if compiling fails."""
+def take_torch_compile(
+    model: Model, precision: str, corpus: Corpus, warn: Callable[[str], None], tokens: int = _WARM_UP_TOKENS
+) -> None:
+    """Compile the model's blocks in a pass over `tokens`. It stays plain if it cannot be compiled."""
     if "torch.compile" not in model.fast_paths:
         return
     try:
         from complab.models.compiled import compiling  # slow, and fails if torch's cache is unwritable
 
         with compiling(model):
-            _warm_up(model, precision, corpus)
+            _warm_up(model, precision, corpus, tokens)
     except Exception as error:
         warn(falling_back(error))
 
@@ -75,10 +81,10 @@ def cause_of(error: BaseException) -> str:
     return text if isinstance(error, kernels.KernelError) else f"{type(error).__name__}: {text}".rstrip(": ")
 
 
-def _warm_up(model: Model, precision: str, corpus: Corpus) -> None:
+def _warm_up(model: Model, precision: str, corpus: Corpus, tokens: int) -> None:
     """The compiler's choices follow the first shapes that it sees, so every start shows it the same ones."""
     length = min(46, model.settings.context)
-    positions = np.arange(1472) % length
+    positions = np.arange(tokens) % length
     rows, rest = divmod(len(positions), length)
     layout: Batched = Groups(
         on_device(positions, model.device), ((rows, length), (1, rest))[: 1 + bool(rest)]

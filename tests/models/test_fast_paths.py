@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from complab.training.fast_paths import take_kernels, take_torch_compile
+from complab.config.runtime import Runtime
+from complab.training.fast_paths import choose_fast_path, take_kernels, take_torch_compile
 from tests.training.test_steps import assert_same_loss_and_gradients, loss_of
 
 
@@ -63,3 +64,13 @@ def test_a_failure_to_compile_names_its_cause_and_leaves_the_model_plain(run_of,
         take_torch_compile(run.model, run.precision, run.data.train, said.append)
     assert len(said) == 1 and said[0].endswith(f"{cause}.") and len(said[0]) < 700
     assert run.model.fast_path is None and loss_of(run) == plain
+
+
+@pytest.mark.parametrize(("device", "least", "most"), [("cpu", 1472, 1472), ("cuda", 25_000, 50_000)])
+def test_a_gpu_compiles_for_about_the_tokens_of_a_micro_batch(run_of, device, least, most):
+    run, tokens = run_of({"model.layers": 1}), []
+    run.model.register_forward_pre_hook(lambda model, inputs: tokens.append(len(inputs[0])))
+    runtime = Runtime(device=device, compile="on", micro_batch=int(50_000 / run.data.train.lengths.mean()))
+    with torch.compiler.set_stance("force_eager"):
+        choose_fast_path(run.model, run.spec, runtime, "bf16", run.data.train, pytest.fail)
+    assert len(tokens) == 1 and least <= tokens[0] <= most
