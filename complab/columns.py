@@ -59,6 +59,9 @@ TUNED = "tuned"
 TUNING_TRIALS = "tuning_trials"
 """How many trials chose the settings of the run's curve. Empty without tuning."""
 
+VALIDATION_SIZE = "validation_size"
+"""How many labelled problems of the run's task chose its checkpoint. Empty for a learner that uses none."""
+
 COMPARE_TO = "compare_to"
 """The arm that the run's experiment compares its other arms with. Empty for the default."""
 

@@ -13,9 +13,9 @@ import complab
 from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
 
 PLAIN_FAMILIES = {
-    "hss": "Best sum of digits\n(HSS)",
-    "pen": "Pointer chasing\n(PEN)",
-    "perm": "Reversed chasing\n(PERM)",
+    "hss": "Best sum of\ndigits (HSS)",
+    "pen": "Pointer\nchasing (PEN)",
+    "perm": "Reversed\nchasing (PERM)",
     "mul": "Multiplication\n(MUL)",
 }
 """For the README's figure, whose readers know none of our terms yet."""
@@ -38,12 +38,13 @@ def curves_figure(names: list[str], query: str) -> Figure:
 def step_budgets(verdict: Any) -> str:
     curves = [verdict.composed], verdict.subtasks
     limits = (sorted({part.max_steps for part in parts}) for parts in curves)
-    return " / ".join(", ".join(f"{limit / 1000:g}K" for limit in own) for own in limits)
+    return "/".join(dict.fromkeys(", ".join(f"{limit / 1000:g}K" for limit in own) for own in limits))
 
 
+@plt.rc_context({"font.size": 7, "lines.markersize": 3.5, "lines.linewidth": 1})
 def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, str, str]]) -> Figure:
     """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts, and each one's T."""
-    figure = Figure((7.5, 3.8), layout="constrained")
+    figure = Figure((3.25, 2.9), layout="constrained")
     axes = figure.subplots()
     bounds, budgets = set(), {}
     for number, (arm, (label, colour, marker)) in enumerate(arms.items()):
@@ -62,18 +63,18 @@ def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, 
         axes.plot([], [], side, color="0.3", mfc="white", label="At least" if side == ">" else "At most")
     for row in range(1, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
-    axes.axvline(1, color="0.2", lw=1)
+    axes.axvline(1, color="0.2", lw=0.6)
     axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
-    axes.set_xlabel("Samples that the task needs, over those of all its parts (95% interval)")
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
+    axes.set_xlabel("Samples that the task needs, over\nthose of all its parts (95% interval)")
+    axes.xaxis.set(major_locator=LogLocator(), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    beside = axes.secondary_yaxis("right", ylabel="Step budget: task / parts")
-    beside.set_ticks(list(budgets), list(budgets.values()), fontsize=8)
+    beside = axes.secondary_yaxis("right", ylabel="Step budget T (task/parts)")
+    beside.set_ticks(list(budgets), list(budgets.values()), fontsize=6.5)
     beside.tick_params(length=0)
     beside.spines["right"].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0, columnspacing=0.4)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, handletextpad=0, columnspacing=0.4)
     return figure
 
 
@@ -84,7 +85,7 @@ def headline_figure() -> Figure:
 
 def depth_figure() -> Figure:
     rows = defaultdict(list)
-    for name, unit in {"lookup-depth": "Lookups", "pen-hops": "Hops of PEN"}.items():
+    for name, unit in {"lookup-depth": "Lookups", "pen-hops": "PEN's hops"}.items():
         for verdict in sorted(analysis_of(name).verdicts, key=lambda each: tuple(each.axes.values())):
             (depth,) = verdict.axes.values()
             # One miss gives so low a bound that it would look like a saving.

@@ -69,6 +69,12 @@ def step_budget_sentence(parts: Iterable[Requirement]) -> str:
         if len(set(every)) == len(every) and len(groups) <= _NAMED_IN_HEADLINE:
             text = " or ".join(f"{within_text([t])} ({shorten(', '.join(names[t]), 40)})" for t in groups)
             return f"Runs are judged {text}."
+    usual, *others = sorted(groups, key=lambda limit: -len(groups[limit]))
+    names = {limit: sorted({f"{part.task} ({part.arm})" for part in own}) for limit, own in groups.items()}
+    exceptions = [name for limit in others for name in names[limit]]
+    if len(exceptions) <= _NAMED_IN_HEADLINE and len({*exceptions} - {*names[usual]}) == len(exceptions):
+        text = " and ".join(f"{shorten(', '.join(names[t]), 80)} {within_text([t])}" for t in others)
+        return f"Runs are judged {within_text([usual])}, but those of {text}."
     return f"Runs are judged {within_text(groups)}, depending on the curve."
 
 

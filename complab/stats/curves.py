@@ -45,6 +45,7 @@ from complab.columns import (
     TRAINED_PREFIX,
     TUNED,
     TUNING_TRIALS,
+    VALIDATION_SIZE,
 )
 from complab.errors import InputError
 from complab.stats.estimates import Axes
@@ -81,7 +82,7 @@ _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
 _NUMBERS = (
     *(*MEASURES, OTHER_SAMPLES, PARAMETERS, STEPS, STOPPING_RULE, SUPPLY),
-    *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT, TUNING_TRIALS),
+    *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT, TUNING_TRIALS, VALIDATION_SIZE),
 )
 
 
@@ -266,7 +267,14 @@ class CurveRuns:
 
     @property
     def tuning_trials(self) -> int:
-        return int(max((run.measures.get(TUNING_TRIALS, 0) for run in self.runs), default=0))
+        return self._most(TUNING_TRIALS)
+
+    @property
+    def validation_size(self) -> int:
+        return self._most(VALIDATION_SIZE)
+
+    def _most(self, column: str) -> int:
+        return int(max((run.measures.get(column, 0) for run in self.runs), default=0))
 
     def within(self, cap: int) -> "CurveRuns | None":
         """The curve under a step budget of at most `cap`. None unless the table tells that of every run."""

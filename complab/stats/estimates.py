@@ -273,6 +273,7 @@ class Scaling(_Result):
 
     def to_json(self) -> dict[str, Any]:
         found = super().to_json() | {"values": [point.axes[self.axis] for point in self.points]}
+        found["max_steps"] = [point.max_steps for point in self.points]
         for name, law in self.laws.items():
             slope = "exponent" if name == "power" else "rate"
             found[name] = {slope: law.slope.to_json(), "probability": round(law.probability, 4)}
@@ -306,7 +307,7 @@ class Generalisation(_Result):
     sizes: tuple[BySize, ...] = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        place = {name: getattr(self.named, name) for name in ("family", "task", "arm", "axes")}
+        place = {name: getattr(self.named, name) for name in ("family", "task", "arm", "axes", "max_steps")}
         return place | {"test": self.test, "outcome": self.outcome, "held_out": self.held_out}
 
 

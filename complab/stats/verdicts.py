@@ -170,9 +170,14 @@ def _judge(
 def _doubt(
     whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
 ) -> str | None:
-    """Why the verdict may come from unequal step budgets or tuning, or from how doubtful runs are read."""
+    """Why the verdict may come from unequal effort, from validation data or from how runs are read."""
     if reason := _unequal_effort(whole, parts, hypothesis):
         return reason
+    if _leans_on_validation(whole, parts, hypothesis, target, constant):
+        return (
+            f"it fails if the {whole.validation_size:,} labelled problems that chose the checkpoints of "
+            f"{whole.task} count as samples. Lower its `data.validation_size`."
+        )
 
     def rival(*readings: tuple[Assumption, Assumption]) -> str | None:
         for of_whole, of_parts in readings:
@@ -209,6 +214,20 @@ def _unequal_effort(whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: st
                     f"Give both the same `{key}`."
                 )
     return None
+
+
+def _leans_on_validation(
+    whole: CurveRuns, parts: Sequence[CurveRuns], hypothesis: str, target: float, constant: float
+) -> bool:
+    """Whether H1 or H2 fails once each curve's validation problems are added to its N*."""
+
+    def labelled(curve: CurveRuns) -> float:
+        return 2 ** curve.posterior(target).point + curve.validation_size
+
+    if hypothesis == "H1":
+        return whole.validation_size > 0 and labelled(whole) > constant
+    has_more = any(whole.validation_size > part.validation_size for part in parts)
+    return hypothesis == "H2" and has_more and labelled(whole) > max(map(labelled, parts))
 
 
 def _regions(parts: list[Requirement], constant: float) -> Regions:

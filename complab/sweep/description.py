@@ -12,6 +12,7 @@ from complab.columns import (
     STOPPING_RULE,
     SUPPLY,
     TUNING_TRIALS,
+    VALIDATION_SIZE,
 )
 from complab.config.arms import Curve
 from complab.config.experiment import MAX_BUDGET
@@ -36,6 +37,7 @@ def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]
             OPTIMIZER: _class_name(own.class_) if own else "Muon" if train.optimizer == "muon" else "AdamW",
             BATCH_SIZE: train.batch_size,
             TUNING_TRIALS: ROUNDS * len(curve.candidates) or None,
+            VALIDATION_SIZE: spec.data.validation_size,
         }
     else:
         columns[MODEL] = spec.learner

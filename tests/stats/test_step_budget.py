@@ -40,6 +40,21 @@ def test_every_result_says_its_step_budget(columns, limit, words):
     assert all(each.title.endswith(words[:-1]) for each in build_tables(analysis, brief=True))
 
 
+def test_a_figure_names_the_few_curves_with_another_step_budget():
+    curves = [step(task, 800, arm=arm, **AT_T) for task in ("whole", "a") for arm in ("alone", "other")]
+    curves[0] = step("whole", 800, **AT_T | {"max_steps": 64_000, "steps": 64_000})
+    assert complab.figure(complab.analyze(table(*curves)), "requirements").get_supxlabel().replace(
+        "\n", " "
+    ) == ("Runs are judged within 8,000 steps, but those of whole (alone) within 64,000 steps.")
+
+
+def test_scaling_laws_and_generalisations_say_their_step_budget_in_json():
+    curves = (step("whole", 300 * n, **AT_T | {"axis.n": n, "accuracy.longer": 0.1}) for n in (1, 2))
+    found = analyze_table(table(*curves)).to_json()
+    assert [each["max_steps"] for each in found["scalings"]] == [[8000, 8000]]
+    assert [each["max_steps"] for each in found["generalisations"]] == [8000, 8000]
+
+
 def test_a_miss_within_fewer_steps_than_the_rest_of_its_curve_decides_nothing():
     short = step("whole", 5000, budgets=[100, 3200], **AT_T | {"max_steps": 1000, "steps": 1000})
     long = step("whole", 5000, budgets=[6400, 12_800], **AT_T)

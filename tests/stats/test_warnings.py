@@ -97,6 +97,26 @@ def test_a_verdict_is_conclusive_only_if_it_holds_on_unseen_problems(overlap, co
     assert ("were trained on" in headline(analysis)) == (overlap > 0)
 
 
+@pytest.mark.parametrize(
+    ("need", "validated", "part_validated", "verdict"),
+    [
+        (4, 0, 0, ("H1", True)),
+        (4, 5, 500, ("H1", True)),
+        (4, 500, 500, ("H1", False)),
+        (32, 500, 500, ("H2", True)),
+        (32, 100, 20, ("H2", True)),
+        (32, 500, 20, ("H2", False)),
+        (2000, 500, 20, ("H4", True)),
+    ],
+)
+def test_a_claim_of_few_samples_must_not_lean_on_validation_problems(
+    need, validated, part_validated, verdict
+):
+    budgets = [2**doublings for doublings in range(13)]
+    whole = step("whole", need, budgets, validation_size=validated)
+    assert verdict_of(whole, step("a", 256, budgets, validation_size=part_validated)) == verdict
+
+
 LIMIT = {"stopped": "limit", "train_accuracy": 1.0}
 
 

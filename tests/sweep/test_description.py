@@ -38,6 +38,7 @@ def test_each_row_says_what_was_trained_and_under_which_cap(tmp_path):
     ]
     assert list(table.arm[table.stopping_rule != ""]) == ["auto"]
     assert set(table.compare_to) == {"plain"} and set(table.supply) == {8000}
+    assert list(table.validation_size) == [reused.spec.data.validation_size] * 3 + [""]
 
 
 def test_the_supply_leaves_out_the_combinations_that_are_held_out():
