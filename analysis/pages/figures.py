@@ -27,6 +27,7 @@ PLAIN_ARMS = {
     "scratchpad": ("Scratchpad", "#cc78bc", "^"),
 }
 """Each with the colour and marker that it has in the figure of every run."""
+ONE_COLUMN: Any = {"font.size": 7, "lines.markersize": 3.5, "lines.linewidth": 1}
 
 
 def curves_figure(names: list[str], query: str) -> Figure:
@@ -41,7 +42,6 @@ def step_budgets(verdict: Any) -> str:
     return "/".join(dict.fromkeys(", ".join(f"{limit / 1000:g}K" for limit in own) for own in limits))
 
 
-@plt.rc_context({"font.size": 7, "lines.markersize": 3.5, "lines.linewidth": 1})
 def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, str, str]]) -> Figure:
     """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts, and each one's T."""
     figure = Figure((3.25, 2.9), layout="constrained")
@@ -80,7 +80,8 @@ def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, 
 
 def headline_figure() -> Figure:
     rows = {label: analysis_of(name).verdicts for name, label in PLAIN_FAMILIES.items()}
-    return ratios_figure(rows, PLAIN_ARMS)
+    with plt.rc_context(ONE_COLUMN):
+        return ratios_figure(rows, PLAIN_ARMS)
 
 
 def depth_figure() -> Figure:
@@ -92,7 +93,8 @@ def depth_figure() -> Figure:
             if verdict.composed.runs > 1:
                 rows[f"{unit}: {depth}"].append(verdict)
     arms = {"alone": PLAIN_ARMS["alone"], "curriculum": ("With a curriculum", "#de8f05", "P")}
-    return ratios_figure(rows, arms)
+    with plt.rc_context(ONE_COLUMN):
+        return ratios_figure(rows, arms)
 
 
 def guide_figure() -> Figure:

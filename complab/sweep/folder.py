@@ -27,6 +27,7 @@ from complab.columns import (
     SWEEP_TARGET,
     TEST_PREFIX,
     VALIDATION_ACCURACY,
+    VALIDATION_SIZE,
     RunDetail,
     SweepDetail,
 )
@@ -266,7 +267,7 @@ class SweepFolder:
         undescribed = {
             cell.recipe: cell for cell in manifest.cells if not cell.columns and statuses[cell.run_id].result
         }
-        derived = {recipe: self._supply_column(cell) for recipe, cell in undescribed.items()}
+        derived = {recipe: self._derived_columns(cell) for recipe, cell in undescribed.items()}
         for cell in manifest.cells:
             status = statuses[cell.run_id]
             row = {name: getattr(cell, name, None) for name in COLUMNS}
@@ -284,13 +285,17 @@ class SweepFolder:
         # As objects, so that a column of whole numbers with gaps is not turned into floats.
         return pd.DataFrame(rows, dtype=object)
 
-    def _supply_column(self, cell: ListedCell) -> dict[str, int | str]:
-        """`supply` for a cell of version 0.2. Only for built-in tasks, since analysis runs no user's code."""
+    def _derived_columns(self, cell: ListedCell) -> dict[str, int | str]:
+        """The columns that intervals and verdicts need, and that a manifest of version 0.2 lacks."""
+        columns: dict[str, int | str] = {}
         with contextlib.suppress(InputError):
             spec = self.run(cell.run_id).read_spec()
+            if spec.learning.has_network:
+                columns[VALIDATION_SIZE] = spec.data.validation_size
+            # Only built-in tasks are counted, since analysis runs no user's code.
             if isinstance(spec.family, str) and spec.family in FAMILIES and (supply := supply_of(spec)):
-                return {SUPPLY: supply}
-        return {}
+                columns[SUPPLY] = supply
+        return columns
 
     def detail(self, manifest: Manifest) -> SweepDetail:
         runs, seen, statuses = {}, dict[str, dict[str, None]](), self.statuses(manifest)

@@ -48,10 +48,10 @@ def test_the_supply_leaves_out_the_combinations_that_are_held_out():
     assert supply(tests={"new": {"combinations": 0.25}}) == pytest.approx(0.75 * supply(), rel=0.03)
 
 
-def test_a_released_sweep_gains_the_supply_of_its_tasks():
+def test_a_released_sweep_gains_its_supply_and_validation_size():
     sweep = SweepFolder(Path(__file__).parents[1] / "released/0.2/sweep")
-    table = sweep.table(sweep.read_manifest())
-    assert set(table.supply[table.status == "done"]) == {0.8 * (10**4 + 10**5)}
+    (row,) = sweep.table(sweep.read_manifest()).query("status == 'done'").itertuples()
+    assert (row.supply, row.validation_size) == (0.8 * (10**4 + 10**5), 40)
 
 
 def test_an_unknown_arm_to_compare_to_is_refused():
