@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test test-lowest lint reference benchmark
+.PHONY: quickstart test test-lowest lint reference benchmark gpu-check
 
 quickstart: .venv/installed
 	$(BIN)/complab run quickstart
@@ -23,6 +23,9 @@ reference: .venv/installed
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
+
+gpu-check: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu_check
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
