@@ -22,6 +22,7 @@ from complab.tasks.steps import Reduction
 
 class Pretrained(Model):
     fast_paths = ("kernels",)
+    uses_every_parameter = False  # text reaches neither Gemma 3's vision tower nor every expert of a mixture
 
     def __init__(self, settings: ModelSettings, vocabulary: int, seed: int = 0) -> None:
         from transformers import GenerationConfig

@@ -9,12 +9,15 @@ import pytest
 import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
 
 from complab.data.run_data import build_data
 from complab.errors import InputError
 from complab.evaluation.loading import load_trained
 from complab.sweep.checks import check_study
 from complab.tasks.steps import trace_parts
+from complab.training.datamodule import Draw
 from complab.training.scoring import generate
 from tests.commands import call
 from tests.specs import loss_on, spec_of, start_run, study_of, train_here
@@ -93,6 +96,34 @@ def test_batched_decoding_is_greedy_and_keeps_to_the_context(folders, tmp_path, 
         while len(tokens) < min(14, len(prompt) + 7) and tokens[-1] != 0:
             tokens.append(int(model(torch.tensor([tokens])).logits[0, -1].argmax()))
         assert got == tokens[len(prompt) :]
+
+
+def save_gemma3(folder, gemma2):
+    """Gemma 3 with its vision tower, and with the tokenizer and the sizes of a Gemma 2."""
+    shutil.copytree(gemma2, folder)
+    shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vocabulary = transformers.AutoConfig.from_pretrained(gemma2).vocab_size
+    config = transformers.Gemma3Config(
+        text_config=shape | {"vocab_size": vocabulary, "num_key_value_heads": 1, "head_dim": 8},
+        vision_config=shape | {"image_size": 8, "patch_size": 4},
+        mm_tokens_per_image=4,
+    )
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def test_ddp_does_not_wait_for_the_gradients_of_a_vision_tower(folders, tmp_path):
+    run = start_run(spec_of(arms=arms(save_gemma3(tmp_path / "gemma3", folders["gemma2"]))), tmp_path)
+    (batch,) = run.datamodule.batch(Draw(0, np.arange(4))).micro_batches
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        ddp = DistributedDataParallel(run.module, find_unused_parameters=not run.model.uses_every_parameter)
+        for _ in range(2):  # DDP complains at the second step
+            ddp(*batch).backward()
+    finally:
+        distributed.destroy_process_group()
+    unused = [name for name, weight in run.model.named_parameters() if weight.grad is None]
+    assert unused and all("vision_tower" in name or "projector" in name for name in unused)
 
 
 def test_an_answer_counts_however_its_text_is_cut(folders):
