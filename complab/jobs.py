@@ -13,6 +13,9 @@ from complab.data.named_tests import Judge
 from complab.data.run_data import RunData
 from complab.storage.runs import Result, RunFolder
 
+SAVING = threading.RLock()
+"""Held while this process writes a checkpoint. A worker that is told to stop waits for it."""
+
 
 def own_rank(runtime: Runtime) -> int:
     """Our executors start every rank themselves and set RANK. A lone run ignores what it inherits."""

@@ -4,7 +4,9 @@ A checkpoint is a safetensors file, where Lightning's own would be a pickle.
 """
 
 import json
+import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,12 +17,34 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from complab.config.runtime import Runtime
+from complab.jobs import SAVING
 from complab.models.weights import load_tensors, save_tensors
 from complab.training.module import TaskModule
 from complab.training.optim import MuonAdamW, NamedTensors
 
+_SAVING_SHARE = 0.04
+"""The most of a worker's time that goes to checkpoints."""
 _RENAMED = {"rung_accuracies": "cycle_accuracies"}
 """Fields of `Progress` that version 0.2 stored under another name."""
+
+
+class CheckpointTimer:
+    """Spaces checkpoints by `checkpoint_seconds`, or further where saving is slow. 0 means always."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._due = runtime, time.monotonic() + runtime.checkpoint_seconds
+
+    @property
+    def is_due(self) -> bool:
+        return not self._runtime.checkpoint_seconds or time.monotonic() > self._due
+
+    def save(self, save: Callable[[], None]) -> None:
+        began = time.monotonic()
+        save()
+        # An ensemble waits while each of its runs saves.
+        pause = (time.monotonic() - began) * self._runtime.stack
+        self._due = time.monotonic() + max(self._runtime.checkpoint_seconds, pause / _SAVING_SHARE)
 
 
 @dataclass
@@ -72,7 +96,8 @@ class State:
         numbers = {name: value for name, value in vars(optimizer).items() if isinstance(value, int | float)}
         tensors |= serialize(optimizer.state_dict(), "optimizer") | serialize(numbers, "attributes")
         notes = {"progress": vars(self.progress), "device": self.module.device.type}
-        save_tensors(path, tensors | self.callbacks, notes)
+        with SAVING:
+            save_tensors(path, tensors | self.callbacks, notes)
 
     def load(self, path: Path) -> None:
         tensors, notes = load_tensors(path)

@@ -23,7 +23,7 @@ from complab.models.aux_heads import AuxHeads
 from complab.models.base import make_model
 from complab.models.seeding import seeded
 from complab.models.weights import adopt, load_tensors
-from complab.training.checkpoint import State
+from complab.training.checkpoint import CheckpointTimer, State
 from complab.training.datamodule import TaskDataModule
 from complab.training.devices import (
     claim_device,
@@ -68,7 +68,7 @@ class Run:
         """What ended it in an ensemble, whose other runs go on."""
         self._stopping_rule = StoppingRule(spec, self.data)
         self._logged_tests = logged_problems(spec, self.data.tokenizer)
-        self._last_heartbeat = self._last_checkpoint = time.monotonic()
+        self._last_heartbeat, self._checkpoint_timer = time.monotonic(), CheckpointTimer(job.runtime)
         self._timed_steps, self._timed_seconds = 0, 0.0
         for row in self.progress.metrics():
             job.log(row)
@@ -192,7 +192,7 @@ class Run:
 
     def poll(self) -> tuple[bool, bool]:
         """Whether the run has been interrupted, and whether a checkpoint is due. All ranks get one answer."""
-        is_due = time.monotonic() - self._last_checkpoint > self.job.runtime.checkpoint_seconds
+        is_due = self.job.is_rank_zero and self._checkpoint_timer.is_due
         if self.job.runtime.processes == 1:
             return self.job.stop.is_set(), is_due
         # Ranks vote only now and then, since a vote waits for the GPU.
@@ -204,8 +204,7 @@ class Run:
     def save_checkpoint(self) -> None:
         if self.job.is_rank_zero:
             self.job.folder.write_progress(self.progress.step)
-            self.state.save(self.job.folder.checkpoint)
-        self._last_checkpoint = time.monotonic()
+            self._checkpoint_timer.save(lambda: self.state.save(self.job.folder.checkpoint))
 
     def _test_accuracy_of_best_weights(self) -> float:
         current = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
