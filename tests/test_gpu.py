@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from complab.storage.runs import RunFolder
-from complab.sweep.executors.resources import find_hardware
+from complab.sweep.executors.hardware import find_hardware
 from complab.training import ensemble, graphs
 from tests.cluster.sweeps import (
     ONE_RUN,

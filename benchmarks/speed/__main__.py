@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from complab.sweep.executors.base import worker_environment
-from complab.sweep.executors.resources import find_hardware
+from complab.sweep.executors.hardware import find_hardware
 
 PARTS = (
     "training",

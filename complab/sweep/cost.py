@@ -27,6 +27,10 @@ _BYTES_PER_SAMPLE = 120
 _PROBE_CHARACTERS = 300_000
 MAX_CHARACTERS = 1_000_000
 """The most characters in one sample, with its whole trace."""
+_CORE_FLOPS, _CORE_LAYER_SECONDS = 170e9, 0.0007
+"""A fast core's arithmetic in a second, and its Python time for each layer of a step."""
+_LAUNCH_SECONDS = 0.0035
+"""Python's time to launch one layer's kernels for a step on a GPU, with no CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -119,3 +123,13 @@ def estimate(spec: RunSpec) -> Cost:
         model_bytes=size.parameters * _BYTES_PER_PARAMETER,
         sample_bytes=int(4 * max(largest) * (size.activations + 3 * vocabulary)),
     )
+
+
+def core_seconds(spec: RunSpec, cost: Cost) -> float:
+    """Roughly how long one fast core takes to train a network to its step limit."""
+    return cost.flops / _CORE_FLOPS + spec.train.limit * spec.model.layers * _CORE_LAYER_SECONDS
+
+
+def gpu_speedup(spec: RunSpec, cost: Cost) -> float:
+    """At least how many times as fast as one core a GPU trains this run alone. Below 1 for a small model."""
+    return cost.flops / _CORE_FLOPS / (spec.train.limit * spec.model.layers * _LAUNCH_SECONDS)

@@ -45,6 +45,8 @@ class Driver:
         """The runs that were started in case a search asks for them, and whether each is still in flight."""
         self._guessed_for: dict[str, Curve] = {}
         """The curve of each speculative run, until its search closes and the run is withdrawn."""
+        self._notices_shown: dict[str, tuple[PlannedRun, int]] = {}
+        """Each run that has ended, and how many notices it had then."""
         self._earlier: str | None = None
         """The subfolder that keeps the experiment which this one replaced."""
 
@@ -112,6 +114,7 @@ class Driver:
             self._running.add(run.id)
             if run.id in self._guessed_for:  # otherwise `_collect` starts it again, once it has been dropped
                 del self._speculative[run.id]
+                self._executor.confirm(run.id)
             return
         try:
             result = self._reuse.result_of(run.spec, run.is_stage)
@@ -135,18 +138,22 @@ class Driver:
     def _speculate(self) -> None:
         """Fill the ensembles with runs that a search may want next, since it has only a few in flight."""
         guesses = (
-            (run, runtime)
+            run
             for run in self.planner.guesses()
             if not any(run.id in known for known in (self._speculative, self._unfinished, self.failures))
-            and (runtime := self._plan.runtime(run.curve, run.spec)).stack > 1
+            and self._joins_ensembles(run)
             and not self._sweep.run(run.id).result.exists()
         )
-        for run, runtime in islice(guesses, self._executor.speculative_room()):
+        for run in islice(guesses, self._executor.speculative_room()):
             folder, self._speculative[run.id] = self._sweep.run(run.id), False
             with contextlib.suppress(OSError):  # it is reported if the run is ever wanted
                 folder.prepare(run.spec)
-                self._executor.submit(folder, runtime)
+                self._executor.speculate(folder, self._plan.runtime(run.curve, run.spec))
                 self._speculative[run.id], self._guessed_for[run.id] = True, run.curve
+
+    def _joins_ensembles(self, run: PlannedRun) -> bool:
+        runtimes = self._plan.allocation.runtimes(run.spec, self._plan.cost(run.curve, run.spec))
+        return any(runtime.stack > 1 for runtime in runtimes)
 
     def _start(self, run: PlannedRun, on_end: _OnEnd) -> None:
         folder, runtime = self._sweep.run(run.id), self._plan.runtime(run.curve, run.spec)
@@ -177,10 +184,20 @@ class Driver:
             return
         self._running.remove(ended.run_id)
         run, folder = self._unfinished.pop(ended.run_id), self._sweep.run(ended.run_id)
-        for notice in folder.read_notices():
-            self._display.note(f"{run.label}: {notice}", "yellow")
+        self._show_notices(run)
         cause = ended.failure or folder.read_failure()
         on_end(run, cause or Failure(kind="crashed", message="it left no result"))
+
+    def show_late_notices(self) -> None:
+        """Show what loggers reported after their runs had ended. Call it once the workers have exited."""
+        for run, shown in self._notices_shown.values():
+            self._show_notices(run, shown)
+
+    def _show_notices(self, run: PlannedRun, skip: int = 0) -> None:
+        notices = self._sweep.run(run.id).read_notices()
+        for notice in notices[skip:]:
+            self._display.note(f"{run.label}: {notice}", "yellow")
+        self._notices_shown[run.id] = run, len(notices)
 
     def _trained(self, run: PlannedRun, cause: Failure) -> None:
         folder = self._sweep.run(run.id)

@@ -50,15 +50,14 @@ class SweepOutcome:
 
 def run_sweep(plan: Plan, folder: SweepFolder, console: Console) -> SweepOutcome:
     """Train and evaluate the runs that the folder lacks."""
-    with (
-        contextlib.closing(Display(console, plan)) as display,
-        contextlib.closing(_executor(plan, folder, display)) as executor,
-    ):
-        display.note(f"{plan.study.name}: {plan.allocation.summary}, in {folder.path}")
-        for note in (*plan.accounts, *plan.study.notes()):
-            display.note(note)
-        driver = Driver(plan, folder, executor, display)
-        in_flight, planner = driver.run(), driver.planner
+    with contextlib.closing(Display(console, plan)) as display:
+        with contextlib.closing(_executor(plan, folder, display)) as executor:
+            display.note(f"{plan.study.name}: {plan.allocation.summary}, in {folder.path}")
+            for note in (*plan.accounts, *plan.study.notes()):
+                display.note(note)
+            driver = Driver(plan, folder, executor, display)
+            in_flight, planner = driver.run(), driver.planner
+        driver.show_late_notices()
         for curve, tuning in planner.tuning.items():
             if tuning.winner:
                 display.note(f"{curve.label}: tuning chose {tuning.winner.label}")

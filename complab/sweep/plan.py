@@ -23,7 +23,8 @@ from complab.storage.runs import Result
 from complab.sweep.checks import LargestRun, ceiling, check_study
 from complab.sweep.cost import Cost, estimate
 from complab.sweep.description import describe_curve
-from complab.sweep.executors.resources import Allocation, Resources, allocate, allocate_cluster, find_hardware
+from complab.sweep.executors.allocation import Allocation, allocate, allocate_cluster, hardware_for
+from complab.sweep.executors.resources import Resources
 from complab.sweep.fingerprints import own_classes_digest
 from complab.sweep.folder import NOT_RUN, ListedCell, ListedTrial, Manifest
 from complab.sweep.tuning import TRIAL_SEED, Tuning
@@ -90,7 +91,7 @@ def make_plan(document: Document, resources: Resources) -> Plan:
         max(len(c.candidates), c.search.parallel if c.search else len(c.budgets) * len(c.seeds))
         for c in study.curves
     )
-    hardware = find_hardware(resources.device)
+    hardware = hardware_for(largest, resources)
     return Plan(
         study, largest, allocate([*largest.values(), *stages], at_once, resources, hardware, study.source)
     )

@@ -26,9 +26,10 @@ from complab.data.run_data import PROBE_SIZE
 from complab.inputs.fields import format_count
 from complab.storage.runs import Result
 from complab.sweep.cost import estimate
+from complab.sweep.executors.allocation import Allocation
 from complab.sweep.executors.base import worker_environment
+from complab.sweep.executors.hardware import gigabytes
 from complab.sweep.executors.local import SPECULATIVE_SHARE
-from complab.sweep.executors.resources import Allocation, gigabytes
 from complab.sweep.folder import SweepFolder
 from complab.sweep.plan import Plan, Planner
 from complab.sweep.reuse import Reuse

@@ -149,7 +149,7 @@ class RunLogger:
         self._spec, self._folder, self._tracking = spec, folder, tracking
         self._rows = queue.SimpleQueue[dict[str, Any] | None]()
         self._summary: dict[str, Any] = {}
-        self._closed = self._crashed = False
+        self._crashed = False
         self._thread = threading.Thread(target=self._mirror, args=(self._own_id(), WandbLogger), daemon=True)
         self._thread.start()
 
@@ -161,9 +161,7 @@ class RunLogger:
         self._summary |= values
 
     def close(self, crashed: bool = False) -> None:
-        if self._closed:
-            return
-        self._closed, self._crashed = True, crashed
+        self._crashed = crashed
         self._rows.put(None)
         self._thread.join(FINISH_SECONDS)
         if self._thread.is_alive():

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from complab.config.runtime import Tracking
 from complab.files import read_json, write_json
+from complab.storage.claims import holder
 from complab.storage.runs import RunFolder
 from complab.tracking.client import (
     FORMAT_VERSION,
@@ -46,7 +47,12 @@ class Backlog:
         sweep = sweep.resolve()
         trained = _unsent_files(sweep, "runs/*/wandb")
         # An unfinished run is written again from its first step when it resumes.
-        self.files = [file for file in trained if RunFolder(file.parents[2]).is_complete()]
+        # A finished one is whole only once its worker has closed the logger and released the folder.
+        self.files = [
+            file
+            for file in trained
+            if RunFolder(file.parents[2]).is_complete() and not holder(file.parents[2])
+        ]
         self.unfinished = len(trained) - len(self.files)
         # Version 0.1 kept its summaries as offline runs. Any other run there is the user's own.
         self.files += [

@@ -27,6 +27,15 @@ def claim_device(runtime: Runtime) -> torch.device:
     return torch.empty(0, device=runtime.device).device
 
 
+def cuda_is_broken() -> bool:
+    """Whether this process has lost its GPU. After an error such as an illegal access, every call fails."""
+    try:
+        torch.cuda.synchronize()
+    except Exception:  # torch raises several kinds, depending on how far CUDA got
+        return True
+    return False
+
+
 def on_device(values: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(values)
     # A copy from pinned memory lets the host run ahead of the GPU.

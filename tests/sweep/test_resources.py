@@ -1,6 +1,7 @@
 """Allocation on eight stand-in GPUs: only torch's answer to what there is has been replaced."""
 
 import contextlib
+import itertools
 import json
 from collections import Counter
 
@@ -11,30 +12,33 @@ from complab import api
 from complab.cli.sweeps import status
 from complab.errors import InputError
 from complab.storage.runs import Result
-from complab.sweep.executors import resources
+from complab.sweep.cost import PROCESS_BYTES
+from complab.sweep.executors import hardware
 from complab.sweep.executors.local import LocalExecutor
 from complab.sweep.folder import SweepFolder
-from tests.cluster.sweeps import ONE_RUN, train
+from tests.cluster.sweeps import CLIMBS, ONE_RUN, train
 
 UUIDS = [f"GPU-{letter * 8}" for letter in "hgfedcba"]
 MANY = ONE_RUN | {"seeds": 40}
+LONG = MANY | {"model": "130k", "seeds": 400, "train": {"steps": 64_000}}
 LARGE = MANY | {"model": "150m", "train": {"batch_size": 4096}}
 
 
 @pytest.fixture
 def node(monkeypatch):
-    def equip(gigabytes=80):
-        monkeypatch.setattr(resources, "_accelerators", lambda: ([gigabytes * 2**30] * 8, False))
+    def equip(gigabytes=80, first=()):
+        gpus = [*first, *[[gigabytes * 2**30] * 2] * (8 - len(first))]
+        monkeypatch.setattr(hardware, "_accelerators", lambda: (gpus, False))
 
     equip()
-    monkeypatch.setattr(resources, "_cores", lambda: 64)
-    monkeypatch.setattr(resources, "_memory", lambda: 2**40)
+    monkeypatch.setattr(hardware, "_cores", lambda: 64)
+    monkeypatch.setattr(hardware, "_memory", lambda: 2**40)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(UUIDS))
     return equip
 
 
 def plan_of(experiment=MANY, **flags):
-    return api.prepare(experiment, None, {}, flags)[0]
+    return api.prepare(experiment, None, {}, {"device": "cuda"} | flags)[0]
 
 
 def first_runtime(plan):
@@ -87,13 +91,124 @@ def test_small_runs_form_ensembles_as_far_as_free_memory_allows(node, monkeypatc
     node(gigabytes=0.25)
     assert 1 < stack(runs_per_gpu=2) == stack() // 2 < 32
     node()
-    monkeypatch.setattr(resources, "_memory", lambda: 6 * 2**30)
+    monkeypatch.setattr(hardware, "_memory", lambda: 6 * 2**30)
     assert 1 < stack() < 64 and len(plan_of(MANY | {"model": "130k"}).allocation.slots) == 8
+
+
+def test_an_ensemble_stays_within_the_batch_that_cuda_attention_takes(node):
+    for batch_size, flags in itertools.product((1024, 1500, 70_000), ({}, {"stack": 100})):
+        runtime = first_runtime(plan_of(MANY | {"train": {"batch_size": batch_size}}, **flags))
+        assert 65_535 // 2 <= runtime.stack * runtime.micro_batch <= 65_535
+
+
+def test_busy_and_broken_gpus_are_skipped_with_a_line_that_says_so(node):
+    alone = first_runtime(plan_of(LARGE)).micro_batch
+    node(first=[[2 * 2**30, 80 * 2**30], "CUDA error: uncorrectable ECC error encountered"])
+    plan = plan_of(LARGE)
+    assert plan.allocation.slots == [(gpu,) for gpu in UUIDS[2:]] and first_runtime(plan).micro_batch == alone
+    assert f"{UUIDS[0]}, which is busy with 2.0 GB of 80.0 GB free" in plan.allocation.summary
+    assert f"{UUIDS[1]}, which fails with `CUDA error: uncorrectable" in plan.allocation.summary
+    with pytest.raises(InputError, match=r"the 6 here \(skipping GPU"):
+        plan_of(devices_per_run=8)
+
+    node(first=[[24 * 2**30] * 2])  # smaller, but idle
+    assert len(plan_of().allocation.slots) == 8
+    node(first=[[30 * 2**30, 80 * 2**30]] * 8)  # none is any better
+    assert len(plan_of().allocation.slots) == 8
+    node(first=["no driver"] * 8)
+    with pytest.raises(InputError, match="no driver"):
+        plan_of()
+
+
+def test_the_probe_reports_each_gpu_on_its_own(monkeypatch, capsys):
+    def mem_get_info(gpu):
+        if gpu:
+            raise RuntimeError("CUDA error: unknown error\nCompile with `TORCH_USE_CUDA_DSA`")
+        return 1, 2
+
+    monkeypatch.setattr("torch.cuda.mem_get_info", mem_get_info)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    exec(hardware._PROBE, {})
+    assert json.loads(capsys.readouterr().out)["cuda"] == [[1, 2], "CUDA error: unknown error"]
+
+
+def devices_of(experiment, **flags):
+    return [
+        pool.hardware.device for pool in plan_of(experiment, **{"device": "auto"} | flags).allocation.pools
+    ]
+
+
+def test_the_cores_take_climbers_always_and_small_networks_under_auto(node):
+    mixed = MANY | {"arms": MANY["arms"] | CLIMBS["arms"]}
+    assert devices_of(LONG) == devices_of(mixed, device="cuda") == ["cuda", "cpu"]
+    assert devices_of(LARGE) == devices_of(MANY, workers=8) == devices_of(MANY, stack=8) == ["cuda"]
+    assert devices_of(CLIMBS, device="cuda") == ["cpu"]
+    gpus, cores = plan_of(mixed, devices_per_run=8).allocation.pools
+    assert (len(gpus.slots), len(cores.slots)) == (1, 64)
+
+
+def test_a_short_grid_does_not_wait_for_torch_to_find_the_gpus(node, monkeypatch):
+    monkeypatch.delattr(hardware, "_accelerators")
+    assert devices_of(MANY) == devices_of(CLIMBS) == ["cpu"]
+
+
+def test_workers_of_both_kinds_fit_in_memory_together(node, monkeypatch):
+    monkeypatch.setattr(hardware, "_memory", lambda: 16 * 2**30)
+    plan = plan_of(LONG, device="auto")
+    (gpus, cores), cost = plan.allocation.pools, next(iter(plan.largest.values())).cost
+    assert len(gpus.slots) == 8 and len(cores.slots) > 8
+    micro_batch = first_runtime(plan).micro_batch
+    ensemble = cost.host_bytes + (gpus.ensemble_size - 1) * (cost.host_bytes - PROCESS_BYTES)
+    assert 8 * ensemble + len(cores.slots) * cost.memory(micro_batch) < 16 * 2**30
+
+
+def test_a_mac_uses_mps_only_for_a_large_model(node, monkeypatch):
+    monkeypatch.setattr(hardware, "_accelerators", lambda: ([], True))
+    monkeypatch.setattr(hardware, "_cores", lambda: 10)
+    assert plan_of(LONG, device="auto").allocation.summary == "10 at a time on cpu"
+    assert devices_of(LARGE) == devices_of(MANY, device="mps") == ["mps"]
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        (
+            "0::/slurm/job_7/step_0\n",
+            {
+                "slurm/memory.max": 2**40,
+                "slurm/job_7/memory.max": 2**27,
+                "slurm/job_7/cpu.max": "300000 100000",
+                "slurm/job_7/step_0/memory.max": "max",
+                "slurm/job_7/step_0/cpu.max": "max 100000",
+                "slurm/job_8/memory.max": 1,
+            },
+        ),
+        (
+            "4:memory:/slurm/job_7/step_0\n2:cpu,cpuacct:/docker/abc\n0::/\n",
+            {
+                "memory/slurm/job_7/memory.limit_in_bytes": 2**27,
+                "memory/slurm/job_7/step_0/memory.limit_in_bytes": 2**63 - 4096,
+                "cpu/cpu.cfs_quota_us": 300_000,
+                "cpu/cpu.cfs_period_us": 100_000,
+            },
+        ),
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_limits_are_those_of_the_own_cgroup_and_its_parents(own, files, tmp_path, monkeypatch):
+    for name, content in (files | {"own": own.strip()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(hardware, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    found = hardware.find_hardware("cpu")
+    assert (found.cores, found.memory) == (3, 2**27)
 
 
 def test_planning_for_a_cluster_never_looks_at_the_login_node(monkeypatch):
     for probe in ("_accelerators", "_memory", "_cores"):
-        monkeypatch.delattr(resources, probe)
+        monkeypatch.delattr(hardware, probe)
     plan = plan_of(LARGE, executor="slurm", devices_per_run=16, nodes=2)
     runtime = first_runtime(plan)
     assert (runtime.device, runtime.processes, runtime.nodes) == ("cuda", 16, 2)

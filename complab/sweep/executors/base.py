@@ -9,6 +9,11 @@ from complab.config.runtime import Runtime
 from complab.inputs.user_code import import_path
 from complab.storage.runs import Failure, RunFolder
 
+BROKEN_GPU = 69
+"""EX_UNAVAILABLE: the exit status of a worker whose CUDA context is broken."""
+STOP_SECONDS = 110
+"""The longest that a worker may take to save and exit. Slurm gives 120 seconds' warning."""
+
 
 class Ended(BaseModel):
     """A run that a worker or an executor has done with."""
@@ -36,6 +41,12 @@ class Executor(Protocol):
 
     def submit(self, folder: RunFolder, runtime: Runtime, after: str | None = None) -> None:
         """Take a run whose folder is prepared. An executor that `queues` starts it `after` that run."""
+
+    def speculate(self, folder: RunFolder, runtime: Runtime) -> None:
+        """Take a speculative run into an ensemble."""
+
+    def confirm(self, run_id: str) -> None:
+        """Treat a speculative run as a submitted one from now on."""
 
     def withdraw(self, run_id: str) -> None:
         """Drop a speculative run. `wait` then reports it as ended, whether or not it has a result."""

@@ -27,8 +27,9 @@ from complab.errors import DamagedError, InputError
 from complab.files import read_json, write_atomically
 from complab.inputs.user_code import import_path
 from complab.storage.runs import Failure, RunFolder
+from complab.sweep.executors.allocation import Allocation
 from complab.sweep.executors.base import Ended, ensemble_key
-from complab.sweep.executors.resources import MEMORY_OPTIONS, Allocation, Resources
+from complab.sweep.executors.resources import MEMORY_OPTIONS, Resources
 from complab.sweep.folder import SweepFolder
 
 FORMAT_VERSION = 1
@@ -318,6 +319,12 @@ class SlurmExecutor:
     def speculative_room(self) -> int:
         """No run can join a job that has been submitted."""
         return 0
+
+    def speculate(self, folder: RunFolder, runtime: Runtime) -> None:
+        """There is no room for speculative runs."""
+
+    def confirm(self, run_id: str) -> None:
+        """There are no speculative runs."""
 
     def withdraw(self, run_id: str) -> None:
         """There are no speculative runs."""

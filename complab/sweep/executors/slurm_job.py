@@ -12,8 +12,11 @@ from complab.config.runtime import Runtime
 from complab.errors import InputError
 from complab.storage.runs import Failure, RunFolder
 from complab.sweep.cost import estimate
-from complab.sweep.executors.local import LocalExecutor, Rendezvous
-from complab.sweep.executors.resources import Allocation, Resources, ensemble_size, find_hardware, micro_batch
+from complab.sweep.executors.allocation import Allocation, ensemble_size, micro_batch
+from complab.sweep.executors.hardware import find_hardware
+from complab.sweep.executors.local import LocalExecutor
+from complab.sweep.executors.processes import Rendezvous
+from complab.sweep.executors.resources import Resources
 from complab.sweep.executors.slurm import WARNING_SECONDS, Array, first_address, requeue_if_running
 from complab.sweep.executors.worker import INTERRUPTED, diagnose
 from complab.sweep.folder import SweepFolder
@@ -65,7 +68,8 @@ def _supervise(
     runtime = next(iter(runs.values()))
     hardware, ranks = find_hardware(runtime.device), runtime.processes // runtime.nodes
     if runtime.device == "cuda" and len(hardware.gpus) < ranks:
-        raise InputError(f"the job has {len(hardware.gpus)} GPUs on a node, not {ranks}. Check `--sbatch`.")
+        found = f"{len(hardware.gpus)} GPUs on a node{hardware.skipping}"
+        raise InputError(f"the job has {found}, not {ranks}. Check `--sbatch`.")
     rendezvous = None
     if runtime.nodes > 1:
         port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000  # below the ports that Linux hands out

@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from complab.config.named_tests import columns_of
 from complab.config.run import RunSpec
@@ -25,17 +26,33 @@ from complab.data.named_tests import count_correct
 from complab.data.run_data import check_unchanged
 from complab.errors import DamagedError, InputError
 from complab.files import load_arrays
-from complab.jobs import Attempt, Job, implementation_of, own_rank
+from complab.jobs import SAVING, Attempt, Job, implementation_of, own_rank
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.runs import Failure, Result, RunFolder
-from complab.sweep.executors.base import Ended
+from complab.sweep.executors.base import BROKEN_GPU, STOP_SECONDS, Ended
 from complab.sweep.reuse import fingerprint
 from complab.tracking.client import RunLogger
 
 INTERRUPTED = 75
 """EX_TEMPFAIL: the exit status of a worker that stopped with its run unfinished."""
 _GRACE_SECONDS = 20
+"""How long a stopped worker's runs have to begin their checkpoints."""
 _CLAIM_RETRY_SECONDS = 1.0
+
+
+class _BrokenGpuError(BaseException):
+    """The CUDA context is lost for good, so no handler of a single run's errors may catch this."""
+
+
+class _RunStop(threading.Event):
+    """A run's stop event, which follows a condition."""
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        super().__init__()
+        self._condition = condition
+
+    def is_set(self) -> bool:
+        return self._condition()
 
 
 @dataclass(eq=False)
@@ -48,18 +65,31 @@ class _AssignedRun:
     logger: RunLogger | None = None
 
     @property
+    def id(self) -> str:
+        return self.folder.path.name
+
+    @property
     def is_rank_zero(self) -> bool:
         return own_rank(self.runtime) == 0
+
+    def close(self, crashed: bool) -> None:
+        """The claim outlasts the logger, so that no other worker resumes the W&B run while it is open."""
+        with self.claim:
+            if self.logger:
+                self.logger.close(crashed)
 
 
 class Worker:
     """Trains the runs that it is given: one at a time, or an ensemble of one learner's side by side."""
 
     def __init__(self, stop: threading.Event, reply: Callable[[Ended], None]) -> None:
-        """`reply` is called once for each run, when its folder holds all that it will."""
+        """`reply` is called once for each run, when its folder holds its result, failure or checkpoint."""
         self._stop, self._reply = stop, reply
         self._queued: list[_AssignedRun] = []
         self._training: dict[_AssignedRun, tuple[Job, Attempt]] = {}
+        self._closing: list[threading.Thread] = []
+        self.interrupted: set[str] = set()
+        """The ids of the runs that are to save a checkpoint and end. Any thread may add one."""
 
     @property
     def busy(self) -> bool:
@@ -70,17 +100,25 @@ class Worker:
 
     def withdraw(self, run_id: str) -> None:
         """Drop a run, unless it has ended already. Any checkpoint that it has is kept."""
-        dropped = [run for run in (*self._queued, *self._training) if run.folder.path.name == run_id]
+        dropped = [run for run in (*self._queued, *self._training) if run.id == run_id]
         self._queued = [run for run in self._queued if run not in dropped]
         for run in dropped:
             self._release(run)
+
+    def wait_for_loggers(self) -> None:
+        while self._closing:
+            self._closing.pop().join()
 
     def advance(self) -> None:
         """Start queued runs, train one chunk of steps, and finalise finished runs."""
         queued, self._queued = self._queued, []
         for run in queued:
             try:
-                if not self._stop.is_set():
+                if run.id in self.interrupted:
+                    self._release(run)
+                elif any(other.id in self.interrupted for other in self._training):
+                    self._queued.append(run)  # starting a whole ensemble would keep that one waiting
+                elif not self._stop.is_set():
                     self._start(run)
             except ClaimedError:  # such as by a worker of a killed sweep, which is still saving
                 self._queued.append(run)
@@ -114,7 +152,8 @@ class Worker:
         check_unchanged(spec)
         if run.is_rank_zero and not stored:
             _clear_leftovers(folder)
-        job = Job(spec, folder, run.runtime, self._stop)
+        stop = _RunStop(lambda: self._stop.is_set() or run.id in self.interrupted)
+        job = Job(spec, folder, run.runtime, stop)
         if run.runtime.tracking and run.is_rank_zero:
             run.logger = RunLogger(spec, folder, run.runtime.tracking)
             job = replace(job, log=run.logger.log_row)
@@ -140,13 +179,23 @@ class Worker:
 
     def _release(self, run: _AssignedRun, error: Exception | None = None) -> None:
         self._training.pop(run, None)
-        if run.logger:
-            run.logger.close(crashed=error is not None)
         if error:
             with contextlib.suppress(OSError):  # the disk may be full, and the reply says it too
                 _record_failure(run.folder, error, self._stop)
-        run.claim.close()
-        self._reply(Ended(run_id=run.folder.path.name, failure=diagnose(error) if error else None))
+            if run.runtime.device == "cuda":
+                from complab.training.devices import cuda_is_broken  # other workers need no torch
+
+                if cuda_is_broken():
+                    raise _BrokenGpuError from error
+        if run.logger:  # W&B may take a minute to answer
+            self._closing.append(threading.Thread(target=run.close, args=(error is not None,), daemon=True))
+            self._closing[-1].start()
+        else:
+            run.claim.close()
+        # After a failure or a DDP run, the executor kills a worker that has no other runs.
+        if (error or run.runtime.processes > 1) and not self.busy:
+            self.wait_for_loggers()
+        self._reply(Ended(run_id=run.id, failure=diagnose(error) if error else None))
 
 
 def _evaluate_and_store(job: Job, result: Result, logger: RunLogger | None) -> None:
@@ -158,12 +207,10 @@ def _evaluate_and_store(job: Job, result: Result, logger: RunLogger | None) -> N
     if unscored:
         folder.finish(result)  # longer inputs may not fit in memory, and that must not lose the training
         test_counts |= count_correct(spec, unscored, implementation_of(spec).judge(job))
-    if logger:
-        logger.log_summary(columns_of(spec.tests, test_counts, result.stopped == "diverged"))
-        logger.close()  # before the last file, which marks the whole folder as complete
-    if unscored:
         folder.write_test_counts(test_counts)
     folder.finish(result)
+    if logger:
+        logger.log_summary(columns_of(spec.tests, test_counts, result.stopped == "diverged"))
 
 
 def blocked(spec: RunSpec, folder: RunFolder) -> Failure | None:
@@ -231,24 +278,31 @@ def diagnose(error: Exception) -> Failure:
 
 def main() -> int:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
-    stop, requests = threading.Event(), queue.SimpleQueue[str | None]()
+    stop, requests = threading.Event(), queue.SimpleQueue[dict[str, Any] | None]()
+
+    def reply(ended: Ended) -> None:
+        if not stop.is_set():
+            print(json.dumps(ended.model_dump()), file=replies)
 
     def listen() -> None:
-        with os.fdopen(os.dup(sys.stdin.fileno())) as lines:
-            for line in lines:
-                requests.put(line)
+        # A sweep that is killed may leave half a line.
+        with os.fdopen(os.dup(sys.stdin.fileno())) as lines, contextlib.suppress(ValueError):
+            for request in map(json.loads, lines):
+                if "interrupt" in request:  # at once, since a lone run holds the main thread to its end
+                    worker.interrupted.add(request["interrupt"])
+                else:
+                    worker.interrupted.discard(Path(request.get("folder", "")).name)
+                    requests.put(request)
         stop.set()
 
     def exit_after_grace() -> None:
         stop.wait()
         requests.put(None)
         time.sleep(_GRACE_SECONDS)
+        SAVING.acquire(timeout=STOP_SECONDS - _GRACE_SECONDS)
         os._exit(INTERRUPTED)
 
-    def reply(ended: Ended) -> None:
-        if not stop.is_set():
-            print(json.dumps(ended.model_dump()), file=replies)
-
+    worker = Worker(stop, reply)
     for task in (listen, exit_after_grace):
         threading.Thread(target=task, daemon=True).start()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -256,25 +310,33 @@ def main() -> int:
     # Slurm warns every process of a job, and by default that kills. The job closes our input in answer.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 
-    worker = Worker(stop, reply)
     while not stop.is_set() or worker.busy:
-        # Runs join an ensemble between chunks of steps. Only an idle worker waits for a request.
-        while not stop.is_set() and not (worker.busy and requests.empty()) and (line := requests.get()):
-            request = json.loads(line)
-            if "withdraw" in request:
-                worker.withdraw(request["withdraw"])
-                continue
-            folder = RunFolder(Path(request["folder"]))
-            try:
-                with folder.log.open("a") as log:
-                    for stream in (sys.stdout, sys.stderr):
-                        os.dup2(log.fileno(), stream.fileno())
-            except OSError as error:
-                reply(Ended(run_id=folder.path.name, failure=diagnose(error)))
-            else:
-                worker.add(folder, Runtime.model_validate(request["runtime"]))
-        worker.advance()
+        try:
+            # Runs join an ensemble between chunks of steps. Only an idle worker waits for a request.
+            while not (stop.is_set() or (worker.busy and requests.empty())) and (request := requests.get()):
+                _take(request, worker, reply)
+            worker.advance()
+        except _BrokenGpuError:
+            return BROKEN_GPU
+    with SAVING:  # which extends the grace period
+        worker.wait_for_loggers()
     return INTERRUPTED
+
+
+def _take(request: dict[str, Any], worker: Worker, reply: Callable[[Ended], None]) -> None:
+    """Withdraw a run, or add one and send the process's output to its log."""
+    if "withdraw" in request:
+        worker.withdraw(request["withdraw"])
+        return
+    folder = RunFolder(Path(request["folder"]))
+    try:
+        with folder.log.open("a") as log:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(log.fileno(), stream.fileno())
+    except OSError as error:
+        reply(Ended(run_id=folder.path.name, failure=diagnose(error)))
+    else:
+        worker.add(folder, Runtime.model_validate(request["runtime"]))
 
 
 if __name__ == "__main__":
