@@ -75,7 +75,8 @@ class Check:
             return found
         # The default step budget would take too long, and over this one the fixed costs weigh more.
         scale = SCALE_DEFAULTS["laptop"]["train"]["max_steps"] / budget
-        training = sum(result.columns["seconds"] for run in runs if (result := run.read_result()))
+        rows_of_runs: list[Found] = [result.columns for run in runs if (result := run.read_result())]
+        training = sum(row["seconds"] for row in rows_of_runs)
         rate = steps * scale / (found["sweep_seconds"] + (scale - 1) * training)
         found["training_seconds"] = round(training, 1)
         return found | _against("projected_to_default_budget", round(rate, 1), 3500)
@@ -83,7 +84,10 @@ class Check:
     def large_model(self) -> Found:
         """The 150M model on paper-scale PEN, over the second half of its steps, when compiling is over."""
         experiment = {"family": "pen", "scale": "paper", "measure_subtasks": False, "budgets": [10_000]}
-        size = {"data": {"validation_size": 100, "test_size": 100}, "train": {"steps": 40, "eval_every": 20}}
+        size: Found = {
+            "data": {"validation_size": 100, "test_size": 100},
+            "train": {"steps": 40, "eval_every": 20},
+        }
         # `auto` compiles a run of the paper's length, but not one as short as this.
         flags = [f"--device={self.device}", "--compile=on", "--checkpoint-seconds=3600"]
         if self.device == "cpu":
