@@ -89,7 +89,7 @@ def run(
     compile: Annotated[
         str | None,
         _hardware(
-            "Whether to train with native CPU kernels or `torch.compile`: `on`, `off` or `auto` "
+            "Whether to train with native CPU kernels, CUDA graphs or `torch.compile`: `on`, `off` or `auto` "
             "(the default), which uses them where they pay."
         ),
     ] = None,
