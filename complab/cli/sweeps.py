@@ -48,14 +48,14 @@ def run(
     device: Annotated[
         str | None,
         _hardware(
-            "The device to train on: `cpu`, `cuda`, `mps` or `auto` (the default), which prefers CUDA, "
-            "then MPS. On Slurm, `auto` asks for a GPU."
+            "The device to train on: `cpu`, `cuda`, `mps` or `auto` (the default), which gives each run "
+            "to a GPU or a core, whichever is faster. On Slurm, `auto` asks for a GPU."
         ),
     ] = None,
     workers: Annotated[
         int | None,
         _hardware(
-            "How many worker processes, or Slurm jobs, run at a time. By default one per GPU or core, "
+            "How many worker processes, or Slurm jobs, run at a time. By default one per GPU and core, "
             "and no limit on Slurm."
         ),
     ] = None,
@@ -94,7 +94,8 @@ def run(
         ),
     ] = None,
     checkpoint_seconds: Annotated[
-        float | None, _hardware("Seconds between the checkpoints of a run; 60 by default.")
+        float | None,
+        _hardware("Seconds between the checkpoints of a run, or more if saving is slow; 60 by default."),
     ] = None,
     hang_minutes: Annotated[
         float | None, _hardware("Fail a run that takes no step for this many minutes; 30 by default.")
