@@ -34,7 +34,7 @@ PLAIN = {
 
 _KINDS = {
     "products": r"^linear|::(mm|addmm)$",
-    "blocks": r"^block",
+    "model kernels": r"^block|^llama",
     "other kernels": r"^\w+$",
 }
 """By the names of complab's kernels, and of torch's operators, which have `::` in them."""
@@ -88,10 +88,11 @@ def profile_of(work: Callable[[], object]) -> str:
         return ""
     spent, call = Counter[str](), kernels.call
 
-    def timed(name: str, *arguments: Any) -> None:
+    def timed(name: str, *arguments: Any) -> Any:
         start = time.perf_counter_ns()
-        call(name, *arguments)
+        result = call(name, *arguments)
         spent[name] += time.perf_counter_ns() - start
+        return result
 
     # The profiler slows the calls around the kernels, so the whole is timed without it.
     with mock.patch.object(kernels, "call", timed):

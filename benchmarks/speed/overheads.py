@@ -11,15 +11,14 @@ from statistics import median
 from typing import Any
 from unittest import mock
 
-import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 import complab
 from benchmarks.speed.measuring import Row, spec_of, started
 from complab.config.runtime import Runtime
 from complab.training import module
 from complab.training.datamodule import TaskDataModule
-from complab.training.optim import MuonAdamW
 from complab.training.trainer import fit
 
 
@@ -48,10 +47,7 @@ def lightning(runtime: Runtime) -> Iterator[Row]:
     """A bare loop's calls are timed inside a real run. Two separate runs differ by more than 5% by chance."""
     bare = [
         (TaskDataModule, "batch"),
-        (module.TaskModule, "forward"),
-        (torch.Tensor, "backward"),
-        (module, "clip_grad_norm"),
-        (MuonAdamW, "step"),
+        (SingleDeviceStrategy, "training_step"),
         (module.TaskModule, "score"),
     ]
     saving = runtime.model_copy(update={"checkpoint_seconds": 5})

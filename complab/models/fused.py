@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from complab.models import kernels, llama
 from complab.models.base import Model, Streams
-from complab.models.kernels import BlockInputs, BlockWeights, is_fp32_on_cpu
+from complab.models.kernels import BlockInputs, BlockWeights, CheckedBlock, is_fp32_on_cpu
 from complab.models.layout import DecodingStep, Groups, Layout, Trees
 from complab.models.llama import (
     Attention,
@@ -41,13 +41,12 @@ _WIDEST_WITHOUT_OWN_PRODUCTS = 128
 
 def fuse(model: Model) -> list[str]:
     """Swap in every twin that applies, in place. Returns the classes that stay plain as they were edited."""
-    swaps: dict[type, type] = {nn.Linear: FusedLinear} if kernels.OWN_PRODUCTS else {}
-    swaps |= {nn.RMSNorm: FusedRMSNorm, nn.Dropout: FusedDropout}
+    swaps: dict[type, type] = {nn.RMSNorm: FusedRMSNorm, nn.Dropout: FusedDropout}
     edited = {kind for kind, (expected, *code) in restated_code().items() if digest(*code) != expected}
-    if not edited - {Llama} and (
-        kernels.OWN_PRODUCTS or model.settings.width <= _WIDEST_WITHOUT_OWN_PRODUCTS
-    ):
-        swaps |= {Block: FusedBlock} if edited else {Block: FusedBlock, Llama: FusedLlama}
+    if kernels.OWN_PRODUCTS or model.settings.width <= _WIDEST_WITHOUT_OWN_PRODUCTS:
+        swaps |= {nn.Linear: FusedLinear}
+        swaps |= {} if edited - {Llama} else {Block: FusedBlock}
+        swaps |= {} if edited else {Llama: FusedLlama}
     for module in model.modules():
         module.__class__ = swaps.get(type(module), type(module))
     model.fast_path = "kernels"
@@ -127,20 +126,19 @@ class FusedDropout(nn.Dropout):
 class FusedBlock(Block):
     def forward(self, x: Tensor, layout: Layout, rotary: Rotary, keep: Tensor | None = None) -> Tensor:
         """With `keep`, the result is (kept, width)."""
-        found = self._weights() if _suits_kernel(x, layout, rotary) else None
-        sizes = found and found[0].sizes(x.shape[-1], rotary[0].shape[-1])
-        if not found or not sizes:
+        found = self.checked(x.shape[-1], rotary[0].shape[-1]) if _suits_kernel(x, layout, rotary) else None
+        if not found:
             x = super().forward(x, layout, rotary)
             return x if keep is None else select_tokens(x, keep)
-        (weights, epsilon), dropout = found, self.dropout
+        (weights, epsilon, sizes), dropout = found, self.dropout
         # The plain block draws the same random numbers.
         factors = [dropout(torch.ones_like(x)) for _ in range(2)] if dropout.p and dropout.training else ()
         caches, is_step = _cached_states(layout, x, sizes), type(layout) is DecodingStep
         inputs = BlockInputs(epsilon, sizes, layout.positions, rotary, keep, factors, caches, is_step)
         return kernels.Block.run(x, inputs, torch.is_grad_enabled(), *weights)
 
-    def _weights(self) -> tuple[BlockWeights, float] | None:
-        """The weights and the norms' epsilon. None if a part is not as built, or has hooks."""
+    def checked(self, width: int, head_size: int) -> CheckedBlock | None:
+        """The block as the kernel takes it. None if a part is not as built, or has hooks."""
         # A module's attributes are slow to look up, so this reads its dictionaries.
         own: Any = self._modules
         attention, mlp, dropout = own.get("attention"), own.get("mlp"), own.get("dropout")
@@ -165,12 +163,13 @@ class FusedBlock(Block):
                 epsilons.add(part.eps)
         if len(epsilons) > 1 or None in epsilons or is_hooked(attention, mlp, dropout, *parts):
             return None
-        return BlockWeights(*weights), epsilons.pop()
+        sizes = (found := BlockWeights(*weights)).sizes(width, head_size)
+        return CheckedBlock(found, epsilons.pop(), sizes) if sizes else None
 
 
 _NORM: dict[type, str] = {FusedRMSNorm: "weight"}
 _HEAD_NORM = _NORM | {nn.Identity: ""}
-_LINEAR: dict[type, str] = {FusedLinear: "weight", nn.Linear: "weight"}
+_LINEAR: dict[type, str] = {FusedLinear: "weight"}
 _CONVOLUTION: dict[type, str] = {Convolution: "taps", NoConvolution: ""}
 _PARTS = {
     "attention_norm": _NORM,
@@ -215,6 +214,11 @@ def _rotary_table(length: int, head_size: int, base: float) -> list[np.ndarray]:
     return [table[:, 0].numpy() for table in llama.rotary_angles(torch.arange(length), head_size, base)]
 
 
+def _has_plain_gradient(weight: Tensor) -> bool:
+    gradient, is_watched = weight.grad, weight._backward_hooks or weight._post_accumulate_grad_hooks
+    return gradient is not None and gradient.is_contiguous() and weight.is_contiguous() and not is_watched
+
+
 class FusedLlama(Llama):
     def forward(
         self,
@@ -236,6 +240,37 @@ class FusedLlama(Llama):
             if layer in streams:
                 streams[layer] = x
         return self.head(self.norm(last(x, layout, rotary, keep=keep)))
+
+    def gradient_kernel(self, weights: list[nn.Parameter]) -> Callable[..., Tensor] | None:
+        """A function from a packed batch to its loss, which overwrites the `grad` of each of `weights`.
+
+        It takes tokens, positions, kept places, their labels and the loss's divisor. It is None unless the
+        model is as built, has no hooks, and uses each of `weights` once.
+        """
+        settings, blocks = self.settings, list[Any](self.blocks)
+        parts = self.embedding, self.norm, self.head, self.dropout, *blocks
+        kinds = nn.Embedding, FusedRMSNorm, FusedLinear, FusedDropout, *[FusedBlock] * settings.layers
+        if tuple(map(type, parts)) != kinds or is_hooked(self, *parts) or not self.training:
+            return None
+        checked = [block.checked(settings.width, settings.width // settings.heads) for block in blocks]
+        if not all(checked) or len({block.sizes for block in checked}) > 1:
+            return None
+        ends = self.embedding.weight, self.norm.weight, self.head.weight
+        used = [*ends, *(weight for block in checked for weight in block.weights if weight is not None)]
+        if sorted(map(id, used)) != sorted(map(id, weights)) or not all(map(_has_plain_gradient, used)):
+            return None
+        embedding, dropouts = self.embedding, [self.dropout, *(b.dropout for b in blocks for _ in range(2))]
+        is_plain = embedding.padding_idx is embedding.max_norm is None and not embedding.scale_grad_by_freq
+        table = (self.vocabulary, settings.width)
+        if not is_plain or not self.norm.eps or [w.shape for w in ends] != [table, table[1:], table]:
+            return None
+        kernel, drops = kernels.LlamaGradients(ends, self.norm.eps, checked), any(own.p for own in dropouts)
+
+        def loss(tokens: Tensor, positions: Tensor, keep: Tensor, labels: Tensor, total: int) -> Tensor:
+            factors = [own(torch.ones(len(tokens), settings.width)) for own in dropouts] if drops else ()
+            return kernel(tokens, positions, self.rotary(positions), keep, labels, total, factors)
+
+        return loss
 
     def rotary(self, positions: Tensor) -> Rotary:
         settings = self.settings

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -40,6 +41,7 @@ typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 #define EACH(i, count) PRAGMA(omp simd) for (Int i = 0; i < (count); i++)
 #define UNROLLED PRAGMA(GCC unroll 16)
 #define INLINED __attribute__((always_inline))
+#define NOT_INLINED __attribute__((noinline))  // so that it rounds alike for every caller
 
 static inline Int parts_of(Int count, Int size) { return (count + size - 1) / size; }
 static inline Int padded(Int count) { return parts_of(count, LANES) * LANES; }
@@ -53,12 +55,14 @@ static inline void in_parallel(Int count, Work work) {
   }
 }
 
+static inline float *on_cache_line(float *memory) { return memory + -(uintptr_t)memory % 64 / 4; }
+
 // Scratch memory that starts on a cache line. It is kept from call to call, so each thread needs its own.
 struct Scratch {
   std::vector<float> floats;
   float *of(Int count) {
     if ((Int)floats.size() < count + 16) floats = std::vector<float>(count + 16);
-    return floats.data() + -(uintptr_t)floats.data() % 64 / 4;
+    return on_cache_line(floats.data());
   }
 };
 
@@ -303,12 +307,12 @@ static inline void normalise_backward(Int size, float epsilon, In x, In weight, 
         v.add(grad_x, scale * (v.of(grad_output) * v.of(weight) - v.of(x) * along)));
 }
 
-extern "C" void rms_norm(Int tokens, Int width, float epsilon, In x, In weight, Out out) {
+extern "C" NOT_INLINED void rms_norm(Int tokens, Int width, float epsilon, In x, In weight, Out out) {
   in_parallel(tokens, [=](Int t) { normalise(width, epsilon, x + t * width, weight, out + t * width); });
 }
 
-extern "C" void rms_norm_backward(Int tokens, Int width, float epsilon, In x, In weight, In grad_output, Out grad_x,
-                                  Out grad_weight) {
+extern "C" NOT_INLINED void rms_norm_backward(Int tokens, Int width, float epsilon, In x, In weight, In grad_output,
+                                              Out grad_x, Out grad_weight) {
   std::fill_n(grad_x, tokens * width, 0.f), std::fill_n(grad_weight, width, 0.f);
   for (Int at = 0; at < tokens * width; at += width)
     normalise_backward(width, epsilon, x + at, weight, grad_output + at, grad_x + at, grad_weight);
@@ -670,11 +674,12 @@ static void for_each_chunk(const Call &c, const std::vector<Chunk> &chunks, Work
 
 static thread_local Scratch temporaries, chunk_gradients;
 
+static bool within(const Int *values, Int count, Int end) {
+  return std::all_of(values, values + count, [=](Int value) { return 0 <= value && value < end; });
+}
+
 // The floats that `block` saves for `block_backward`. It is -1 if a kept place or a cached position is out of range.
 extern "C" void block_memory(const Call *c, Int *floats) {
-  auto within = [](const Int *values, Int count, Int end) {
-    return std::all_of(values, values + count, [=](Int value) { return 0 <= value && value < end; });
-  };
   Arena whole{nullptr, -1};
   if (within(c->keep, c->keep ? c->kept : 0, c->tokens) && within(c->positions, c->capacity ? c->tokens : 0, c->capacity))
     chunks_of(*c, whole = {});
@@ -682,8 +687,7 @@ extern "C" void block_memory(const Call *c, Int *floats) {
 }
 
 // `saved` is null if there will be no backward pass.
-extern "C" void block(const Call *call, float *saved, float *out) {
-  const Call &c = *call;
+NOT_INLINED static void block(const Call &c, const std::vector<Chunk> &chunks, float *saved, float *out) {
   const Int width = c.width, hidden = c.hidden;
   auto work = [&](const Chunk &chunk) {
     const Int every = chunk.every.count(), reached = chunk.reached.count(), kept = chunk.outputs.size();
@@ -711,12 +715,11 @@ extern "C" void block(const Call *call, float *saved, float *out) {
     linear(kept, width, hidden, a.gated, c.weights[DOWN], change);
     add_to_stream(width, chunk.reached, a.stream, change, c.mlp_dropout, chunk.outputs.data(), out);
   };
-  Arena whole;
-  for_each_chunk(c, chunks_of(c, whole), work, [](const Chunk &) {});
+  for_each_chunk(c, chunks, work, [](const Chunk &) {});
 }
 
-extern "C" void block_backward(const Call *call, float *saved, In grad_output, float *grad_x, float *const *totals) {
-  const Call &c = *call;
+NOT_INLINED static void block_backward(const Call &c, const std::vector<Chunk> &chunks, float *saved, In grad_output,
+                                       float *grad_x, float *const *totals) {
   const Int width = c.width, hidden = c.hidden, heads = width / c.size;
   Int parameters = 0;
   for (int n = 0; n < WEIGHTS; n++) parameters += padded(c.size_of(n));
@@ -770,8 +773,80 @@ extern "C" void block_backward(const Call *call, float *saved, In grad_output, f
       ALONG(v, c.size_of(n), v.add(totals[n], v.of(part)));
     }
   };
+  for_each_chunk(c, chunks, work, add_up);
+}
+
+extern "C" void block(const Call *c, float *saved, float *out) {
   Arena whole;
-  for_each_chunk(c, chunks_of(c, whole), work, add_up);
+  block(*c, chunks_of(*c, whole), saved, out);
+}
+
+extern "C" void block_backward(const Call *c, float *saved, In grad_output, float *grad_x, float *const *totals) {
+  Arena whole;
+  block_backward(*c, chunks_of(*c, whole), saved, grad_output, grad_x, totals);
+}
+
+// ---- The loss, and the whole model
+
+// The rows' summed cross-entropy over `total`, and its gradient. Returns whether each label is a class.
+extern "C" NOT_INLINED int cross_entropy(Int rows, Int classes, Int total, In logits, const Int *labels, Out loss,
+                                         Out gradient) {
+  if (!within(labels, rows, classes)) return false;
+  double sum = 0;
+  for (Int i = 0; i < rows; i++, logits += classes, gradient += classes) {
+    float most = logits[0];
+    PRAGMA(omp simd reduction(max : most)) for (Int j = 0; j < classes; j++) most = std::max(most, logits[j]);
+    Vector sums = {};
+    ALONG(v, classes, v.put(gradient, softmax_weight(v.of(logits) - most)), sums += v.of(gradient));
+    const float scale = 1 / (sum_of(sums) * total);
+    sum += std::log(sum_of(sums)) + (most - logits[labels[i]]);
+    ALONG(v, classes, v.put(gradient, v.of(gradient) * scale));
+    gradient[labels[i]] -= 1.f / total;
+  }
+  *loss = sum / total;
+  return true;
+}
+
+// LLaMA's loss and gradients, by the kernels that autograd would call. Returns whether each index is in range.
+//
+// `calls` come with their sizes and weights. `ends` are the embedding, the last norm and the head. `gradients` are
+// theirs, and then each block's. `dropout` is null, or has the embedding's factors and then two for each block.
+extern "C" int llama_gradients(Int layers, Call *calls, Int vocabulary, float epsilon, const float *const *ends,
+                               float *const *gradients, Int count, Int kept, Int total, const Int *tokens,
+                               const Int *positions, const Int *keep, const Int *labels, In cos, In sin,
+                               const float *const *dropout, Out loss) {
+  if (!within(tokens, count, vocabulary) || !within(keep, kept, count)) return false;
+  std::vector<std::unique_ptr<float[]>> memory;
+  auto take = [&](Int floats) { return on_cache_line(memory.emplace_back(new float[floats + 16]).get()); };
+  const Int width = calls->width, stream = std::max(count, kept) * width;
+  std::vector<Chunk> chunks[2];  // of the other blocks, and of the last
+  Arena sizes[2];
+  std::vector<float *> saved;
+  float *x = take(stream), *spare = take(stream);
+  for (Int t = 0; t < count; t++) std::copy_n(ends[0] + tokens[t] * width, width, x + t * width);
+  if (dropout) EACH(i, count * width) x[i] *= dropout[0][i];
+  for (Int layer = 0; layer < layers; layer++) {
+    Call &c = calls[layer];
+    const bool last = layer == layers - 1;
+    c.tokens = count, c.kept = last ? kept : count, c.positions = positions, c.keep = last ? keep : nullptr;
+    c.x = x, c.cos = cos, c.sin = sin;
+    if (dropout) c.attention_dropout = dropout[1 + 2 * layer], c.mlp_dropout = dropout[2 + 2 * layer];
+    if (chunks[last].empty()) chunks[last] = chunks_of(c, sizes[last]);
+    block(c, chunks[last], saved.emplace_back(take(sizes[last].used)), x = take(c.kept * width));
+  }
+  float *normed = take(kept * width), *logits = take(kept * vocabulary), *grad_logits = take(kept * vocabulary);
+  float *grad = take(stream);
+  rms_norm(kept, width, epsilon, x, ends[1], normed);
+  linear(kept, vocabulary, width, normed, ends[2], logits);
+  if (!cross_entropy(kept, vocabulary, total, logits, labels, loss, grad_logits)) return false;
+  linear_backward(kept, vocabulary, width, normed, ends[2], grad_logits, spare, gradients[2]);
+  rms_norm_backward(kept, width, epsilon, x, ends[1], spare, grad, gradients[1]);
+  for (Int layer = layers; layer--; std::swap(grad, spare))
+    block_backward(calls[layer], chunks[layer == layers - 1], saved[layer], grad, spare, gradients + 3 + layer * WEIGHTS);
+  if (dropout) EACH(i, count * width) grad[i] *= dropout[0][i];
+  std::fill_n(gradients[0], vocabulary * width, 0.f);
+  for (Int t = 0; t < count; t++) ALONG(v, width, v.add(gradients[0] + tokens[t] * width, v.of(grad + t * width)));
+  return true;
 }
 
 // ---- The optimisers. A list of arrays comes with the size of each.

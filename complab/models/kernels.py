@@ -98,12 +98,12 @@ def _run_compiler(command: list[str]) -> None:
 _C_TYPES = {int: ctypes.c_int64, float: ctypes.c_float}
 
 
-def call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any) -> Any:
     """Run a kernel, unchecked. The first call fixes its signature: ints, floats, and arrays or None."""
     kernel = getattr(library(), name)
     if not kernel.argtypes:
         kernel.argtypes = [_C_TYPES.get(type(value), ctypes.c_void_p) for value in arguments]
-    kernel(*[value.data_ptr() if isinstance(value, Tensor) else value for value in arguments])
+    return kernel(*[value.data_ptr() if isinstance(value, Tensor) else value for value in arguments])
 
 
 def listed(*lists: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -186,6 +186,24 @@ class RmsNorm(_Operator):
         return grad_x, grad_weight, None
 
 
+class CrossEntropy(_Operator):
+    """The summed cross-entropy of logits (rows, classes) against labels (rows,), divided by `total`."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, total: int) -> Tensor:
+        shape = rows, _ = labels.numel(), logits.shape[-1]
+        logits, labels = _checked(logits, shape), _checked(labels, (rows,), torch.int64)
+        loss, gradient = logits.new_empty(()), torch.empty_like(logits)
+        if not call("cross_entropy", *shape, int(total), logits, labels, loss, gradient):
+            raise IndexError("A kernel needs labels within the vocabulary.")
+        ctx.save_for_backward(gradient)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.saved_tensors[0] * _dense(grad_output), None, None
+
+
 class BlockWeights(NamedTuple):
     """The weights of `llama.Block`. It has both taps or neither, and both of the heads' norms or neither."""
 
@@ -215,6 +233,13 @@ class BlockWeights(NamedTuple):
         return (width, head_size, hidden, reach) if fits else None
 
 
+class CheckedBlock(NamedTuple):
+    weights: BlockWeights
+    epsilon: float
+    sizes: tuple[int, int, int, int]
+    """From `BlockWeights.sizes`, which is the check of the weights."""
+
+
 class BlockInputs(NamedTuple):
     """What `Block` takes besides the tensors that have gradients. `...` is the shape of `positions`."""
 
@@ -235,7 +260,6 @@ class BlockInputs(NamedTuple):
 
 
 _CALL = struct.Struct("d30q")
-_GRADIENTS = struct.Struct("10q")
 
 
 class Block(_Operator):
@@ -281,15 +305,49 @@ class Block(_Operator):
         grad_x = torch.empty_like(tensors[2])
         gradients = [None if weight is None else torch.empty_like(weight) for weight in tensors[7:]]
         packed = _CALL.pack(*ctx.numbers, *_addresses(tensors), 0, 0, 0, 0)
-        call(
-            "block_backward",
-            packed,
-            saved,
-            _dense(grad_output),
-            grad_x,
-            _GRADIENTS.pack(*_addresses(gradients)),
-        )
+        call("block_backward", packed, saved, _dense(grad_output), grad_x, _array(gradients))
         return grad_x, None, None, *gradients
+
+
+class LlamaGradients:
+    """A whole LLaMA's loss, whose gradients overwrite the tensors that are now the weights' `grad`."""
+
+    def __init__(self, ends: Sequence[Tensor], epsilon: float, blocks: Sequence[CheckedBlock]) -> None:
+        """`ends` are the weights of the embedding, the last norm and the head. The blocks have one size."""
+        vocabulary, (self.width, self.head_size, *_) = len(ends[0]), blocks[0].sizes
+        every = [*ends, *(weight for block in blocks for weight in block.weights)]
+        gradients = [None if weight is None else weight.grad for weight in every]
+        calls = b"".join(
+            _CALL.pack(own, 0, 0, *sizes, *[0] * 10, *_addresses(weights), 0, 0, 0, 0)
+            for weights, own, sizes in blocks
+        )
+        self.tensors, self.layers = (every, gradients), len(blocks)
+        self.model = ctypes.create_string_buffer(calls), vocabulary, epsilon, _array(ends), _array(gradients)
+
+    def __call__(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        rotary: tuple[Tensor, Tensor],
+        keep: Tensor,
+        labels: Tensor,
+        total: int,
+        dropout: Sequence[Tensor],
+    ) -> Tensor:
+        """`dropout` is empty, or has the factors of the embedding, and then two for each block."""
+        count, kept = tokens.numel(), keep.numel()
+        shapes = (tokens, count), (positions, count), (keep, kept), (labels, kept)
+        indices = [_checked(tensor, (size,), torch.int64) for tensor, size in shapes]
+        tables = [_checked(table, (count, 1, self.head_size)) for table in rotary]
+        factors = [_checked(dropout[n], (count, self.width)) for n in range(1 + 2 * self.layers) if dropout]
+        batch = count, kept, total, *indices, *tables, _array(factors) if factors else None
+        if not call("llama_gradients", self.layers, *self.model, *batch, loss := tables[0].new_empty(())):
+            raise IndexError("A kernel needs tokens within the vocabulary, and kept places within the batch.")
+        return loss
+
+
+def _array(tensors: Sequence[Tensor | None]) -> bytes:
+    return struct.pack(f"{len(tensors)}q", *_addresses(tensors))
 
 
 def _addresses(tensors: Sequence[Tensor | None]) -> Any:

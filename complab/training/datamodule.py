@@ -92,9 +92,6 @@ class TaskDataModule(LightningDataModule):
         """One item for each task: all of its validation problems."""
         return Loader(len(self.data.validation), self.data.validation.__getitem__)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch  # it was built there
-
     def draw(self, count: int) -> list[Draw]:
         """The samples of the next `count` steps."""
         draws = [Draw(*pair) for pair in enumerate(islice(self._order, count), self.step)]

@@ -15,11 +15,13 @@ from complab.config.settings import TrainSettings
 from complab.data.corpus import Problems
 from complab.models.aux_heads import AuxHeads
 from complab.models.base import Model
+from complab.models.kernels import CrossEntropy
 from complab.models.layout import Batched
 from complab.models.seeding import seed_globals
 from complab.training.batching import Targets
 from complab.training.datamodule import StepBatch
 from complab.training.devices import autocast
+from complab.training.native_step import is_as_restated, native_step
 from complab.training.optim import MuonAdamW, NamedTensors, clip_grad_norm, make_optimizer, set_mode
 from complab.training.schedule import rate_factor
 from complab.training.scoring import Score, Scorer
@@ -27,6 +29,9 @@ from complab.training.scoring import Score, Scorer
 
 class TaskModule(LightningModule):
     """A run's trainable state. It holds no data or files, so a callback can copy it, as for averaging."""
+
+    native = False
+    """Whether the loss, and where possible the whole step, are left to the CPU kernels."""
 
     def __init__(self, model: Model, heads: AuxHeads, settings: TrainSettings, scorer: Scorer) -> None:
         """`model` and `heads` are on their device already, where the optimiser then puts its state."""
@@ -44,12 +49,14 @@ class TaskModule(LightningModule):
     def forward(self, tokens: Tensor, layout: Batched, targets: Sequence[Targets]) -> Tensor:
         """The cross-entropy of the next tokens, `targets[0]`, plus each auxiliary head's weighted loss."""
         streams = self.heads.empty_streams()
-        loss = targets[0].loss(self.model.logits(tokens, layout, targets[0].places, streams))
+        logits = self.model.logits(tokens, layout, targets[0].places, streams)
+        loss = CrossEntropy.run(logits.float(), *targets[0][1:]) if self.native else targets[0].loss(logits)
         for (name, head), labels in zip(self.model.settings.aux_heads.items(), targets[1:], strict=True):
             loss = loss + head.weight * labels.loss(self.heads(name, streams, labels.places))
         return loss
 
     def configure_optimizers(self) -> Any:
+        self.native = self.model.fast_path == "kernels" and is_as_restated(type(self))
         if isinstance(self.optimizer, MuonAdamW):
             self.optimizer.native = self.model.fast_path == "kernels"
         if not self.settings.learning_rate:
@@ -69,13 +76,19 @@ class TaskModule(LightningModule):
     def training_step(self, chunk: list[StepBatch], batch_idx: int) -> dict[str, Any]:
         """An optimiser step for each batch of the chunk. Returns the last step's measures."""
         optimizer: Any = self.optimizers()
+        fast_step = None
         for batch in chunk:
             if batch.seed is not None:
                 seed_globals(batch.seed, self.device)
-            optimizer.zero_grad()
-            loss = self.accumulate_gradients(batch)
             learning_rate = self.optimizer.param_groups[0].get("lr")
-            optimizer.step()
+            if fast_step:
+                loss = fast_step(*batch.micro_batches)
+            else:
+                optimizer.zero_grad()
+                loss = self.accumulate_gradients(batch)
+                optimizer.step()
+                if self.native and batch is chunk[0] and {len(b.micro_batches) for b in chunk[1:]} == {1}:
+                    fast_step = native_step(self)
             self.step_schedulers("step")
         if self.trainer.world_size > 1:
             torch.distributed.all_reduce(loss)
@@ -112,6 +125,9 @@ class TaskModule(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         self.step_schedulers("epoch")
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # it was built there
 
     def validation_step(self, problems: Problems, batch_idx: int) -> Any:
         return self.score(problems)

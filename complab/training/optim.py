@@ -7,6 +7,7 @@ is for fp32 on a CPU, each update calls its twin in `models/kernels.cpp`.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -92,11 +93,23 @@ class MuonAdamW(Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None
-        for group in self.param_groups:
-            group["step"] += 1
-            weights = group["params"]
-            update(group, weights, [w.grad for w in weights], [self.state[w] for w in weights], self.native)
+        for part in self.plan():
+            part()
         return loss
+
+    def plan(self) -> list[Callable[[], None]]:
+        """The calls that make a step. They make further steps while each `grad` stays the same tensor."""
+
+        def count() -> None:
+            for group in self.param_groups:
+                group["step"] += 1
+
+        parts: list[Callable[[], None]] = [count]
+        for group in self.param_groups:
+            weights = group["params"]
+            gradients, states = [w.grad for w in weights], [self.state[w] for w in weights]
+            parts += _parts_of_update(group, weights, gradients, states, self.native)
+        return parts
 
 
 def update(
@@ -107,17 +120,24 @@ def update(
     native: bool = False,
 ) -> None:
     """Update one group of `MuonAdamW` in place. As in `torch.optim`, a weight with no gradient is skipped."""
-    lr, decay_factor = group["lr"], 1 - group["lr"] * group["weight_decay"]
+    for part in _parts_of_update(group, weights, gradients, states, native):
+        part()
+
+
+def _parts_of_update(
+    group: Mapping[str, Any],
+    weights: Sequence[Tensor],
+    gradients: Sequence[Any],
+    states: Sequence[dict[str, Any]],
+    native: bool,
+) -> list[Callable[[], None]]:
     if rows := group["muon_rows"]:
-        momentum, found = states[0]["momentum"], [grad for grad in gradients if grad is not None]
-        if len(found) == len(weights):
-            muon_update(weights, found, momentum, lr, decay_factor, native)
-            return
-        momenta = momentum.split([len(weight) // rows for weight in weights])
-        for weight, gradient, own in zip(weights, gradients, momenta, strict=True):
-            if gradient is not None:
-                muon_update([weight], [gradient], own, lr, decay_factor, native)
-        return
+        stacks = [(weights, gradients, momentum := states[0]["momentum"])]
+        if any(gradient is None for gradient in gradients):
+            each = zip(weights, gradients, momentum.split([len(w) // rows for w in weights]), strict=True)
+            stacks = [([weight], [gradient], own) for weight, gradient, own in each if gradient is not None]
+        native = native and kernels.OWN_PRODUCTS
+        return [partial(_muon_update, group, *stack, _listed(native, *stack[:2])) for stack in stacks]
     by_skipped_steps: dict[int, list[tuple[Tensor, ...]]] = {}
     for weight, gradient, state in zip(weights, gradients, states, strict=True):
         skipped = state.get("skipped", 0)
@@ -126,23 +146,28 @@ def update(
         else:
             tensors = weight, gradient, state["exp_avg"], state["exp_avg_sq"]
             by_skipped_steps.setdefault(skipped, []).append(tensors)
-    for skipped, batch in by_skipped_steps.items():
-        bias_correction1, bias_correction2 = (1 - beta ** (group["step"] - skipped) for beta in ADAM_BETAS)
-        adamw_update(batch, lr / bias_correction1, bias_correction2, decay_factor, native)
+    return [
+        partial(_adamw_update, group, batch, skipped, _listed(native, *zip(*batch, strict=True)))
+        for skipped, batch in by_skipped_steps.items()
+    ]
 
 
-def adamw_update(
-    tensors: Sequence[Sequence[Tensor]],
-    step_size: Any,
-    bias_correction2: Any,
-    decay_factor: Any,
-    native: bool,
+def _listed(native: bool, *lists: Sequence[Tensor]) -> tuple[Any, ...]:
+    """The tensors as a kernel takes them, or nothing. A pretrained model's may be transposed views."""
+    is_native = native and all(tensor.is_contiguous() for tensors in lists for tensor in tensors)
+    return kernels.listed(*lists) if is_native else ()
+
+
+def _adamw_update(
+    group: Mapping[str, Any], tensors: Sequence[Sequence[Tensor]], skipped: int, listed: tuple[Any, ...]
 ) -> None:
     """AdamW's update in place, for each (weight, gradient, exp_avg, exp_avg_sq)."""
-    beta1, beta2 = ADAM_BETAS
-    if native and _are_contiguous(*tensors):
+    (beta1, beta2), lr, steps = ADAM_BETAS, group["lr"], group["step"] - skipped
+    step_size, bias_correction2 = lr / (1 - beta1**steps), 1 - beta2**steps
+    decay_factor = 1 - lr * group["weight_decay"]
+    if listed:
         numbers = map(float, (1 - beta1, 1 - beta2, ADAM_EPSILON, step_size, bias_correction2, decay_factor))
-        kernels.call("adamw_update", *kernels.listed(*zip(*tensors, strict=True)), *numbers)
+        kernels.call("adamw_update", *listed, *numbers)
         return
     for weight, gradient, exp_avg, exp_avg_sq in tensors:
         exp_avg.mul_(beta1).add_(gradient, alpha=1 - beta1)
@@ -151,20 +176,19 @@ def adamw_update(
         weight.mul_(decay_factor).sub_((exp_avg * step_size).div_(denominator))
 
 
-def muon_update(
+def _muon_update(
+    group: Mapping[str, Any],
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     momentum: Tensor,
-    lr: Any,
-    decay_factor: Any,
-    native: bool,
+    listed: tuple[Any, ...],
 ) -> None:
     """Muon's update in place. `momentum` is (projections, rows, columns), over all of `weights`."""
     _, rows, columns = momentum.shape
-    lr = lr * max(1, rows / columns) ** 0.5
-    if native and kernels.OWN_PRODUCTS and _are_contiguous(weights, gradients):
+    lr, decay_factor = group["lr"] * max(1, rows / columns) ** 0.5, 1 - group["lr"] * group["weight_decay"]
+    if listed:
         numbers = 1 - MUON_MOMENTUM, _NEWTON_SCHULZ_STEPS, *_NEWTON_SCHULZ, float(lr), float(decay_factor)
-        kernels.call("muon_update", *kernels.listed(weights, gradients), rows, columns, momentum, *numbers)
+        kernels.call("muon_update", *listed, rows, columns, momentum, *numbers)
         return
     gradient = torch.cat(list(gradients)).view(-1, rows, columns)
     momentum.mul_(MUON_MOMENTUM).add_(gradient, alpha=1 - MUON_MOMENTUM)
@@ -189,19 +213,14 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 def clip_grad_norm(gradients: Sequence[Tensor], max_norm: Any, native: bool = False) -> Tensor:
     """Scale `gradients` in place to a joint norm of at most `max_norm`, and return the norm that they had."""
-    if native and _are_contiguous(gradients):
-        kernels.call("clip", *kernels.listed(gradients), float(max_norm), norm := torch.empty(()))
+    if listed := _listed(native, gradients):
+        kernels.call("clip", *listed, float(max_norm), norm := torch.empty(()))
         return norm
     norm = vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients]))
     scale = (max_norm / (norm + 1e-6)).clamp(max=1)
     for gradient in gradients:
         gradient.mul_(scale)
     return norm
-
-
-def _are_contiguous(*lists: Sequence[Tensor]) -> bool:
-    """The kernels need contiguous memory, and a pretrained model's weights may be transposed views."""
-    return all(tensor.is_contiguous() for tensors in lists for tensor in tensors)
 
 
 def _own_optimizer(weights: NamedTensors, matrices: dict[str, int], settings: TrainSettings) -> Optimizer:

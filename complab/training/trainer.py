@@ -36,8 +36,8 @@ from complab.training.fast_paths import choose_fast_path
 from complab.training.run import Run
 
 _MAX_CHUNK_SIZE = 50
-_CHUNK_WORK = 2e9
-"""Parameters x tokens in a chunk: under half a second on a CPU, so that a run still stops promptly."""
+_CHUNK_WORK = 6e9
+"""Parameters x tokens in a chunk: about a second on a slow CPU, so that a run still stops promptly."""
 _LOG_EVERY = 10
 """Steps between logged rows, lowered where that makes every validation fall on one."""
 

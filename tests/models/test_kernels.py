@@ -70,6 +70,18 @@ def test_norm(tokens, width, scale, heads):
     assert_twins(lambda x, weight: kernels.RmsNorm.run(x, weight, 1e-6), plain_norm, inputs)
 
 
+@given(SIZES, SIZES, st.sampled_from([0.1, 1, 100]))
+def test_cross_entropy(rows, classes, scale):
+    labels = torch.randint(classes, (rows,), generator=torch.Generator().manual_seed(0))
+    assert_twins(
+        lambda logits: kernels.CrossEntropy.run(logits, labels, 7),
+        lambda logits: F.cross_entropy(logits, labels, reduction="sum") / 7,
+        randoms((rows, classes), scale=scale),
+    )
+    with pytest.raises(IndexError, match="A kernel needs"):
+        kernels.CrossEntropy.run(torch.ones(rows, classes), labels + classes, 7)
+
+
 def twin_blocks(options, scale=1.0):
     """A fused block that fails unless it runs the kernel, and its plain twin in double precision."""
     model, generator = Llama(ModelSettings(layers=1, **options), 2), torch.Generator().manual_seed(0)
@@ -140,9 +152,9 @@ def test_block_with_a_cache(options, scale):
 def test_each_tensor_of_another_shape_dtype_or_device_is_refused():
     def block(x, positions, cos, keep, factors, keys):
         ours = twin_blocks({"width": 8, "heads": 2, "feed_forward": 4})[0]
-        weights, epsilon = ours._weights()
+        weights, epsilon, sizes = ours.checked(8, 4)
         tensors = positions, (cos, cos), keep, (factors, factors), (keys, keys)
-        inputs = kernels.BlockInputs(epsilon, weights.sizes(8, 4), *tensors, is_step=False)
+        inputs = kernels.BlockInputs(epsilon, sizes, *tensors, is_step=False)
         return kernels.Block.run(x, inputs, False, *weights)
 
     ones, positions = torch.ones, torch.arange(3).repeat(2, 1)
@@ -150,6 +162,7 @@ def test_each_tensor_of_another_shape_dtype_or_device_is_refused():
     calls = [
         (kernels.Linear.run, ones(6, 4), ones(3, 4)),
         (kernels.RmsNorm.run, ones(6, 4), ones(4), 1e-6),
+        (kernels.CrossEntropy.run, ones(3, 4), torch.arange(3), 3),
         (block, *arguments),
         (lambda *tensors: kernels.listed(*zip(tensors)), ones(4), ones(4)),
     ]

@@ -20,6 +20,19 @@ def randoms(*shapes, scale=1.0):
     return [(scale * torch.randn(shape, generator=generator)).requires_grad_() for shape in shapes]
 
 
+def muon(native, weights, gradients, momenta):
+    group = {"lr": 0.02, "weight_decay": 5, "muon_rows": momenta.shape[1]}
+    optim.update(group, weights, gradients, [{"momentum": momenta}], native)
+
+
+def adamw(native, *tensors):
+    weights, gradients, *moments = zip(*tensors, strict=True)
+    states = [{"exp_avg": mean, "exp_avg_sq": square.abs_()} for mean, square in zip(*moments, strict=True)]
+    optim.update(
+        {"lr": 0.03, "weight_decay": 3, "muon_rows": None, "step": 5}, weights, gradients, states, native
+    )
+
+
 def assert_same_update(update, shapes):
     results = []
     for native in (True, False):
@@ -38,9 +51,7 @@ def test_clipping(first, second, most):
 @given(SIZES | st.just(70_000), SIZES)
 def test_adamw(first, second):
     def update(native, *tensors):
-        optim.adamw_update(
-            [(*own[:3], own[3].abs_()) for own in (tensors[:4], tensors[4:])], 0.1, 0.5, 0.9, native
-        )
+        adamw(native, tensors[:4], tensors[4:])
 
     assert_same_update(update, [(first,)] * 4 + [(2, second)] * 4)
 
@@ -48,15 +59,15 @@ def test_adamw(first, second):
 @given(SIZES, SIZES)
 def test_muon(rows, columns):
     def update(native, momenta, *tensors):
-        optim.muon_update(tensors[:2], tensors[2:], momenta, 0.02, 0.9, native)
+        muon(native, tensors[:2], tensors[2:], momenta)
 
     assert_same_update(update, [(3, rows, columns), *[(2 * rows, columns), (rows, columns)] * 2])
 
 
 def test_weights_that_lie_transposed_in_memory_are_updated_alike():
     def update(native, momenta, weight, gradient, mean, square):
-        optim.muon_update([weight.T], [gradient], momenta, 0.02, 0.9, native)
-        optim.adamw_update([(weight, gradient.T, mean, square.abs_())], 0.1, 0.5, 0.9, native)
+        muon(native, [weight.T], [gradient], momenta)
+        adamw(native, (weight, gradient.T, mean, square))
 
     assert_same_update(update, [(1, 5, 5), *[(5, 5)] * 4])
 
