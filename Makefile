@@ -22,6 +22,7 @@ reference: .venv/installed
 	$(BIN)/python docs/reference/generate.py
 
 benchmark: .venv/installed-dev
+	$(BIN)/pip install -q -c constraints.txt -e '.[benchmark]'
 	$(BIN)/python -m benchmarks.speed
 
 gpu-check: .venv/installed-dev

@@ -12,6 +12,8 @@ from complab.sweep.executors.base import worker_environment
 from complab.sweep.executors.hardware import find_hardware
 
 PARTS = (
+    "peers",
+    "default_step",
     "training",
     "ensembles",
     "evaluation",
@@ -47,7 +49,7 @@ def main() -> None:
 def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     import torch
 
-    from benchmarks.speed import answer, data, decoding, overheads, release, training
+    from benchmarks.speed import answer, data, decoding, overheads, peers, release, training
     from complab.config.runtime import Runtime
 
     torch.set_flush_denormal(True)
@@ -57,8 +59,9 @@ def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
         {row["what"]: row for row in csv.DictReader(path.read_text().splitlines())} if path.exists() else {}
     )
     print(f"| On {device} | Unit | Baseline | complab | Ratio | |\n|---|---|--:|--:|--:|---|")
+    modules = peers, training, decoding, data, overheads, release, answer
     for part in parts:
-        module = next(m for m in (training, decoding, data, overheads, release, answer) if hasattr(m, part))
+        module = next(m for m in modules if hasattr(m, part))
         for row in getattr(module, part)(runtime):
             cells = {
                 key: f"{float(f'{v:.3g}'):g}" if isinstance(v, float) else str(v or "")
