@@ -169,8 +169,23 @@ def generalisation(names: list[str]) -> str:
     return markdown(table, table.shape[1])
 
 
+def speed(parts: list[str]) -> str:
+    """The rows of these parts of `benchmarks.speed`, each with the hardware and commit that it is of."""
+    rows = pd.read_csv(ROOT / "benchmarks/results/speed-cpu.csv", dtype={"commit": str})
+    rows = rows[rows["part"].isin(parts)]
+    columns = {
+        "What": rows["what"].str.replace("*", r"\*") + " (" + rows["unit"] + ")",
+        "Measured on": rows["hardware"] + ", at `" + rows["commit"] + "`",
+        **{
+            title: rows[title.lower()].map("{:,g}".format, na_action="ignore")
+            for title in ("Baseline", "complab", "Ratio")
+        },
+    }
+    return markdown(pd.DataFrame(columns), 2)
+
+
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces)},
-    **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation)},
+    **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation, speed)},
 }

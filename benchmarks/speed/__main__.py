@@ -12,18 +12,10 @@ from complab.sweep.executors.base import worker_environment
 from complab.sweep.executors.hardware import find_hardware
 
 PARTS = (
-    "peers",
-    "default_step",
-    "training",
-    "ensembles",
-    "evaluation",
-    "scratchpads",
-    "pencil",
-    "data",
-    "lightning",
-    "fixed_cost",
-    "whole_run",
-    "answer",
+    *("peers", "answer"),
+    *("default_step", "fixed_cost", "quick_start", "whole_run"),
+    *("training", "large_models", "evaluation", "long_prompts", "scratchpads"),
+    *("ensembles", "pencil", "data", "lightning"),
 )
 _PREPARED = "COMPLAB_BENCHMARK_PREPARED"
 
@@ -50,29 +42,41 @@ def _measure(parts: list[str] | tuple[str, ...], device: str) -> None:
     import torch
 
     from benchmarks.speed import answer, data, decoding, overheads, peers, release, training
+    from benchmarks.speed.measuring import ROOT
     from complab.config.runtime import Runtime
+    from complab.training.devices import hardware_name, processor_name
 
     torch.set_flush_denormal(True)
     runtime = Runtime.model_validate({"device": device})
-    path = Path(__file__).parents[1] / "results" / f"speed-{device}.csv"
-    rows = (
-        {row["what"]: row for row in csv.DictReader(path.read_text().splitlines())} if path.exists() else {}
-    )
+    processor = f"{processor_name()}, {torch.backends.cpu.get_cpu_capability()}"
+    origin = {
+        "hardware": processor if device == "cpu" else hardware_name(device),
+        "commit": subprocess.check_output(
+            ["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True
+        ).strip(),
+    }
     print(f"| On {device} | Unit | Baseline | complab | Ratio | |\n|---|---|--:|--:|--:|---|")
     modules = peers, training, decoding, data, overheads, release, answer
     for part in parts:
-        module = next(m for m in modules if hasattr(m, part))
+        module, rows = next(m for m in modules if hasattr(m, part)), []
         for row in getattr(module, part)(runtime):
             cells = {
                 key: f"{float(f'{v:.3g}'):g}" if isinstance(v, float) else str(v or "")
                 for key, v in asdict(row).items()
             }
             print(f"| {' | '.join(cells.values())} |", flush=True)
-            rows[row.what] = cells
-            with path.open("w", newline="") as file:
-                writer = csv.DictWriter(file, list(cells), lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(rows.values())
+            rows.append({"part": part, **cells, **origin})
+        if rows:
+            _replace_part(ROOT / "benchmarks" / "results" / f"speed-{device}.csv", rows)
+
+
+def _replace_part(path: Path, rows: list[dict[str, str]]) -> None:
+    stored = csv.DictReader(path.read_text().splitlines() if path.exists() else [])
+    rows = [row for row in stored if row["part"] != rows[0]["part"]] + rows
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(sorted(rows, key=lambda row: PARTS.index(row["part"])))
 
 
 main()

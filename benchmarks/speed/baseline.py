@@ -1,9 +1,8 @@
 """The baseline: Hugging Face's LLaMA with SDPA, fused AdamW, padded batches, and `generate` with its cache.
 
-It is handed the same tokenised samples. As a module it trains one run, as a job script would.
+It is handed the same tokenised samples.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from complab.config.run import RunSpec
-from complab.data.batches import SampleIds, training_order
+from complab.data.batches import SampleIds
 from complab.data.corpus import Corpus
-from complab.data.run_data import build_data
 from complab.data.tokenizer import END, PAD
 from complab.models.export import llama_config, llama_weights
 from complab.models.llama import Llama
@@ -79,25 +77,3 @@ class Baseline:
             )
             right += [got == corpus.written(i) for i, got in zip(samples, written, strict=True)]
         return right
-
-
-def train_one(spec: RunSpec, device: str) -> float:
-    data = build_data(spec)
-    baseline = Baseline(spec, Llama(spec.model, len(data.tokenizer), spec.seed), device)
-    order = training_order(spec)
-    best, kept = -1.0, {}
-    for number, samples in zip(range(spec.train.limit), order, strict=False):
-        baseline.step(data.train, number, samples)
-        if (number + 1) % spec.train.eval_every == 0:
-            accuracy = float(np.mean(baseline.exact_match(data.validation[0].corpus, 256)))
-            if accuracy > best:
-                best, kept = (
-                    accuracy,
-                    {name: value.clone() for name, value in baseline.model.state_dict().items()},
-                )
-    baseline.model.load_state_dict(kept)
-    return float(np.mean(baseline.exact_match(data.test[0].corpus, 256)))
-
-
-if __name__ == "__main__":
-    print(train_one(RunSpec.model_validate_json(sys.argv[1]), sys.argv[2]))

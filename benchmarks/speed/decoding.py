@@ -18,6 +18,7 @@ from complab.training.trainer import take_steps
 _BATCH = 256
 _QUICK = {**PLAIN, "model.init": "fan-in", "train.optimizer": "muon"}
 """A plain LLaMA that learns enough in seconds to get some answers right, and to end them."""
+_MIXED = {"arms.alone.subtasks": 2000, "data.validation_size": 8}
 
 
 def _trained(family: str, settings: dict[str, Any], runtime: Runtime) -> tuple[Run, Baseline, RunData]:
@@ -29,11 +30,13 @@ def _trained(family: str, settings: dict[str, Any], runtime: Runtime) -> tuple[R
 
 
 def evaluation(runtime: Runtime) -> Iterator[Row]:
-    mixed = {"arms.alone.subtasks": 2000, "data.validation_size": 8}
-    laptop = {**mixed, "train.steps": 500, "data.test_size": 512}
+    laptop = {**_MIXED, "train.steps": 500, "data.test_size": 512}
     yield _exact_match("Exact match, laptop PEN family", *_trained("pen", laptop, runtime), _BATCH)
+
+
+def long_prompts(runtime: Runtime) -> Iterator[Row]:
     paper = {
-        **mixed,
+        **_MIXED,
         "scale": "paper",
         "model.preset": "130k",
         "train.steps": 1,

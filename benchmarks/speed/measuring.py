@@ -23,7 +23,8 @@ from complab.storage.runs import RunFolder
 from complab.training.run import Run
 from complab.training.trainer import prepare
 
-_SCRATCH = tempfile.TemporaryDirectory()
+ROOT = Path(__file__).parents[2]
+SCRATCH = tempfile.TemporaryDirectory()
 PLAIN = {
     "model.qk_norm": False,
     "model.convolution": False,
@@ -58,7 +59,7 @@ def spec_of(family: str, budget: int, settings: dict[str, Any], seed: int = 0) -
 
 
 def started(spec: RunSpec, runtime: Runtime) -> Run:
-    return Run(Job(spec, RunFolder(Path(tempfile.mkdtemp(dir=_SCRATCH.name))), runtime))
+    return Run(Job(spec, RunFolder(Path(tempfile.mkdtemp(dir=SCRATCH.name))), runtime))
 
 
 def ready_run(spec: RunSpec, runtime: Runtime) -> Run:

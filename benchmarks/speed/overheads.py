@@ -1,20 +1,15 @@
-"""What the framework and the sweep add to the work itself."""
+"""What the framework adds to the work itself."""
 
 import contextlib
 import functools
-import itertools
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from statistics import median
 from typing import Any
 from unittest import mock
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
-import complab
 from benchmarks.speed.measuring import Row, spec_of, started
 from complab.config.runtime import Runtime
 from complab.training import module
@@ -72,19 +67,3 @@ def lightning(runtime: Runtime) -> Iterator[Row]:
             inside / whole[0],
             note,
         )
-
-
-def fixed_cost(runtime: Runtime) -> Iterator[Row]:
-    experiment = {
-        "family": "pen",
-        "budgets": 2000,
-        "seeds": 12,
-        "measure_subtasks": False,
-        "train": {"steps": 1},
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        complab.run(experiment, scratch, quiet=True, workers=1, device=runtime.device)
-        ends = sorted(path.stat().st_mtime for path in Path(scratch).glob("runs/*/result.json"))
-    gap = median(after - before for before, after in itertools.pairwise(ends))
-    note = "a one-step laptop PEN run, its data and 1,756 scored problems included"
-    yield Row("Each further run in a sweep", "s", None, gap, None, note)

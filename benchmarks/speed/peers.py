@@ -35,20 +35,24 @@ _JAX_ENVIRONMENT = {
     # Together these take up to a tenth off the step.
     "XLA_FLAGS": "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_math=true",
 }
-_ROUNDS = 7
+_ROUNDS = 5
 _COMPARED_STEP = 20
 
 
 def peers(runtime: Runtime) -> Iterator[Row]:
     if runtime.device != "cpu":
         return
-    os.environ.update(_JAX_ENVIRONMENT)
-    yield _against_peers("Training step, 50K model, laptop HSS", "hss", "50k", 600, runtime)
-    yield _against_peers("Training step, 50K model, laptop lookups", "lookup", "50k", 400, runtime)
-    yield _against_peers("Training step, 130K model, laptop PEN", "pen", "130k", 100, runtime)
+    yield hss_step(runtime)
+    yield _against_peers("Training step, 50K model, laptop lookups", "lookup", "50k", 200, runtime)
+    yield _against_peers("Training step, 130K model, laptop PEN", "pen", "130k", 40, runtime)
+
+
+def hss_step(runtime: Runtime) -> Row:
+    return _against_peers("Training step, 50K model, laptop HSS", "hss", "50k", 300, runtime)
 
 
 def _against_peers(what: str, family: str, preset: str, steps: int, runtime: Runtime) -> Row:
+    os.environ.update(_JAX_ENVIRONMENT)
     run = ready_run(spec_of(family, 2000, {**PLAIN, "model.preset": preset}), runtime)
     others, draws = {"JAX": Jax(run), "torch.compile": TorchCompile(run)}, run.datamodule.draw(steps)
     take_steps(run, draws[:_COMPARED_STEP])

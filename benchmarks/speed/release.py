@@ -1,8 +1,11 @@
-"""The default recipe against earlier releases: its step, and a whole PEN run as `complab run` does it.
+"""Whole commands and the default recipe's step, against release 0.2. Each version takes its own defaults.
 
 It needs the repository's history.
 """
 
+import compileall
+import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -11,23 +14,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
 import complab
-from benchmarks.speed.measuring import Row
+from benchmarks.speed.measuring import ROOT, SCRATCH, Row, side_by_side
 from complab.config.runtime import Runtime
 
-RELEASES = {"0.1": "bae74bf", "0.2": "42dd55a"}
-ROOT = Path(__file__).parents[2]
-EXPERIMENT = {
-    "family": "pen",
-    "budgets": [2000],
-    "seeds": 1,
-    "measure_subtasks": False,
-    "train": {"steps": 3000, "stop_at": None},  # the length that was the release's default
-}
-
+RELEASE = "42dd55a"
+_PEN = {"family": "pen", "budgets": [2000], "seeds": 1, "measure_subtasks": False}
 
 _PEAK_OF_CHILD = """
 import resource, subprocess, sys
@@ -36,73 +33,121 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 """A process inherits its parent's peak memory, so a small one has to stand between this one and the run."""
 
-
-def _run(code: Path, scratch: Path, *flags: str) -> tuple[float, float]:
-    """Seconds for the whole command, and the peak memory of its largest process in MB."""
-    command = [sys.executable, "-c", _PEAK_OF_CHILD, sys.executable, "-m", "complab", "run"]
-    command += [f"{scratch}/pen.yaml", "--workers=1", "--threads=1", "--out", tempfile.mkdtemp(dir=scratch)]
-    environment, began = os.environ | {"PYTHONPATH": str(code)}, time.perf_counter()
-    peak = subprocess.check_output([*command, *flags], cwd=code, env=environment)
-    return time.perf_counter() - began, int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def _unpacked(release: str, scratch: Path) -> Path:
-    subprocess.run(["git", "archive", "-o", scratch / "old.tar", RELEASES[release]], cwd=ROOT, check=True)
-    shutil.unpack_archive(scratch / "old.tar", scratch / "old")
-    return scratch / "old"
-
-
-_TIME_STEPS = """
+_STEPS = 200
+_TAKE_STEPS = """
 import sys
-from benchmarks.speed.measuring import ready_run, side_by_side, spec_of
+from benchmarks.speed.measuring import ready_run, spec_of
 {imports}
-run = ready_run(spec_of(sys.argv[1], 2000, {{"model.preset": "50k"}}), Runtime(device="cpu"))
-print(side_by_side(3, lambda: {steps})[0] / 400)
+runs = {{}}
+for family in map(str.strip, sys.stdin):
+    if family not in runs:
+        runs[family] = ready_run(spec_of(family, 2000, {{"model.preset": "50k"}}), Runtime(device="cpu"))
+    run = runs[family]
+    {steps}
+    print(flush=True)
 """
-_STEPS_IN_0_2 = _TIME_STEPS.format(
-    imports="from complab.config.placement import Placement as Runtime\n"
-    "from complab.training.backends.single import take_step",
-    steps="[take_step(run, step) for step in run.next_steps(400)]",
+"""Takes steps on the task family that each line of its input names, and answers with an empty line."""
+_STEP_SCRIPTS = (
+    _TAKE_STEPS.format(
+        imports="from complab.config.placement import Placement as Runtime\n"
+        "from complab.training.backends.single import take_step",
+        steps=f"[take_step(run, step) for step in run.next_steps({_STEPS})]",
+    ),
+    _TAKE_STEPS.format(
+        imports="from complab.config.runtime import Runtime\nfrom complab.training.trainer import take_steps",
+        steps=f"take_steps(run, run.datamodule.draw({_STEPS}))",
+    ),
 )
-_STEPS_NOW = _TIME_STEPS.format(
-    imports="from complab.config.runtime import Runtime\nfrom complab.training.trainer import take_steps",
-    steps="take_steps(run, run.datamodule.draw(400))",
-)
+
+
+class Sweep(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak memory of its largest process."""
+    folder: Path
+
+
+@cache
+def _versions() -> tuple[Path, Path]:
+    """The release's code and the present code, with their bytecode written as an installation would."""
+    archive = Path(SCRATCH.name, "release.tar")
+    subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, released := archive.with_suffix(""))
+    for code in (released, ROOT):
+        compileall.compile_dir(code / "complab", quiet=1)
+    return released, ROOT
+
+
+def _within(code: Path) -> dict[str, Any]:
+    return {"cwd": code, "env": os.environ | {"PYTHONPATH": str(code)}, "text": True}
+
+
+def _sweeps(experiment: str | dict[str, Any], runtime: Runtime, *flags: str) -> Iterator[Sweep]:
+    """`complab run` in each version, from the command's start to its end."""
+    if isinstance(experiment, dict):
+        (path := Path(SCRATCH.name, "experiment.yaml")).write_text(json.dumps(experiment))
+        experiment = str(path)
+    for code in _versions():
+        out = tempfile.mkdtemp(dir=SCRATCH.name)
+        command = [sys.executable, "-c", _PEAK_OF_CHILD, sys.executable, "-m", "complab", "run", experiment]
+        command += ["--out", out, "--device", runtime.device, *flags]
+        began, peak = time.perf_counter(), int(subprocess.check_output(command, **_within(code)))
+        yield Sweep(
+            time.perf_counter() - began, peak / 2 ** (20 if sys.platform == "darwin" else 10), Path(out)
+        )
+
+
+def _row(what: str, unit: str, before: float, now: float, note: str = "") -> Row:
+    return Row(what, unit, before, now, before / now, note)
+
+
+def _time_and_memory(what: str, before: Sweep, now: Sweep) -> Iterator[Row]:
+    yield _row(what, "s", before.seconds, now.seconds)
+    yield _row(f"{what}: peak memory", "MB", before.megabytes, now.megabytes)
 
 
 def default_step(runtime: Runtime) -> Iterator[Row]:
-    """Each version takes its own default recipe, in a process of its own."""
     if runtime.device != "cpu":
         return
 
-    def milliseconds(code: Path, script: str, family: str) -> float:
-        command, environment = [sys.executable, "-c", script, family], os.environ | {"PYTHONPATH": str(code)}
-        return 1000 * float(subprocess.check_output(command, cwd=code, env=environment))
+    def take_steps(process: Any, family: str) -> None:
+        print(family, file=process.stdin, flush=True)
+        if not process.stdout.readline():
+            raise RuntimeError("the process that takes the steps has ended")
 
-    with tempfile.TemporaryDirectory() as folder:
-        sides = (_unpacked("0.2", Path(folder)), _STEPS_IN_0_2), (ROOT, _STEPS_NOW)
+    with contextlib.ExitStack() as stack:
+        start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        processes = [
+            stack.enter_context(start([sys.executable, "-c", script], **_within(code)))
+            for code, script in zip(_versions(), _STEP_SCRIPTS, strict=True)
+        ]
         for family, name in {"hss": "HSS", "lookup": "lookups"}.items():
-            rounds = [[milliseconds(*side, family) for side in sides] for _ in range(3)]
-            before, now = map(median, zip(*rounds, strict=True))
-            what = f"Step of the default recipe, 50K model, laptop {name}"
-            yield Row(what, "ms", before, now, before / now, "against release 0.2")
+            times = side_by_side(5, *(partial(take_steps, process, family) for process in processes))
+            before, now = (1000 * seconds / _STEPS for seconds in times)
+            yield _row(f"Step of the default recipe, 50K model, laptop {name}", "ms", before, now)
+
+
+def fixed_cost(runtime: Runtime) -> Iterator[Row]:
+    one_step, gaps = _PEN | {"train": {"steps": 1}}, []
+    for sweep in _sweeps(one_step | {"seeds": 6}, runtime, "--workers=1"):  # it also fills the caches
+        ends = sorted(path.stat().st_mtime for path in sweep.folder.glob("runs/*/result.json"))
+        gaps.append(median(after - before for before, after in itertools.pairwise(ends)))
+    rounds = [[sweep.seconds for sweep in _sweeps(one_step, runtime, "--workers=1")] for _ in range(2)]
+    before, now = map(median, zip(*rounds, strict=True))
+    yield _row("A sweep of one run of one step, with its report", "s", before, now)
+    yield _row("Each further such run", "s", gaps[0], gaps[1])
+
+
+def quick_start(runtime: Runtime) -> Iterator[Row]:
+    yield from _time_and_memory("The quick start", *_sweeps("quickstart", runtime))
 
 
 def whole_run(runtime: Runtime) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        (scratch / "pen.yaml").write_text(json.dumps(EXPERIMENT))
-        codes, device = (_unpacked("0.1", scratch), ROOT), f"--device={runtime.device}"
-        for code in codes:  # so that both find what they compile in their caches
-            _run(code, scratch, device, "--compile=on", "--set=train.steps=20")
-        forecast = complab.dry_run(EXPERIMENT, scratch / "dry", workers=1, threads=1, device=runtime.device)
-        theirs, ours = (_run(code, scratch, device) for code in codes)
-    for what, unit, before, now in zip(("Time", "Peak memory"), ("s", "MB"), theirs, ours, strict=True):
-        yield Row(
-            f"{what} of a whole default PEN run", unit, before, now, before / now, "against release 0.1"
-        )
+    experiment = _PEN | {"train": {"steps": 3000, "stop_at": None}}
+    before, now = _sweeps(experiment, runtime, "--workers=1", "--threads=1")
+    yield from _time_and_memory("A PEN run of 3,000 steps", before, now)
+    forecast = complab.dry_run(experiment, now.folder / "dry", workers=1, threads=1, device=runtime.device)
     low, high = forecast["seconds"]["low"], forecast["seconds"]["high"]
-    note = f"the range is {low:.0f}-{high:.0f} s; the baseline is the real time"
     yield Row(
-        "The dry run's forecast of that run", "s", ours[0], (low + high) / 2, (low + high) / 2 / ours[0], note
+        "The dry run's forecast of that run", "s", None, (low + high) / 2, None, f"{low:.0f}-{high:.0f} s"
     )

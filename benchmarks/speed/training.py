@@ -22,13 +22,16 @@ from complab.training.run import Run
 from complab.training.trainer import take_steps
 
 _ENSEMBLE_SIZE = 64
+_MIXED = {**PLAIN, "arms.alone.subtasks": 2000}
 
 
 def training(runtime: Runtime) -> Iterator[Row]:
+    yield _throughput("Training, 130K model, laptop PEN family", _MIXED, runtime, 30, 5)
+
+
+def large_models(runtime: Runtime) -> Iterator[Row]:
     on_cpu = runtime.device == "cpu"
-    mixed = {**PLAIN, "arms.alone.subtasks": 2000}
-    yield _throughput("Training, 130K model, laptop PEN family", mixed, runtime, 100, 5)
-    large = {**mixed, "scale": "paper", "model.preset": "28m", "train.batch_size": 8 if on_cpu else 64}
+    large = {**_MIXED, "scale": "paper", "model.preset": "28m", "train.batch_size": 8 if on_cpu else 64}
     yield _throughput("Training, 28M model, paper PEN family", large, runtime, 1 if on_cpu else 10, 5)
     if not on_cpu:
         largest = large | {"model.preset": "150m", "train.batch_size": 32}
