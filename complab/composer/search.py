@@ -25,6 +25,9 @@ PROBES = 4
 MOST_SAMPLES = 100
 """The samples that rank the programs which are right on half of the probes."""
 FITS = 0.95
+"""The share of the samples that a program must get right to end the search at once."""
+LUCK = 20
+"""A network that errs on 1 sample in 20 makes one more right answer worth this factor in programs tried."""
 _CHUNK = 256
 
 
@@ -65,28 +68,37 @@ class Search:
     """The texts in their results, and one more for each result. Time and memory grow with it."""
 
     def run(self, must_end: Callable[[], bool]) -> Program:
-        """The first program that fits the samples. If `must_end` first, the first of those that fit most."""
-        bodies, answers, best, most = self.bodies, self.answers, Program(), 0
-        for program, values in self._programs(must_end):
-            right = sum(map(str.__eq__, map(written, values), answers))
-            if 2 * right >= len(values) < len(bodies):
-                right = sum(map(str.__eq__, program.answers(bodies, self._ask_if_near), answers))
-                self.texts += len(bodies)
-            if right > most:
-                best, most = program, right
-            if right >= FITS * len(bodies):
+        """The first program that fits the samples, or else the best when none can beat it or `must_end`.
+
+        Some long variant of the right program always mends a wrong call by chance. So a program that is right
+        on most samples gives way only to one whose gain outweighs its place in the enumeration.
+        """
+        best, most, place, samples = Program(), 0, 0, len(self.bodies)
+
+        def beats_best(right: int, tried: int) -> bool:
+            return right > most and (2 * most <= samples or tried <= place * LUCK ** (right - most))
+
+        for tried, (program, values) in enumerate(self._programs(must_end), 1):
+            if beats_best(right := self._count_right(program, values), tried):
+                best, most, place = program, right, tried
+            if most >= FITS * samples or not beats_best(samples, tried):
                 break
         return best
 
+    def _count_right(self, program: Program, values: tuple[Value, ...]) -> int:
+        right = sum(map(str.__eq__, map(written, values), self.answers))
+        if 2 * right >= len(values) < len(self.bodies):
+            self.texts += len(self.bodies)
+            return sum(map(str.__eq__, program.answers(self.bodies, self._ask_if_near), self.answers))
+        return right
+
     def _programs(self, must_end: Callable[[], bool]) -> Iterator[_Kept]:
-        """Programs by size, until `must_end` or until no larger one can give new results."""
+        """Programs by size, until `must_end`."""
         prompt = _Kept(Program(), tuple((body,) for body in self.bodies[:PROBES]))
         kept, known, probes = defaultdict(list, {0: [prompt]}), {prompt.values}, len(prompt.values)
-        rules, largest = _rules(self.domains), 0
+        rules = _rules(self.domains)
         yield prompt
         for size in count(1):
-            if size > 2 * largest + max(rule.size for rule in rules):
-                return
             for rule in rules:
                 choices = _arguments(kept, size - rule.size, rule.arity)
                 while chunk := list(islice(choices, _CHUNK)):
@@ -103,7 +115,7 @@ class Search:
                         yield found
                         if values not in known:
                             known.add(values)
-                            kept[largest := size].append(found)
+                            kept[size].append(found)
                     if must_end():
                         return
 

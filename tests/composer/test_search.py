@@ -12,6 +12,7 @@ from complab.composer.search import Search
 from complab.tasks.registry import FAMILIES, TASKS, sized
 
 PROMPT = Program()
+MULTIPLYING = "fold(add, dmul(characters(first(numbers(prompt))), last(numbers(prompt))), suffix='0')"
 
 
 def drawn(name, count, seed=0, **sizes):
@@ -86,9 +87,7 @@ def test_a_program_of_two_sub_tasks_multiplies_and_lists_its_calls():
     digits, second = applied("characters", applied("first", operands)), applied("last", operands)
     products = applied(CALL, digits, second, task="dmul", separator="*")
     program = applied(FOLD, products, task="add", separator="+", suffix="0")
-    assert str(program) == (
-        "fold(add, dmul(characters(first(numbers(prompt))), last(numbers(prompt))), suffix='0')"
-    )
+    assert str(program) == MULTIPLYING
     assert accuracy(program, drawn("mul", 50, first_digits=(1, 5))) == 1
     calls = [("dmul", "6*402", "2412"), ("dmul", "8*402", "3216"), ("add", "24120+3216", "27336")]
     assert program.calls("68*402", exact) == calls
@@ -100,6 +99,7 @@ def test_a_program_of_two_sub_tasks_multiplies_and_lists_its_calls():
         ("pen", "even(words(pev(prompt)))", {"pairs": 20, "hops": 6, "keys": 200}),
         ("hss", "last(numbers(sse(prompt)))", {"digits": 20}),
         ("lookup", "fold(single-lookup, words(prompt))", {"depth": 8}),
+        ("mul", MULTIPLYING, {"first_digits": 5}),
         ("perm", "select(words(per(prompt)), words(pem(prompt)))", {"words": 12}),
     ],
 )
@@ -121,9 +121,19 @@ def test_parts_that_do_not_give_the_whole_end_the_search_at_its_limit_with_a_poo
     assert accuracy(program, drawn("pen", 100, 1)) < 0.2
 
 
-def test_a_search_ends_by_itself_when_no_program_can_give_anything_new():
-    search = Search([""], ["x"], {}, exact)
-    assert search.run(lambda: search.texts > 20_000) == PROMPT
+def test_a_long_program_that_mends_one_wrong_call_does_not_replace_the_right_one():
+    bodies, answers = drawn("hss", 5)
+    mended = applied(CALL, applied("spaced", applied("but_last", applied("words", PROMPT))), task="sse")
+
+    def erring(name, asked):
+        """Wrong on one sample, and by chance right on all of them without their last digits."""
+        outputs = {body.rpartition(" ")[0]: solved(name, body) for body in bodies} | {bodies[0]: "y99"}
+        return [outputs.get(body) or solved(name, body) for body in asked]
+
+    assert applied("last", applied("numbers", mended)).answers(bodies, erring) == answers
+    program, search = found((bodies, answers), ["sse"], ask=erring, texts=10**7)
+    assert str(program) == "last(numbers(sse(prompt)))"
+    assert search.texts < 10**6
 
 
 def test_a_wrong_call_among_the_probes_does_not_hide_the_program():
