@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from complab.api import analyze, dry_run, explain, figure, run
     from complab.errors import InputError
-    from complab.evaluation.loading import load
     from complab.inputs.fields import Span
+    from complab.loading import load
     from complab.report.explanations import Explanation
     from complab.stats.estimates import Analysis
     from complab.tasks.base import Family, Head, Task
@@ -48,7 +48,7 @@ _HOMES = {
     "dry_run": "complab.api",
     "explain": "complab.api",
     "figure": "complab.api",
-    "load": "complab.evaluation.loading",
+    "load": "complab.loading",
     "run": "complab.api",
 }
 

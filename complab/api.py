@@ -267,7 +267,7 @@ def explain(
 
     With `out` it also writes the figure and JSON. `probes=False` leaves out the linear probes, the slow part.
     """
-    from complab.evaluation.loading import load  # torch is slow to import
+    from complab.loading import load  # torch is slow to import
 
     if not (count is None or (isinstance(count, int) and count > 0)):
         raise InputError(f"`count` is a number of problems, at least 1, not {excerpt(count)}.")

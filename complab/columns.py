@@ -77,6 +77,9 @@ FIRST_STAGE_CUT = "first_stage_cut"
 OTHER_SAMPLES = "other_samples"
 """The training samples that a run saw beside its budget: those of mixed-in tasks and of a first stage."""
 
+EVALUATIONS = "evaluations"
+"""The programs that a run of the climber or the composer tried. Empty for a network."""
+
 RUN_ID = "run_id"
 """Equal for rows that are one run. Arms can share a run; within one curve it counts once."""
 

@@ -1,8 +1,9 @@
 """The interface between a worker and a learner: a job, and the functions that train it."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -69,3 +70,22 @@ class Implementation(Protocol):
 
 def implementation_of(spec: RunSpec) -> Implementation:
     return cast(Implementation, import_module(spec.learning.module))
+
+
+@contextlib.contextmanager
+def heartbeat(folder: RunFolder) -> Iterator[None]:
+    """Report progress, so that the watchdog does not take a search, which has no steps, for a hung run."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(1):
+            with contextlib.suppress(OSError):
+                folder.write_progress(0)
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

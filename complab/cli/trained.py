@@ -130,10 +130,10 @@ def explain(
 
 
 def _load(run: Path, context: int | None = None, fast: bool = True) -> "Trained":
-    from complab.evaluation.loading import load_trained
+    from complab.loading import load_run
     from complab.training.fast_paths import take_kernels
 
-    trained = load_trained(run, context)
+    trained = load_run(run, context)
     if fast:
         take_kernels(trained.model, lambda warning: print(warning, file=sys.stderr))
     for warning in trained.warnings:

@@ -1,9 +1,7 @@
 """The climber as a sweep's learner: the same problems and the same kind of result as a transformer."""
 
-import contextlib
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from complab.climber import search
 from complab.climber.machines import CLIMBABLE, machine_for
 from complab.climber.program import Program
-from complab.columns import Mistake
+from complab.columns import EVALUATIONS, Mistake
 from complab.config.named_tests import EvalSubset
 from complab.config.run import RunSpec
 from complab.data.leakage import draw_for
@@ -19,7 +17,7 @@ from complab.data.named_tests import Judge
 from complab.data.splits import Chunk, stream
 from complab.errors import DamagedError, InputError
 from complab.files import load_arrays, save_arrays, write_atomically
-from complab.jobs import Job
+from complab.jobs import Job, heartbeat
 from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tasks.hashing import Split
 from complab.tasks.registry import TASKS
@@ -54,7 +52,7 @@ def start(job: Job) -> Climb:
 
 def advance(climbs: Sequence[Climb]) -> None:
     for each in climbs:
-        with _heartbeat(each.job.folder):
+        with heartbeat(each.job.folder):
             each.result, each.ended = learn(each.job.spec, each.job.folder), True
 
 
@@ -65,11 +63,11 @@ def judge(job: Job) -> Judge:
         program = Program(machine_for(spec.sources[0].task), tuple(table.tolist()))
     except DamagedError:
         # program.txt lacks the entries that training never read. The seed leads to the same table again.
-        with _heartbeat(folder):
+        with heartbeat(folder):
             program = _search(spec, _draw(spec, "train", spec.budget)).program
 
     def right(subset: EvalSubset, chunk: Chunk) -> list[bool]:
-        with _heartbeat(folder):
+        with heartbeat(folder):
             return [program.answer(body) == answer for body, answer in zip(*chunk, strict=True)]
 
     return right
@@ -105,7 +103,7 @@ def learn(spec: RunSpec, folder: RunFolder) -> Result:
         accuracy=(len(test) - len(mistakes)) / len(test),
         stopped="success" if found.fitted else "limit",
         columns={
-            "evaluations": found.evaluations,
+            EVALUATIONS: found.evaluations,
             "restarts": found.restarts,
             "other_samples": 0,
             "overlap": sum(body in trained for body, _ in test) / len(test),
@@ -113,22 +111,3 @@ def learn(spec: RunSpec, folder: RunFolder) -> Result:
         },
         mistakes=mistakes[:MISTAKES_KEPT],
     )
-
-
-@contextlib.contextmanager
-def _heartbeat(folder: RunFolder) -> Iterator[None]:
-    """Report progress, so that the watchdog does not take a search, which has no steps, for a hung run."""
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(1):
-            with contextlib.suppress(OSError):
-                folder.write_progress(0)
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()

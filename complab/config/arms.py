@@ -21,7 +21,7 @@ from complab.config.experiment import (
 )
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
 from complab.config.run import LEARNERS, RunSpec, Source, unused_by
-from complab.config.settings import ClimberSettings, DataSettings, Format
+from complab.config.settings import ClimberSettings, ComposerSettings, DataSettings, Format
 from complab.config.tuning import Candidate, auto_candidates, listed_candidates, paths_set, with_settings
 from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.fields import validated
@@ -190,7 +190,12 @@ class CurveBuilder:
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
             (True, unused_by(LEARNERS[arm.learner]), f"the {arm.learner} has no use for it"),
-            (not LEARNERS[arm.learner].has_network, {"tune"}, "it chooses settings of a network"),
+            (
+                not LEARNERS[arm.learner].has_network,
+                {"tune"},
+                "it chooses settings of a network that learns the task",
+            ),
+            (arm.learner == "composer", {"task"}, "the composer learns only the composed task"),
             (bool(arm.start_from), {"curriculum"}, "`start_from` gives the arm its first samples already"),
             (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
             (
@@ -248,6 +253,8 @@ class CurveBuilder:
     def _template(self, name: str, task: str, arm: Arm) -> RunSpec:
         """An arm's run on `task`, with all that the arm adds to plain training."""
         spec = self._plain(name, task, arm)
+        if arm.learner == "composer":
+            return self._composer(spec, name, arm)
         if not (learner := LEARNERS[arm.learner]).has_network:
             unused = {key.removeprefix("data.") for key in unused_by(learner)}
             return RunSpec(
@@ -261,6 +268,28 @@ class CurveBuilder:
         spec = spec.changed(start_from=self._first_stage(name, task, arm))
         spec = self._with_subtasks(_in_format(spec, arm.format, f"arms.{name}"), name, arm)
         return _with_self_training(_with_curriculum(spec, name, arm), name, arm)
+
+    def _composer(self, spec: RunSpec, name: str, arm: Arm) -> RunSpec:
+        """A search on the task of `spec`, whose model and recipe go to a first stage on the sub-tasks."""
+        stage = self._with_subtasks(spec, name, arm.model_copy(update={"order": "subtasks-first"})).start_from
+        if not stage:
+            fix = "Add `subtasks: 8k`" if self.family.subtasks else "Use a family that has some"
+            raise InputError(f"arms.{name}: the composer needs sub-tasks to call. {fix}.")
+        if stage.train.target and not any(
+            "target" in layer.train for layer in self._layers(spec.sources[0].task, arm)
+        ):
+            # Errors add up over a program's calls, so passing the experiment's target is not enough.
+            target = stage.train.stop_at or stage.train.target
+            stage = stage.changed(train=stage.train.model_copy(update={"target": target}))
+        return RunSpec(
+            family=spec.family,
+            sources=spec.sources,
+            seed=0,
+            learner=arm.learner,
+            start_from=stage,
+            data=spec.data.model_copy(update={"relabel": False}),
+            composer=validated(ComposerSettings, arm.composer, "", f"arms.{name}.composer"),
+        )
 
     def _first_stage(self, name: str, task: str, arm: Arm) -> RunSpec | None:
         if not (stage := arm.start_from):
@@ -307,8 +336,10 @@ class CurveBuilder:
     def _baseline(self, name: str, arm: Arm, tasks: list[str]) -> list[Curve]:
         """A curve for each sub-task alone, with the arm's learner and settings."""
         bare = Arm(**{key: getattr(arm, key) for key in ("learner", "climber", "tune", *Layer.model_fields)})
-        # Budgets that suit a transformer say nothing of the climber, so its sub-tasks share its own.
-        sweep = bare if LEARNERS[arm.learner].has_network else arm
+        if LEARNERS[arm.learner].takes_model:
+            sweep = bare = bare.model_copy(update={"learner": "transformer"})
+        else:  # budgets that suit a transformer say nothing of the climber, so its sub-tasks share its own
+            sweep = arm
         return [self._curve(name, task, bare, sweep) for task in tasks]
 
     def _has_own_baseline(self, name: str, arm: Arm, alone: list[Curve]) -> bool:
@@ -316,7 +347,7 @@ class CurveBuilder:
         if arm.baseline:
             return arm.baseline == "own"
         own = [self._plain(name, curve.task, arm) for curve in alone]
-        if not LEARNERS[arm.learner].has_network:
+        if not LEARNERS[arm.learner].takes_model:
             return [spec.sources for spec in own] != [curve.template.sources for curve in alone]
         baseline = self.experiment.arms.get(BASELINE_ARM, Arm())
         is_tuned_alike = all(self._tune(c.task, arm)[0] == self._tune(c.task, baseline)[0] for c in alone)

@@ -230,10 +230,14 @@ class Arm(CurveSettings):
     `seeds`, `tune`, `sizes`, `data`, `model` and `train`.
     """
 
-    learner: Literal["transformer", "climber"] = "transformer"
-    """`transformer` trains the neural network of `model`. `climber` is the hill climber."""
+    learner: Literal["transformer", "climber", "composer"] = "transformer"
+    """`transformer` trains the neural network of `model`. `climber` is the hill climber. `composer` trains
+    the network on `subtasks`, freezes it, and searches for a program over its calls.
+    """
     climber: Group = {}
     """The hill climber's settings."""
+    composer: Group = {}
+    """The composer's settings."""
     task: Name | None = None
     """The task to measure, if not the composed one."""
     format: Format = "direct"

@@ -12,6 +12,7 @@ from complab.config.named_tests import EvalSubset, NamedTest
 from complab.config.own_class import pin_class
 from complab.config.settings import (
     ClimberSettings,
+    ComposerSettings,
     Curriculum,
     DataSettings,
     Format,
@@ -33,17 +34,22 @@ class Learner:
     module: str
     keys: frozenset[str]
     """The learner-specific keys of an arm that apply to this learner."""
+    has_network: bool = False
+    """Whether its own runs train a network. The composer's leave that to their first stage."""
 
     @property
-    def has_network(self) -> bool:
+    def takes_model(self) -> bool:
         return "model" in self.keys
 
 
-_NETWORK_KEYS = {"model", "train", "subtasks", "curriculum", "self_training", "start_from", "format"}
-_NETWORK_DATA_KEYS = {"data.tokenizer", "data.validation_size", "data.relabel"}
+_NETWORK_KEYS = frozenset(
+    {"model", "train", "subtasks", "data.tokenizer", "data.validation_size", "data.relabel"}
+)
+_TRAINING_KEYS = {"curriculum", "self_training", "start_from", "format", "order"}
 LEARNERS = {
-    "transformer": Learner("complab.network", frozenset(_NETWORK_KEYS | _NETWORK_DATA_KEYS)),
+    "transformer": Learner("complab.network", _NETWORK_KEYS | _TRAINING_KEYS, has_network=True),
     "climber": Learner("complab.climber.learner", frozenset({"climber"})),
+    "composer": Learner("complab.composer.learner", _NETWORK_KEYS | {"composer"}),
 }
 
 
@@ -93,7 +99,7 @@ class RunSpec(Settings):
     sources: tuple[Source, ...]
     """The task that is measured, then any that are mixed in."""
     seed: int
-    learner: Literal["transformer", "climber"] = "transformer"
+    learner: Literal["transformer", "climber", "composer"] = "transformer"
     mixing: Literal["tasks", "samples"] = "tasks"
     goal: Literal["first", "all"] = "first"
     """The sources whose validation accuracy stops the run and chooses its checkpoint."""
@@ -104,6 +110,7 @@ class RunSpec(Settings):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     climber: ClimberSettings = ClimberSettings()
+    composer: ComposerSettings = ComposerSettings()
     held_out: tuple[Combination, ...] = ()
     """The combinations that no training, validation or usual test problem has."""
     tests: tuple[NamedTest, ...] = ()

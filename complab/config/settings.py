@@ -1,4 +1,4 @@
-"""The groups of settings that a run has besides `model`: data, training, curriculum and climber.
+"""The groups of settings that a run has besides `model`: data, training, curriculum, climber and composer.
 
 Run ids leave out what is at its default here, so that a new setting keeps old ids. These defaults can
 therefore never change. What users get by default is in `presets`, which overrides them for each scale.
@@ -298,3 +298,14 @@ class ClimberSettings(Settings):
     """Evaluations spent on each fitting table, to find a neighbour that fits with fewer actions."""
     fits: Count = 3
     """Fitting tables to find, each from its own start. The one that runs the fewest actions is kept."""
+
+
+class ComposerSettings(Settings):
+    """The search of `learner: composer`, which looks for a short program over calls of learned sub-tasks."""
+
+    network: Literal["trained", "untrained", "none"] = "trained"
+    """What answers the calls. The others are controls: the model before its first stage, and no calls."""
+    max_texts: Count = 10_000_000
+    """Texts for all programs to compute before giving up, each list counting as one more."""
+    max_tokens: Count = 1_000_000
+    """Tokens for the network to read and write before giving up. Both limits bound the time."""

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from complab.config.settings import Format
-from complab.data.splits import Chunk
+from complab.data.splits import Chunk, joined
 from complab.data.tokenizer import Lengths, Tokenizer
 from complab.errors import InputError
 from complab.tasks.base import Task
@@ -282,7 +282,6 @@ class Problems:
         chunks: Iterable[Chunk],
         labeller: Labeller | None = None,
     ) -> "Problems":
-        pairs = [pair for chunk in chunks for pair in zip(*chunk, strict=True)]
-        bodies, answers = [body for body, _ in pairs], [answer for _, answer in pairs]
+        bodies, answers = joined(chunks)
         corpus = tokenize(tokenizer, [(task, form, (bodies, answers))], labeller, trees=form == "pencil")
         return cls(task, form, bodies, answers, corpus)

@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -30,6 +30,11 @@ def stream(seed: int, budget: int, *labels: str | int) -> np.random.Generator:
     numbers = [zlib.crc32(label.encode()) if isinstance(label, str) else label for label in labels]
     # NumPy pads a short seed with zeros, so the length keeps (a,) apart from (a, 0).
     return np.random.default_rng([seed, budget, len(numbers), *numbers])
+
+
+def joined(chunks: Iterable[Chunk]) -> Chunk:
+    pairs = [pair for chunk in chunks for pair in zip(*chunk, strict=True)]
+    return [body for body, _ in pairs], [answer for _, answer in pairs]
 
 
 @cache

@@ -46,8 +46,10 @@ _PERMUTATIONS = 9999
 _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 
 
-def examine(spec: RunSpec, task: Task, predictions: Sequence[Prediction], predict: Predictor) -> Findings:
-    """The error analysis of `predictions`. `predict` is called only for sub-problems."""
+def examine(
+    spec: RunSpec, task: Task, predictions: Sequence[Prediction], predict: Predictor | None
+) -> Findings:
+    """The error analysis of `predictions`. `predict` answers sub-problems, which are left out without it."""
     right = [prediction for prediction in predictions if prediction.right]
     is_traced = predictions[0].trace is not None
     with blamed_on_family(spec):
@@ -60,7 +62,7 @@ def examine(spec: RunSpec, task: Task, predictions: Sequence[Prediction], predic
             places=_first_errors(task, predictions, segment),
             kinds=_error_kinds(task, predictions, segment),
             features=_accuracy_by_feature(task, predictions),
-            composition=_composition(spec, task, predictions, predict),
+            composition=_composition(spec, task, predictions, predict) if predict else None,
         )
 
 
@@ -286,7 +288,7 @@ def _composition(
 def _subproblems_right(subtask: Task, involved: list[list[str]], predict: Predictor) -> dict[int, bool]:
     """Whether all of a problem's sub-problems of `subtask` are right, by the index of each that has any."""
     distinct = dict.fromkeys(body for own in involved for body in own)
-    answers = {body: answer for body in distinct if (answer := _reference_answer(subtask, body)) is not None}
+    answers = {body: answer for body in distinct if (answer := reference_answer(subtask, body)) is not None}
     try:
         predictions = predict(subtask, list(answers), list(answers.values())) if answers else []
     except InputError:  # their answers are outside the model's vocabulary, or too long for its context
@@ -299,7 +301,7 @@ def _subproblems_right(subtask: Task, involved: list[list[str]], predict: Predic
     }
 
 
-def _reference_answer(subtask: Task, body: str) -> str | None:
+def reference_answer(subtask: Task, body: str) -> str | None:
     """The answer to `body`, or None if it is no problem of `subtask`."""
     if isinstance(subtask, Fixed):
         return subtask.rows[body].answer if body in subtask.rows else None

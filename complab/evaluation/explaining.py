@@ -21,7 +21,7 @@ def findings_of(
     """Analyse errors on the named set `test`, or else on the run's test set, with `sizes` and `count`."""
 
     def predicted(problems: Problems) -> list[Prediction]:
-        return predictions_of(trained.tokenizer, problems, testing.outputs_for(trained, problems))
+        return predictions_of(trained.tokenizer, problems, trained.outputs(problems))
 
     def predict(task: Task, bodies: list[str], answers: list[str]) -> list[Prediction]:
         return predicted(testing.problems_of(trained, task, [(bodies, answers)]))
@@ -34,11 +34,16 @@ def findings_of(
         subsets = [problems for _, problems in testing.named_problems(trained, test, seen)]
         chunks = [(list(own.bodies), list(own.answers)) for own in subsets]
         tested = testing.problems_of(trained, subsets[-1].task, chunks)
-    findings = examine(trained.spec, tested.task, predicted(tested), predict)
+    predictions = predicted(tested)
+    with blamed_on_family(trained.spec):
+        calls = trained.calls(tested.task, predictions)
+    # A program's calls are its sub-problems.
+    findings = examine(trained.spec, tested.task, predictions, None if calls else predict)
+    findings.calls = calls
     findings.test = test
     findings.sizes = tested.task.model_dump(mode="json", include=set(sizes))
     findings.overlap = float(seen.contains(tested.bodies).mean())
-    if with_probes:
+    if with_probes and not calls:
         with blamed_on_family(trained.spec):
             findings.probes, findings.why_no_probes = _probes(trained, tested, seen)
     return findings

@@ -94,6 +94,16 @@ class Composition(BaseModel):
     """Whether the task names no sub-problems, so that each sub-task was given the problem's own body."""
 
 
+class Calls(BaseModel):
+    """How a composer's calls of its sub-tasks went."""
+
+    program: str
+    failures: list[Kind]
+    """The wrong answers by their first failed call, each with that call's prompt, answer and output."""
+    outside: dict[str, Rate]
+    """For each sub-task, the calls whose body is unlike all that it was trained on."""
+
+
 class Probe(BaseModel):
     """Linear probes for one of the task's auxiliary labels. Intervals treat a problem as one cluster."""
 
@@ -130,5 +140,7 @@ class Findings(BaseModel):
     features: list[Feature]
     composition: Composition | None = None
     """The analysis of sub-problems. None for a task without sub-tasks."""
+    calls: Calls | None = None
+    """The analysis of a program. None for any learner but the composer."""
     probes: list[Probe] = []
     why_no_probes: str = ""

@@ -1,9 +1,8 @@
 """A finished run's model, read from its folder."""
 
-import os
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,16 @@ from complab.data.run_data import check_context, digests_of, forget_digests, sco
 from complab.data.splits import stream
 from complab.data.tokenizer import Tokenizer
 from complab.errors import DamagedError, InputError, excerpt
+from complab.evaluation.findings import Calls, Prediction
 from complab.files import make_folder
 from complab.inputs.user_code import forget_files
 from complab.models.base import Model, make_model
 from complab.models.weights import load_tensors
 from complab.storage.runs import RunFolder
 from complab.tasks.base import ANSWER_CUE, Task
-from complab.training.scoring import ROOM, answer_text, continuations
+from complab.training.scoring import ROOM, Output, answer_text, continuations, generate
+
+_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,22 +63,30 @@ class Trained:
             raise InputError(f"`predict` takes a list of strings, not {excerpt(texts or prompts)}.")
         parsed, answers = [self.parse(prompt) for prompt in texts], dict[tuple[Task, str], str]()
         for task in {task for task, _ in parsed}:
-            bodies, form = (
-                list({body: None for own, body in parsed if own == task}),
-                self.spec.format_of(task),
-            )
-            corpus = tokenize(self.tokenizer, [(task, "direct", (bodies, [""] * len(bodies)))])
-            check_context(int(corpus.prompt_lengths.max()) + 1, self.model.settings.context)
-            # With no reference to measure, allow for an output that grows with the square of its prompt.
-            usual = Problems.of(task, form, self.tokenizer, [task.draw(stream(0, 0, "lengths"), 32)]).corpus
-            growth = max(1, corpus.prompt_lengths.max() / usual.prompt_lengths.max()) ** 2
-            limit = max_tokens or int(ROOM * growth * usual.written_lengths.max())
-            samples, context = np.arange(len(bodies)), self.model.settings.context
-            outputs = continuations(self.model, self.tokenizer, form, corpus, samples, limit, context)
-            answers |= {
-                (task, bodies[n]): answer_text(self.tokenizer, task, form, outputs[n]) for n in outputs
-            }
+            bodies = list({body: None for own, body in parsed if own == task})
+            answers |= zip(product([task], bodies), self.answers(task, bodies, max_tokens), strict=True)
         return [answers[pair] for pair in parsed]
+
+    def answers(self, task: Task, bodies: Sequence[str], max_tokens: int | None) -> list[str]:
+        """The answers to problems that have no reference."""
+        form, context = self.spec.format_of(task), self.model.settings.context
+        corpus = tokenize(self.tokenizer, [(task, "direct", ([*bodies], [""] * len(bodies)))])
+        check_context(int(corpus.prompt_lengths.max()) + 1, context)
+        # With no reference to measure, allow for an output that grows with the square of its prompt.
+        usual = Problems.of(task, form, self.tokenizer, [task.draw(stream(0, 0, "lengths"), 32)]).corpus
+        growth = max(1, corpus.prompt_lengths.max() / usual.prompt_lengths.max()) ** 2
+        limit = max_tokens or int(ROOM * growth * usual.written_lengths.max())
+        samples = np.arange(len(bodies))
+        outputs = continuations(self.model, self.tokenizer, form, corpus, samples, limit, context)
+        return [answer_text(self.tokenizer, task, form, outputs[n]) for n in range(len(bodies))]
+
+    def outputs(self, problems: Problems, max_tokens: int | None = None) -> list[Output]:
+        samples = np.arange(len(problems.bodies))
+        return generate(self.model, self.tokenizer, problems, samples, None, _BATCH_SIZE, max_tokens)
+
+    def calls(self, task: Task, predictions: Sequence[Prediction]) -> Calls | None:
+        """How a program's calls went in `predictions`. None for a model that answers by itself."""
+        return None
 
     def tokens(self, prompt: str) -> list[int]:
         """The token ids that `module` reads for a prompt or a bare body."""
@@ -111,9 +121,13 @@ class Trained:
         check_context(len(ids), self.model.settings.context)
         return torch.tensor(ids.astype(np.int64), device=self.model.device)[None]
 
+    def tasks(self) -> list[Task]:
+        """The tasks that it answers, starting with the measured one."""
+        return self.spec.tasks()
+
     def parse(self, prompt: str) -> tuple[Task, str]:
         """A prompt's task and body. A bare body belongs to the measured task."""
-        tasks, cue = self.spec.tasks(), ANSWER_CUE.rstrip()
+        tasks, cue = self.tasks(), ANSWER_CUE.rstrip()
         if not (prompt := prompt.strip()).endswith(cue):
             return tasks[0], prompt
         for own in tasks:
@@ -141,9 +155,8 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         weights, notes = load_tensors(folder.weights)
     except DamagedError as error:
         raise InputError(f"{error}. Delete the run's folder and run the experiment again.") from None
-    forget_files()
-    forget_digests()
-    now, tokenizer = spec.on_current_code(), tokenizer_for(spec, notes["pieces"])
+    now, edited, warnings = changes_since_training(spec, folder)
+    tokenizer = tokenizer_for(spec, notes["pieces"])
     settings = now.model.model_copy(update={"context": max(context or 0, spec.model.context)})
     if context and context > (most := spec.model.kind.most_positions(spec.model)):
         raise InputError(f"--context: this model has only {most:,} positions. Lower it.")
@@ -154,6 +167,14 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         raise InputError(
             f"{path}: its weights do not fit the model's class as it is now. Restore that."
         ) from None
+    return Trained(spec.id, now, model, tokenizer, edited, warnings)
+
+
+def changes_since_training(spec: RunSpec, folder: RunFolder) -> tuple[RunSpec, bool, list[str]]:
+    """A stored run on today's code, whether its samples may differ, and a warning for each change."""
+    forget_files()
+    forget_digests()
+    now = spec.on_current_code()
     edited = any(
         then.digest != digest if then.digest else then.version != source.version
         for old, new in zip(spec.stages, now.stages, strict=True)
@@ -167,20 +188,12 @@ def load_trained(path: Path, context: int | None = None) -> Trained:
         "its model's source has changed since it was trained, and is used as it is now.": own_class
         and not same_code(own_class, str(now.model.class_)),
     }
-    return Trained(
-        spec.id, now, model, tokenizer, edited, [f"{path}: {text}" for text in changes if changes[text]]
-    )
-
-
-def load(run: str | os.PathLike[str]) -> Trained:
-    """A finished run's model, from its folder `runs/ID`, on the CPU and in evaluation mode."""
-    trained = load_trained(Path(run))
-    for warning in trained.warnings:
-        warnings.warn(warning, stacklevel=2)
-    return trained
+    return now, edited, [f"{folder.path}: {text}" for text in changes if changes[text]]
 
 
 def export(trained: Trained, out: Path) -> None:
+    if not trained.spec.learning.has_network:
+        raise InputError("`transformers` cannot run a program. Export the run in the column `first_stage`.")
     if trained.spec.sources[0].format == "pencil":
         raise InputError(
             "this model erases its context as it writes, which `transformers` cannot. Use `complab eval`."

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -30,7 +30,7 @@ from complab.data.splits import Chunk
 from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError
 from complab.evaluation.diagnosis import blamed_on_family, examine
-from complab.evaluation.findings import UNFINISHED, Prediction
+from complab.evaluation.findings import UNFINISHED, Findings, Prediction
 from complab.files import write_atomically
 from complab.jobs import Job
 from complab.models.base import make_model
@@ -74,10 +74,10 @@ def final_result(run: Run) -> Result:
         "budget_tokens": data.train.targets(slice(spec.budget), run.datamodule.answer_only)
         + _earlier_tokens(spec, run.job.folder),
         "supervised_tokens": progress.supervised_tokens,
-        "other_samples": _other_samples(spec),
+        "other_samples": other_samples(spec),
         "overlap": data.overlap,
         **({FIRST_STAGE: spec.start_from.id} if spec.start_from else {}),
-        FIRST_STAGE_CUT: int(_stage_was_cut(spec, run.job.folder)),
+        FIRST_STAGE_CUT: int(stage_was_cut(spec, run.job.folder)),
         **(
             {MAX_STEPS: spec.train.max_steps, TRAIN_TARGET: spec.train.target}
             if spec.train.steps == AUTO
@@ -101,7 +101,7 @@ def final_result(run: Run) -> Result:
             columns[MIXED_PREFIX + problems.task.name] = run.module.score(problems).accuracy
     problems, direct = data.test[0], spec.sources[0].format == "direct"
     right, samples, outputs = tested = run.module.scorer.test(model, problems)
-    _store_findings(run, tested)
+    _examine_composed(run, tested)
     # Independent draws would complete small groups more often than large ones.
     if isinstance(problems.task, Arranged) and spec.data.split == "disjoint":
         columns |= problems.task.group_columns(problems.bodies, right)
@@ -177,7 +177,7 @@ def _earlier_tokens(spec: RunSpec, folder: RunFolder) -> int:
     return int(result.columns["budget_tokens"] or 0) if result else 0
 
 
-def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
+def stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
     """Whether the run's first stage ran out of steps before it fitted its training set, on any task."""
     stage = spec.start_from
     result = stage and folder.sibling(stage.id).read_result()
@@ -189,7 +189,7 @@ def _stage_was_cut(spec: RunSpec, folder: RunFolder) -> bool:
     return fitted < (stage.train.target or FITTED_FROM)
 
 
-def _other_samples(spec: RunSpec) -> int:
+def other_samples(spec: RunSpec) -> int:
     """Samples of other tasks than the measured one, in every stage, and self-training's answers."""
     counts = Counter[str]()
     for stage in spec.stages:
@@ -224,7 +224,7 @@ def _still_improving(progress: Progress, spec: RunSpec, validation_size: int) ->
     return progress.stopped == "limit" and best - before > 2 * noise
 
 
-def _store_findings(run: Run, result: Tested) -> None:
+def _examine_composed(run: Run, result: Tested) -> None:
     """Leave the report an error analysis of a run of a composed task."""
     spec, tokenizer, tested, scorer = run.spec, run.data.tokenizer, run.data.test[0], run.module.scorer
     if tested.task.name != load_family(spec.family).family.composed.name:
@@ -237,19 +237,26 @@ def _store_findings(run: Run, result: Tested) -> None:
             tokenizer, problems, scorer.test(run.model, problems, every_output=True).outputs
         )
 
+    def find() -> Findings:
+        outputs, right = result.outputs, np.array(result.right)
+        if len(outputs) < len(right):
+            outputs = scorer.decode(run.model, tested, np.arange(len(right)), right)
+        return examine(spec, tested.task, predictions_of(tokenizer, tested, outputs), predict)
+
+    store_findings(run.job, find, run.data.overlap)
+
+
+def store_findings(job: Job, find: Callable[[], Findings], overlap: float) -> None:
     try:
-        with blamed_on_family(spec):
-            outputs, right = result.outputs, np.array(result.right)
-            if len(outputs) < len(right):
-                outputs = scorer.decode(run.model, tested, np.arange(len(right)), right)
-        findings = examine(spec, tested.task, predictions_of(tokenizer, tested, outputs), predict)
+        with blamed_on_family(job.spec):
+            findings = find()
     except InputError as error:
         # The report can do without this, so a fault here must not cost a finished run.
-        run.job.folder.notify(f"The report cannot say where this model goes wrong: {error}")
+        job.folder.notify(f"The report cannot say where this model goes wrong: {error}")
         return
-    if run.job.is_rank_zero:
-        findings.overlap = run.data.overlap
-        write_atomically(run.job.folder.findings, findings.model_dump_json())
+    if job.is_rank_zero:
+        findings.overlap = overlap
+        write_atomically(job.folder.findings, findings.model_dump_json())
 
 
 def predictions_of(tokenizer: Tokenizer, problems: Problems, outputs: Sequence[Output]) -> list[Prediction]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from complab.config.named_tests import EvalSubset
@@ -25,9 +24,8 @@ from complab.files import write_atomically
 from complab.inputs.fields import Span, validated
 from complab.tasks.base import Task
 from complab.tasks.family_files import FileForm
-from complab.training.scoring import Output, generate, trace_columns
+from complab.training.scoring import trace_columns
 
-_BATCH_SIZE = 64
 ScoreRow = dict[str, Any]
 Tested = tuple[ScoreRow, list[Prediction]]
 """A row of scores, and the predictions behind it."""
@@ -38,7 +36,7 @@ _OPTIONAL_KEYS = {"output_answer", "sizes"}
 
 def task_of(trained: Trained, name: str | None) -> Task:
     """The run's task with this name, or by default its main task."""
-    tasks = {task.name: task for task in trained.spec.tasks()}
+    tasks = {task.name: task for task in trained.tasks()}
     if name is not None and name not in tasks:
         raise InputError(f"--task: this run was not trained on {excerpt(name)}. {suggest(name, tasks)}")
     return tasks[name or trained.spec.sources[0].task]
@@ -89,11 +87,6 @@ def problems_of(trained: Trained, task: Task, chunks: Iterable[Chunk]) -> Proble
     return problems
 
 
-def outputs_for(trained: Trained, problems: Problems, max_tokens: int | None = None) -> list[Output]:
-    samples = np.arange(len(problems.bodies))
-    return generate(trained.model, trained.tokenizer, problems, samples, None, _BATCH_SIZE, max_tokens)
-
-
 def on_sizes(
     trained: Trained,
     task: Task,
@@ -136,7 +129,7 @@ def on_file(trained: Trained, task: Task, path: Path, form: FileForm, max_tokens
 
 def _scores(trained: Trained, problems: Problems, max_tokens: int | None) -> Tested:
     """Score by greedy decoding, since partial credit needs the model's own output."""
-    outputs = outputs_for(trained, problems, max_tokens)
+    outputs = trained.outputs(problems, max_tokens)
     credit: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for body, output in zip(problems.bodies, outputs, strict=True):
         for name, share in problems.task.partial_credit(body, output.answer).items():

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from complab.config.named_tests import size_label
 from complab.errors import InputError, excerpt
-from complab.evaluation.findings import FORMAT_VERSION, Composition, Feature, Findings, Probe, Rate
+from complab.evaluation.findings import FORMAT_VERSION, Calls, Composition, Feature, Findings, Probe, Rate
 from complab.files import check_version, replace_outputs
 from complab.report.runs import DetailedRun
 from complab.storage.runs import RunFolder
@@ -114,6 +114,7 @@ _MOST_NAMED = 2
 def sentences_of(findings: Findings) -> list[str]:
     return [
         *_accuracy(findings),
+        *(_calls(findings.calls) if findings.calls else ()),
         *_mistakes(findings),
         *_features(findings),
         *(_composition(findings.composition) if findings.composition else ()),
@@ -163,6 +164,17 @@ def _mistakes(findings: Findings) -> Iterator[str]:
     example = findings.kinds[0]
     prompt, output, answer = (excerpt(text, 120) for text in (example.prompt, example.output, example.answer))
     yield f"For {prompt} it answers {output}, not {answer}."
+
+
+def _calls(calls: Calls) -> Iterator[str]:
+    yield f"Its program is {calls.program}."
+    if calls.outside:
+        shares = _listed(f"{rate.value:.3f} for {name}" for name, rate in calls.outside.items())
+        yield f"The share of its calls that are outside a sub-task's training samples is {shares}."
+    for kind in calls.failures[:_MOST_NAMED]:
+        prompt, output, answer = (excerpt(text, 120) for text in (kind.prompt, kind.output, kind.answer))
+        example = f"for {prompt} it gets {output}" + f", not {answer}" * bool(kind.answer)
+        yield f"In {kind.count:,} wrong answer{'s' * (kind.count > 1)}, {kind.name}: {example}."
 
 
 def _features(findings: Findings) -> Iterator[str]:

@@ -16,6 +16,7 @@ from complab.columns import (
     AXIS_PREFIX,
     BATCH_SIZE,
     COMPOSED,
+    EVALUATIONS,
     FIRST_STAGE,
     FIRST_STAGE_CUT,
     FITTED_FROM,
@@ -76,12 +77,13 @@ STOPPED_CLOSE = "were close to it when validation ended them"
 STAGE_CUT = "had a first stage that ran out of steps"
 GAVE_UP = "ended before the step budget"
 UNFITTED = "had not fitted their own training set"
+NO_PROGRAM = "found no program that fits their training set"
 FIT_UNKNOWN = "ran out of steps with an unknown training accuracy"
 
 _USUAL_TARGET = 0.95
 _OF_NAMED_TESTS = (TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX)
 _NUMBERS = (
-    *(*MEASURES, OTHER_SAMPLES, PARAMETERS, STEPS, STOPPING_RULE, SUPPLY),
+    *(*MEASURES, EVALUATIONS, OTHER_SAMPLES, PARAMETERS, STEPS, STOPPING_RULE, SUPPLY),
     *(SWEEP_TARGET, TRAIN_TARGET, FIRST_STAGE_CUT, TUNING_TRIALS, VALIDATION_SIZE),
 )
 
@@ -139,7 +141,8 @@ class FinishedRun:
         if self.ended_early:
             return GAVE_UP
         if TRAIN_ACCURACY in self.measures:
-            return None if reaches(self.measures[TRAIN_ACCURACY], target) else UNFITTED
+            unfitted = NO_PROGRAM if EVALUATIONS in self.measures else UNFITTED
+            return None if reaches(self.measures[TRAIN_ACCURACY], target) else unfitted
         return FIT_UNKNOWN if self.stopped == "limit" or self.improving else None
 
     def within(self, cap: int) -> "FinishedRun | None":

@@ -22,6 +22,7 @@ from complab.inputs.fields import format_count
 from complab.stats.curves import (
     FIT_UNKNOWN,
     GAVE_UP,
+    NO_PROGRAM,
     STAGE_CUT,
     STOPPED_CLOSE,
     STOPPED_EARLY,
@@ -294,6 +295,7 @@ _ADVICE = {
     STAGE_CUT: _LONGER,
     GAVE_UP: "Train those that ended early on to the step budget.",
     UNFITTED: _LONGER,
+    NO_PROGRAM: "Raise the search's limits, if its primitives can give the answers at all.",
     FIT_UNKNOWN: "Train longer. If they did fit their training set, say so in a column `train_accuracy`.",
 }
 

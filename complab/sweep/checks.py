@@ -81,6 +81,7 @@ def check_study(study: Study) -> dict[Curve, LargestRun]:
 def _check_stages(spec: RunSpec) -> Cost:
     if spec.start_from:
         _check_run(spec.start_from)
+    if spec.start_from and spec.learning.has_network:
         _check_stage(spec, spec.start_from)
     return _check_run(spec)
 

@@ -108,7 +108,8 @@ def estimate(spec: RunSpec) -> Cost:
     if spec.self_training:  # its problems, its table of outputs, and those again as samples
         data_bytes += spec.self_training.problems * (24 * largest[0] + _BYTES_PER_SAMPLE)
     if not spec.learning.has_network:
-        return Cost(longest=max(longests), host_bytes=PROCESS_BYTES + int(4 * data_bytes))
+        called = estimate(spec.start_from).model_bytes if spec.start_from else 0
+        return Cost(longest=max(longests), host_bytes=PROCESS_BYTES + int(4 * data_bytes) + called)
 
     vocabulary, length = len(tokenizer_for(spec)), float(np.average(means, weights=spec.weights))
     size = spec.model.kind.size(spec.model, vocabulary, min(length, max(longests)))

@@ -39,6 +39,8 @@ def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]
             TUNING_TRIALS: ROUNDS * len(curve.candidates) or None,
             VALIDATION_SIZE: spec.data.validation_size,
         }
+    elif (stage := spec.start_from) and spec.composer.network == "trained":
+        columns |= {MAX_STEPS: stage.train.limit, MODEL: f"{spec.learner} over {_model(stage.model)}"}
     else:
         columns[MODEL] = spec.learner
     return {name: value for name, value in columns.items() if value is not None}

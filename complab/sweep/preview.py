@@ -293,14 +293,15 @@ def _time(preview: Preview, plan: Plan) -> str:
         return f"The wall time is unknown: {preview.why_not_timed}."
     low, high = map(_duration, preview.seconds.values())
     templates = [curve.template for curve in plan.study.curves]
-    networks = [spec for spec in templates if spec.learning.has_network]
+    networks = [stage for spec in templates for stage in spec.stages if stage.learning.has_network]
     text = (
         f"Wall time here: from {low}, if every run passes at once, to {high} at the cap on steps. "
         "Runs with too few samples often go to the cap."
         if any(spec.train.steps == AUTO for spec in networks)
         else f"Wall time here: {low} to {high}, or less if runs reach `train.stop_at`."
     )
-    return text + " The climber's runs come on top." * (len(networks) < len(templates))
+    has_searches = not all(spec.learning.has_network for spec in templates)
+    return text + " Searches for programs come on top." * has_searches
 
 
 def _duration(seconds: float) -> str:

@@ -149,5 +149,5 @@ class Display:
 
 
 def _steps_of(result: Result, spec: RunSpec) -> int:
-    """The steps that a finished run took. The climber takes none, and counts as a whole run."""
+    """The steps that a finished run took. A search for a program takes none, and counts as a whole run."""
     return int(result.columns.get("steps") or spec.train.limit)

@@ -22,13 +22,13 @@ from complab.cli import app
 from complab.config.experiment import Experiment
 from complab.config.layers import merged_groups
 from complab.config.presets import MODELS, SCALE_DEFAULTS, SHAPE
-from complab.config.settings import GROUPS, ClimberSettings
+from complab.config.settings import GROUPS, ClimberSettings, ComposerSettings
 from complab.inputs import fields
 from complab.tasks.registry import FAMILIES, sized
 
 NOTICE = "<!-- Generated from docstrings by `make reference`. Edit those, not this page. -->"
 SCALES = sorted(SCALE_DEFAULTS)
-MERGED_GROUPS = {**GROUPS, "arms.NAME.climber": ClimberSettings}
+MERGED_GROUPS = {**GROUPS, "arms.NAME.climber": ClimberSettings, "arms.NAME.composer": ComposerSettings}
 """Groups that an experiment holds as plain dicts, since they are validated only after merging."""
 INTERNAL_KEYS = {"family.tokenizer"}
 TYPE_NAMES = {int: "integer", float: "number", str: "text", bool: "boolean", dict: "mapping", tuple: "list"}

@@ -93,6 +93,15 @@ def test_a_search_carries_on_when_repeated_and_places_the_local_runs(slurm, tmp_
     assert sum(len(record["entries"]) for record in records) == 3
 
 
+def test_a_composers_job_waits_for_its_first_stage(slurm, tmp_path):
+    arm = {"learner": "composer", "subtasks": 64, "budgets": [5], "composer": {"max_texts": 5000}}
+    experiment, out = ONE_RUN | {"arms": {"composer": arm}, "measure_subtasks": False}, tmp_path / "sweep"
+    assert "2 runs are unfinished" in slurm(*run_command(experiment, out, "--executor=slurm", "--detach"))
+    until(lambda: not slurm.queue(), pause=0.3)
+    (run,) = (run for run in runs(out) if run.read_spec().learner == "composer")
+    assert (run.path / "program.txt").read_text() == run.read_result().columns["program"] + "\n"
+
+
 def test_a_tuned_sweep_carries_on_in_jobs_and_chooses_as_it_does_locally(slurm, tmp_path):
     tuned = ONE_RUN | {"arms": {"alone": {}}, "measure_subtasks": False}
     tuned |= {"tune": {"train.muon_learning_rate": [1e-6, 0.02]}}

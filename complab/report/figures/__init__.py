@@ -71,7 +71,7 @@ CAPTIONS = {
         "at that step, joined to that of the weights that validated best. An open mark alone means that "
         "these came before the fit, so that later training gained nothing; a cross is the result of a run "
         "that never fitted. For sweep folders, a third panel follows the fitted runs through training. "
-        "Diverged runs and the climber are left out.",
+        "Diverged runs, the climber and the composer are left out.",
     ),
     "context": (
         "Context",

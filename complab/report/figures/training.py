@@ -19,6 +19,7 @@ from complab.columns import (
     ACCURACY_AT_FIT,
     BEST_STEP,
     COMPOSED,
+    EVALUATIONS,
     FITTED_FROM,
     FITTED_STEP,
     TEST_PREFIX,
@@ -195,7 +196,9 @@ def memorisation_by_task(
 
 
 def _was_watched(run: FinishedRun, has_train_accuracy: bool) -> bool:
-    """Whether an empty `fitted_step` means "never". It does not for the climber, or for merged rows."""
+    """Whether an empty `fitted_step` means "never". It does not for a program, or for merged rows."""
+    if EVALUATIONS in run.measures:
+        return False
     if FITTED_STEP in run.measures:
         return True
     return run.measures.get(TRAIN_ACCURACY, 1) < FITTED_FROM if has_train_accuracy else not run.diverged

@@ -105,7 +105,8 @@ class Allocation:
 
     def _runtime(self, spec: RunSpec, cost: Cost) -> Runtime:
         if not spec.learning.has_network:
-            return Runtime(micro_batch=1)  # so that a lack of memory is not retried with a smaller one
+            # With a micro-batch of 1, a lack of memory is not retried with a smaller one.
+            return Runtime(micro_batch=1, compile=self.resources.compile)
         return Runtime(
             device=self.hardware.device,
             threads=self.resources.threads or min(self.threads, max(1, cost.width // _WIDTH_PER_THREAD)),
@@ -122,9 +123,14 @@ def hardware_for(largest: Mapping[Curve, LargestRun], resources: Resources) -> H
     """This machine. `auto` does not look for GPUs that could not save the time which that takes."""
     host = find_hardware("cpu")
     networks = {curve: run for curve, run in largest.items() if run.spec.learning.has_network}
-    if resources.device != "auto" or any(
-        _asks_for_gpus(run.spec, resources) or curve.search or curve.candidates or run.spec.start_from
-        for curve, run in networks.items()
+    has_stages = any(run.spec.start_from for run in largest.values())
+    if (
+        resources.device != "auto"
+        or has_stages
+        or any(
+            _asks_for_gpus(run.spec, resources) or curve.search or curve.candidates
+            for curve, run in networks.items()
+        )
     ):
         return find_hardware(resources.device)
     total = longest = longest_at_best = 0.0
