@@ -48,14 +48,16 @@ CASES: dict[str, dict[str, Any]] = {
 def experiment(name: str) -> dict[str, Any]:
     settings, file = CASES[name].copy(), HERE / f"{name}.py"
     arm = {"learner": "composer", "subtasks": settings.pop("subtasks")}
-    controls = {kind: arm | {"composer": {"network": kind}} for kind in ("untrained", "none")}
+    others = {kind: arm | {"composer": {"network": kind}} for kind in ("untrained", "none")}
+    if name == "spread":  # added after the default limits had failed
+        others["longer search"] = arm | {"composer": {"max_texts": "40M"}}
     return settings | {
         "family": str(file) if file.exists() else name,
         "train": RECIPE | {"max_steps": 8000} | settings.get("train", {}),
         "budgets": [10],
         "seeds": 1,
         "measure_subtasks": False,
-        "arms": {"composer": arm | {"budgets": [1, 10]}, **controls},
+        "arms": {"composer": arm | {"budgets": [1, 10]}, **others},
     }
 
 
@@ -72,5 +74,5 @@ if __name__ == "__main__":
         complab.run(experiment(name), out := Path("sweeps", "composer", name), workers=1, device="cpu")
         runs = pd.read_csv(out / "results.csv", dtype={"first_stage": str})
         rows = runs.filter(regex=COLUMNS).assign(**first_stage(out / "runs" / runs.first_stage[0]))
-        others = pd.read_csv(RESULTS).query("family != @name") if RESULTS.exists() else None
-        pd.concat([others, rows]).round(3).to_csv(RESULTS, index=False)
+        kept = pd.read_csv(RESULTS).query("family != @name") if RESULTS.exists() else None
+        pd.concat([kept, rows]).round(3).to_csv(RESULTS, index=False)
