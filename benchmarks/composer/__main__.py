@@ -61,11 +61,11 @@ def experiment(name: str) -> dict[str, Any]:
     }
 
 
-def first_stage(path: Path) -> dict[str, float]:
+def first_stage(path: Path) -> dict[str, Any]:
     """Its steps, and its test accuracy on the sub-task that it does worst."""
     result = RunFolder(path).read_result()
     assert result
-    mixed = [value for name, value in result.columns.items() if name.startswith("mixed.")]
+    mixed: list[Any] = [value for name, value in result.columns.items() if name.startswith("mixed.")]
     return {"stage_steps": result.columns["steps"], "stage_accuracy": min([result.accuracy, *mixed])}
 
 

@@ -56,7 +56,8 @@ def test_the_guide_prints_what_it_says(guide):
     assert guide["printed"].splitlines()[:2] == promised == [PROGRAM, "['01289']"]
     assert f"Its program is {PROGRAM}." in guide["printed"]
     assert (guide["run"] / "program.txt").read_text() == f"{PROGRAM}\n"
-    assert PROGRAM in (guide["out"] / "report.html").read_text()
+    assert complab.Explanation.read(guide["run"] / "findings.json").calls.program == PROGRAM
+    assert "Its program is" in (guide["out"] / "report.html").read_text()
 
 
 def test_only_the_trained_network_gives_the_task(guide):
