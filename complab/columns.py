@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 VERSION_COLUMN = "format_version"
@@ -172,7 +173,7 @@ class Mistake:
 class RunDetail:
     """What a run's folder adds to its row."""
 
-    history: pd.DataFrame
+    history: "pd.DataFrame"
     """Columns `step`, `task`, `accuracy` (validation), `loss` (validation) and `train_accuracy`, and
     `accuracy.NAME` for each named test set that was scored during training."""
     mistakes: list[Mistake]
@@ -192,6 +193,6 @@ class SweepDetail:
     versions: dict[str, Any]
     runs: dict[str, RunDetail] = field(default_factory=dict)
     """By run id."""
-    tuning: pd.DataFrame | None = None
+    tuning: "pd.DataFrame | None" = None
     """A row per tuning trial: `task`, `arm`, `axis.*`, `settings` (JSON), `budget`, `seed`,
     `validation_accuracy` and `chosen`. None for a sweep without tuning."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from complab.config.run import RunSpec
 from complab.data.named_tests import Judge
 from complab.data.run_data import tokenizer_for
+from complab.imports import import_frozen
 from complab.jobs import Job
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ def check(spec: RunSpec, longest: int) -> None:
 
 
 def start(job: Job) -> "TestedRun":
-    from complab.evaluation.results import TestedRun
-
-    return TestedRun(job)
+    return import_frozen("complab.evaluation.results").TestedRun(job)
 
 
 def advance(runs: Sequence["TestedRun"]) -> None:
@@ -38,6 +37,4 @@ def advance(runs: Sequence["TestedRun"]) -> None:
 
 
 def judge(job: Job) -> Judge:
-    from complab.evaluation.results import stored_judge
-
-    return stored_judge(job)
+    return import_frozen("complab.evaluation.results").stored_judge(job)

@@ -1,5 +1,7 @@
 """The `complab` command. Each command imports what it needs when it runs, so `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -53,6 +55,9 @@ def _complab(
 
 
 def main() -> None:
+    # By default the garbage collector takes a quarter of a short command, going over the libraries' objects.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="complab")
     except InputError as error:

@@ -8,12 +8,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from complab.errors import InputError, excerpt
 from complab.inputs.text import read_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_MEGABYTES = 50
 MAX_ROWS = 200_000
@@ -35,7 +36,7 @@ class JsonList(str):
     """A cell that held a JSON or Parquet list. The text is its JSON, so `json.loads` gives the items."""
 
 
-def read_rows(path: Path, names: Collection[str] = ()) -> pd.DataFrame:
+def read_rows(path: Path, names: Collection[str] = ()) -> "pd.DataFrame":
     """A file's rows as exact text, with "" for an empty or null cell. The content decides the format.
 
     `names` are the headers that the caller looks for. They locate the header line and the delimiter, and a
@@ -45,6 +46,8 @@ def read_rows(path: Path, names: Collection[str] = ()) -> pd.DataFrame:
     The index holds each row's number in the file, and `index.name` is its unit for messages: "line", or
     "row" for Parquet and JSON arrays. `attrs["delimiter"]` is None unless the file is delimited text.
     """
+    import pandas as pd  # slow to import, and most workers read no table
+
     unit, delimiter = "line", None
     if is_parquet(path):
         unit = "row"

@@ -40,6 +40,7 @@ _DECODING = 5
 """Decoding a problem takes up to this many times as long as scoring it in one pass."""
 _REPORTING = 2
 """The plan, the analysis and the report take about this many times as long as a worker's start."""
+_TIMER = "from complab.imports import import_frozen; import_frozen('complab.sweep.timer').main()"
 
 
 class Pace(NamedTuple):
@@ -148,7 +149,7 @@ def _timed(works: Mapping[Work, int], environment: dict[str, str]) -> tuple[floa
         [work.example.model_dump(mode="json"), work.runtime.model_dump(mode="json"), ensemble_size]
         for work, ensemble_size in works.items()
     ]
-    command, began = [sys.executable, "-P", "-m", "complab.sweep.timer"], time.time()
+    command, began = [sys.executable, "-P", "-c", _TIMER], time.time()
     done = subprocess.run(command, input=json.dumps(jobs), env=environment, capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"

@@ -85,7 +85,3 @@ def main() -> None:
             if time.time() - ready > _PATIENCE_SECONDS:
                 break
     print(json.dumps({"ready": ready, "paces": paces}), file=replies)
-
-
-if __name__ == "__main__":
-    main()

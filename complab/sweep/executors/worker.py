@@ -30,7 +30,7 @@ from complab.jobs import SAVING, Attempt, Job, implementation_of, own_rank
 from complab.storage.claims import ClaimedError, claim
 from complab.storage.runs import Failure, Result, RunFolder
 from complab.sweep.executors.base import BROKEN_GPU, STOP_SECONDS, Ended
-from complab.sweep.reuse import fingerprint
+from complab.sweep.fingerprints import fingerprint
 from complab.tracking.client import RunLogger
 
 INTERRUPTED = 75
