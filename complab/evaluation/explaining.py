@@ -10,8 +10,8 @@ from complab.evaluation import testing
 from complab.evaluation.diagnosis import blamed_on_family, examine
 from complab.evaluation.findings import Findings, Prediction, Probe
 from complab.evaluation.loading import Trained
+from complab.evaluation.predictions import predictions_of
 from complab.evaluation.probes import probes_of
-from complab.evaluation.results import predictions_of
 from complab.tasks.base import Task
 
 

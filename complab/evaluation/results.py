@@ -1,10 +1,8 @@
 """Testing a run's best weights, and its row of the results table."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,10 +25,10 @@ from complab.data.corpus import Problems
 from complab.data.named_tests import Judge, task_of
 from complab.data.run_data import check_context, tokenizer_for
 from complab.data.splits import Chunk
-from complab.data.tokenizer import Tokenizer
 from complab.errors import InputError
 from complab.evaluation.diagnosis import blamed_on_family, examine
 from complab.evaluation.findings import UNFINISHED, Findings, Prediction
+from complab.evaluation.predictions import predictions_of
 from complab.files import write_atomically
 from complab.jobs import Job
 from complab.models.base import make_model
@@ -39,13 +37,12 @@ from complab.storage.runs import MISTAKES_KEPT, Result, RunFolder
 from complab.tasks.base import Task
 from complab.tasks.custom import load_family
 from complab.tasks.fixed import Arranged, Fixed, is_all_training
-from complab.tasks.steps import MARKERS
 from complab.training import scoring
 from complab.training.checkpoint import Progress
 from complab.training.devices import claim_device, hardware_name, resolve_precision
 from complab.training.fast_paths import suits_kernels, take_kernels
 from complab.training.run import Run
-from complab.training.scoring import Output, Scorer, Tested
+from complab.training.scoring import Scorer, Tested
 
 
 class TestedRun(Run):
@@ -257,31 +254,3 @@ def store_findings(job: Job, find: Callable[[], Findings], overlap: float) -> No
     if job.is_rank_zero:
         findings.overlap = overlap
         write_atomically(job.folder.findings, findings.model_dump_json())
-
-
-def predictions_of(tokenizer: Tokenizer, problems: Problems, outputs: Sequence[Output]) -> list[Prediction]:
-    """`outputs` are those of all `problems`, in order."""
-    return [
-        Prediction(
-            body,
-            answer,
-            output.answer,
-            output.right,
-            None if problems.format == "direct" else _trace_text(tokenizer, problems.task, output),
-        )
-        for body, answer, output in zip(problems.bodies, problems.answers, outputs, strict=True)
-    ]
-
-
-def _trace_text(tokenizer: Tokenizer, task: Task, output: Output) -> str:
-    tokens, ending = (output.tokens[:-1], "") if output.finished else (output.tokens, UNFINISHED)
-    if not tokenizer.pieces:  # a pretrained model writes its markers as plain text
-        return tokenizer.decode_answer(task, tokens) + ending
-    texts = []
-    for is_marker, group in groupby(tokens, lambda token: tokenizer.pieces[token] in MARKERS):
-        own = list(group)
-        pieces, text = [tokenizer.pieces[token] for token in own], tokenizer.decode_answer(task, own)
-        # Where a tokenizer drops spaces, words would run together.
-        is_legible = re.findall(tokenizer.pattern(task), text) == pieces
-        texts.append(text if is_legible and not is_marker else " ".join(pieces))
-    return " ".join(texts) + ending

@@ -19,7 +19,7 @@ from complab.data.splits import Chunk, check_supply
 from complab.errors import InputError, excerpt, suggest
 from complab.evaluation.findings import Prediction, Rate
 from complab.evaluation.loading import Trained
-from complab.evaluation.results import predictions_of
+from complab.evaluation.predictions import predictions_of
 from complab.files import write_atomically
 from complab.inputs.fields import Span, validated
 from complab.tasks.base import Task

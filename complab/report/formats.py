@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich import box
@@ -73,12 +74,14 @@ def _latex_row(row: Sequence[str], labels: int) -> str:
     return " & ".join([*cells[:labels], *numbers]) + r" \\"
 
 
+@lru_cache(4096)  # most cells of a long table repeat
 def _latex_text(text: str) -> str:
     escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
     # TeX would join two hyphens into a dash.
     return re.sub("-(?=-)", "-{}", escaped)
 
 
+@lru_cache(4096)
 def _markdown_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_MARKDOWN))
 

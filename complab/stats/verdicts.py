@@ -384,10 +384,11 @@ def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
 
 def chance_fewer(first: Posterior, second: Posterior) -> float:
     """The probability that `first` has the smaller N*. Where bounds leave room, the nearest to even odds."""
-    pairs = (
-        (first.quantiles(mine)[:, None], second.quantiles(theirs)) for mine, theirs in _OPPOSITE_READINGS
-    )
-    chances = [np.mean(mine < theirs) + np.mean(mine == theirs) / 2 for mine, theirs in pairs]
+    chances = []
+    for reading, opposite in _OPPOSITE_READINGS:
+        mine, theirs = first.quantiles(reading), second.quantiles(opposite)
+        under, up_to = (mine.searchsorted(theirs, side).sum() for side in ("left", "right"))
+        chances.append((under + up_to) / (2 * mine.size * theirs.size))  # a tie counts as a half
     return float(np.clip(0.5, min(chances), max(chances)))
 
 
