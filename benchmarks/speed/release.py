@@ -13,23 +13,29 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
 import complab
 from benchmarks.speed.measuring import ROOT, SCRATCH, Row, side_by_side
+from complab.columns import COLUMNS
 from complab.config.runtime import Runtime
 
 RELEASE = "42dd55a"
 _PEN = {"family": "pen", "budgets": [2000], "seeds": 1, "measure_subtasks": False}
+_ONE_STEP = _PEN | {"train": {"steps": 1}}
 
-_PEAK_OF_CHILD = """
+_USAGE_OF_CHILD = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 """A process inherits its parent's peak memory, so a small one has to stand between this one and the run."""
 
@@ -60,11 +66,13 @@ _STEP_SCRIPTS = (
 )
 
 
-class Sweep(NamedTuple):
+class Usage(NamedTuple):
+    """What a command took, from its start to its end."""
+
     seconds: float
+    cpu_seconds: float
     megabytes: float
     """The peak memory of its largest process."""
-    folder: Path
 
 
 @cache
@@ -82,28 +90,41 @@ def _within(code: Path) -> dict[str, Any]:
     return {"cwd": code, "env": os.environ | {"PYTHONPATH": str(code)}, "text": True}
 
 
-def _sweeps(experiment: str | dict[str, Any], runtime: Runtime, *flags: str) -> Iterator[Sweep]:
-    """`complab run` in each version, from the command's start to its end."""
+def _complab(code: Path, *arguments: object) -> Usage:
+    command = [sys.executable, "-c", _USAGE_OF_CHILD, sys.executable, "-m", "complab", *map(str, arguments)]
+    began = time.perf_counter()
+    cpu_seconds, peak = map(float, subprocess.check_output(command, **_within(code)).split())
+    return Usage(
+        time.perf_counter() - began, cpu_seconds, peak / 2 ** (20 if sys.platform == "darwin" else 10)
+    )
+
+
+def _folder() -> Path:
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+
+def _sweep(
+    code: Path, experiment: str | dict[str, Any], runtime: Runtime, *flags: str, out: Path | None = None
+) -> Usage:
     if isinstance(experiment, dict):
         (path := Path(SCRATCH.name, "experiment.yaml")).write_text(json.dumps(experiment))
         experiment = str(path)
-    for code in _versions():
-        out = tempfile.mkdtemp(dir=SCRATCH.name)
-        command = [sys.executable, "-c", _PEAK_OF_CHILD, sys.executable, "-m", "complab", "run", experiment]
-        command += ["--out", out, "--device", runtime.device, *flags]
-        began, peak = time.perf_counter(), int(subprocess.check_output(command, **_within(code)))
-        yield Sweep(
-            time.perf_counter() - began, peak / 2 ** (20 if sys.platform == "darwin" else 10), Path(out)
-        )
+    return _complab(code, "run", experiment, "--out", out or _folder(), "--device", runtime.device, *flags)
 
 
 def _row(what: str, unit: str, before: float, now: float, note: str = "") -> Row:
     return Row(what, unit, before, now, before / now, note)
 
 
-def _time_and_memory(what: str, before: Sweep, now: Sweep) -> Iterator[Row]:
-    yield _row(what, "s", before.seconds, now.seconds)
-    yield _row(f"{what}: peak memory", "MB", before.megabytes, now.megabytes)
+def _compared(what: str, command: Callable[[Path], Usage], rounds: int = 1) -> tuple[Row, Row]:
+    """The median time and peak memory of a command, which is given each version's code in turn."""
+    usages = [list(map(command, _versions())) for _ in range(rounds)]
+    before, now = (Usage(*medians) for medians in np.median(usages, axis=0).tolist())
+    note = f"CPU time {before.cpu_seconds:.1f} and {now.cpu_seconds:.1f} s"
+    return (
+        _row(what, "s", before.seconds, now.seconds, note),
+        _row(f"{what}: peak memory", "MB", before.megabytes, now.megabytes),
+    )
 
 
 def default_step(runtime: Runtime) -> Iterator[Row]:
@@ -128,25 +149,53 @@ def default_step(runtime: Runtime) -> Iterator[Row]:
 
 
 def fixed_cost(runtime: Runtime) -> Iterator[Row]:
-    one_step, gaps = _PEN | {"train": {"steps": 1}}, []
-    for sweep in _sweeps(one_step | {"seeds": 6}, runtime, "--workers=1"):  # it also fills the caches
-        ends = sorted(path.stat().st_mtime for path in sweep.folder.glob("runs/*/result.json"))
+    gaps = []
+    for code in _versions():  # this also fills the caches
+        _sweep(code, _ONE_STEP | {"seeds": 8}, runtime, "--workers=1", out=(out := _folder()))
+        ends = sorted(path.stat().st_mtime for path in out.glob("runs/*/result.json"))
         gaps.append(median(after - before for before, after in itertools.pairwise(ends)))
-    rounds = [[sweep.seconds for sweep in _sweeps(one_step, runtime, "--workers=1")] for _ in range(2)]
-    before, now = map(median, zip(*rounds, strict=True))
-    yield _row("A sweep of one run of one step, with its report", "s", before, now)
+    what = "A sweep of one PEN run of one step, with its report"
+    yield from _compared(what, lambda code: _sweep(code, _ONE_STEP, runtime, "--workers=1"), rounds=3)
     yield _row("Each further such run", "s", gaps[0], gaps[1])
 
 
 def quick_start(runtime: Runtime) -> Iterator[Row]:
-    yield from _time_and_memory("The quick start", *_sweeps("quickstart", runtime))
+    yield from _compared("The quick start", lambda code: _sweep(code, "quickstart", runtime))
+
+
+def commands(runtime: Runtime) -> Iterator[Row]:
+    sweeps, results = {code: _folder() for code in _versions()}, _folder() / "results.csv"
+    for code, out in sweeps.items():
+        _sweep(code, _ONE_STEP, runtime, "--workers=1", out=out)
+    runs = {code: next(out.glob("runs/*")) for code, out in sweeps.items()}
+    _results_table(arms=5, axis_values=3).to_csv(results, index=False)
+    cases: dict[str, Callable[[Path], Usage]] = {
+        "Dry run of the quick start": lambda code: _sweep(code, "quickstart", runtime, "--dry-run"),
+        "`eval` of a PEN run": lambda code: _complab(code, "eval", runs[code]),
+        "`explain` of a PEN run": lambda code: _complab(code, "explain", runs[code]),
+        "`analyze` of 5 arms by 3 axis values, with its report": lambda code: _complab(
+            code, "analyze", results, "--out", _folder()
+        ),
+    }
+    yield from (_compared(what, command)[0] for what, command in cases.items())
+
+
+def _results_table(arms: int, axis_values: int) -> pd.DataFrame:
+    """Noisy logistic curves of a sub-task and each arm, at 10 budgets by 5 seeds."""
+    curves = [("part", "subtask", "alone"), *(("whole", "composed", f"arm{n}") for n in range(arms))]
+    rng, rows = np.random.default_rng(0), []
+    for curve, depth in itertools.product(curves, range(1, axis_values + 1)):
+        middle = rng.uniform(2, 6)
+        for doublings, seed in itertools.product(range(10), range(5)):
+            accuracy = 1 / (1 + np.exp(3 * (middle - doublings) + rng.normal()))
+            rows.append(("family", *curve, 100 * 2**doublings, seed, round(accuracy, 3), depth))
+    return pd.DataFrame(rows, columns=[*COLUMNS, "axis.depth"])
 
 
 def whole_run(runtime: Runtime) -> Iterator[Row]:
-    experiment = _PEN | {"train": {"steps": 3000, "stop_at": None}}
-    before, now = _sweeps(experiment, runtime, "--workers=1", "--threads=1")
-    yield from _time_and_memory("A PEN run of 3,000 steps", before, now)
-    forecast = complab.dry_run(experiment, now.folder / "dry", workers=1, threads=1, device=runtime.device)
+    experiment, flags = _PEN | {"train": {"steps": 3000, "stop_at": None}}, ("--workers=1", "--threads=1")
+    yield from _compared("A PEN run of 3,000 steps", lambda code: _sweep(code, experiment, runtime, *flags))
+    forecast = complab.dry_run(experiment, _folder(), workers=1, threads=1, device=runtime.device)
     low, high = forecast["seconds"]["low"], forecast["seconds"]["high"]
     yield Row(
         "The dry run's forecast of that run", "s", None, (low + high) / 2, None, f"{low:.0f}-{high:.0f} s"
