@@ -1,1 +1,1 @@
-"""complab beside the code that a researcher would write today. Run `python -m benchmarks.speed`."""
+"""complab beside JAX, `torch.compile`, Hugging Face and release 0.2. Run `python -m benchmarks.speed`."""

@@ -69,7 +69,7 @@ def take_torch_compile(
 
 
 def falling_back(error: Exception) -> str:
-    return f"Using plain torch, which takes up to twice as long. Compiling failed: {cause_of(error)}."
+    return f"Using plain torch, which can take several times as long. Compiling failed: {cause_of(error)}."
 
 
 def cause_of(error: BaseException) -> str:
