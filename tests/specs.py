@@ -17,6 +17,13 @@ TINY = {
     "data": {"validation_size": 40, "test_size": 50},
     "train": {"steps": 6, "batch_size": 8, "eval_every": 3, "warmup_steps": 2},
 }
+OLD_RECIPE = {
+    "train.learning_rate": 3e-3,
+    "train.weight_decay": 0.1,
+    "train.other_weight_decay": 0,
+    "train.decay_share": 0.3,
+}
+"""The changelog's upgrade step for Muon at laptop scale."""
 
 
 def study_of(settings=None, **changes):

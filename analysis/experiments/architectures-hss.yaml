@@ -1,7 +1,13 @@
 # Three architectures of about 50K parameters on HSS, and on longer inputs than they were trained on.
 family: hss
 measure_subtasks: false
-train: {max_steps: 16k}
+train:
+  max_steps: 16k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 budgets: [800, 1600, 3200, 12800]
 seeds: 2
 tests:

@@ -2,7 +2,13 @@
 family: perm
 sizes: {words: 6}
 measure_subtasks: false
-train: {max_steps: 32k}
+train:
+  max_steps: 32k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 # These seeds are fresh: none was used in choosing the recipe.
 seeds: [20]
 arms:

@@ -3,7 +3,15 @@ family: mul
 measure_subtasks: false
 model: {layers: 4, heads: 4}
 data: {test_size: 800}
-train: {batch_size: 128, max_steps: 8k, eval_every: 500}
+train:
+  batch_size: 128
+  max_steps: 8k
+  eval_every: 500
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 budgets: [16k]
 seeds: [10]
 arms:

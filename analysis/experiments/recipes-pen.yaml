@@ -3,7 +3,13 @@
 family: pen
 measure_subtasks: false
 sizes: {pairs: 10, hops: 4}
-train: {steps: 8k}
+train:
+  steps: 8k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 budgets: [32k]
 seeds: [10]
 arms:

@@ -3,7 +3,13 @@
 family: perm
 sizes: {words: [4, 5]}
 measure_subtasks: false
-train: {max_steps: 8k}
+train:
+  max_steps: 8k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 budgets: [640]
 seeds: [10]
 arms:

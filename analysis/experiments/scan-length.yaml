@@ -5,6 +5,12 @@ family:
   composed:
     scan: {train: ../../data/scan/tasks_train_length.txt, longer: ../../data/scan/tasks_test_length.txt}
 data: {tokenizer: word}
+train:
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 budgets: [all]
 arms:
   # 100,000 samples are presented, as by Lake and Baroni.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from pages.numbers import listed, need, verdict, within
+from pages.ratios import ratios_of
 from pages.results import ROOT, analysis_of, explanation_of, report_tables, runs_of, scan_cells
 
 EXPERIMENTS = {
@@ -151,6 +152,20 @@ def recipes(names: list[str]) -> str:
     return markdown(pd.DataFrame(rows, columns=["Family", "Arm", "Samples", "Validation accuracy"]), 2)
 
 
+def recipe_gains(names: list[str]) -> str:
+    titles = {
+        "previous": r"N\*, recipe of 0.2",
+        "alone": "Default over that",
+        "tuned": "`tune: auto` over that",
+    }
+    return markdown(ratios_of(names, "previous", titles), 1)
+
+
+def step_gains(names: list[str]) -> str:
+    titles = {"longer": r"N\*(4T)", "alone": r"N\*(T) over that"}
+    return markdown(ratios_of(names, "longer", titles), 1)
+
+
 def architectures(names: list[str]) -> str:
     """Each one's N*, and every seed's accuracy at the largest budget, on the usual and the named test set."""
     columns = {}
@@ -188,4 +203,5 @@ TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
     **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces)},
     **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation, speed)},
+    **{table.__name__: table for table in (recipe_gains, step_gains)},
 }

@@ -12,7 +12,7 @@ from typing import Any
 from complab.config.experiment import Layer
 from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
 from complab.config.own_class import has_modes, load_class, pin_class
-from complab.config.presets import MODELS, SCALE_DEFAULTS
+from complab.config.presets import MODELS, MUON_RECIPE, SCALE_DEFAULTS
 from complab.config.settings import GROUPS, ClassSpec, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.fields import check_fields, validated
@@ -60,7 +60,10 @@ def merged_groups(
         data = defaults.get("data", {}) | _merged(layers, "data")
         if kind.own_tokenizer:
             data.pop("tokenizer", None)
-        train = _merged_train(defaults.get("train", {}) | kind.train, layers, folder)
+        recipe = defaults.get("train", {}) | kind.train
+        if (recipe | _merged(layers, "train")).get("optimizer") == "muon" == recipe.get("optimizer"):
+            recipe |= MUON_RECIPE
+        train = _merged_train(recipe, layers, folder)
         return {
             "data": validated(DataSettings, data, "", "data"),
             "model": validated(ModelSettings, kind.resolve(model, folder), "", "model"),

@@ -7,7 +7,15 @@ therefore never change. What users get by default is in `presets`, which overrid
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from complab.config.model import ModelSettings
 from complab.config.own_class import pin_class, without_place
@@ -100,6 +108,13 @@ def _steps(value: object) -> object:
     return steps
 
 
+def _decay(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"give a number of at least 0, or `{AUTO}`, not {excerpt(value)}") from None
+
+
 class TrainSettings(Settings):
     """The optimiser, the learning-rate schedule, the loss and early stopping."""
 
@@ -124,7 +139,8 @@ class TrainSettings(Settings):
     optimizer: Annotated[Literal["adamw", "muon"] | ClassSpec, BeforeValidator(_optimizer)] = "adamw"
     """`muon` (Jordan et al. 2024) takes the blocks' matrices and leaves the rest to AdamW. Or any
     `torch.optim.Optimizer`, as in `{class: "torch.optim:SGD", args: {momentum: 0.9}}`; its runs
-    train alone, never in an ensemble.
+    train alone, never in an ensemble. The `laptop` defaults are tuned for Muon. Any other optimiser gets a
+    `learning_rate` of 0.003, and the `paper` defaults of both weight decays and of `decay_share`.
     """
     learning_rate: Positive | None = 1e-4
     """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. With
@@ -133,8 +149,10 @@ class TrainSettings(Settings):
     """
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""
-    weight_decay: Annotated[Real, Field(ge=0)] = 0.1
-    """Decoupled weight decay of the blocks' matrices. With your own optimiser the default is 0."""
+    weight_decay: Annotated[Annotated[Real, Field(ge=0)] | Literal["auto"], WrapValidator(_decay)] = 0.1
+    """Decoupled weight decay of the blocks' matrices. `auto` is 500 over the run's budget, kept between 0.1
+    and 0.5. With your own optimiser the default is 0.
+    """
     other_weight_decay: Annotated[Real, Field(ge=0)] = 0
     """Decoupled weight decay of all other weights, such as embeddings and norm gains. Your own optimiser
     ignores it.
@@ -195,6 +213,15 @@ class TrainSettings(Settings):
     def own_classes(self) -> list[str]:
         """The references of the user's optimiser, callbacks and loggers, in that order."""
         return [own.class_ for own in (self.own_optimizer, *self.callbacks, *self.loggers) if own]
+
+    def at_budget(self, budget: int) -> "TrainSettings":
+        """The training settings with a number for `weight_decay`.
+
+        Between its bounds, `auto` keeps the decay per epoch constant (Wang and Aitchison 2024).
+        """
+        if self.weight_decay != AUTO:
+            return self
+        return self.model_copy(update={"weight_decay": min(max(500 / budget, 0.1), 0.5)})
 
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
         """A copy of the training settings with classes pinned, and without keys that have no effect."""

@@ -14,6 +14,12 @@ from complab.config.layers import check_layer
 from complab.config.run import RunSpec
 from complab.errors import InputError
 
+_MILD = {
+    "train.learning_rate": 3e-3,
+    "train.weight_decay": 0.1,
+    "train.other_weight_decay": 0,
+    "train.decay_share": 0.3,
+}
 _DECAYED = {
     "train.learning_rate": 0.02,
     "train.weight_decay": 0.5,
@@ -23,11 +29,11 @@ _DECAYED = {
 _DROPOUT = _DECAYED | {"train.other_weight_decay": 0.1, "model.dropout": 0.05}
 SHORTLIST: tuple[dict[str, float], ...] = (
     {},
-    _DECAYED,
+    _DECAYED | {"train.muon_learning_rate": 0.04},
     _DROPOUT,
-    _DROPOUT | {"train.learning_rate": 0.03, "train.muon_learning_rate": 0.03},
     _DECAYED | {"train.muon_learning_rate": 0.03, "model.dropout": 0.05, "model.rope_base": 1000},
     _DROPOUT | {"train.muon_learning_rate": 0.04, "train.other_weight_decay": 0.5},
+    _MILD,
 )
 """The recipes of `tune: auto`, for LLaMA under Muon. There are at most six, and the first is the defaults."""
 

@@ -60,7 +60,7 @@ def _model_behaviour(model_json: str, vocabulary: int, length: int) -> tuple[lis
 @cache
 def _optimizer_behaviour(train_json: str, ranks: Set[int]) -> list[list[float]]:
     """How a few steps on fixed gradients move small weights of those ranks, and the schedule's shape."""
-    settings = TrainSettings.model_validate_json(train_json)
+    settings = TrainSettings.model_validate_json(train_json).at_budget(1)
     with seeded(0), torch.no_grad():
         shapes = {str(rank): (4,) * rank for rank in sorted(ranks)} | (
             {"matrix": (8, 4)} if 2 in ranks else {}

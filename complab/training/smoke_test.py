@@ -31,7 +31,7 @@ _CHECKED_TOKENS = 128
 def smoke_test(model_json: str, train_json: str, vocabulary: int, longest: int) -> None:
     """The settings come as JSON so that the many curves that share them are tried once."""
     settings = ModelSettings.model_validate_json(model_json).model_copy(update={"aux_heads": {}})
-    train = TrainSettings.model_validate_json(train_json)
+    train = TrainSettings.model_validate_json(train_json).at_budget(1)
     with tempfile.TemporaryDirectory() as scratch, seeded(0):
         make_loggers(train, Path(scratch), "smoke-test")
         for own, callback in zip(train.callbacks, make_callbacks(train), strict=True):

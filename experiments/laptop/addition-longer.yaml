@@ -2,7 +2,16 @@
 family: addition
 sizes: {digits: [1, 8]}
 model: 50k
-train: {batch_size: 16, steps: 4000, eval_every: 1000, stop_at: null}
+train:
+  batch_size: 16
+  steps: 4000
+  eval_every: 1000
+  stop_at: null
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 data: {validation_size: 200, test_size: 200}
 budgets: [16k]
 tests:

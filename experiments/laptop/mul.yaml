@@ -2,7 +2,16 @@
 family: mul
 model: {layers: 4, heads: 4}
 data: {test_size: 800}    # `dmul` has only 10,000 problems at this scale
-train: {batch_size: 256, decay_share: 0.5, weight_decay: 0.3, min_steps: 4k, max_steps: 16k, eval_every: 500}
+train:
+  batch_size: 256
+  decay_share: 0.5
+  weight_decay: 0.3
+  min_steps: 4k
+  max_steps: 16k
+  eval_every: 500
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  other_weight_decay: 0
 search: {low: 12k, high: 40k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
   dmul:

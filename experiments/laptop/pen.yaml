@@ -1,7 +1,13 @@
 # PEN at laptop scale: a study of docs/findings.md.
 family: pen
 search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
-train: {max_steps: 16k}
+train:
+  max_steps: 16k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 tasks:
   pen:
     search: {low: 500, high: 4k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 8, parallel: 1}

@@ -1,7 +1,13 @@
 # PERM at laptop scale: a study of docs/findings.md.
 family: perm
 sizes: {words: [4, 5]}
-train: {max_steps: 16k}
+train:
+  max_steps: 16k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
 search: {low: 1600, high: 5k, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
   perm-pe: {search: {low: 250, high: 1k, limit: 64k, precision: 2.5, min_runs: 5, max_runs: 8, parallel: 1}}

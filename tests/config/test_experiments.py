@@ -8,7 +8,7 @@ from complab.errors import InputError
 from complab.inputs.fields import parse_count
 from complab.sweep.executors.resources import Resources
 from complab.sweep.plan import Planner, make_plan
-from tests.specs import TINY, spec_of, study_of
+from tests.specs import OLD_RECIPE, TINY, spec_of, study_of
 
 
 def from_text(tmp_path, text):
@@ -58,7 +58,7 @@ def test_run_ids_never_change():
         {"model": {"aux_heads": True}},
         {"learner": "climber"},
     ]
-    ids = [spec_of(arms={"a": arm}).id for arm in arms]
+    ids = [spec_of(OLD_RECIPE, arms={"a": arm}).id for arm in arms]
     paper = {"family": "pen", "scale": "paper", "budgets": 9, "train": {"steps": 100_000}}
     ids.append(expand(load_document(paper)).curves[-1].spec(9, 0, 0, {}).id)
     assert ids == [

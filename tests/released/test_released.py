@@ -15,11 +15,16 @@ import pytest
 import complab
 from complab.files import load_arrays, save_arrays
 from complab.storage.runs import RunFolder
-from tests.specs import spec_of, train_ensemble, train_here
+from tests.specs import OLD_RECIPE, spec_of, train_ensemble, train_here
 
 HERE = Path(__file__).parent
 GOLDEN = json.loads((HERE / "losses.json").read_text())
 ROUNDING = 2e-4
+
+
+def golden_spec(name):
+    settings = GOLDEN[name]["settings"]
+    return spec_of(settings if "train.optimizer" in settings else OLD_RECIPE | settings)
 
 
 def losses_of(folder, spec):
@@ -28,7 +33,7 @@ def losses_of(folder, spec):
 
 @pytest.mark.parametrize("name", GOLDEN)
 def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
-    spec = spec_of(GOLDEN[name]["settings"])
+    spec = golden_spec(name)
     assert spec.id == GOLDEN[name]["run_id"]
     folders = [
         train_here(spec, tmp_path)[1],
@@ -45,8 +50,8 @@ def test_the_released_ways_of_training_give_the_same_losses(name, tmp_path):
 )
 def test_those_losses_show_a_small_change_of_an_optimizer(constant, value, tmp_path, monkeypatch):
     monkeypatch.setattr(f"complab.{constant}", value)
-    golden = GOLDEN["muon direct" if "MUON" in constant else "adamw scratchpad"]
-    spec = spec_of(golden["settings"])
+    name = "muon direct" if "MUON" in constant else "adamw scratchpad"
+    golden, spec = GOLDEN[name], golden_spec(name)
     assert not np.allclose(
         losses_of(train_here(spec, tmp_path)[1], spec), golden["losses"], rtol=2 * ROUNDING
     )
@@ -60,7 +65,7 @@ def test_a_released_sweep_is_reused_and_its_half_finished_runs_resume(release, f
     # A run that started again would log these rows anew, and without the mark.
     stored = {run_id: mark_history(RunFolder(out / "runs" / run_id)) for run_id in expected}
 
-    complab.run(release / "experiment.yaml", out, quiet=True, workers=1, compile="off")
+    complab.run(release / "experiment.yaml", out, settings=OLD_RECIPE, quiet=True, workers=1, compile="off")
     released, table = (pd.read_csv(folder / "results.csv") for folder in (release / "sweep", out))
     columns = released.columns.drop(["seconds", "samples_digest"], errors="ignore")
     pd.testing.assert_frame_equal(table[columns], released[columns])

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import threading
 
 import pytest
 import wandb
@@ -94,10 +95,15 @@ def test_a_service_that_never_answers_holds_nothing_up(log, service, monkeypatch
     monkeypatch.setattr(client, "FINISH_SECONDS", 1)
     monkeypatch.setattr("complab.tracking.sync.LIMIT_SECONDS", 1)
     service.answering.clear()
+    earlier = set(threading.enumerate())
     assert "did not answer" in log([10], finished=True).read_notices()[0]
     assert "no answer" in log_summary(results, ONLINE, {})
     service.refusing = True
     service.answering.set()
+    # `wandb.teardown` can wait for good if its helper process is just then answering a call.
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name.endswith("(_mirror)"):
+            thread.join()
 
 
 def test_an_online_summary_is_sent_once(service, results):
