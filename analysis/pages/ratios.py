@@ -19,9 +19,7 @@ def mean_ratio(ratios: list[Ratio]) -> str:
     mean = geometric_mean(value for value, _, _ in known)
     below = math.hypot(*(math.log(value / low) for value, low, _ in known)) / len(known)
     above = math.hypot(*(math.log(high / value) for value, _, high in known)) / len(known)
-    return (
-        f"{worded((mean, mean / math.exp(below), mean * math.exp(above)))}, of {len(known)}"
-    )
+    return f"{worded((mean, mean / math.exp(below), mean * math.exp(above)))}, of {len(known)}"
 
 
 def worded(ratio: Ratio) -> str:

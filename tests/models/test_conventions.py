@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import complab
 from complab.models.weights import load_tensors
 from tests.models.test_own import own
-from tests.specs import attempt, spec_of, train_here, untimed
+from tests.specs import OLD_RECIPE, attempt, spec_of, train_here, untimed
 
 ADAMW = {"class": "torch.optim:AdamW", "args": {"betas": [0.9, 0.95]}}
 
@@ -45,7 +45,10 @@ def test_a_marked_matrix_is_left_to_adamw(tmp_path):
     )
     model = {"class": f"{tmp_path}/m.py:Table"}
     assert_close(
-        *(weights_after({"model": model, "train.optimizer": o}, tmp_path) for o in ("muon", "adamw"))
+        *(
+            weights_after(OLD_RECIPE | {"model": model, "train.optimizer": o}, tmp_path)
+            for o in ("muon", "adamw")
+        )
     )
 
 

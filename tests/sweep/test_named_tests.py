@@ -19,7 +19,7 @@ from complab.sweep.plan import Planner
 from complab.sweep.reuse import Reuse
 from tests.cluster.sweeps import train
 from tests.commands import call
-from tests.specs import job_of, spec_of, study_of, train_here, untimed
+from tests.specs import OLD_RECIPE, job_of, spec_of, study_of, train_here, untimed
 
 RELEASED = Path(__file__).parents[1] / "released"
 LONGER = {"longer": {"sizes": {"digits": [6, 7]}}}
@@ -52,6 +52,7 @@ def in_a_worker(specs, root, **runtime):
 def test_a_released_sweep_gains_changes_and_loses_test_sets_without_training(tmp_path):
     out = shutil.copytree(RELEASED / "sweep", tmp_path / "sweep")
     released = json.loads((RELEASED / "experiment.yaml").read_text())
+    released["train"] |= {path.removeprefix("train."): value for path, value in OLD_RECIPE.items()}
     released["arms"] = {name: released["arms"][name] for name in ("alone", "climber")}
     stored = {
         path: path.stat().st_mtime_ns

@@ -53,7 +53,7 @@ def test_the_example_in_the_docs_ends_in_a_curve_in_tensorboard(tmp_path):
     assert rows[20]["weight_norm"] == pytest.approx(norm, rel=1e-4)
     assert curve("loss/hss") == {20: rows[20]["loss/hss"]}
     peak = run.read_spec().train.learning_rate
-    assert curve("learning_rate") == curve("lr-MuonAdamW/no_decay") == {10: peak / 2, 20: peak}
+    assert curve("learning_rate") == curve("lr-MuonAdamW/others") == {10: peak / 2, 20: peak}
 
 
 def test_a_callback_sees_every_step_and_what_it_logs_is_stored(tmp_path):

@@ -52,6 +52,7 @@ def test_each_cycle_records_the_accuracy_of_a_run_capped_there(tmp_path):
     easy = {
         "sizes.digits": [2, 3],
         "train": {"steps": "auto", "min_steps": 20, "max_steps": 70, "warmup_steps": 2},
+        "train.learning_rate": 3e-3,  # slow enough that the second cycle still gains
     }
     whole = train_here(spec_of(easy), tmp_path)[0]
     assert (whole.stopped, whole.columns["steps"], whole.columns["max_steps"]) == ("limit", 70, 70)
