@@ -6,4 +6,4 @@ model: 50k
 train: {min_steps: 500, max_steps: 4k}
 budgets: [800, 2400, 7200]
 tasks:
-  single-lookup: {budgets: [100, 300, 900]}
+  single-lookup: {budgets: [50, 150, 450]}

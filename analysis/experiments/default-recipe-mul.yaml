@@ -1,0 +1,13 @@
+# The default recipe against that of version 0.2, on a task that played no part in choosing it.
+family: mul
+sizes: {digits: [1, 3], first_digits: [1, 1], leading_zeros: true}    # by one digit
+measure_subtasks: false
+data: {test_size: 800}
+model: 50k
+train: {max_steps: 8k}
+seeds: [100]
+search: {low: 500, high: 4k, limit: 7k, precision: 1.5, min_runs: 8, max_runs: 12, parallel: 1}
+compare_to: previous
+arms:
+  previous: {train: {learning_rate: 3e-3, weight_decay: 0.1, other_weight_decay: 0, decay_share: 0.3}}
+  alone: {}
