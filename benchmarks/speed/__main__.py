@@ -13,7 +13,7 @@ from complab.sweep.executors.hardware import find_hardware
 
 PARTS = (
     *("peers", "answer"),
-    *("default_step", "fixed_cost", "quick_start", "commands", "whole_run"),
+    *("default_step", "fixed_cost", "quick_start", "hss_search", "commands", "whole_run"),
     *("training", "large_models", "evaluation", "long_prompts", "scratchpads"),
     *("ensembles", "pencil", "data", "lightning"),
 )

@@ -163,6 +163,23 @@ def quick_start(runtime: Runtime) -> Iterator[Row]:
     yield from _compared("The quick start", lambda code: _sweep(code, "quickstart", runtime))
 
 
+def hss_search(runtime: Runtime) -> Iterator[Row]:
+    """The CPU time to N* within a factor of 2, at one step budget. Searches differ much between seeds."""
+    experiment = {"family": "hss", "model": "50k", "measure_subtasks": False, "train": {"max_steps": 8000}}
+    experiment["search"] = {"low": 250, "high": 32_000, "precision": 2, "max_runs": 40, "parallel": 1}
+    for seed in (0, 100, 200):
+        outs = {code: _folder() for code in _versions()}
+        before, now = (
+            _sweep(code, experiment | {"seeds": [seed]}, runtime, "--workers=1", out=out).cpu_seconds
+            for code, out in outs.items()
+        )
+        steps = [pd.read_csv(out / "results.csv")["steps"] for out in outs.values()]
+        note = " against ".join(f"{len(own)} runs of {own.sum():,} steps in all" for own in steps)
+        yield _row(
+            f"N* of laptop HSS within a factor of 2 at T = 8,000, seed {seed}", "CPU s", before, now, note
+        )
+
+
 def commands(runtime: Runtime) -> Iterator[Row]:
     sweeps, results = {code: _folder() for code in _versions()}, _folder() / "results.csv"
     for code, out in sweeps.items():
