@@ -4,6 +4,6 @@ family: lookup
 model: 50k
 # So small a model learns fast. N* is stated for this step budget.
 train: {min_steps: 500, max_steps: 4k}
-budgets: [800, 2400, 7200]
+budgets: [600, 2k, 6k]
 tasks:
   single-lookup: {budgets: [50, 150, 450]}
