@@ -97,7 +97,8 @@ def _merged_model(
             f"model.{key}" for key, value in layer.model.items() if key not in kind.keys and value is not None
         ]
         for key in unusable + ["data.tokenizer"] * (kind.own_tokenizer and "tokenizer" in layer.data):
-            raise InputError(f"{key}: does not apply to {kind.label}. Remove the key.")
+            move = ", or move it to `model.args`" if "args" in kind.keys else ""
+            raise InputError(f"{key}: does not apply to {kind.label}. Remove the key{move}.")
     return kind, {key: value for key, value in values.items() if key in kind.keys}
 
 

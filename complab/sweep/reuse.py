@@ -42,11 +42,12 @@ _SCORING = "their answers are scored differently now"
 _MODEL = "their model or optimiser has changed"
 _STOPPING = "another stopping rule ended them"
 _OTHER_LENGTH = "they would end elsewhere under this `max_steps` and `target`"
-_CONTINUED = "they continue as new runs under the higher `max_steps`"
+_CONTINUED = "they can continue as new runs under the higher `max_steps`"
 _LEAKED = "they were tested on problems that training gave away"
 _UNVERIFIABLE = "their task has changed, and they have no fingerprint to compare"
 _OLD_OPTIMIZER = "an earlier version of complab applied its optimiser wrongly to them"
 _UNWANTED = "this experiment does not ask for them"
+_UNWANTED_SO_FAR = "tuning does not ask for them so far"
 
 _CODE_DIGEST = re.compile(r'[-@][0-9a-f]{12}(?=")')
 """The digest at the end of a task's version, or of a pinned class."""
@@ -206,7 +207,8 @@ class Reuse:
                 tuned = (candidate.applied_to(now) for candidate in curve.candidates)
                 nearest = min(tuned, key=lambda spec: len(_changed_keys(spec, stored)), default=now)
                 changed = _changed_keys(self.resolve(nearest), stored)
-            yield run.run_id, f"they differ in {', '.join(changed[:4])}" if changed else _UNWANTED
+            unwanted = _UNWANTED_SO_FAR if curve and curve.candidates else _UNWANTED
+            yield run.run_id, f"they differ in {', '.join(changed[:4])}" if changed else unwanted
 
     def _is_finished(self, run_id: str) -> bool:
         return self._folder.run(run_id).result.exists()

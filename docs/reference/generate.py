@@ -23,6 +23,7 @@ from complab.config.experiment import Experiment
 from complab.config.layers import merged_groups
 from complab.config.presets import MODELS, SCALE_DEFAULTS, SHAPE
 from complab.config.settings import GROUPS, ClimberSettings, ComposerSettings
+from complab.config.tuning import SHORTLIST
 from complab.inputs import fields
 from complab.tasks.registry import FAMILIES, sized
 
@@ -137,6 +138,14 @@ def settings_section(group: type[BaseModel], paths: list[str]) -> Iterator[str]:
         yield table([*map(literal, keys)], ([literal(each.get(key)) for key in keys] for each in presets))
 
 
+def shortlist_section() -> Iterator[str]:
+    paths = dict.fromkeys(path for recipe in SHORTLIST for path in recipe)
+    yield "## `tune: auto`"
+    yield "The recipes that it tries. A blank keeps the run's own value."
+    rows = ([literal(path), *(literal(recipe.get(path)) for recipe in SHORTLIST)] for path in paths)
+    yield table(["Key", *(str(number + 1) for number in range(len(SHORTLIST)))], rows)
+
+
 def sizes_section() -> Iterator[str]:
     tasks_by_row: dict[tuple[str | None, ...], list[str]] = {}
     for family in FAMILIES.values():
@@ -162,6 +171,7 @@ def settings_page() -> Iterator[str]:
     find_groups(Experiment, "", groups)
     for group, paths in groups.items():
         yield from settings_section(group, paths)
+    yield from shortlist_section()
     yield from sizes_section()
 
 

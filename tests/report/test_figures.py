@@ -89,7 +89,7 @@ def test_bands_that_fit_only_one_arm_are_declared(analysis):
     first, *others = analysis.verdicts
     verdicts = (replace(first, regions=replace(first.regions, total=1e6)), *others)
     assert (
-        "bands are those of alone"
+        "dotted lines are those of alone"
         in figures.draw("sample-efficiency", replace(analysis, verdicts=verdicts)).notes[0]
     )
 

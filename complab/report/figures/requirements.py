@@ -181,7 +181,7 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float,
         _shade(axes, panel.verdicts[0].regions, low, high)
         if any(verdict.regions != panel.verdicts[0].regions for verdict in panel.verdicts):
             arm = shorten(panel.verdicts[0].arm, 30)
-            notes.append(f"The bands are those of {arm}.")
+            notes.append(f"The shading and the dotted lines are those of {arm}.")
     axes.axhline(target, zorder=2, label="_target", **layout.target_style())
     is_shared = len({part.arm for part in panel.subtasks}) == 1
     for part in panel.subtasks:
@@ -248,26 +248,28 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
             groups[-1].append(part)
         else:
             groups.append([part])
+    is_shared = len({part.arm for part in parts}) == 1
     for group in groups:
-        names = [f"{shorten(_subtask_name(part), 20)} {_short_samples(part)}" for part in group]
+        names = [
+            f"{shorten(part.task if is_shared else _subtask_name(part), 20)} {_short_samples(part)}"
+            for part in group
+        ]
         label = ", ".join(names)
         if len(label) > 22 and len(group) > 1:
             label = f"{names[-1]} and {len(group) - 1} more"
+        # Right of its line, since a sub-task's curve rises on the left.
         axes.annotate(
             label,
-            (_anchor(group[0]), 0.08),
-            xytext=(-1, 0),
+            (_anchor(group[-1]), 0.08),
+            xytext=(1.5, 0),
             textcoords="offset points",
             rotation=90,
-            ha="right",
+            ha="left",
             va="bottom",
             fontsize=6 * font_scale(),
             color=ink(),
             alpha=0.82,
-            # Curves pass under the label. A translucent box keeps both readable, and every run
-            # is drawn above it.
-            bbox={"facecolor": wash(), "alpha": 0.8, "linewidth": 0, "pad": 0.3},
-            zorder=2.5,
+            zorder=1.5,
         ).set_in_layout(False)
 
 
