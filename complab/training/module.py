@@ -31,7 +31,7 @@ class TaskModule(LightningModule):
     """A run's trainable state. It holds no data or files, so a callback can copy it, as for averaging."""
 
     native = False
-    """Whether the loss, and where possible the whole step, are left to the CPU kernels."""
+    """Whether the loss and the update, and where possible the whole step, are left to the CPU kernels."""
 
     def __init__(self, model: Model, heads: AuxHeads, settings: TrainSettings, scorer: Scorer) -> None:
         """`model` and `heads` are on their device already, where the optimiser then puts its state."""
@@ -58,7 +58,7 @@ class TaskModule(LightningModule):
     def configure_optimizers(self) -> Any:
         self.native = self.model.fast_path == "kernels" and is_as_restated(type(self))
         if isinstance(self.optimizer, MuonAdamW):
-            self.optimizer.native = self.model.fast_path == "kernels"
+            self.optimizer.native = self.native
         if not self.settings.learning_rate:
             return self.optimizer
         restored = [group["lr"] for group in self.optimizer.param_groups]
@@ -115,7 +115,7 @@ class TaskModule(LightningModule):
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Clip the gradients. Callbacks' hooks come first, so they see them unclipped."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
-        self.grad_norm = clip_grad_norm(gradients, self.settings.clip, self.model.fast_path == "kernels")
+        self.grad_norm = clip_grad_norm(gradients, self.settings.clip, self.native)
 
     def step_schedulers(self, interval: str) -> None:
         """A callback may replace the scheduler with one that steps by epoch, as SWA does."""

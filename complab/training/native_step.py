@@ -4,7 +4,6 @@ As with a CUDA graph, an ordinary step comes first. It leaves each gradient in a
 of the chunk then overwrite. They run the same kernels in the same order, so they give the same bits.
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,17 +12,17 @@ from torch import Tensor
 from complab.models import kernels
 from complab.models.fused import FusedLlama, digest, is_hooked
 from complab.models.llama import Llama
+from complab.training import optim
 from complab.training.batching import MicroBatch, Targets
-from complab.training.optim import MuonAdamW
 
-RESTATED_DIGEST = "f5af5ba5"
-"""The `digest` of `restated_code`. An edit to that code switches the native step and the native loss off."""
+RESTATED_DIGEST = "77d7d5ed"
+"""The `digest` of `restated_code`. An edit to that code switches the native step, loss and optimiser off."""
 
 
 def restated_code(module: Any) -> tuple[Callable[..., object], ...]:
     """The functions that a native step stands in for, given the class `TaskModule`."""
     step = module.training_step, module.forward, module.accumulate_gradients, module.on_before_optimizer_step
-    return *step, Llama.logits, Llama.embed, Targets.loss, inspect.unwrap(MuonAdamW.step)
+    return *step, Llama.logits, Llama.embed, Targets.loss, *optim.restated_code()
 
 
 def is_as_restated(module: type) -> bool:
@@ -33,7 +32,7 @@ def is_as_restated(module: type) -> bool:
 def native_step(module: Any) -> Callable[[MicroBatch], Tensor] | None:
     """For a `TaskModule` that has just taken a step: a function that takes another, and returns its loss."""
     model, optimizer, weights = module.model, module.optimizer, list(module.parameters())
-    if type(model) is not FusedLlama or type(optimizer) is not MuonAdamW or is_hooked(module):
+    if type(model) is not FusedLlama or type(optimizer) is not optim.MuonAdamW or is_hooked(module):
         return None
     if not (compute_gradients := model.gradient_kernel(weights)):
         return None

@@ -5,6 +5,7 @@ numbers or as tensors. So `torch.vmap` can apply the same code to an ensemble of
 is for fp32 on a CPU, each update calls its twin in `models/kernels.cpp`.
 """
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -221,6 +222,11 @@ def clip_grad_norm(gradients: Sequence[Tensor], max_norm: Any, native: bool = Fa
     for gradient in gradients:
         gradient.mul_(scale)
     return norm
+
+
+def restated_code() -> tuple[Callable[..., object], ...]:
+    """The functions whose maths the kernels stand in for."""
+    return inspect.unwrap(MuonAdamW.step), _adamw_update, _muon_update, orthogonalise, clip_grad_norm
 
 
 def _own_optimizer(weights: NamedTensors, matrices: dict[str, int], settings: TrainSettings) -> Optimizer:

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from complab.models import kernels
 from complab.models.fused import digest
-from complab.training import native_step, trainer
+from complab.training import native_step, optim, trainer
 from complab.training.batching import Targets
 from complab.training.module import TaskModule
 from tests.specs import spec_of, start_run
@@ -100,3 +100,10 @@ def test_an_edited_loss_runs_as_written(trained, monkeypatch):
     (native, edited), (_, expected) = trained({}, 3), trained({}, 3, compile="off")
     assert native == 0 and not torch.isclose(edited[-1], usual[-1], rtol=0.01)
     assert_close(edited, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_an_edited_optimiser_runs_as_written(trained, monkeypatch):
+    monkeypatch.setattr(optim, "orthogonalise", lambda matrices: matrices)
+    (native, edited), (_, expected) = trained({}, 3), trained({}, 3, compile="off")
+    assert_close(edited, expected, atol=1e-3, rtol=1e-3)
+    assert native == 0
