@@ -30,10 +30,10 @@ def main() -> None:
     if _PREPARED in os.environ:
         _measure(arguments.parts or PARTS, arguments.device)
         return
-    found = find_hardware(arguments.device).device
-    for device in dict.fromkeys(["cpu", found] if arguments.device == "auto" else [found]):
+    found = find_hardware(arguments.device)
+    for device in dict.fromkeys(["cpu", found.device] if arguments.device == "auto" else [found.device]):
         # Both sides get a worker's environment: one thread, and its allocator settings.
-        environment = worker_environment(1, ()) | {_PREPARED: "1"}
+        environment = worker_environment(1, found.gpus if device == "cuda" else ()) | {_PREPARED: "1"}
         command = [sys.executable, "-m", "benchmarks.speed", *arguments.parts, "--device", device]
         subprocess.run(command, env=environment, check=True)
 

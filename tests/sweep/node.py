@@ -58,7 +58,7 @@ class Process:
     """Stands in for `WorkerProcess`."""
 
     def __init__(self, node, environment):
-        self.node, self.gpu = node, environment.get("CUDA_VISIBLE_DEVICES")
+        self.node, self.gpu = node, environment["CUDA_VISIBLE_DEVICES"] or None
         self.runs, self.status = {}, None
         self.overhead = GPU_START_SECONDS if self.gpu else CPU_START_SECONDS
         """The seconds of other work before its next step."""

@@ -14,6 +14,7 @@ from complab.errors import InputError
 from complab.storage.runs import Result
 from complab.sweep.cost import PROCESS_BYTES
 from complab.sweep.executors import hardware
+from complab.sweep.executors.base import worker_environment
 from complab.sweep.executors.local import LocalExecutor
 from complab.sweep.folder import SweepFolder
 from tests.cluster.sweeps import CLIMBS, ONE_RUN, train
@@ -73,6 +74,11 @@ def test_workers_see_only_their_own_gpus_and_ranks(node, tmp_path):
     assert {(found["CUDA_VISIBLE_DEVICES"], found["RANK"]) for found in seen} == {
         (half, rank) for half in halves for rank in "0123"
     }
+
+
+def test_workers_on_the_cores_see_no_gpu(node):
+    _, cores = plan_of(LONG, device="auto").allocation.pools
+    assert worker_environment(cores.threads, cores.slots[0])["CUDA_VISIBLE_DEVICES"] == ""
 
 
 def test_micro_batches_shrink_with_the_memory_of_a_run(node):

@@ -66,13 +66,12 @@ def ensemble_key(folder: RunFolder, runtime: Runtime) -> str | None:
 
 
 def worker_environment(threads: int, gpus: tuple[str, ...]) -> dict[str, str]:
-    environment = dict(os.environ)
+    # Even on a CPU, Lightning starts CUDA on every GPU that it sees, and one of those may be broken.
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
     environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     # Threads that spin while they wait make training twenty times slower once anything else wants a core.
     environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # glibc would hand each step's activations back to the system, and fault them in again at the next.
     environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
     environment.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
-    if gpus:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     return environment | import_path()
