@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ from complab.storage.runs import RunFolder
 from complab.sweep.cost import estimate
 
 ROOT = Path(__file__).parents[1]
-_SECONDS = {"tests": 150, "quick_start": 60, "ensemble": 125, "large_model": 125}
+_SECONDS = {"tests": 150, "quick_start": 60, "ensemble": 135, "large_model": 125}
 """Each part's time. It also gets what the parts before it have left over."""
 _PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 """Dense bf16, from NVIDIA's data sheets. The first name that is part of the GPU's counts."""
@@ -69,7 +70,11 @@ class Check:
         if self.device == "cpu":
             budget, size, flags = 4, _TINY | {"seeds": 1}, [*flags, "--stack=4", "--workers=1"]
         runs, found = self._sweep(experiment | size | {"train": {"steps": budget}}, *flags)
-        steps = sum(rows[-1]["step"] for run in runs if (rows := run.read_validations()))
+        histories = [rows for run in runs if (rows := run.read_validations())]
+        steps = sum(rows[-1]["step"] for rows in histories)
+        if histories:  # the median leaves out capturing, and needs no finished sweep
+            samples = median(row["samples_per_second"] for rows in histories for row in rows)
+            found["step_milliseconds"] = round(1000 * runs[0].read_spec().train.batch_size / samples, 1)
         found |= {"run_steps": steps, "run_steps_per_second": round(steps / found["sweep_seconds"], 1)}
         if found.get("out_of_time"):
             return found

@@ -97,20 +97,6 @@ def test_replays_draw_the_dropout_of_eager_steps(captured, tmp_path):
 
 
 @needs_cuda
-def test_a_broken_capture_leaves_the_gpu_usable():
-    weight, said = torch.zeros(8, device="cuda"), []
-
-    def waits_for_the_device():
-        weight.add_(torch.rand_like(weight).sum().item())
-
-    step = graphs.Graphs().replay_of("key", waits_for_the_device, {"weight": weight}, said.append)
-    assert len(said) == 1 and not weight.any()
-    assert torch.cuda.current_stream() == torch.cuda.default_stream()
-    step()
-    assert weight.all()
-
-
-@needs_cuda
 def test_a_compiled_ensemble_is_captured(captured, tmp_path):
     specs = [pen({"model.layers": 1}, seed) for seed in range(2)]
     assert_as_on_a_cpu(train_together(specs, tmp_path / "gpu", "on")[1], tmp_path / "cpu")
@@ -139,3 +125,18 @@ def test_runs_that_are_killed_resume(tmp_path):
     soon = 2 * (len(before) + 1)
     (twin,) = (folder for folder in undisturbed if folder.path.name == run.path.name)
     assert losses(run)[:soon] == pytest.approx(losses(twin)[:soon], rel=BF16_ROUNDING)
+
+
+@needs_cuda
+def test_a_broken_capture_leaves_the_gpu_usable():
+    """It comes last, since torch may be unable to capture again in this process."""
+    weight, said = torch.zeros(8, device="cuda"), []
+
+    def waits_for_the_device():
+        weight.add_(torch.rand_like(weight).sum().item())
+
+    step = graphs.Graphs().replay_of("key", waits_for_the_device, {"weight": weight}, said.append)
+    assert len(said) == 1 and not weight.any()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    step()
+    assert weight.all()

@@ -84,7 +84,7 @@ def final_result(run: Run) -> Result:
         "hardware": hardware_name(run.job.runtime.device),
         "precision": run.precision,
         "compiled": model.fast_path is not None,
-        "seconds": round(progress.seconds, 1),
+        "seconds": round(progress.seconds, 2),
     }
     if progress.stopped == "diverged":
         return Result(run_id=spec.id, accuracy=0.0, stopped="diverged", columns=columns)
