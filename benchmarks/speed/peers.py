@@ -1,8 +1,9 @@
 """The fastest other ways to train the plain LLaMA on a CPU: JAX, and `torch.compile`.
 
 Each starts from complab's weights, and takes the same samples, clipping, schedule and AdamW. Batches are
-padded to one shape and built ahead of the clock. The head runs only where a sample can have a loss, and so do
-the last block's queries and MLP, as in complab.
+padded to the longest training sample and built ahead of the clock. The head and the last block's queries and
+MLP run from the first place at which any sample has a loss. complab, which needs no fixed shape, pads less
+and runs them only at each sample's own places.
 """
 
 import os

@@ -154,7 +154,7 @@ def forest_of(depths: Indices) -> Forest:
 
 
 IGNORED = NO_LABEL
-"""In `rectangles`, the target of a place that has no loss."""
+"""In `padded_batches`, the target of a place that has no loss."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Stacked:
 
         self.weights, self.state = room_for(self.module.weights), room_for(_optimizer_state(self.module))
         self.classes = zeros(slots, len(classes_of(example)), dtype=torch.long)
+        """Each slot's `classes_of`."""
         self.hyperparameters = zeros(slots, len(self.module.optimizer.param_groups), 4)
         """Each parameter group's learning rate, weight decay, step number and largest gradient norm."""
         self.measures = zeros(slots, 2)
