@@ -40,13 +40,14 @@ def comparison_sentences(analysis: Analysis) -> list[tuple[str, str]]:
 
 
 def _ratio_sentence(pair: Comparison) -> str:
-    within = within_text({part.max_steps for part in pair.parts})
-    if pair.ratio.low is None and pair.ratio.high is None:
+    within, ratio = within_text({part.max_steps for part in pair.parts}), pair.ratio
+    # A bound that includes 1, such as "over 0.2 times", would read as a finding.
+    if ratio.value is None and (ratio.low or 0) <= 1 <= (ratio.high or 1):
         return (
             f"{pair.arm} cannot be compared with {pair.baseline} {within}: the runs give only bounds on N*."
         )
     tokens = f" and {estimate_text(pair.token_ratio)} times the supervised tokens" if pair.token_ratio else ""
-    samples = f"{estimate_text(pair.ratio)} times the samples"
+    samples = f"{estimate_text(ratio)} times the samples"
     return f"{pair.arm} needs {samples}{tokens} of {pair.baseline}, {within}."
 
 

@@ -288,14 +288,16 @@ def _quantile(ordered: list[float], share: float) -> float:
 _CLEARLY_LARGER = 1.4
 _CLEAR_DROP = 0.4
 _ENOUGH_STAGES = 3
-_LONGER = "Train longer (`train.max_steps`), or with a better recipe (`tune: auto`)."
+_LONGER = (
+    "Train longer (`train.max_steps`, or a fixed `train.steps`), or with a better recipe (`tune: auto`)."
+)
 _ADVICE = {
     STOPPED_EARLY: "Train with `target: {target:g}`.",
     STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
-    STAGE_CUT: _LONGER,
+    STAGE_CUT: "Train the first stage longer.",
     GAVE_UP: "Train those that ended early on to the step budget.",
     UNFITTED: _LONGER,
-    NO_PROGRAM: "Raise the search's limits, if its primitives can give the answers at all.",
+    NO_PROGRAM: "If its primitives can give the answers at these sizes, raise the search's limits.",
     FIT_UNKNOWN: "Train longer. If they did fit their training set, say so in a column `train_accuracy`.",
 }
 

@@ -282,7 +282,7 @@ def print_preview(preview: Preview, plan: Plan, folder: SweepFolder, console: Co
         f"{preview.finished:,} found finished in {folder.path}.",
         *filter(None, [preview.reuse]),
         f"At their step limits: {format_count(preview.tokens)} tokens and {preview.flops:.2g} FLOPs in all. "
-        "The table's tokens and memory are per run.",
+        "The table's tokens and memory are per run, and its memory includes a GPU's.",
         _time(preview, plan),
         f"{plan.allocation.summary}. Nothing was trained or written.",
     ]

@@ -154,3 +154,19 @@ def test_a_figure_goes_into_the_callers_axes(compared, name):
 def test_panels_are_stacked_in_one_column(scaled):
     figure = complab.figure(scaled, "sample-efficiency", style={"figure.figsize": (3.25, 8)})
     assert figure.axes[0].get_gridspec().get_geometry() == (4, 1)
+
+
+def test_a_bound_on_the_ratio_is_stated_only_if_it_excludes_one():
+    def sentence(budgets):
+        passes, misses = (
+            [
+                {"family": "f", "task": "whole", "role": "composed", "arm": name}
+                | {"budget": budget, "seed": seed, "accuracy": accuracy}
+                for seed in range(3)
+            ]
+            for name, budget, accuracy in zip(("alone", "control"), budgets, (1.0, 0.0), strict=True)
+        )
+        return comparison_headline(complab.analyze(pd.DataFrame(passes + misses)))
+
+    assert "control needs over" in sentence((10, 10_000))
+    assert "control cannot be compared with alone" in sentence((10, 8))
