@@ -39,6 +39,7 @@ print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 """A process inherits its parent's peak memory, so a small one has to stand between this one and the run."""
 
+_MOST_RUNS = 40
 _STEPS = 200
 _TAKE_STEPS = """
 import sys
@@ -166,7 +167,7 @@ def quick_start(runtime: Runtime) -> Iterator[Row]:
 def hss_search(runtime: Runtime) -> Iterator[Row]:
     """The CPU time to N* within a factor of 2, at one step budget. Searches differ much between seeds."""
     experiment = {"family": "hss", "model": "50k", "measure_subtasks": False, "train": {"max_steps": 8000}}
-    experiment["search"] = {"low": 250, "high": 32_000, "precision": 2, "max_runs": 40, "parallel": 1}
+    experiment["search"] = {"low": 250, "high": 32_000, "precision": 2, "max_runs": _MOST_RUNS, "parallel": 1}
     for seed in (0, 100, 200):
         outs = {code: _folder() for code in _versions()}
         before, now = (
@@ -174,6 +175,8 @@ def hss_search(runtime: Runtime) -> Iterator[Row]:
             for code, out in outs.items()
         )
         steps = [pd.read_csv(out / "results.csv")["steps"] for out in outs.values()]
+        if max(map(len, steps)) >= _MOST_RUNS:
+            raise RuntimeError("a search ended before its interval was within a factor of 2")
         note = " against ".join(f"{len(own)} runs of {own.sum():,} steps in all" for own in steps)
         yield _row(
             f"N* of laptop HSS within a factor of 2 at T = 8,000, seed {seed}", "CPU s", before, now, note

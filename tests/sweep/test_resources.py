@@ -254,3 +254,15 @@ def test_ten_thousand_finished_runs_are_planned_and_counted_without_a_worker(tmp
     assert "10,000 finished runs were reused, and 0 trained" in train(experiment, tmp_path)[1]
     status(tmp_path)
     assert "10,000 done, 0 running" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("probe", "reason"),
+    [("raise OSError('no driver')", "no driver"), ("import time; time.sleep(60)", "it hangs")],
+)
+def test_a_probe_for_gpus_that_fails_or_hangs_is_refused(monkeypatch, probe, reason):
+    monkeypatch.setattr(hardware.shutil, "which", lambda name: name)
+    monkeypatch.setattr(hardware, "_PROBE", probe)
+    monkeypatch.setattr(hardware, "_PROBE_SECONDS", 1 if "hangs" in reason else 60)
+    with pytest.raises(InputError, match=f"{reason}.*`--device cpu`"):
+        hardware._accelerators.__wrapped__()

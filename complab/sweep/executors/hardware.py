@@ -28,6 +28,8 @@ def memory(gpu):
 gpus = [memory(gpu) for gpu in range(torch.cuda.device_count())]
 print(json.dumps({"cuda": gpus, "mps": torch.backends.mps.is_available()}))
 """
+_PROBE_SECONDS = 300
+"""Importing torch from a cold network file system can take minutes."""
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _BUSY_BELOW = 0.75
 """A GPU is busy if less than this share of its memory is free, unless the others have little more."""
@@ -98,12 +100,15 @@ def _accelerators() -> tuple[list[Sequence[int] | str], bool]:
         and not any(Path(sign).exists() for sign in signs)
     ):
         return [], False
-    probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
-    if probe.returncode:
-        reason = (probe.stderr.strip().splitlines() or ["no message"])[-1]
+    command = [sys.executable, "-P", "-c", _PROBE]
+    try:
+        probe = subprocess.run(command, capture_output=True, check=True, timeout=_PROBE_SECONDS)
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        said = (error.stderr or b"").decode(errors="replace").strip().splitlines() or ["no message"]
+        reason = said[-1] if isinstance(error, subprocess.CalledProcessError) else "it hangs"
         raise InputError(
             f"torch failed while looking for a GPU ({reason}). Repair it, or use `--device cpu`."
-        )
+        ) from None
     found = json.loads(probe.stdout.splitlines()[-1])
     return found["cuda"], found["mps"]
 
