@@ -1,16 +1,17 @@
-# Does a model that has learned two table lookups in a row manage new pairs of tables, or eight in a row?
+# Does a model that has learned to apply two lookup tables in a row manage pairs that it has never seen?
 family: lookup
 model: 50k
-train: {max_steps: 16k}
-tune: auto
-budgets: [400, 640, 1000, 1600, 4k, 16k]
+# So small a model learns fast. The low cap saves time on runs that stay at 0, which a higher one may let pass.
+train:
+  min_steps: 500
+  max_steps: 4k
+  # The published table has the default recipe of version 0.2.
+  learning_rate: 3e-3
+  weight_decay: 0.1
+  other_weight_decay: 0
+  decay_share: 0.3
+budgets: [800, 2400, 7200, 22k]
 tasks:
-  single-lookup: {budgets: [50, 80, 125, 200]}
+  single-lookup: {budgets: [100, 300, 900]}
 tests:
   new-pairs: {combinations: 0.2}
-  longer: {sizes: {depth: 8}}
-arms:
-  alone: {}
-  scratchpad: {format: scratchpad, budgets: [50, 125, 320, 1000, 4k, 16k], baseline: alone}
-  # On seeds that the study does not use, `single-lookup` validated at 0.98 or more from half as many samples.
-  composer: {learner: composer, subtasks: 250, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}
