@@ -6,7 +6,9 @@ BIN := .venv/bin
 quickstart: .venv/installed
 	$(BIN)/complab run quickstart
 
+# The tests start hundreds of processes, which would each compile the package under PYTHONDONTWRITEBYTECODE.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q complab
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-lowest: .venv/installed-dev

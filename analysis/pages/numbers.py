@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import complab
-from pages.results import analysis_of, report_tables, row_of, runs_of, worded_tables
+from pages.results import analysis_of, report_table, row_of, runs_of, worded_table
 
 
 def listed(values: Iterable[float], digits: int = 3) -> str:
@@ -12,31 +12,31 @@ def listed(values: Iterable[float], digits: int = 3) -> str:
 
 
 def need(name: str, task: str, arm: str = "alone") -> str:
-    row = row_of(report_tables(name)["requirements"], Task=task, Arm=arm)
+    row = row_of(report_table(name, "requirements"), Task=task, Arm=arm)
     return row[r"N\*"] + (f" ({row['95% interval']})" if row.get("95% interval") else "")
 
 
 def over_sum(name: str, arm: str = "alone", setting: str = "") -> str:
-    return row_of(report_tables(name)["verdicts"], Arm=arm, Setting=setting)[r"N\*/sum"]
+    return row_of(report_table(name, "verdicts"), Arm=arm, Setting=setting)[r"N\*/sum"]
 
 
 def over_sum_by_trace(name: str) -> str:
     """The scratchpad's ratio, if only a whole right trace counts as right."""
     runs = runs_of(name).query("arm in ['alone', 'scratchpad']")
     strict = runs.assign(accuracy=runs["trace_accuracy"].fillna(runs["accuracy"]))
-    return row_of(worded_tables(strict)["verdicts"], Arm="scratchpad")[r"N\*/sum"]
+    return row_of(worded_table(complab.analyze(strict), "verdicts"), Arm="scratchpad")[r"N\*/sum"]
 
 
 def ratio(
     name: str, arm: str, setting: str = "", baseline: str = "alone", column: str = r"Ratio of N\*"
 ) -> str:
     (task,) = set(runs_of(name).query("role == 'composed'")["task"])
-    rows = report_tables(name)["comparisons"]
+    rows = report_table(name, "comparisons")
     return row_of(rows, Task=task, Arm=arm, Baseline=baseline, Setting=setting)[column]
 
 
 def capped(name: str, cap: str, arm: str = "alone") -> str:
-    return row_of(report_tables(name)["steps"], Task=name, Arm=arm, Steps=cap)[r"N\*"]
+    return row_of(report_table(name, "steps"), Task=name, Arm=arm, Steps=cap)[r"N\*"]
 
 
 def accuracies(name: str, arm: str, budget: str = "") -> str:
@@ -79,7 +79,7 @@ def growth_if_unfitted_passed(name: str, task: str) -> str:
 
 
 def verdict(name: str, arm: str) -> str:
-    row = row_of(report_tables(name)["verdicts"], Arm=arm)
+    row = row_of(report_table(name, "verdicts"), Arm=arm)
     probability = row.get(row["Verdict"].rstrip("?"))
     return row["Verdict"] + (f" at {probability}" if probability else "")
 

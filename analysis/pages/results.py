@@ -1,6 +1,5 @@
 """Read the committed runs, and what complab's report says of them."""
 
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -33,20 +32,15 @@ def explanation_of(name: str) -> complab.Explanation:
 
 
 @cache
-def report_tables(name: str) -> dict[str, pd.DataFrame]:
-    return worded_tables(RESULTS / f"{name}.csv")
+def report_table(name: str, table: str) -> pd.DataFrame:
+    return worded_table(analysis_of(name), table)
 
 
-def worded_tables(runs: Path | pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The tables of the runs' report, in its words and its rounding."""
-    tables = {}
-    with tempfile.TemporaryDirectory() as out:
-        complab.analyze(runs, out)
-        for path in Path(out).glob("tables/*.md"):
-            lines = [line for line in path.read_text().splitlines() if line.startswith("|")]
-            header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-            tables[path.stem] = pd.DataFrame(rows, columns=header)
-    return tables
+def worded_table(analysis: complab.Analysis, table: str) -> pd.DataFrame:
+    """A table of the analysis's report, in its words and its rounding."""
+    lines = [line for line in analysis.to_markdown(table).splitlines() if line.startswith("|")]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return pd.DataFrame(rows, columns=header)
 
 
 def row_of(rows: pd.DataFrame, **cells: str) -> pd.Series:

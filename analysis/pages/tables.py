@@ -7,7 +7,7 @@ import pandas as pd
 
 from pages.numbers import listed, need, verdict, within
 from pages.ratios import ratios_of
-from pages.results import ROOT, analysis_of, explanation_of, report_tables, runs_of, scan_cells
+from pages.results import ROOT, analysis_of, explanation_of, report_table, runs_of, scan_cells
 
 EXPERIMENTS = {
     path.stem: path
@@ -108,7 +108,7 @@ def paper(names: list[str]) -> str:
 
 def steps(names: list[str]) -> str:
     """Direct training's N* under each cap."""
-    rows = pd.concat(report_tables(name)["steps"].query("Task == @name and Arm == 'alone'") for name in names)
+    rows = pd.concat(report_table(name, "steps").query("Task == @name and Arm == 'alone'") for name in names)
     caps = {f"{cap:,}": cap for cap in sorted(int(cap.replace(",", "")) for cap in rows["Steps"])}
     # A curve has no row after its last run has ended. Up to its own cap, the last row still holds.
     table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(list(caps)).ffill()
@@ -171,7 +171,7 @@ def architectures(names: list[str]) -> str:
     columns = {}
     for name in names:
         runs = runs_of(name).query("budget == budget.max()")
-        (task,), (test,) = set(runs["task"]), set(report_tables(name)["generalisation"]["Test set"])
+        (task,), (test,) = set(runs["task"]), set(report_table(name, "generalisation")["Test set"])
         arms = dict(list(runs.groupby("arm", sort=False)))
         columns[rf"`{task}`: N\*"] = {arm: need(name, task, str(arm)) for arm in arms}
         for title, column in {f"`{task}`: usual": "accuracy", f"`{test}`": f"accuracy.{test}"}.items():
@@ -180,7 +180,7 @@ def architectures(names: list[str]) -> str:
 
 
 def generalisation(names: list[str]) -> str:
-    table = pd.concat(report_tables(name)["generalisation"] for name in names)
+    table = pd.concat(report_table(name, "generalisation") for name in names)
     return markdown(table, table.shape[1])
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 from complab.columns import SweepDetail
 from complab.errors import InputError, excerpt, suggest
 from complab.report.arms import comparison_sentences
-from complab.report.formats import TEMPLATES, to_latex
+from complab.report.formats import TEMPLATES, to_latex, to_markdown
 from complab.report.runs import history_frame, tuning_frame
-from complab.report.tables import TABLE_NAMES, build_tables, flat_frame
+from complab.report.tables import TABLE_NAMES, Table, build_tables, flat_frame
 from complab.report.wording import headline, shorten, step_trends, warnings_by_place
 from complab.stats.estimates import Analysis
 
@@ -46,11 +46,18 @@ class NotebookAnalysis(Analysis):
 
     def to_latex(self, name: str = "requirements") -> str:
         """The report's `tables/NAME.tex`, for the names of `to_frame` but `history`."""
+        return to_latex(self._table(name))
+
+    def to_markdown(self, name: str = "requirements") -> str:
+        """The report's `tables/NAME.md`, for the names of `to_latex`."""
+        return to_markdown(self._table(name))
+
+    def _table(self, name: str) -> Table:
         _check_name(name, TABLE_NAMES)
         tables = {table.name: table for table in build_tables(self, sweeps=self.sweeps)}
         if name not in tables:
             raise InputError(f"the {name} table has no rows in this analysis. It has: {', '.join(tables)}.")
-        return to_latex(tables[name])
+        return tables[name]
 
     def __repr__(self) -> str:
         names = ("requirements", "verdicts", "comparisons", "scalings")

@@ -38,7 +38,7 @@ CONSTRUCTED = ("Call", "Family", "Head", "Restate")
 """The public classes that users call."""
 PUBLIC_MEMBERS = {
     "Analysis": "requirements verdicts comparisons scalings generalisations tests table warnings "
-    "to_frame to_latex to_json",
+    "to_frame to_latex to_markdown to_json",
     "Explanation": "sentences figure to_json read",
     "Head": "depth reads",
     "Task": "name tag laptop version generate draw solve is_right problem space pieces word_list "

@@ -143,9 +143,14 @@ def test_an_optimizer_lowers_the_loss_and_resumes_bit_for_bit(name, tmp_path):
     assert last["loss/hss"] < first["loss/hss"]
 
 
+NEEDS = {"composer": {"subtasks": 16, "composer": {"max_texts": 1000}}}
+
+
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_learner_passes_its_check_and_gives_a_result_that_its_folder_keeps(name, tmp_path):
-    spec = spec_of(budget=16, arms={"a": {"learner": name}})
+    spec = spec_of(budget=16, arms={"a": {"learner": name} | NEEDS.get(name, {})})
+    if spec.start_from:
+        train_here(spec.start_from, tmp_path)
     implementation_of(spec).check(spec, 20)
     result, folder = train_here(spec, tmp_path)
     assert folder.read_result() == result and result.columns["overlap"] == 0

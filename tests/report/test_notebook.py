@@ -82,6 +82,7 @@ def test_latex_is_the_reports(found, monkeypatch):
     files = outputs.render_report(found, [])
     for name in ("requirements", "verdicts", "comparisons", "scaling"):
         assert found.to_latex(name).encode() == files[f"tables/{name}.tex"]
+        assert found.to_markdown(name).encode() == files[f"tables/{name}.md"]
     with pytest.raises(complab.InputError, match="accuracy table has no rows"):
         found.to_latex("accuracy")
     with pytest.raises(complab.InputError, match="Did you mean 'scaling'"):

@@ -501,7 +501,7 @@ def test_a_run_at_the_cap_continues_to_the_bits_of_a_fresh_one(project, low, res
     starts, fit = [], trainer.fit
     monkeypatch.setattr(trainer, "fit", lambda run: (starts.append(run.progress.step), fit(run)))
     (long,), said = project.run(train=AUTO | {"max_steps": 20})
-    assert "1 because they continue" in said
+    assert "1 because they can continue" in said
     continued = project.folder(long)
     assert project.run(train=AUTO | {"max_steps": low})[0] == [short]
     project.out = project.root / "fresh"
