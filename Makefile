@@ -7,9 +7,10 @@ quickstart: .venv/installed
 	$(BIN)/complab run quickstart
 
 # The tests start hundreds of processes, which would each compile the package under PYTHONDONTWRITEBYTECODE.
+# Many tests wait on those processes, so three workers keep two cores busy.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q complab
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-lowest: .venv/installed-dev
 	.ci/lowest

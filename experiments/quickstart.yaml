@@ -1,5 +1,5 @@
 # Does a model need more samples to apply two lookup tables in a row than to apply one?
-# Sized for a few minutes on two cores.
+# Sized for a minute or two on two cores.
 family: lookup
 model: 50k
 # So small a model learns fast. N* is stated for this step budget.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import complab
-from pages.results import analysis_of, report_table, row_of, runs_of, worded_table
+from pages.results import analysis_of, report_table, row_of, runs_of, speed_rows, worded_table
 
 
 def listed(values: Iterable[float], digits: int = 3) -> str:
@@ -118,9 +118,15 @@ def cost_of_cap(name: str, cap: str) -> str:
     return f"{(runs['seconds'] * steps / runs['steps']).sum() / 3600:.1f}"
 
 
+def speedups(part: str) -> str:
+    """The range of the ratios in a part of `benchmarks.speed`."""
+    ratios = speed_rows(part)["ratio"]
+    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (ratios.min(), ratios.max())))
+
+
 NUMBERS: dict[str, Callable[..., str]] = {
     **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
-    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, setup)},
+    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, setup, speedups)},
     **{number.__name__: number for number in (growth_if_unfitted_passed, cost_of_verdict, cost_of_cap)},
     "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
     "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),

@@ -51,6 +51,12 @@ def row_of(rows: pd.DataFrame, **cells: str) -> pd.Series:
     return row
 
 
+def speed_rows(*parts: str) -> pd.DataFrame:
+    """The rows of these parts of `benchmarks.speed`."""
+    rows = pd.read_csv(ROOT / "benchmarks/results/speed-cpu.csv", dtype={"commit": str})
+    return rows[rows["part"].isin(parts)]
+
+
 def scan_cells() -> pd.DataFrame:
     """For each split and budget: the mean over seeds with its 95% t interval, beside the published figure."""
     cells = []

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pages.numbers import listed, need, verdict, within
 from pages.ratios import ratios_of
-from pages.results import ROOT, analysis_of, explanation_of, report_table, runs_of, scan_cells
+from pages.results import ROOT, analysis_of, explanation_of, report_table, runs_of, scan_cells, speed_rows
 
 EXPERIMENTS = {
     path.stem: path
@@ -186,8 +186,7 @@ def generalisation(names: list[str]) -> str:
 
 def speed(parts: list[str]) -> str:
     """The rows of these parts of `benchmarks.speed`, each with the hardware and commit that it is of."""
-    rows = pd.read_csv(ROOT / "benchmarks/results/speed-cpu.csv", dtype={"commit": str})
-    rows = rows[rows["part"].isin(parts)]
+    rows = speed_rows(*parts)
     columns = {
         "What": rows["what"].str.replace("*", r"\*") + " (" + rows["unit"] + ")",
         "Measured on": rows["hardware"] + ", at `" + rows["commit"] + "`",
