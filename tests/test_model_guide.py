@@ -33,6 +33,8 @@ def test_the_guide_leads_from_an_experiment_file_to_a_figure_of_two_tuned_models
 
     analysis = names["analysis"]
     assert [part.tuning_trials for part in analysis.requirements] == [2 * tuning.ROUNDS] * 4
+    assert all(45_000 < part.parameters < 55_000 for part in analysis.requirements)
+    assert {part.setup["model"] for part in analysis.requirements if part.arm == "gru"} == {"Recurrent"}
     assert {(pair.arm, pair.baseline) for pair in analysis.comparisons} == {("gru", "llama")}
     for panel, arm in zip(names["panels"], ("llama", "gru"), strict=True):
         assert panel.get_legend_handles_labels()[1] == [f"sse ({arm})", arm]

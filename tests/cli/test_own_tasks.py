@@ -143,7 +143,7 @@ def test_check_tries_a_tasks_steps(tmp_path, steps, status, finding):
 def test_faulty_steps_do_not_stop_a_sweep_that_never_writes_them(tmp_path):
     saved(tmp_path, with_steps("[complab.Call([body], '')]"))
     (tmp_path / "sorting.yaml").write_text(EXPERIMENT)
-    assert call("run", tmp_path / "sorting.yaml", "--dry-run").returncode == 0
+    assert call("run", tmp_path / "sorting.yaml", "--dry-run", "--executor=slurm").returncode == 0
 
 
 @pytest.mark.parametrize(

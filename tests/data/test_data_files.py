@@ -92,7 +92,9 @@ def test_the_terminal_and_the_report_account_for_every_row(tmp_path):
         "105 are trained on, and dropped; 15 are validation problems, and dropped.",
     ]
     (tmp_path / "e.yaml").write_text(json.dumps(experiment))
-    assert set(lines) <= set(call("run", tmp_path / "e.yaml", "--dry-run").stdout.splitlines())
+    assert set(lines) <= set(
+        call("run", tmp_path / "e.yaml", "--dry-run", "--executor=slurm").stdout.splitlines()
+    )
     plan, out = api.prepare(experiment, tmp_path / "out", {}, {"workers": 1})
     analysis, _ = api.carry_out(plan, out, console := api.Console(record=True, width=400))
     assert int(analysis.table["problems.gen"][0]) == 25

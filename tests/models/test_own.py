@@ -7,14 +7,12 @@ import sys
 import textwrap
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
 
 import complab
 from complab import InputError, api
-from complab.config import tuning
 from complab.config.document import parse_yaml
 from complab.jobs import implementation_of
 from complab.models.weights import load_tensors
@@ -25,14 +23,13 @@ from tests.specs import TINY, spec_of, study_of, train_here
 MINE = Path(__file__).with_name("mine.py")
 PAGE = (Path(__file__).parents[2] / "docs" / "own-models.md").read_text()
 SOURCE, EXPERIMENT = (re.search(f"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("python", "yaml"))
-FIGURE = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
 def own(name, **args):
     return {"class": f"{MINE}:{name}", "args": args}
 
 
-def test_the_guide_ends_in_a_figure_of_both_models_each_tuned(tmp_path, monkeypatch):
+def test_the_guide_counts_its_tuning_trials(tmp_path, monkeypatch):
     assert len(SOURCE.splitlines()) <= 25
     monkeypatch.chdir(tmp_path)
     Path("recurrent.py").write_text(SOURCE)
@@ -40,20 +37,6 @@ def test_the_guide_ends_in_a_figure_of_both_models_each_tuned(tmp_path, monkeypa
     assert complab.dry_run("recurrent.yaml", executor="slurm")["trials"] == 4 * 24
     lists = textwrap.dedent(re.search("  ```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
     assert complab.dry_run("recurrent.yaml", settings=parse_yaml(lists, ""), executor="slurm")["trials"] == 64
-
-    monkeypatch.setattr(tuning, "SHORTLIST", tuning.SHORTLIST[:2])
-    quick = {"train.steps": 2, "budgets": [50], "seeds": 1, "data": {"validation_size": 10, "test_size": 10}}
-    complab.run("recurrent.yaml", settings=quick, workers=1, compile="off", quiet=True)
-    table = pd.read_csv("sweeps/recurrent/results.csv")
-    assert sorted(zip(table.arm, table.task, strict=True)) == [
-        (a, t) for a in ("gru", "llama") for t in ("hss", "sse")
-    ]
-    assert table.parameters.between(45_000, 55_000).all() and table.tuned.notna().all()
-    assert set(table.model[table.arm == "gru"]) == {"Recurrent"}
-    exec(FIGURE, drawn := {})
-    labels = {line.get_label() for axes in drawn["figure"].axes for line in axes.get_children()}
-    assert {"gru", "llama"} <= {str(label).lstrip("_") for label in labels}
-    assert Path("recurrent.pdf").stat().st_size
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,10 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path):
     [
         ({"self_training": "4k"}, "self_training: .*Add `format: scratchpad`"),
         ({"self_training": 9, "format": "scratchpad", "model": {"aux_heads": True}}, "auxiliary"),
-        ({"self_training": "100k", "format": "scratchpad"}, "self_training.problems: .* too few"),
+        (
+            {"self_training": "9k", "format": "scratchpad", "sizes": {"digits": 4}},
+            "self_training.problems: .* too few",
+        ),
         ({"self_training": 9, "learner": "climber"}, "the climber has no use"),
     ],
 )

@@ -137,7 +137,7 @@ def test_what_is_skipped_is_printed_and_stored(built):
 
 def test_the_experiment_passes_its_checks_and_trains(built, tmp_path):
     experiment = built[0] / "experiment.yaml"
-    assert call("run", experiment, "--dry-run", "--device", "cpu").returncode == 0
+    assert call("run", experiment, "--dry-run", "--executor=slurm").returncode == 0
     small = {f"{group}.{key}": value for group in ("model", "train") for key, value in TINY[group].items()}
     curves = expand(load_document(experiment).with_settings(small)).curves
     results = [train_here(curve.spec(max(curve.budgets), 0, 0, {}), tmp_path)[0].columns for curve in curves]
