@@ -33,12 +33,12 @@ def explanation_of(name: str) -> complab.Explanation:
 
 @cache
 def report_table(name: str, table: str) -> pd.DataFrame:
-    return worded_table(analysis_of(name), table)
+    return worded_table(RESULTS / f"{name}.csv", table)
 
 
-def worded_table(analysis: complab.Analysis, table: str) -> pd.DataFrame:
-    """A table of the analysis's report, in its words and its rounding."""
-    lines = [line for line in analysis.to_markdown(table).splitlines() if line.startswith("|")]
+def worded_table(runs: Path | pd.DataFrame, table: str) -> pd.DataFrame:
+    """A table of the runs' report, in its words and its rounding."""
+    lines = [line for line in complab.analyze(runs).to_markdown(table).splitlines() if line.startswith("|")]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return pd.DataFrame(rows, columns=header)
 
