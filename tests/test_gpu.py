@@ -129,7 +129,7 @@ def test_runs_that_are_killed_resume(tmp_path):
 
 @needs_cuda
 def test_a_broken_capture_leaves_the_gpu_usable():
-    """It comes last, since torch may be unable to capture again in this process."""
+    """After a failed CUDA graph capture, torch may be unable to capture again, so this test comes last."""
     weight, said = torch.zeros(8, device="cuda"), []
 
     def waits_for_the_device():

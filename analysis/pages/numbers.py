@@ -1,7 +1,7 @@
 """The numbers that stand in sentences. Each function is given the words of its marker."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import complab
 from pages.results import analysis_of, report_table, row_of, runs_of, speed_rows, worded_table
@@ -9,6 +9,11 @@ from pages.results import analysis_of, report_table, row_of, runs_of, speed_rows
 
 def listed(values: Iterable[float], digits: int = 3) -> str:
     return ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def span(values: Collection[float], digits: int) -> str:
+    """The smallest to the largest value, or one number if they round alike."""
+    return " to ".join(dict.fromkeys(f"{end:.{digits}f}" for end in (min(values), max(values))))
 
 
 def need(name: str, task: str, arm: str = "alone") -> str:
@@ -49,7 +54,7 @@ def mastered(name: str, arm: str, test: str) -> str:
     """The range of accuracies on a named test set, over all runs that reached the target on the usual one."""
     runs = runs_of(name).query("arm == @arm and role == 'composed'")
     scores = runs.loc[runs["accuracy"] >= analysis_of(name).target, f"accuracy.{test}"]
-    return " to ".join(dict.fromkeys(f"{score:.2f}" for score in (scores.min(), scores.max())))
+    return span(list(scores.dropna()), 2)
 
 
 def overlap(name: str, budget: str) -> str:
@@ -120,8 +125,7 @@ def cost_of_cap(name: str, cap: str) -> str:
 
 def speedups(part: str) -> str:
     """The range of the ratios in a part of `benchmarks.speed`."""
-    ratios = speed_rows(part)["ratio"]
-    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (ratios.min(), ratios.max())))
+    return span(list(speed_rows(part)["ratio"].dropna()), 1)
 
 
 NUMBERS: dict[str, Callable[..., str]] = {

@@ -21,7 +21,7 @@ from tests.cluster.sweeps import (
 def test_a_sweep_killed_again_and_again_ends_bit_for_bit_the_same(tmp_path, tmp_path_factory):
     out = tmp_path / "sweep"
     command = run_command(STAGED, out, "--workers=1", "--checkpoint-seconds=0")
-    for delay, everything in [(0.1, True), (0.3, False)]:
+    for delay, everything in [(0.1, True), (0.2, False), (0.4, True)]:
         assert kill_once(command, out, delay, in_training=True, everything=everything)
     assert train(STAGED, out)[0].failures == 0
     assert contents(out) == contents(undisturbed(tmp_path_factory))
