@@ -2,5 +2,5 @@
 family: pen
 measure_subtasks: false
 budgets: [64k]
-seeds: [100, 101, 102, 103, 104, 105, 106, 107]
+seeds: [300, 301, 302, 303, 304, 305, 306, 307]
 train: {max_steps: 16k}

@@ -2,7 +2,7 @@
 family: perm
 sizes: {words: [4, 5]}
 measure_subtasks: false
-seeds: [200]
+seeds: [300]
 search: {low: 1250, high: 5k, limit: 64k, precision: 2, min_runs: 5, max_runs: 6, parallel: 1}
 compare_to: longer
 arms:

@@ -33,5 +33,10 @@ SCALE_DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }
 
-MUON_RECIPE = {"learning_rate": 0.02, "weight_decay": "auto", "other_weight_decay": 0.03, "decay_share": 0.5}
+MUON_RECIPE = {
+    "learning_rate": "auto",
+    "weight_decay": "auto",
+    "other_weight_decay": 0.03,
+    "decay_share": 0.5,
+}
 """Further defaults of `train` where Muon is the default optimiser and is kept. They were tuned for it."""

@@ -108,11 +108,20 @@ def _steps(value: object) -> object:
     return steps
 
 
-def _decay(value: object, validate: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError(f"give a number of at least 0, or `{AUTO}`, not {excerpt(value)}") from None
+def _or_auto(number: str) -> WrapValidator:
+    """One message for a value that is neither such a number nor `auto`."""
+
+    def validated(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"give {number}, or `{AUTO}`, not {excerpt(value)}") from None
+
+    return WrapValidator(validated)
+
+
+LearningRate = Annotated[Positive | Literal["auto"], _or_auto("a number above 0")]
+WeightDecay = Annotated[Annotated[Real, Field(ge=0)] | Literal["auto"], _or_auto("a number of at least 0")]
 
 
 class TrainSettings(Settings):
@@ -142,14 +151,14 @@ class TrainSettings(Settings):
     train alone, never in an ensemble. The `laptop` defaults are tuned for Muon. Any other optimiser gets a
     `learning_rate` of 0.003, and the `paper` defaults of both weight decays and of `decay_share`.
     """
-    learning_rate: Positive | None = 1e-4
-    """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. With
-    `null` your optimiser keeps its own rate, and has no schedule. That is the default if its constructor has
-    no `lr` or `lr=None`; with `lr=1` the default is 1.
+    learning_rate: LearningRate | None = 1e-4
+    """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. `auto`
+    is 0.02 (1000 / budget)², kept between 0.003 and 0.02. With `null` your optimiser keeps its own rate, and
+    has no schedule. That is the default if its constructor has no `lr` or `lr=None`; with `lr=1` it is 1.
     """
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""
-    weight_decay: Annotated[Annotated[Real, Field(ge=0)] | Literal["auto"], WrapValidator(_decay)] = 0.1
+    weight_decay: WeightDecay = 0.1
     """Decoupled weight decay of the blocks' matrices. `auto` is 500 over the run's budget, kept between 0.1
     and 0.5. With your own optimiser the default is 0.
     """
@@ -215,13 +224,16 @@ class TrainSettings(Settings):
         return [own.class_ for own in (self.own_optimizer, *self.callbacks, *self.loggers) if own]
 
     def at_budget(self, budget: int) -> "TrainSettings":
-        """The training settings with a number for `weight_decay`.
+        """The training settings with a number in place of each `auto` rate and weight decay.
 
-        Between its bounds, `auto` keeps the decay per epoch constant (Wang and Aitchison 2024).
+        Between its bounds, the decay per epoch is constant (Wang and Aitchison 2024). The rate falls faster,
+        because a high one keeps PEN on its plateau from a few thousand samples on.
         """
-        if self.weight_decay != AUTO:
-            return self
-        return self.model_copy(update={"weight_decay": min(max(500 / budget, 0.1), 0.5)})
+        auto = {
+            "learning_rate": min(max(0.02 * (1000 / budget) ** 2, 0.003), 0.02),
+            "weight_decay": min(max(500 / budget, 0.1), 0.5),
+        }
+        return self.model_copy(update={key: auto[key] for key in auto if getattr(self, key) == AUTO})
 
     def resolved(self, folder: Path, target: float | None) -> "TrainSettings":
         """A copy of the training settings with classes pinned, and without keys that have no effect."""

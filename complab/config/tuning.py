@@ -99,8 +99,8 @@ def auto_candidates(untuned: RunSpec, given: Collection[str], build: Build) -> l
     A recipe instead scales the run's own learning rates if its optimiser is not Muon, for which the
     shortlist's rates were chosen, or if it would otherwise repeat an earlier one.
     """
-    train, has_muon = untuned.train, untuned.train.optimizer == "muon"
-    if train.learning_rate is None:
+    train, has_muon = untuned.train.at_budget(1), untuned.train.optimizer == "muon"
+    if not isinstance(train.learning_rate, float):
         raise InputError("`auto` varies the learning rate, and this optimiser has none. List its settings.")
     keys = {f"model.{key}" for key in untuned.model.kind.keys}
     keys -= set() if untuned.model.positions == "rope" else {"model.rope_base"}

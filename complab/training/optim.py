@@ -41,7 +41,7 @@ def make_optimizer(weights: NamedTensors, matrices: dict[str, int], settings: Tr
     }
     if settings.own_optimizer:
         return _own_optimizer(weights, matrices, settings)
-    assert settings.learning_rate and settings.weight_decay != "auto"
+    assert isinstance(settings.learning_rate, float) and settings.weight_decay != "auto"
     others = [(name, weight) for name, weight in weights.items() if name not in matrices]
     decayed = [pair for pair in others if settings.other_weight_decay and not is_exempt_from_decay(*pair)]
     groups = [

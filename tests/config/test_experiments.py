@@ -92,7 +92,7 @@ BAD = {
     "arms: {}": "there are none",
     "tasks: {sse: {sizes: {hops: 2}}}": "tasks.sse.sizes.hops: unknown key",
     "train: {steps: many}": "train.steps: 'many' is not a whole number",
-    "train: {learning_rate: .nan}": "train.learning_rate: must be a finite number",
+    "train: {learning_rate: .nan}": "train.learning_rate: give a number above 0, or `auto`, not nan",
     "train: {stop_at: 0.9}": "train.stop_at: runs would stop at 0.9",
     "train: 5": "train: expected `key: value` settings",
     "model: {qk_norm: no}": "model.qk_norm: must be a valid boolean, not 'no'",

@@ -12,14 +12,19 @@ from complab.errors import InputError
 from tests.specs import OLD_RECIPE, spec_of, train_ensemble, train_here
 
 
-def test_auto_weight_decay_follows_each_runs_budget_in_an_ensemble_too(tmp_path):
-    decays = {64: 0.5, 2000: 0.25, 6000: 0.1}
-    folders = train_ensemble([spec_of(budget=budget) for budget in decays], tmp_path / "auto")
-    by_hand = [spec_of({"train.weight_decay": decay}, budget) for budget, decay in decays.items()]
+def test_auto_rate_and_weight_decay_follow_each_runs_budget_in_an_ensemble_too(tmp_path):
+    recipes = {64: (0.02, 0.5), 2000: (0.005, 0.25), 6000: (0.003, 0.1)}
+    folders = train_ensemble([spec_of(budget=budget) for budget in recipes], tmp_path / "auto")
+    by_hand = [
+        spec_of({"train.learning_rate": rate, "train.weight_decay": decay}, budget)
+        for budget, (rate, decay) in recipes.items()
+    ]
     for auto, fixed in zip(folders, train_ensemble(by_hand, tmp_path / "fixed"), strict=True):
         assert auto.read_history()[-1]["loss/hss"] == fixed.read_history()[-1]["loss/hss"]
     with pytest.raises(InputError, match=r"train.weight_decay: give a number of at least 0, or `auto`, not"):
         spec_of({"train.weight_decay": -1})
+    with pytest.raises(InputError, match=r"train.learning_rate: give a number above 0, or `auto`, not"):
+        spec_of({"train.learning_rate": 0})
 
 
 def test_muons_recipe_reaches_neither_another_optimiser_nor_the_paper_scale():
