@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 import complab
+from complab.report.notebook import NotebookAnalysis
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "analysis" / "results"
@@ -23,7 +24,7 @@ def runs_of(name: str) -> pd.DataFrame:
 
 
 @cache
-def analysis_of(name: str) -> complab.Analysis:
+def analysis_of(name: str) -> NotebookAnalysis:
     return complab.analyze(RESULTS / f"{name}.csv")
 
 
@@ -33,12 +34,12 @@ def explanation_of(name: str) -> complab.Explanation:
 
 @cache
 def report_table(name: str, table: str) -> pd.DataFrame:
-    return worded_table(RESULTS / f"{name}.csv", table)
+    return worded_table(analysis_of(name), table)
 
 
-def worded_table(runs: Path | pd.DataFrame, table: str) -> pd.DataFrame:
-    """A table of the runs' report, in its words and its rounding."""
-    lines = [line for line in complab.analyze(runs).to_markdown(table).splitlines() if line.startswith("|")]
+def worded_table(analysis: NotebookAnalysis, table: str) -> pd.DataFrame:
+    """A table of the report, in its words and its rounding."""
+    lines = [line for line in analysis.to_markdown(table).splitlines() if line.startswith("|")]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return pd.DataFrame(rows, columns=header)
 

@@ -135,7 +135,7 @@ class RunSpec(Settings):
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         values |= {
             "model": self.model.identity(self.sources[0].format != "direct"),
-            "train": self.train.identity(),
+            "train": self.resolved_train.identity(),
         }
         if self.start_from:
             values["start_from"] = self.start_from.id
@@ -154,6 +154,11 @@ class RunSpec(Settings):
     @property
     def budget(self) -> int:
         return self.sources[0].budget
+
+    @property
+    def resolved_train(self) -> TrainSettings:
+        """`train` with a number for each `auto` that follows the budget. A curve's template has no budget."""
+        return self.train.at_budget(sum(each.budget for each in self.sources)) if self.budget else self.train
 
     @property
     def stages(self) -> list["RunSpec"]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from complab.columns import BASELINE_ARM, COMPOSED
 from complab.inputs.fields import format_count
+from complab.stats.caveats import advice_on_steps
 from complab.stats.curves import STOPPED_EARLY, Assumption, CurveRuns, lower_caps
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
@@ -19,7 +20,7 @@ from complab.stats.estimates import (
     Verdict,
 )
 from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, combine_quantiles
-from complab.stats.requirements import FittedCurve, advice_on_steps, fit_curve
+from complab.stats.requirements import FittedCurve, fit_curve
 from complab.tasks.registry import FAMILIES, builtin_roles
 
 USUAL_TARGETS = (0.90, 0.95, 0.99)

@@ -221,7 +221,7 @@ class RunLogger:
 def _flat_config(spec: RunSpec, tracking: Tracking) -> dict[str, Any]:
     # A composer's model and recipe are those of its first stage.
     network = next((stage for stage in spec.stages if stage.learning.has_network), spec)
-    values = spec.changed(model=network.model, train=network.train).model_dump(
+    values = spec.changed(model=network.model, train=network.resolved_train).model_dump(
         mode="json",
         exclude={"family", "sources", "start_from", "held_out", "tests", *unused_by(spec.learning)},
     )

@@ -97,7 +97,7 @@ class Run:
         precision = resolve_precision(spec.train.precision, job.runtime.device, model)
         run = weakref.proxy(self)  # so that the module, and a copy of it, neither keep nor copy the run
         scorer = Scorer(tokenizer, job.runtime.micro_batch, precision, lambda: run.heartbeat())
-        train = spec.train.at_budget(spec.budget)
+        train = spec.resolved_train
         with seeded(spec.seed):  # a user's optimiser may draw a random projection, say
             module = TaskModule(model.to(self.device), heads.to(self.device), train, scorer)
         return module.to(self.device)
