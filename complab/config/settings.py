@@ -153,14 +153,15 @@ class TrainSettings(Settings):
     """
     learning_rate: LearningRate | None = 1e-4
     """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. `auto`
-    is 0.02 (1000 / budget)², kept between 0.003 and 0.02. With `null` your optimiser keeps its own rate, and
-    has no schedule. That is the default if its constructor has no `lr` or `lr=None`; with `lr=1` it is 1.
+    is 0.02 (1000 / N)² for N training samples, kept between 0.003 and 0.02. With `null` your optimiser keeps
+    its own rate, and has no schedule. That is the default if its constructor has no `lr` or `lr=None`; with
+    `lr=1` the default is 1.
     """
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""
     weight_decay: WeightDecay = 0.1
-    """Decoupled weight decay of the blocks' matrices. `auto` is 500 over the run's budget, kept between 0.1
-    and 0.5. With your own optimiser the default is 0.
+    """Decoupled weight decay of the blocks' matrices. `auto` is 500 / N for N training samples, kept
+    between 0.1 and 0.5. With your own optimiser the default is 0.
     """
     other_weight_decay: Annotated[Real, Field(ge=0)] = 0
     """Decoupled weight decay of all other weights, such as embeddings and norm gains. Your own optimiser

@@ -11,6 +11,7 @@ from typing import Any
 from complab.config.document import Document
 from complab.config.experiment import Arm, Layer
 from complab.config.layers import check_layer
+from complab.config.model import ARCHITECTURES
 from complab.config.run import RunSpec
 from complab.errors import InputError
 
@@ -26,13 +27,12 @@ _DECAYED = {
     "train.other_weight_decay": 0.03,
     "train.decay_share": 0.5,
 }
-_DROPOUT = _DECAYED | {"train.other_weight_decay": 0.1, "model.dropout": 0.05}
 SHORTLIST: tuple[dict[str, float], ...] = (
     {},
+    _DECAYED,
     _DECAYED | {"train.muon_learning_rate": 0.04},
-    _DROPOUT,
     _DECAYED | {"train.muon_learning_rate": 0.03, "model.dropout": 0.05, "model.rope_base": 1000},
-    _DROPOUT | {"train.muon_learning_rate": 0.04, "train.other_weight_decay": 0.5},
+    _DECAYED | {"train.muon_learning_rate": 0.04, "model.dropout": 0.05, "train.other_weight_decay": 0.5},
     _MILD,
 )
 """The recipes of `tune: auto`, for LLaMA under Muon. There are at most six, and the first is the defaults."""
@@ -90,29 +90,36 @@ def listed_candidates(lists: Mapping[str, Sequence[Any]], build: Build) -> list[
                 f"{twin.label} and {candidate.label} give the same runs. "
                 "List each value once, and only settings that apply."
             )
+    if len({candidate.template.model.kind.label for candidate in found.values()}) > 1:
+        raise InputError("the values give different kinds of model. Give each kind an arm.")
     return list(found.values())
 
 
 def auto_candidates(untuned: RunSpec, given: Collection[str], build: Build) -> list[Candidate]:
     """A distinct candidate for each recipe of the shortlist, from its keys that apply and are not `given`.
 
-    A recipe instead scales the run's own learning rates if its optimiser is not Muon, for which the
-    shortlist's rates were chosen, or if it would otherwise repeat an earlier one.
+    The shortlist's rates were chosen for LLaMA under Muon. For any other model or optimiser, a recipe scales
+    the run's own rates instead, as it does if it would otherwise repeat an earlier one.
     """
-    train, has_muon = untuned.train.at_budget(1), untuned.train.optimizer == "muon"
-    if not isinstance(train.learning_rate, float):
-        raise InputError("`auto` varies the learning rate, and this optimiser has none. List its settings.")
+    train, has_muon = untuned.train, untuned.train.optimizer == "muon"
+    own = {_RATE: train.learning_rate} | ({_MUON_RATE: train.muon_learning_rate} if has_muon else {})
+    if not (rates := {path: rate for path, rate in own.items() if isinstance(rate, float)}):
+        raise InputError(
+            "`auto` scales a numeric learning rate, and this optimiser has none. List its settings."
+        )
+    rates_apply = has_muon and untuned.model.kind is ARCHITECTURES["llama"]
     keys = {f"model.{key}" for key in untuned.model.kind.keys}
     keys -= set() if untuned.model.positions == "rope" else {"model.rope_base"}
     keys |= {"train.decay_share"} if train.decay_share else set()
     keys |= set() if train.own_optimizer else {"train.weight_decay", "train.other_weight_decay"}
-    keys |= {_RATE, _MUON_RATE} if has_muon else set()
-    rates = {_RATE: train.learning_rate} | ({_MUON_RATE: train.muon_learning_rate} if has_muon else {})
+    keys |= {_RATE, _MUON_RATE} if rates_apply else set()
     found: dict[str, Candidate] = {}
     for number, recipe in enumerate(SHORTLIST):
         settings = {path: value for path, value in recipe.items() if path in keys and path not in given}
-        factors = iter(_RATE_FACTORS[1:] if has_muon else _RATE_FACTORS[number:])
-        while (template := build(settings)).id in found or (found and not has_muon and _RATE not in settings):
+        factors = iter(_RATE_FACTORS[1:] if rates_apply else _RATE_FACTORS[number:])
+        while (template := build(settings)).id in found or (
+            found and not rates_apply and not settings.keys() & rates
+        ):
             factor = next(factors)
             settings |= {path: float(f"{rate * factor:.2g}") for path, rate in rates.items()}
         found[template.id] = Candidate(settings, template)

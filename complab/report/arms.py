@@ -65,12 +65,22 @@ def _differing(arm: Requirement, baseline: Requirement) -> Iterator[tuple[str, s
     sizes = [part.parameters for part in (arm, baseline) if part.parameters]
     if sizes and max(sizes) > _SAME_SIZE * min(sizes):
         yield "parameters", format_count(sizes[0]), format_count(sizes[1])
+    others = [_other_samples(part) for part in (arm, baseline)]
+    if others[0] and others[1] and others[0] != others[1]:
+        yield "samples of other tasks", others[0], others[1]
     if arm.max_steps != baseline.max_steps:
         yield "T", steps_text([arm.max_steps]), steps_text([baseline.max_steps])
     if arm.tuning_trials != baseline.tuning_trials:
         yield "tuning trials", str(arm.tuning_trials), str(baseline.tuning_trials)
     if arm.tuned != baseline.tuned:
         yield "tuned settings", _tuned_text(arm.tuned), _tuned_text(baseline.tuned)
+
+
+def _other_samples(part: Requirement) -> str | None:
+    """The samples of mixed-in tasks and of a first stage, at N*. None where the table has no counts."""
+    own = part.samples or part.low or part.high
+    total = part.total and (part.total.value or part.total.low or part.total.high)
+    return format_count(round(total - own)) if total and own else None
 
 
 def _tuned_text(tuned: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from complab.stats.curves import (
     STAGE_CUT,
     STOPPED_CLOSE,
     STOPPED_EARLY,
+    SUBTASKS_UNLEARNED,
     UNFITTED,
     CurveRuns,
     posterior_after,
@@ -24,7 +25,6 @@ from complab.stats.curves import (
 from complab.stats.estimator import (
     PassCounts,
     Posterior,
-    reaches,
 )
 
 # Closer budgets trade places by chance, above all in a search, which crowds them around N*.
@@ -39,6 +39,7 @@ _ADVICE = {
     STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
     STAGE_CUT: "Train the first stage longer.",
     GAVE_UP: "Train those that ended early on to the step budget.",
+    SUBTASKS_UNLEARNED: "Give the mixed-in sub-tasks more samples or steps.",
     UNFITTED: _LONGER,
     NO_PROGRAM: "If its primitives can give the answers at these sizes, raise the search's limits.",
     FIT_UNKNOWN: "Train longer. If they did fit their training set, say so in a column `train_accuracy`.",
@@ -56,7 +57,7 @@ def curve_warnings(
     if posterior:
         yield from _cut_short(curve, posterior, target)
         yield from _diverged(curve, posterior, target)
-    yield from _training(curve, target)
+    yield from _stopping_rules(curve)
     yield from _stages(curve)
     if posterior and not posterior.undecided:
         yield from _falls(posterior.counts)
@@ -158,23 +159,11 @@ def _stages(curve: CurveRuns) -> Iterator[str]:
         )
 
 
-def _training(curve: CurveRuns, target: float) -> Iterator[str]:
+def _stopping_rules(curve: CurveRuns) -> Iterator[str]:
     if len({run.measures.get(STOPPING_RULE) for run in curve.runs if run.max_steps}) > 1:
         yield (
             "its runs may have ended by different stopping rules. Repeat `complab run` in the older sweep, "
             "which checks its runs and trains again those that today's rule would end otherwise."
-        )
-    # Better sub-tasks could not change a run that passed.
-    mixed = [pair for run in curve.runs if not run.passed(target) for pair in run.mixed]
-    trained = Counter(task for task, _ in mixed)
-    unlearned = Counter(task for task, score in mixed if not reaches(score, target))
-    if unlearned:
-        listed = ", ".join(
-            f"{task} in {n} of {trained[task]} misses" for task, n in sorted(unlearned.items())
-        )
-        yield (
-            f"mixed-in sub-tasks were not learned ({listed}). The hypotheses assume that they are. Give them "
-            "more samples or steps."
         )
 
 

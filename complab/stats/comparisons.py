@@ -99,15 +99,16 @@ def compare_arms(fits: Iterable[FittedCurve], reference: str) -> Iterator[Compar
         if base.curve.task != other.curve.task or base.curve.arm == other.curve.arm:
             continue
         general, specific = sorted((base.curve, other.curve), key=lambda curve: len(curve.axes))
-        if not general.holds_for(specific.axes) or _same_runs(general, specific):
+        is_same = _same_runs(general, specific)
+        if not general.holds_for(specific.axes) or (is_same and specific.role != COMPOSED):
             continue
         if (
             general.axes != specific.axes
             and (general.task, general.arm, (*specific.axes.items(),)) in present
         ):
             continue
-        estimate = ratio(other.posterior, [base.posterior])
-        informative = estimate.low is not None or estimate.high is not None
+        estimate = Estimate(1, 1, 1) if is_same else ratio(other.posterior, [base.posterior])
+        informative = not is_same and (estimate.low is not None or estimate.high is not None)
         rate, base_rate = other.requirement.tokens_per_sample, base.requirement.tokens_per_sample
         accuracy_gain, gains = paired_gains(other.curve.runs, base.curve.runs)
         yield Comparison(
@@ -127,6 +128,6 @@ def compare_arms(fits: Iterable[FittedCurve], reference: str) -> Iterator[Compar
 
 
 def _same_runs(first: CurveRuns, second: CurveRuns) -> bool:
-    """Arms that share every run are one curve, and their ratio is 1 by construction."""
+    """Whether two arms share every run, as they do once tuning has chosen the untuned settings."""
     ids = {run.id for run in first.runs}
     return "" not in ids and ids == {run.id for run in second.runs}

@@ -76,6 +76,7 @@ STOPPED_EARLY = "stopped at a lower target"
 STOPPED_CLOSE = "were close to it when validation ended them"
 STAGE_CUT = "had a first stage that ran out of steps"
 GAVE_UP = "ended before the step budget"
+SUBTASKS_UNLEARNED = "had not learned their mixed-in sub-tasks"
 UNFITTED = "had not fitted their own training set"
 NO_PROGRAM = "found no program that fits their training set"
 FIT_UNKNOWN = "ran out of steps with an unknown training accuracy"
@@ -140,6 +141,8 @@ class FinishedRun:
             return STOPPED_CLOSE if reaches(self.accuracy, 1 - NEAR_MISS * (1 - target)) else None
         if self.ended_early:
             return GAVE_UP
+        if not all(reaches(accuracy, target) for _, accuracy in self.mixed):
+            return SUBTASKS_UNLEARNED
         if TRAIN_ACCURACY in self.measures:
             unfitted = NO_PROGRAM if EVALUATIONS in self.measures else UNFITTED
             return None if reaches(self.measures[TRAIN_ACCURACY], target) else unfitted
@@ -300,11 +303,14 @@ def _largest_step_budget(runs: Iterable[FinishedRun]) -> int | None:
 
 
 def lower_caps(curves: Iterable[CurveRuns], limit: int | None) -> list[int]:
-    """The ends of the runs' learning-rate cycles before `limit`, which go on doubling after the last run."""
+    """The ends of the runs' learning-rate cycles, which go on doubling after the last run, up to `limit` / 2.
+
+    A later one could lie so close to `limit` that N* would seem to have levelled off.
+    """
     caps = sorted({cap for curve in curves for run in curve.runs for cap in run.earlier})
     while caps and limit and caps[-1] < limit:
         caps.append(2 * caps[-1])
-    return [cap for cap in caps if limit is None or cap < limit]
+    return [cap for cap in caps if limit is None or 2 * cap <= limit]
 
 
 def split_families(table: pd.DataFrame) -> dict[str, list[CurveRuns]]:

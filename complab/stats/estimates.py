@@ -216,7 +216,8 @@ class Comparison(_Result):
     ratio: Estimate
     """N* of `arm` over N* of `baseline`: below 1, `arm` needs fewer samples."""
     probability_fewer: float | None
-    """The probability that `arm` needs fewer samples. None where `ratio` has no end."""
+    """The probability that `arm` needs fewer samples. None where `ratio` has no end, or the arms
+    have the same runs."""
     token_ratio: Estimate | None
     """`ratio` in supervised tokens. None unless both arms have counts of them."""
     accuracy_gain: Estimate | None

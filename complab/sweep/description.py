@@ -26,20 +26,21 @@ from complab.training.schedule import StoppingRule
 
 
 def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]:
-    spec, train = curve.template, curve.template.train
+    spec, train, stage = curve.template, curve.template.train, curve.template.start_from
     columns: dict[str, int | str | None] = {COMPARE_TO: compare_to, SUPPLY: supply_of(spec)}
     if spec.learning.has_network:
         own = train.own_optimizer
+        history = f" after a first stage of T = {stage.train.limit:,}" if stage else ""
         columns |= {
             MAX_STEPS: train.limit,
             STOPPING_RULE: StoppingRule.VERSION if train.steps == AUTO else None,
-            MODEL: _model(spec.model),
+            MODEL: _model(spec.model) + history,
             OPTIMIZER: _class_name(own.class_) if own else "Muon" if train.optimizer == "muon" else "AdamW",
             BATCH_SIZE: train.batch_size,
             TUNING_TRIALS: ROUNDS * len(curve.candidates) or None,
             VALIDATION_SIZE: spec.data.validation_size,
         }
-    elif (stage := spec.start_from) and spec.composer.network == "trained":
+    elif stage and spec.composer.network == "trained":
         columns |= {MAX_STEPS: stage.train.limit, MODEL: f"{spec.learner} over {_model(stage.model)}"}
     else:
         columns[MODEL] = spec.learner

@@ -73,6 +73,21 @@ def test_arms_are_compared_with_the_one_asked_for_or_alone_or_the_first(names, a
     )
 
 
+def test_samples_of_other_tasks_are_pointed_out():
+    arms = arm("alone", 3200, other_samples=0), arm("mixed", 200, other_samples=64_000)
+    ((_, text),) = comparison_sentences(complab.analyze(table(*arms)))
+    assert text.endswith("They differ in samples of other tasks (64K against 0).")
+
+
+def test_arms_with_the_same_runs_have_a_ratio_of_one():
+    arms = (
+        [run | {"run_id": f"r{n}"} for n, run in enumerate(arm(name, 800))] for name in ("alone", "tuned")
+    )
+    analysis = complab.analyze(table(*arms))
+    assert "tuned needs 1.0 (1.0 to 1.0) times the samples" in comparison_sentences(analysis)[0][1]
+    assert "tuned needs" in render_page(analysis, build_tables(analysis), [], [])
+
+
 def test_unequal_sizes_and_step_budgets_are_pointed_out():
     analysis = complab.analyze(
         table(arm("alone", 800), arm("big", 800, parameters=100_000, max_steps=16_000))

@@ -115,6 +115,12 @@ def test_a_sentence_says_whether_the_requirement_is_still_falling(needs, columns
     assert words in step_trends(analysis)[0][1]
 
 
+def test_a_cycle_end_just_before_the_step_budget_does_not_hide_a_fall():
+    runs = over_time("whole", (6400, 800, 800), max_steps=4096, steps=4096)
+    (found,) = analyze_table(table(runs)).requirements
+    assert found.falling and list(found.by_steps) == [2000, 4096]
+
+
 @pytest.mark.parametrize(("supply", "is_used"), [(71_000, True), (500, False), ("plenty", False)])
 def test_an_interval_ends_at_the_problems_that_exist(supply, is_used):
     runs = {16_000: [0.3], 32_000: [0.8], 64_000: [0.96]}

@@ -132,6 +132,12 @@ def test_auto_gives_every_model_and_optimiser_as_many_distinct_candidates(arm):
         assert {candidate.template.train.weight_decay for candidate in curve.candidates} == {0.25}
 
 
+def test_auto_gives_another_model_than_llama_a_wide_range_of_muon_rates():
+    curve = study_of(tune="auto", arms={"a": {"model": "lstm"}}, measure_subtasks=False).curves[0]
+    rates = [candidate.template.train.muon_learning_rate for candidate in curve.candidates]
+    assert rates == [0.02, 0.06, 0.0067, 0.2, 0.002, 0.00067]
+
+
 @pytest.mark.parametrize("layer", ["", "arms.a."])
 @pytest.mark.parametrize("rate", ["train.learning_rate", "train.optimizer.args.lr"])
 def test_the_arguments_of_an_optimiser_can_be_tuned(layer, rate):
@@ -151,6 +157,7 @@ def test_the_arguments_of_an_optimiser_can_be_tuned(layer, rate):
         ({"tune": {"train.weight_decy": [1, 2]}}, "tune: train.weight_decy: unknown key. Did you mean"),
         ({"tasks.sse.tune": {"model.dropout": [0, 2]}}, "tasks.sse.tune: model.dropout: must be less than 1"),
         ({"tune": {"train.max_steps": [1, 2]}}, "one step budget"),
+        ({"tune": {"model.preset": ["lstm", "130k"]}}, "Give each kind an arm"),
         ({"tune": {"train.clip": [0.5]}}, "nothing to choose"),
         ({"tune": {"train.clip": [1, 1.0]}}, "give the same runs"),
         ({"tune": {"train.muon_learning_rate": [1, 2]}, "train.optimizer": "adamw"}, "give the same runs"),
