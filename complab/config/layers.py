@@ -13,7 +13,7 @@ from complab.config.experiment import Layer
 from complab.config.model import ALL_HEADS, ARCHITECTURES, Architecture, AuxHead, ModelSettings
 from complab.config.own_class import has_modes, load_class, pin_class
 from complab.config.presets import MODELS, MUON_RECIPE, SCALE_DEFAULTS
-from complab.config.settings import GROUPS, ClassSpec, DataSettings, TrainSettings
+from complab.config.settings import AUTO, GROUPS, ClassSpec, DataSettings, TrainSettings
 from complab.errors import InputError, excerpt, located, suggest
 from complab.inputs.fields import check_fields, validated
 from complab.tasks.base import Family, Task
@@ -119,7 +119,10 @@ def _merged_train(defaults: dict[str, Any], layers: Sequence[Layer], folder: Pat
         raise InputError(
             "train.learning_rate: only an optimiser given by `class` can do without. Give a number."
         )
-    return validated(TrainSettings, defaults | given, "", "train")
+    values = defaults | given
+    if values.get("learning_rate") == AUTO and values.get("optimizer") != "muon":
+        raise InputError("train.learning_rate: `auto` was tuned for `optimizer: muon` only. Give a number.")
+    return validated(TrainSettings, values, "", "train")
 
 
 def _optimizer_defaults(optimizer: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import SerializerFunctionWrapHandler, field_serializer
+
 from complab.config.model import ModelSettings
 from complab.config.named_tests import EvalSubset, NamedTest
 from complab.config.own_class import pin_class
@@ -119,6 +121,11 @@ class RunSpec(Settings):
     """The run's id, where its sweep's folder stores it under another than its settings give."""
     continues: str = ""
     """The id of a run with a lower `max_steps` whose first cycles this run takes over. They are the same."""
+
+    @field_serializer("train", mode="wrap")
+    def _store_resolved_train(self, _: TrainSettings, serialize: SerializerFunctionWrapHandler) -> Any:
+        """A stored run keeps its numbers, and so its id, if the formulas of `auto` change."""
+        return serialize(self.resolved_train)
 
     @cached_property
     def id(self) -> str:

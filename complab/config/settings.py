@@ -152,10 +152,10 @@ class TrainSettings(Settings):
     `learning_rate` of 0.003, and the `paper` defaults of both weight decays and of `decay_share`.
     """
     learning_rate: LearningRate | None = 1e-4
-    """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. `auto`
-    is 0.02 (1000 / N)² for N training samples, kept between 0.003 and 0.02. With `null` your optimiser keeps
-    its own rate, and has no schedule. That is the default if its constructor has no `lr` or `lr=None`; with
-    `lr=1` the default is 1.
+    """The peak rate of AdamW (betas 0.9 and 0.95) or of your optimiser, whose `args.lr` sets it too. `auto`,
+    under Muon only, is 0.02 (1000 / N)² for N training samples, kept between 0.003 and 0.02. With `null` your
+    optimiser keeps its own rate, and has no schedule. That is the default if its constructor has no `lr` or
+    `lr=None`; with `lr=1` the default is 1.
     """
     muon_learning_rate: Positive = 0.02
     """Muon's peak rate."""

@@ -104,9 +104,7 @@ def auto_candidates(untuned: RunSpec, given: Collection[str], build: Build) -> l
     train, has_muon = untuned.train, untuned.train.optimizer == "muon"
     own = {_RATE: train.learning_rate} | ({_MUON_RATE: train.muon_learning_rate} if has_muon else {})
     if not (rates := {path: rate for path, rate in own.items() if isinstance(rate, float)}):
-        raise InputError(
-            "`auto` scales a numeric learning rate, and this optimiser has none. List its settings."
-        )
+        raise InputError("`auto` varies the learning rate, and this optimiser has none. List its settings.")
     rates_apply = has_muon and untuned.model.kind is ARCHITECTURES["llama"]
     keys = {f"model.{key}" for key in untuned.model.kind.keys}
     keys -= set() if untuned.model.positions == "rope" else {"model.rope_base"}

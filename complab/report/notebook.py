@@ -38,6 +38,8 @@ class NotebookAnalysis(Analysis):
         `accuracy.NAME` for each named test set under `log_tests`.
         """
         _check_name(name, [*TABLE_NAMES, "history"])
+        if name in ("history", "tuning") and not self.sweeps:
+            raise InputError(f"a results table has no {name}. Analyse the sweep's folder.")
         if name == "history":
             return history_frame(self.table, self.sweeps)
         if name == "tuning":

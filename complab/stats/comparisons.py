@@ -84,7 +84,8 @@ def _independent_groups(pairs: list[_Pair]) -> list[list[float]]:
 def reference_arms(table: pd.DataFrame) -> dict[str, str]:
     """The arm that each family's others are compared with: `compare_to`, else `alone`, else the first."""
     found = {}
-    for family, rows in table[table["role"] == COMPOSED].groupby("family") if len(table) else ():
+    for family, every in table.groupby("family") if len(table) else ():
+        rows = every[is_composed] if (is_composed := every["role"] == COMPOSED).any() else every
         arms = list(map(str, rows["arm"].unique()))
         asked = sorted(map(str, rows[COMPARE_TO].dropna().unique())) if COMPARE_TO in rows else []
         found[str(family)] = next(arm for arm in (*asked, BASELINE_ARM, *arms) if arm in arms)

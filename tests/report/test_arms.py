@@ -73,6 +73,13 @@ def test_arms_are_compared_with_the_one_asked_for_or_alone_or_the_first(names, a
     )
 
 
+def test_arms_that_measure_only_a_subtask_are_compared_with_the_first():
+    analysis = complab.analyze(table(step("a", 300, arm="z"), step("a", 900, arm="b")))
+    assert [pair.baseline for pair in analysis.comparisons] == ["z"]
+    (legend,) = complab.figure(analysis, "sample-efficiency").legends
+    assert {"z", "b"} < {text.get_text() for text in legend.get_texts()}
+
+
 def test_samples_of_other_tasks_are_pointed_out():
     arms = arm("alone", 3200, other_samples=0), arm("mixed", 200, other_samples=64_000)
     ((_, text),) = comparison_sentences(complab.analyze(table(*arms)))
@@ -138,7 +145,8 @@ def test_learning_curves_come_as_a_frame(analysis, sweep):
     own = history[history["run_id"] == run["run_id"]]
     assert set(zip(own["arm"], own["budget"], strict=True)) == {(run["arm"], run["budget"])}
     assert list(own["validation_accuracy"]) == list(sweep.runs[run["run_id"]].history["accuracy"])
-    assert set(NotebookAnalysis.of(analysis).to_frame("history")) == set(history)
+    with pytest.raises(complab.InputError, match="Analyse the sweep's folder"):
+        NotebookAnalysis.of(analysis).to_frame("history")
 
 
 def colours(figure):

@@ -30,6 +30,7 @@ def test_auto_rate_and_weight_decay_follow_each_runs_budget_in_an_ensemble_too(t
 def test_a_runs_id_holds_the_numbers_that_auto_gives_for_all_its_samples():
     numbers = {"train.learning_rate": 0.005, "train.weight_decay": 0.25}
     assert spec_of(budget=2000).id == spec_of(numbers, 2000).id
+    assert json.loads(spec_of(budget=2000).model_dump_json())["train"]["weight_decay"] == 0.25
     alone = spec_of(budget=500)
     mixed = alone.changed(sources=(*alone.sources, spec_of(budget=1500).sources[0]))
     assert (mixed.resolved_train.learning_rate, mixed.resolved_train.weight_decay) == (0.005, 0.25)
@@ -38,6 +39,8 @@ def test_a_runs_id_holds_the_numbers_that_auto_gives_for_all_its_samples():
 def test_muons_recipe_reaches_neither_another_optimiser_nor_the_paper_scale():
     adamw = {"train.optimizer": "adamw"}
     assert spec_of(adamw).id == spec_of(adamw | OLD_RECIPE).id
+    with pytest.raises(InputError, match="tuned for `optimizer: muon` only"):
+        spec_of(adamw | {"train.learning_rate": "auto"})
     paper = {"train.optimizer": "muon", "scale": "paper"}
     assert spec_of(paper).id == spec_of(paper | OLD_RECIPE | {"train.learning_rate": 1e-4}).id
 

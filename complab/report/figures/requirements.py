@@ -149,7 +149,7 @@ _MAX_VECTOR_POINTS = 1000
 
 def sample_efficiency(canvas: Canvas) -> None:
     """Test accuracy against the budget: every run, the fitted curves and the hypotheses' bands."""
-    panels = canvas.panels(_group_panels(canvas))
+    panels = [_with_arms_in_front(panel) for panel in canvas.panels(_group_panels(canvas))]
     arms = canvas.arms({part.arm for panel in panels for part in panel.composed})
     is_crowded = any(len(panel.composed) > 5 for panel in panels)
     grid = canvas.grid(len(panels), "Training samples", "Test accuracy", is_crowded=is_crowded)
@@ -161,6 +161,13 @@ def sample_efficiency(canvas: Canvas) -> None:
     if any(panel.subtasks for panel in panels):
         canvas.key("sub-task", _SUBTASK_LOOK, lw=0.7, mew=0.7)
     canvas.key(f"target {canvas.analysis.target:g}", **layout.target_style())
+
+
+def _with_arms_in_front(panel: Panel) -> Panel:
+    """The panel with its curves drawn as arms, if it only compares arms on one sub-task."""
+    if panel.composed or len(panel.subtasks) < 2 or len({part.task for part in panel.subtasks}) > 1:
+        return panel
+    return Panel(f"{panel.title}: {panel.subtasks[0].task}", composed=panel.subtasks)
 
 
 def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, Look], target: float, notes: list[str]) -> None:
