@@ -13,6 +13,7 @@ from complab.columns import (
     OTHER_SAMPLES,
     OVERLAP,
     TRAIN_ACCURACY,
+    TRAIN_TARGET,
     Mistake,
 )
 from complab.composer.program import Program
@@ -96,28 +97,31 @@ def learn(job: Job) -> Result | None:
     bodies, answers = joined(draw_for(spec, task, "train", min(spec.budget, MOST_SAMPLES)))
     search = Search(bodies, answers, {} if limits.network == "none" else network.domains, network.ask)
 
-    def is_spent() -> bool:
-        return search.texts >= limits.max_texts or network.tokens >= limits.max_tokens
+    def must_end() -> bool:
+        return search.texts >= limits.max_texts or network.tokens >= limits.max_tokens or job.stop.is_set()
 
     started = time.monotonic()
-    program = search.run(lambda: is_spent() or job.stop.is_set())
-    seconds, tokens, was_spent = time.monotonic() - started, network.tokens, is_spent()
+    program = search.run(must_end)
+    seconds, tokens = time.monotonic() - started, network.tokens
     if job.stop.is_set():
         return None
     save_program(program, folder)
     fit = fmean(map(str.__eq__, program.answers(bodies, network.ask), answers))
     accuracy, mistakes, tested = _test(job, program, network)
-    is_trained = limits.network == "trained"
+    is_trained, stage = limits.network == "trained", folder.sibling(spec.start_from.id).read_result()
+    assert stage
     return Result(
         run_id=spec.id,
         accuracy=accuracy,
-        stopped="limit" if was_spent and fit < FITS else "success",
+        # With a program that fits, more accuracy could come only from training the first stage on.
+        stopped=stage.stopped if fit >= FITS else "limit",
         columns={
             "program": str(program),
             **tested,
             EVALUATIONS: search.evaluations,
             "search_tokens": tokens,
             TRAIN_ACCURACY: fit,
+            TRAIN_TARGET: spec.start_from.train.target,
             FIRST_STAGE: spec.start_from.id,
             FIRST_STAGE_CUT: int(is_trained and stage_was_cut(spec, folder)),
             OTHER_SAMPLES: other_samples(spec) if is_trained else 0,

@@ -41,14 +41,16 @@ def comparison_sentences(analysis: Analysis) -> list[tuple[str, str]]:
 
 def _ratio_sentence(pair: Comparison) -> str:
     within, ratio = within_text({part.max_steps for part in pair.parts}), pair.ratio
-    # A bound that includes 1, such as "over 0.2 times", would read as a finding.
-    if ratio.value is None and (ratio.low or 0) <= 1 <= (ratio.high or 1):
+    if ratio.is_open:
         return (
             f"{pair.arm} cannot be compared with {pair.baseline} {within}: the runs give only bounds on N*."
         )
     tokens = f" and {estimate_text(pair.token_ratio)} times the supervised tokens" if pair.token_ratio else ""
     samples = f"{estimate_text(ratio)} times the samples"
-    return f"{pair.arm} needs {samples}{tokens} of {pair.baseline}, {within}."
+    sentence = f"{pair.arm} needs {samples}{tokens} of {pair.baseline}, {within}."
+    if pair.total_ratio and not pair.total_ratio.is_open:
+        sentence += f" With those of other tasks, it needs {estimate_text(pair.total_ratio)} times as many."
+    return sentence
 
 
 def differences(pair: Comparison) -> str:
@@ -65,8 +67,8 @@ def _differing(arm: Requirement, baseline: Requirement) -> Iterator[tuple[str, s
     sizes = [part.parameters for part in (arm, baseline) if part.parameters]
     if sizes and max(sizes) > _SAME_SIZE * min(sizes):
         yield "parameters", format_count(sizes[0]), format_count(sizes[1])
-    others = [_other_samples(part) for part in (arm, baseline)]
-    if others[0] and others[1] and others[0] != others[1]:
+    others = [format_count(part.other_samples) for part in (arm, baseline) if part.other_samples is not None]
+    if len(set(others)) > 1:
         yield "samples of other tasks", others[0], others[1]
     if arm.max_steps != baseline.max_steps:
         yield "T", steps_text([arm.max_steps]), steps_text([baseline.max_steps])
@@ -74,13 +76,6 @@ def _differing(arm: Requirement, baseline: Requirement) -> Iterator[tuple[str, s
         yield "tuning trials", str(arm.tuning_trials), str(baseline.tuning_trials)
     if arm.tuned != baseline.tuned:
         yield "tuned settings", _tuned_text(arm.tuned), _tuned_text(baseline.tuned)
-
-
-def _other_samples(part: Requirement) -> str | None:
-    """The samples of mixed-in tasks and of a first stage, at N*. None where the table has no counts."""
-    own = part.samples or part.low or part.high
-    total = part.total and (part.total.value or part.total.low or part.total.high)
-    return format_count(round(total - own)) if total and own else None
 
 
 def _tuned_text(tuned: dict[str, Any]) -> str:

@@ -25,6 +25,7 @@ _PROBABILITIES = [f"probability_{name}" for name in HYPOTHESES]
 _TRACE_MEASURES = [TRACE_ACCURACY, "trace_rate", "unfinished", "tokens_generated", "longest_context"]
 _CURVE = ["family", "task", "arm", "axes", "max_steps"]
 _PAIR = ["family", "task", "arm", "baseline", "axes", "max_steps"]
+_RATIOS = ("ratio", "token_ratio", "total_ratio")
 _SETUP = ["model", "parameters", "optimizer", "batch_size", "tuned"]
 
 FRAMES = {
@@ -35,7 +36,7 @@ FRAMES = {
     "arms": [*_CURVE, *_SETUP],
     "steps": ["family", "task", "arm", "axes", "steps", "samples"],
     "accuracy": [*_CURVE, "budget", "runs", "accuracy", *_TRACE_MEASURES],
-    "comparisons": [*_PAIR, "ratio", "token_ratio", "probability_fewer", "accuracy_gain", "pairs"],
+    "comparisons": [*_PAIR, *_RATIOS, "probability_fewer", "accuracy_gain", "pairs"],
     "gains": [*_PAIR, "budget", "pairs", "accuracy_gain"],
     "scaling": [*_CURVE, "axis", "law", "slope", "probability", "warnings"],
     "generalisation": [
@@ -87,6 +88,7 @@ _COLUMNS = {
     "tokens": _Column(Estimate, "N* in tokens", partial(_counts, spell=lambda n: format_count(round(n)))),
     "ratio": _Column(Estimate, "Ratio of N*", estimate_text),
     "token_ratio": _Column(Estimate, "Ratio in tokens", estimate_text),
+    "total_ratio": _Column(Estimate, "Ratio in all", estimate_text),
     "ratio_to_sum": _Column(Estimate, "N*/sum", estimate_text),
     "accuracy_gain": _Column(Estimate, "Accuracy gain", partial(estimate_text, spell="{:+.3f}".format)),
     "slope": _Column(Estimate, "k (95% interval)", estimate_text),
@@ -408,6 +410,9 @@ def _comparisons(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layou
     if in_tokens:
         caption += " The ratio in tokens counts supervised tokens in place of samples."
         numbers.append("token_ratio")
+    if not brief and frame["total_ratio"].notna().any():
+        caption += " The ratio in all adds each arm's samples of other tasks."
+        numbers.append("total_ratio")
     if has_gains:
         caption += f" Accuracy gain: {_GAIN}."
     return "Arms compared", caption, _cells(frame, *_PAIR_LABELS), _cells(frame, *numbers, "accuracy_gain")

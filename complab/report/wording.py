@@ -32,8 +32,8 @@ def claim(hypothesis: str, constant: float) -> str:
 
 def _leans(verdict: Verdict) -> bool:
     """Whether the most probable hypothesis is worth naming."""
-    # Where nothing was learned the odds are the prior's, which favours H2 the more sub-tasks there are.
-    informed = verdict.ratio_to_sum.low is not None or verdict.ratio_to_sum.high is not None
+    # Beyond a bound the odds are the prior's, which favours H2 the more sub-tasks there are.
+    informed = not verdict.ratio_to_sum.is_open
     return verdict.conclusive or (informed and verdict.probabilities[verdict.hypothesis] >= _LEANS_FROM)
 
 

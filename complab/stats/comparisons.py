@@ -121,11 +121,19 @@ def compare_arms(fits: Iterable[FittedCurve], reference: str) -> Iterator[Compar
             ratio=estimate,
             probability_fewer=chance_fewer(other.posterior, base.posterior) if informative else None,
             token_ratio=estimate.times(rate / base_rate) if rate and base_rate else None,
+            total_ratio=None if is_same else _total_ratio(other, base),
             accuracy_gain=accuracy_gain,
             gains=gains,
             parts=(other.requirement, base.requirement),
             is_main=base.curve.arm == reference,
         )
+
+
+def _total_ratio(arm: FittedCurve, baseline: FittedCurve) -> Estimate | None:
+    mine, theirs = arm.requirement.other_samples, baseline.requirement.other_samples
+    if mine is None or theirs is None or mine == theirs == 0:
+        return None
+    return ratio(arm.posterior, [baseline.posterior], (mine, theirs))
 
 
 def _same_runs(first: CurveRuns, second: CurveRuns) -> bool:

@@ -45,6 +45,11 @@ class Estimate(_Result):
     low: float | None
     high: float | None
 
+    @property
+    def is_open(self) -> bool:
+        """Whether a ratio is only a bound that allows 1, such as "over 0.2", or is unknown."""
+        return self.value is None and (self.low or 0) <= 1 <= (self.high or 1)
+
     def at_most(self, limit: float) -> "Estimate":
         return Estimate(*(end and min(end, limit) for end in (self.value, self.low, self.high)))
 
@@ -122,6 +127,13 @@ class Requirement(_Result):
     @property
     def uses_other_samples(self) -> bool:
         return self.total not in (None, self.estimate)
+
+    @property
+    def other_samples(self) -> float | None:
+        """The samples of mixed-in tasks and of a first stage, at N*. None where the table has no counts."""
+        own = self.samples or self.low or self.high
+        total = self.total and (self.total.value or self.total.low or self.total.high)
+        return round(total - own) if total and own else None
 
     @property
     def total_samples(self) -> float | None:
@@ -220,6 +232,8 @@ class Comparison(_Result):
     have the same runs."""
     token_ratio: Estimate | None
     """`ratio` in supervised tokens. None unless both arms have counts of them."""
+    total_ratio: Estimate | None
+    """`ratio` with each arm's samples of other tasks added to its N*. None where neither has any."""
     accuracy_gain: Estimate | None
     """The mean accuracy of `arm` less that of `baseline`, over runs with the same budget and seed. None
     without such a pair. It has no interval unless two pairs are independent."""

@@ -9,7 +9,7 @@ import numpy as np
 from complab.columns import BASELINE_ARM, COMPOSED
 from complab.inputs.fields import format_count
 from complab.stats.caveats import advice_on_steps
-from complab.stats.curves import STOPPED_EARLY, Assumption, CurveRuns, lower_caps
+from complab.stats.curves import STOPPED_EARLY, Assumption, CurveRuns, lower_caps, posterior_after
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
     HYPOTHESES,
@@ -180,6 +180,9 @@ def _doubt(
             f"{whole.task} count as samples. Lower its `data.validation_size`."
         )
 
+    if hypothesis == "H1" and not _holds_for_first_stages(whole, parts, target, constant):
+        return "it rests on too few first stages, since the runs from one pass or miss together. Add seeds."
+
     def rival(*readings: tuple[Assumption, Assumption]) -> str | None:
         for of_whole, of_parts in readings:
             posteriors = [part.posterior(target, of_parts) for part in parts]
@@ -229,6 +232,18 @@ def _leans_on_validation(
         return whole.validation_size > 0 and labelled(whole) > constant
     has_more = any(whole.validation_size > part.validation_size for part in parts)
     return hypothesis == "H2" and has_more and labelled(whole) > max(map(labelled, parts))
+
+
+def _holds_for_first_stages(
+    whole: CurveRuns, parts: Sequence[CurveRuns], target: float, constant: float
+) -> bool:
+    """Whether H1 holds on one run of each first stage: that with the largest budget up to `constant`."""
+    largest = {run.first_stage: run for run in whole.runs if run.first_stage and run.budget <= constant}
+    if not largest:
+        return True
+    posterior = posterior_after(sorted(largest.values()), target)
+    shares = probabilities(posterior, [part.posterior(target) for part in parts], constant)
+    return shares["H1"] >= CONCLUSIVE_FROM
 
 
 def _regions(parts: list[Requirement], constant: float) -> Regions:
@@ -365,15 +380,23 @@ _FAR = 2.0 ** (NEVER / 2)
 """A ratio beyond this, either way, has a curve without an N* in it."""
 
 
-def ratio(top: Posterior, bottom: Sequence[Posterior]) -> Estimate:
-    """N* of `top` over the summed N* of `bottom`. Each end holds wherever N* lies beyond a bound."""
+def ratio(top: Posterior, bottom: Sequence[Posterior], plus: tuple[float, float] = (0, 0)) -> Estimate:
+    """N* of `top` over the summed N* of `bottom`, with `plus` further samples added to each.
+
+    Each end holds wherever N* lies beyond a bound.
+    """
+
+    def quantiles(reading: Reading, bottom_reading: Reading) -> list[float]:
+        sides = top.quantiles(reading) + plus[0], _summed(bottom, bottom_reading) + plus[1]
+        return combine_quantiles(np.divide, *sides, (TAIL, 0.5, 1 - TAIL)).tolist()
+
     if any(posterior.beyond for posterior in (top, *bottom)):
-        low, least, _ = _quantiles(top, "least", bottom, "most")
-        _, most, high = _quantiles(top, "most", bottom, "least")
-        value = _quantiles(top, "likely", bottom, "likely")[1] if most < NEGLIGIBLE * least else None
+        low, least, _ = quantiles("least", "most")
+        _, most, high = quantiles("most", "least")
+        value = quantiles("likely", "likely")[1] if most < NEGLIGIBLE * least else None
     else:
-        low, _, high = _quantiles(top, "likely", bottom, "likely")
-        value = 2**top.point / sum(sorted(2**posterior.point for posterior in bottom))
+        low, _, high = quantiles("likely", "likely")
+        value = (2**top.point + plus[0]) / (sum(sorted(2**each.point for each in bottom)) + plus[1])
     has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
     if not (has_low and has_high):
         return Estimate(None, low if has_low else None, high if has_high else None)
@@ -394,12 +417,3 @@ def chance_fewer(first: Posterior, second: Posterior) -> float:
 
 
 _OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))
-
-
-def _quantiles(
-    top: Posterior, reading: Reading, bottom: Sequence[Posterior], bottom_reading: Reading
-) -> list[float]:
-    """The interval's low end, the median and the high end."""
-    return combine_quantiles(
-        np.divide, top.quantiles(reading), _summed(bottom, bottom_reading), (TAIL, 0.5, 1 - TAIL)
-    ).tolist()

@@ -67,9 +67,16 @@ def fingerprint(spec: RunSpec, data: RunData | None) -> Fingerprint:
     return Fingerprint(
         samples=_data_digest(spec, data) if data else _text_digest(spec),
         scoring="".join(map(scoring_digest, spec.tasks())),
-        model=_behaviour(spec, len(data.tokenizer), int(data.train.lengths.max())) if data else [],
+        model=_behaviour(spec, len(data.tokenizer), int(data.train.lengths.max())) if data else _search(spec),
         made_by=maker_digest(spec),
     )
+
+
+def _search(spec: RunSpec) -> list[list[float]]:
+    """The digest of the composer's code, as numbers. Its searches are quick, so any edit repeats them."""
+    if spec.learner != "composer":
+        return []
+    return [[int(digit, 16) for digit in _complab_source("composer")[:16]]]
 
 
 def own_classes_digest(spec: RunSpec) -> str:
@@ -139,8 +146,8 @@ def maker_digest(spec: RunSpec) -> str:
 
 
 @cache
-def _complab_source() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+def _complab_source(package: str = "") -> str:
+    files = sorted((Path(__file__).parents[1] / package).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

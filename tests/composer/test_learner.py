@@ -10,6 +10,7 @@ import pytest
 from complab.composer import learner
 from complab.composer.search import Search
 from complab.errors import InputError
+from complab.sweep import fingerprints
 from complab.tasks.hss import FAMILY as HSS
 from tests.specs import attempt, spec_of, study_of, train_here
 
@@ -121,6 +122,14 @@ def test_an_interrupted_search_stores_nothing_and_then_gives_the_same_result(tmp
     result = attempt(spec, tmp_path)[0]
     result.columns["seconds"] = expected.columns["seconds"]
     assert result == expected
+
+
+def test_an_edit_to_the_composers_code_changes_the_fingerprint_of_its_runs(monkeypatch):
+    spec = spec_of(budget=5, arms={"composer": ARM}, measure_subtasks=False)
+    before = fingerprints.fingerprint(spec, None)
+    assert fingerprints.same_model(before, fingerprints.fingerprint(spec, None))
+    monkeypatch.setattr(fingerprints, "_complab_source", lambda package="": "ab" * 32)
+    assert not fingerprints.same_model(before, fingerprints.fingerprint(spec, None))
 
 
 def test_the_first_stage_trains_past_the_target_and_sub_tasks_are_measured_with_a_transformer():

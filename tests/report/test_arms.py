@@ -84,6 +84,11 @@ def test_samples_of_other_tasks_are_pointed_out():
     arms = arm("alone", 3200, other_samples=0), arm("mixed", 200, other_samples=64_000)
     ((_, text),) = comparison_sentences(complab.analyze(table(*arms)))
     assert text.endswith("They differ in samples of other tasks (64K against 0).")
+    (pair,) = complab.analyze(table(*arms)).comparisons
+    mixed, alone = (part.samples for part in pair.parts)
+    assert pair.ratio.high < 1 < pair.total_ratio.low < pair.total_ratio.value < pair.total_ratio.high
+    assert pair.total_ratio.value == pytest.approx((mixed + 64_000) / alone, rel=1e-3)
+    assert f"With those of other tasks, it needs {pair.total_ratio.value:.0f} (" in text
 
 
 def test_arms_with_the_same_runs_have_a_ratio_of_one():

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from complab.report.wording import headline
+from complab.report.wording import headline, verdict_text
 from complab.stats.analysis import analyze_table
 from tests.stats.tables import rows, step, table
 
@@ -218,3 +218,21 @@ def test_failures_that_never_fitted_are_not_blamed_on_the_data(train_accuracy, c
 )
 def test_missing_subtasks_are_a_warning_unless_the_family_is_meant_to_have_none(family, task, count):
     assert len(analyze_table(table(step(task, 5000, role="composed", family=family))).warnings) == count
+
+
+def from_stages(accuracies):
+    """Runs on 1 to 10 samples, which all score as their seed's first stage does."""
+    runs = rows("whole", dict.fromkeys((1, 2, 5, 10), accuracies))
+    staged = [run | {"first_stage": f"s{run['seed']}"} for run in runs]
+    return analyze_table(table(staged, step("a", 300))).verdicts[0]
+
+
+@pytest.mark.parametrize(("passing", "conclusive"), [(3, False), (4, False), (5, True)])
+def test_h1_counts_each_first_stage_once(passing, conclusive):
+    verdict = from_stages([0.99] * passing + [0.5] * (5 - passing))
+    assert (verdict.hypothesis, verdict.conclusive) == ("H1", conclusive)
+    assert any("too few first stages" in text for text in verdict.warnings) != conclusive
+
+
+def test_misses_on_a_few_samples_lean_to_no_hypothesis():
+    assert verdict_text(from_stages([0.5] * 5)) == "?"
