@@ -29,7 +29,7 @@ def over_sum_by_trace(name: str) -> str:
     """The scratchpad's ratio, if only a whole right trace counts as right."""
     runs = runs_of(name).query("arm in ['alone', 'scratchpad']")
     strict = runs.assign(accuracy=runs["trace_accuracy"].fillna(runs["accuracy"]))
-    return row_of(worded_table(complab.analyze(strict), "verdicts"), Arm="scratchpad")[r"N\*/sum"]
+    return row_of(worded_table(complab.analyze(strict).to_markdown("verdicts")), Arm="scratchpad")[r"N\*/sum"]
 
 
 def ratio(

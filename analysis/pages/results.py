@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import stats
 
 import complab
-from complab.report.notebook import NotebookAnalysis
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "analysis" / "results"
@@ -23,9 +22,11 @@ def runs_of(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{name}.csv")
 
 
-@cache
-def analysis_of(name: str) -> NotebookAnalysis:
-    return complab.analyze(RESULTS / f"{name}.csv")
+_analyze_once = cache(complab.analyze)
+
+
+def analysis_of(name: str) -> complab.Analysis:
+    return _analyze_once(RESULTS / f"{name}.csv")
 
 
 def explanation_of(name: str) -> complab.Explanation:
@@ -34,12 +35,12 @@ def explanation_of(name: str) -> complab.Explanation:
 
 @cache
 def report_table(name: str, table: str) -> pd.DataFrame:
-    return worded_table(analysis_of(name), table)
+    return worded_table(_analyze_once(RESULTS / f"{name}.csv").to_markdown(table))
 
 
-def worded_table(analysis: NotebookAnalysis, table: str) -> pd.DataFrame:
+def worded_table(markdown: str) -> pd.DataFrame:
     """A table of the report, in its words and its rounding."""
-    lines = [line for line in analysis.to_markdown(table).splitlines() if line.startswith("|")]
+    lines = [line for line in markdown.splitlines() if line.startswith("|")]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return pd.DataFrame(rows, columns=header)
 
