@@ -33,7 +33,7 @@ class Baseline:
         self.model: Any = LlamaForCausalLM._from_config(config, attn_implementation="sdpa")
         self.model.load_state_dict(llama_weights(spec.model, ours.state_dict()))
         self.model.to(device)
-        assert spec.train.learning_rate
+        assert isinstance(spec.train.learning_rate, float)
         self.peak_rate = spec.train.learning_rate
         self.optimizer = torch.optim.AdamW(self.model.parameters(), self.peak_rate, ADAM_BETAS, fused=True)
 

@@ -88,7 +88,7 @@ class Peer:
         return (
             laid_out[:, 0, 0],
             laid_out[:, 1, 0, :, self.first :],
-            rates * (self.settings.learning_rate or 0),
+            rates * float(self.settings.learning_rate or 0),
         )
 
     def train(self, batches: Batches) -> list[float]:
