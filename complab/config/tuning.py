@@ -106,22 +106,28 @@ def auto_candidates(untuned: RunSpec, given: Collection[str], build: Build) -> l
     if not (rates := {path: rate for path, rate in own.items() if isinstance(rate, float)}):
         raise InputError("`auto` varies the learning rate, and this optimiser has none. List its settings.")
     rates_apply = has_muon and untuned.model.kind is ARCHITECTURES["llama"]
-    keys = {f"model.{key}" for key in untuned.model.kind.keys}
-    keys -= set() if untuned.model.positions == "rope" else {"model.rope_base"}
-    keys |= {"train.decay_share"} if train.decay_share else set()
-    keys |= set() if train.own_optimizer else {"train.weight_decay", "train.other_weight_decay"}
-    keys |= {_RATE, _MUON_RATE} if rates_apply else set()
+    keys = (_tunable_keys(untuned) | ({_RATE, _MUON_RATE} if rates_apply else set())) - set(given)
+
+    def scaled(factor: float) -> dict[str, float]:
+        return {path: float(f"{rate * factor:.2g}") for path, rate in rates.items()}
+
     found: dict[str, Candidate] = {}
     for number, recipe in enumerate(SHORTLIST):
-        settings = {path: value for path, value in recipe.items() if path in keys and path not in given}
-        factors = iter(_RATE_FACTORS[1:] if rates_apply else _RATE_FACTORS[number:])
-        while (template := build(settings)).id in found or (
-            found and not rates_apply and not settings.keys() & rates
-        ):
-            factor = next(factors)
-            settings |= {path: float(f"{rate * factor:.2g}") for path, rate in rates.items()}
-        found[template.id] = Candidate(settings, template)
+        settings = {path: value for path, value in recipe.items() if path in keys}
+        factors = _RATE_FACTORS if rates_apply else _RATE_FACTORS[number:]
+        options = (settings if factor == 1 else settings | scaled(factor) for factor in factors)
+        candidates = (Candidate(option, build(option)) for option in options)
+        candidate = next(each for each in candidates if each.template.id not in found)
+        found[candidate.template.id] = candidate
     return list(found.values())
+
+
+def _tunable_keys(spec: RunSpec) -> set[str]:
+    """The paths in the shortlist, other than learning rates, that have an effect on this run."""
+    keys = {f"model.{key}" for key in spec.model.kind.keys}
+    keys -= set() if spec.model.positions == "rope" else {"model.rope_base"}
+    keys |= {"train.decay_share"} if spec.train.decay_share else set()
+    return keys | (set() if spec.train.own_optimizer else {"train.weight_decay", "train.other_weight_decay"})
 
 
 def paths_set(layers: Sequence[Layer]) -> set[str]:

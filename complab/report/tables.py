@@ -320,7 +320,7 @@ def _requirements(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layo
     frame = frame.assign(last=frame["role"] == COMPOSED).sort_values(["family", "last"])
     differ = _arms_differ_in_tokens(analysis)
     in_tokens = (differ or not brief) and frame["tokens"].notna().any()
-    in_all = any(part.uses_other_samples for part in analysis.requirements)
+    in_all = any(part.other_samples for part in analysis.requirements)
     caption = (
         f"N* is the training budget at which half of all runs reach a test accuracy of {analysis.target:g}."
     )
@@ -449,7 +449,7 @@ def _verdicts(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
         "sub-tasks' N*, with a 95% interval."
     )
     numbers = [*_PROBABILITIES, "ratio_to_sum"]
-    if any(verdict.composed.uses_other_samples for verdict in analysis.verdicts):
+    if any(verdict.composed.other_samples for verdict in analysis.verdicts):
         caption += _IN_ALL
         numbers.append("total_samples")
     if not frame["conclusive"].all():

@@ -215,7 +215,7 @@ def _samples_text(requirement: Requirement) -> str:
 
 def _need_text(part: Requirement) -> str:
     text = f"{_samples_text(part)}{_interval_aside(part)} {within_text([part.max_steps])}"
-    if part.total and part.uses_other_samples:
+    if part.total and part.other_samples:
         text += f", or {value_text(part.total, format_count)} with the other samples that it trains on"
     return text
 

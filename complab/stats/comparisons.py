@@ -14,8 +14,8 @@ from complab.columns import BASELINE_ARM, COMPARE_TO, COMPOSED
 from complab.stats.curves import CurveRuns, FinishedRun
 from complab.stats.estimates import Comparison, Estimate, Gain
 from complab.stats.estimator import TAIL
+from complab.stats.ratios import chance_fewer, ratio
 from complab.stats.requirements import FittedCurve
-from complab.stats.verdicts import chance_fewer, ratio
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,8 @@ class Requirement(_Result):
     warnings: tuple[str, ...] = ()
     overlap: float = 0.0
     """The largest share of the test problems that any one run was trained on."""
+    other_samples: int | None = field(default=None, repr=False)
+    """The samples of mixed-in tasks and of a first stage, at N*. None where the table does not tell."""
     total: Estimate | None = field(default=None, repr=False)
     """N* plus the samples of other tasks that such a run trains on. None where the table does not tell."""
     by_steps: dict[int, Estimate] = field(default_factory=dict, repr=False)
@@ -123,17 +125,6 @@ class Requirement(_Result):
         return median(
             score for own, score in zip(self.budgets, self.accuracies, strict=True) if own == budget
         )
-
-    @property
-    def uses_other_samples(self) -> bool:
-        return self.total not in (None, self.estimate)
-
-    @property
-    def other_samples(self) -> float | None:
-        """The samples of mixed-in tasks and of a first stage, at N*. None where the table has no counts."""
-        own = self.samples or self.low or self.high
-        total = self.total and (self.total.value or self.total.low or self.total.high)
-        return round(total - own) if total and own else None
 
     @property
     def total_samples(self) -> float | None:

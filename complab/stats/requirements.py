@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
 from statistics import fmean, median
 
 import numpy as np
@@ -58,6 +59,7 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
     supply = _supply(curve)
     estimate = posterior.estimate().at_most(supply) if posterior else Estimate(None, None, None)
     by_steps = {cap: need.at_most(supply) for cap, need in _by_step_cap(curve, target).items()}
+    others, need = _other_samples(curve), estimate.value or estimate.low or estimate.high
     rate, is_proportional = _tokens_per_sample(curve)
     sizes = [run.measures[PARAMETERS] for run in curve.runs if run.measures.get(PARAMETERS, 0) >= 1]
     warnings = list(curve_warnings(curve, posterior, target, supply))
@@ -84,7 +86,8 @@ def _requirement(curve: CurveRuns, posterior: Posterior | None, target: float) -
         tokens_per_sample=rate if is_proportional else None,
         warnings=tuple(f"{curve.label}: {text}" for text in warnings),
         overlap=max((run.overlap for run in curve.runs), default=0.0),
-        total=_total_samples(curve, estimate),
+        other_samples=round(others(need)) if others and need else None,
+        total=Estimate(*(end and end + others(end) for end in astuple(estimate))) if others else None,
         by_steps=by_steps,
         falling=_is_falling(curve, by_steps, target),
         tuned=curve.tuned,
@@ -131,21 +134,21 @@ def _tokens_per_sample(curve: CurveRuns) -> tuple[float | None, bool]:
     )
 
 
-def _total_samples(curve: CurveRuns, need: Estimate) -> Estimate | None:
-    """N* plus the samples of mixed-in tasks and of a first stage. None where the table has no counts."""
+def _other_samples(curve: CurveRuns) -> Callable[[float], float] | None:
+    """The samples of mixed-in tasks and of a first stage, by budget. None where the table has no counts."""
     counts = _mean_by_budget(curve, OTHER_SAMPLES)
     if not counts:
         is_alone = curve.arm == BASELINE_ARM and not any(run.mixed or run.first_stage for run in curve.runs)
-        return need if is_alone else None
+        return (lambda _: 0) if is_alone else None
     budgets, others = list(counts), list(counts.values())
     # Other samples may be a fixed number or grow with the budget. Beyond the budgets, their trend goes on.
     trend = (others[-1] - others[0]) / max(1, budgets[-1] - budgets[0])
 
-    def total(samples: float) -> float:
+    def at(samples: float) -> float:
         beyond = samples - min(max(samples, budgets[0]), budgets[-1])
-        return samples + max(0.0, float(np.interp(samples, budgets, others)) + trend * beyond)
+        return max(0.0, float(np.interp(samples, budgets, others)) + trend * beyond)
 
-    return Estimate(*(end and total(end) for end in (need.value, need.low, need.high)))
+    return at
 
 
 def _by_step_cap(curve: CurveRuns, target: float) -> dict[int, Estimate]:

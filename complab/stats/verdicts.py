@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from complab.stats.curves import STOPPED_EARLY, Assumption, CurveRuns, lower_cap
 from complab.stats.estimates import (
     CONCLUSIVE_FROM,
     HYPOTHESES,
-    Estimate,
     Floats,
     Regions,
     Requirement,
     Verdict,
 )
-from complab.stats.estimator import NEVER, QUANTILES, TAIL, Posterior, Reading, combine_quantiles
+from complab.stats.estimator import QUANTILES, Posterior, Reading
+from complab.stats.ratios import ratio, sorted_quantiles, summed
 from complab.stats.requirements import FittedCurve, fit_curve
 from complab.tasks.registry import FAMILIES, builtin_roles
 
@@ -340,16 +339,6 @@ def _open_range(composed: Posterior, parts: Sequence[Posterior], constant: float
     return None if lowest == highest else (lowest, highest)
 
 
-def _summed(parts: Sequence[Posterior], reading: Reading) -> Floats:
-    """Quantiles of the sum of independent N*."""
-    return reduce(partial(combine_quantiles, np.add), _in_order(parts, reading))
-
-
-def _in_order(parts: Sequence[Posterior], reading: Reading) -> list[Floats]:
-    """The quantiles of each N*, sorted so that rounding does not depend on the order of `parts`."""
-    return sorted((part.quantiles(reading) for part in parts), key=np.ndarray.tobytes)
-
-
 def _extremes(composed: Posterior, parts: Sequence[Posterior], constant: float) -> tuple[Floats, Floats]:
     return (
         _shares(composed, "least", parts, "most", constant),
@@ -365,55 +354,7 @@ def _shares(
     def chance_above(quantiles: Floats) -> Floats:
         return 1 - np.searchsorted(quantiles, needs, side="right") / QUANTILES
 
-    in_h2 = 1 - np.prod([1 - chance_above(part) for part in _in_order(parts, parts_reading)], axis=0)
-    up_to_h3 = np.maximum(in_h2, chance_above(_summed(parts, parts_reading))) if parts[1:] else in_h2
+    in_h2 = 1 - np.prod([1 - chance_above(part) for part in sorted_quantiles(parts, parts_reading)], axis=0)
+    up_to_h3 = np.maximum(in_h2, chance_above(summed(parts, parts_reading))) if parts[1:] else in_h2
     in_h1 = needs <= constant
     return np.diff([0, *(np.maximum(in_h1, edge).mean() for edge in (0, in_h2, up_to_h3, 1))])
-
-
-# Ratios of N*
-
-NEGLIGIBLE = 1.1
-"""A bound inside a sum still allows a point estimate if it moves the ratio by less than this factor."""
-
-_FAR = 2.0 ** (NEVER / 2)
-"""A ratio beyond this, either way, has a curve without an N* in it."""
-
-
-def ratio(top: Posterior, bottom: Sequence[Posterior], plus: tuple[float, float] = (0, 0)) -> Estimate:
-    """N* of `top` over the summed N* of `bottom`, with `plus` further samples added to each.
-
-    Each end holds wherever N* lies beyond a bound.
-    """
-
-    def quantiles(reading: Reading, bottom_reading: Reading) -> list[float]:
-        sides = top.quantiles(reading) + plus[0], _summed(bottom, bottom_reading) + plus[1]
-        return combine_quantiles(np.divide, *sides, (TAIL, 0.5, 1 - TAIL)).tolist()
-
-    if any(posterior.beyond for posterior in (top, *bottom)):
-        low, least, _ = quantiles("least", "most")
-        _, most, high = quantiles("most", "least")
-        value = quantiles("likely", "likely")[1] if most < NEGLIGIBLE * least else None
-    else:
-        low, _, high = quantiles("likely", "likely")
-        value = (2**top.point + plus[0]) / (sum(sorted(2**each.point for each in bottom)) + plus[1])
-    has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
-    if not (has_low and has_high):
-        return Estimate(None, low if has_low else None, high if has_high else None)
-    if value is not None:
-        return Estimate(value, min(low, value), max(high, value))
-    # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
-    return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)
-
-
-def chance_fewer(first: Posterior, second: Posterior) -> float:
-    """The probability that `first` has the smaller N*. Where bounds leave room, the nearest to even odds."""
-    chances = []
-    for reading, opposite in _OPPOSITE_READINGS:
-        mine, theirs = first.quantiles(reading), second.quantiles(opposite)
-        under, up_to = (mine.searchsorted(theirs, side).sum() for side in ("left", "right"))
-        chances.append((under + up_to) / (2 * mine.size * theirs.size))  # a tie counts as a half
-    return float(np.clip(0.5, min(chances), max(chances)))
-
-
-_OPPOSITE_READINGS: tuple[tuple[Reading, Reading], ...] = (("least", "most"), ("most", "least"))

@@ -12,7 +12,8 @@ from complab.report.wording import range_text
 from complab.stats import estimator
 from complab.stats.analysis import analyze_table
 from complab.stats.estimator import EDGES, SOME_PASS, reaches, table_rows
-from complab.stats.verdicts import chance_fewer, probabilities, ratio, region_shares
+from complab.stats.ratios import chance_fewer, ratio
+from complab.stats.verdicts import probabilities, region_shares
 from tests.stats.tables import posterior, rows, table
 
 

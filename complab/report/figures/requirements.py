@@ -251,7 +251,7 @@ def _mark_subtasks(axes: Axes, parts: Sequence[Requirement], log_range: float) -
     groups: list[list[Requirement]] = []
     for part in sorted(parts, key=_anchor):
         axes.plot([_anchor(part)] * 2, [-0.04, 1], color=GREY, lw=0.6, ls=(0, (1, 1.5)), zorder=1)
-        if groups and math.log(_anchor(part) / _anchor(groups[-1][0])) < label_width:
+        if groups and math.log(_anchor(part) / _anchor(groups[-1][-1])) < label_width:
             groups[-1].append(part)
         else:
             groups.append([part])
