@@ -1,27 +1,18 @@
-# PEN at laptop scale: a study of docs/findings.md.
+# Pointer execution with neighbours, of 2 hops, learned in six ways: a study of docs/findings.md.
 family: pen
-search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
-train:
-  max_steps: 16k
-  # The published table has the default recipe of version 0.2.
-  learning_rate: 3e-3
-  weight_decay: 0.1
-  other_weight_decay: 0
-  decay_share: 0.3
+train: {max_steps: 16k}
+tune: {train.weight_decay: [0.1, 0.5]}    # `auto` would take three times as many trials
+search: {low: 1250, high: 12500, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}
 tasks:
-  pen:
-    search: {low: 500, high: 4k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 8, parallel: 1}
-    train: {max_steps: 64k}
+  cpy: {search: &copying {low: 40, high: 160, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}
+  rcpy: {search: *copying}
+  pe: {search: &chasing {low: 125, high: 640, limit: 64k, precision: 2, min_runs: 6, max_runs: 8, parallel: 1}}
+  pev: {search: *chasing}
 arms:
-  alone: {}
+  alone: {search: {low: 1250, high: 8k, limit: 64k, precision: 2, min_runs: 8, max_runs: 14, parallel: 1}}
   # Half of each batch is PEN.
-  mixed: {subtasks: {all: {budget: 2k, weight: 0.25}}, train: &short {max_steps: 16k}}
-  aux-heads: {model: {aux_heads: true}, train: *short}
-  scratchpad:
-    format: scratchpad
-    train: *short
-    search: {low: 100, high: 1k, limit: 64k, precision: 2.5, min_runs: 6, max_runs: 7, parallel: 1}
-  # Its seeds are fresh: none was used in choosing the recipe or these budgets. 10 samples are H1's bound,
-  # and 2,500 are about what direct training needs.
-  renaming: {data: {relabel: true}, budgets: [10, 40, 125, 320, 2500], seeds: [30, 31]}
+  mixed: {subtasks: {all: {budget: 2k, weight: 0.25}}, baseline: alone}
+  aux-heads: {model: {aux_heads: true}, baseline: alone}
+  scratchpad: {format: scratchpad, search: *chasing, baseline: alone}
+  composer: {learner: composer, subtasks: 400, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
