@@ -10,4 +10,5 @@ tasks:
   per: {search: {low: 640, high: 5k, limit: 64k, precision: 2, min_runs: 8, max_runs: 12, parallel: 1}}
 arms:
   alone: {}
-  composer: {learner: composer, subtasks: 4k, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}
+  # The first stage has as many samples as in `laptop/perm`.
+  composer: {learner: composer, subtasks: 16k, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}

@@ -15,5 +15,6 @@ arms:
   mixed: {subtasks: {all: {budget: 4k, weight: 0.33}}, baseline: alone}
   aux-heads: {model: {aux_heads: true}, baseline: alone}
   scratchpad: {format: scratchpad, search: *few, baseline: alone}
-  composer: {learner: composer, subtasks: 4k, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}
+  # On two seeds that the study does not use, `per` validated at 0.95 and 1.00 from 4k, and twice at 1.00 from 16k.
+  composer: {learner: composer, subtasks: 16k, budgets: [1, 2, 5, 10], seeds: 5, baseline: alone}
   climber: {learner: climber, search: {low: 1, high: 16, max_runs: 16}}
