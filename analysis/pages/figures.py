@@ -1,33 +1,33 @@
 """The figures. An image `figures/NAME.png` is drawn by what FIGURES has under NAME."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 import complab
-from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, runs_of, scan_cells
+from pages.arms import accuracy_figure, samples_figure
+from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, passes_of, runs_of, scan_cells
 
-PLAIN_FAMILIES = {
+FAMILIES = {
     "hss": "Best sum of\ndigits (HSS)",
     "pen": "Pointer\nchasing (PEN)",
     "perm": "Reversed\nchasing (PERM)",
     "mul": "Multiplication\n(MUL)",
 }
-"""For the README's figure, whose readers know none of our terms yet."""
-FAMILIES = list(PLAIN_FAMILIES)
-PLAIN_ARMS = {
-    "alone": ("Answers only", "#0173b2", "o"),
-    "mixed": ("Parts mixed in", "#029e73", "D"),
-    "aux-heads": ("Auxiliary heads", "#d55e00", "s"),
-    "scratchpad": ("Scratchpad", "#cc78bc", "^"),
+SIZES = {
+    "hss": "Best sum of\n4-5 digits",
+    "hss-larger": "Best sum of\n10-12 digits",
+    "perm": "Reversed chasing\nof 4-5 words",
 }
-"""Each with the colour and marker that it has in the figure of every run."""
-ONE_COLUMN: Any = {"font.size": 7, "lines.markersize": 3.5, "lines.linewidth": 1}
+HARDER_TESTS = {
+    "Lookups: held-out\npairs of tables": ("lookup-generalisation", "new-pairs"),
+    "Lookups: eight in a row,\ntrained on two": ("lookup-generalisation", "longer"),
+    "Best sum of 6-7 digits,\ntrained on 4-5": ("hss", "longer"),
+}
 
 
 def curves_figure(names: list[str], query: str) -> Figure:
@@ -36,65 +36,31 @@ def curves_figure(names: list[str], query: str) -> Figure:
     )
 
 
-def step_budgets(verdict: Any) -> str:
-    curves = [verdict.composed], verdict.subtasks
-    limits = (sorted({part.max_steps for part in parts}) for parts in curves)
-    return "/".join(dict.fromkeys(", ".join(f"{limit / 1000:g}K" for limit in own) for own in limits))
-
-
-def ratios_figure(rows: Mapping[str, Sequence[Any]], arms: dict[str, tuple[str, str, str]]) -> Figure:
-    """N* over the sum of the sub-tasks', with a labelled row for each group of verdicts, and each one's T."""
-    figure = Figure((3.25, 2.9), layout="constrained")
-    axes = figure.subplots()
-    bounds, budgets = set(), {}
-    for number, (arm, (label, colour, marker)) in enumerate(arms.items()):
-        axes.plot([], [], marker, color=colour, label=label)
-        for row, verdicts in enumerate(rows.values()):
-            height = row + (number - (len(arms) - 1) / 2) * 0.76 / len(arms)
-            for verdict in (each for each in verdicts if each.arm == arm):
-                ratio, budgets[height] = verdict.ratio_to_sum, step_budgets(verdict)
-                if ratio.value and ratio.low and ratio.high:
-                    axes.plot([ratio.low, ratio.high], [height, height], color=colour)
-                    axes.plot(ratio.value, height, marker, color=colour)
-                elif bound := ratio.low or ratio.high:
-                    bounds.add(side := ">" if ratio.low else "<")
-                    axes.plot(bound, height, side, color=colour, mfc="white")
-    for side in sorted(bounds):
-        axes.plot([], [], side, color="0.3", mfc="white", label="At least" if side == ">" else "At most")
-    for row in range(1, len(rows), 2):
-        axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
-    axes.axvline(1, color="0.2", lw=0.6)
-    axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
-    axes.set_xlabel("Samples that the task needs, over\nthose of all its parts (95% interval)")
-    axes.xaxis.set(major_locator=LogLocator(), major_formatter="{x:g}\N{MULTIPLICATION SIGN}")
-    axes.set_yticks(range(len(rows)), rows)
-    axes.tick_params(axis="y", length=0)
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    beside = axes.secondary_yaxis("right", ylabel="Step budget T (task/parts)")
-    beside.set_ticks(list(budgets), list(budgets.values()), fontsize=6.5)
-    beside.tick_params(length=0)
-    beside.spines["right"].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, handletextpad=0, columnspacing=0.4)
-    return figure
-
-
-def headline_figure() -> Figure:
-    rows = {label: analysis_of(name).verdicts for name, label in PLAIN_FAMILIES.items()}
-    with plt.rc_context(ONE_COLUMN):
-        return ratios_figure(rows, PLAIN_ARMS)
+def studies_figure(labels: dict[str, str], *arms: str) -> Figure:
+    return samples_figure({label: analysis_of(name).verdicts for name, label in labels.items()}, arms)
 
 
 def depth_figure() -> Figure:
-    rows = defaultdict(list)
-    for name, unit in {"lookup-depth": "Lookups", "pen-hops": "PEN's hops"}.items():
-        for verdict in sorted(analysis_of(name).verdicts, key=lambda each: tuple(each.axes.values())):
-            (depth,) = verdict.axes.values()
-            # One miss gives so low a bound that it would look like a saving.
-            if verdict.composed.runs > 1:
-                rows[f"{unit}: {depth}"].append(verdict)
-    arms = {"alone": PLAIN_ARMS["alone"], "curriculum": ("With a curriculum", "#de8f05", "P")}
-    with plt.rc_context(ONE_COLUMN):
-        return ratios_figure(rows, arms)
+    verdicts = analysis_of("lookup-depth").verdicts
+    depths = sorted({verdict.axes["sizes.depth"] for verdict in verdicts})
+    rows = {f"{n} lookups": [each for each in verdicts if each.axes["sizes.depth"] == n] for n in depths}
+    return samples_figure(rows, ["alone", "curriculum"])
+
+
+def composer_figure() -> Figure:
+    labels = {"hss": FAMILIES["hss"], "lookup-generalisation": "Two table\nlookups"}
+    runs = {label: runs_of(name).query("arm == 'composer'") for name, label in labels.items()}
+    return accuracy_figure(runs, "budget", "Samples of the composed task")
+
+
+def generalisation_figure() -> Figure:
+    runs = {
+        title: passes_of(name)
+        .query("arm in ['alone', 'scratchpad', 'composer']")
+        .assign(accuracy=passes_of(name)[f"accuracy.{test}"])
+        for title, (name, test) in HARDER_TESTS.items()
+    }
+    return accuracy_figure(runs, "arm", "")
 
 
 def guide_figure() -> Figure:
@@ -123,10 +89,15 @@ def scan_figure() -> Figure:
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
-    "headline": headline_figure,
-    # The climber's budgets would take half of the axis.
-    "every-run": lambda: curves_figure(FAMILIES, "arm not in ['climber', 'renaming']"),
-    "renaming": lambda: curves_figure(["pen"], "task == 'pen' and arm in ['alone', 'renaming']"),
+    "headline": partial(studies_figure, FAMILIES, "alone", "scratchpad", "composer"),
+    "direct": partial(studies_figure, FAMILIES, "alone"),
+    "arms": partial(studies_figure, FAMILIES, "alone", "mixed", "aux-heads", "scratchpad"),
+    "sizes": partial(studies_figure, SIZES, "alone", "composer"),
+    "composer": composer_figure,
+    "generalisation": generalisation_figure,
+    # The budgets of the discrete learners would take half of the axis.
+    "every-run": lambda: curves_figure(list(FAMILIES), "arm not in ['climber', 'composer']"),
+    "renaming": lambda: curves_figure(["pen-renaming"], "task == 'pen'"),
     "depth": depth_figure,
     "recurrent": guide_figure,
     "pen-stall-mixed": lambda: explanation_of("pen-stall-mixed").figure(),

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import astuple
 
 import complab
-from pages.results import analysis_of, report_table, row_of, runs_of, speed_rows, worded_table
+from pages.results import analysis_of, passes_of, report_table, row_of, runs_of, speed_rows, worded_table
 
 
 def listed(values: Iterable[float], digits: int = 3) -> str:
@@ -32,16 +33,27 @@ def over_sum_by_trace(name: str) -> str:
     return row_of(worded_table(complab.analyze(strict).to_markdown("verdicts")), Arm="scratchpad")[r"N\*/sum"]
 
 
-def ratio(
-    name: str, arm: str, setting: str = "", baseline: str = "alone", column: str = r"Ratio of N\*"
-) -> str:
+def composed_task(name: str) -> str:
     (task,) = set(runs_of(name).query("role == 'composed'")["task"])
+    return task
+
+
+def ratio(name: str, arm: str, setting: str = "", column: str = r"Ratio of N\*") -> str:
+    """An arm's need over direct training's."""
     rows = report_table(name, "comparisons")
-    return row_of(rows, Task=task, Arm=arm, Baseline=baseline, Setting=setting)[column]
+    return row_of(rows, Task=composed_task(name), Arm=arm, Baseline="alone", Setting=setting)[column]
+
+
+def token_ratio(name: str, arm: str) -> str:
+    return ratio(name, arm, column="Ratio in tokens")
+
+
+def total_ratio(name: str, arm: str) -> str:
+    return ratio(name, arm, column="Ratio in all")
 
 
 def capped(name: str, cap: str, arm: str = "alone") -> str:
-    return row_of(report_table(name, "steps"), Task=name, Arm=arm, Steps=cap)[r"N\*"]
+    return row_of(report_table(name, "steps"), Task=composed_task(name), Arm=arm, Steps=cap)[r"N\*"]
 
 
 def accuracies(name: str, arm: str, budget: str = "") -> str:
@@ -52,9 +64,13 @@ def accuracies(name: str, arm: str, budget: str = "") -> str:
 
 def mastered(name: str, arm: str, test: str) -> str:
     """The range of accuracies on a named test set, over all runs that reached the target on the usual one."""
-    runs = runs_of(name).query("arm == @arm and role == 'composed'")
-    scores = runs.loc[runs["accuracy"] >= analysis_of(name).target, f"accuracy.{test}"]
-    return span(list(scores.dropna()), 2)
+    return span(list(passes_of(name).query("arm == @arm")[f"accuracy.{test}"]), 2)
+
+
+def generalised(name: str, arm: str, test: str) -> str:
+    """How many of the runs that reached the target on the usual test set also do on a named one."""
+    scores = passes_of(name).query("arm == @arm")[f"accuracy.{test}"]
+    return f"{sum(scores >= analysis_of(name).target)} of {len(scores)}"
 
 
 def overlap(name: str, budget: str) -> str:
@@ -62,25 +78,12 @@ def overlap(name: str, budget: str) -> str:
     return listed(runs[runs["budget"] == int(budget)]["overlap"], 2)
 
 
-def growth_in(analysis: complab.Analysis, task: str) -> str:
+def growth(name: str) -> str:
     """The factor by which direct training's N* grows with each step along the axis, if it is exponential."""
-    (law,) = (each for each in analysis.scalings if (each.task, each.arm) == (task, "alone"))
-    slope = law.exponential.slope
-    if slope.value is None or slope.low is None or slope.high is None:
-        raise complab.InputError(f"The runs give only a bound on the growth of {task}. Add runs.")
-    value, low, high = map(math.exp, (slope.value, slope.low, slope.high))
+    laws = analysis_of(name).scalings
+    (law,) = (each for each in laws if (each.task, each.arm) == (composed_task(name), "alone"))
+    value, low, high = map(math.exp, astuple(law.exponential.slope))
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
-
-
-def growth(name: str, task: str) -> str:
-    return growth_in(analysis_of(name), task)
-
-
-def growth_if_unfitted_passed(name: str, task: str) -> str:
-    """The growth, if every run that ended before it had fitted its training set only lacked steps."""
-    runs = runs_of(name)
-    unfitted = (runs["task"] == task) & runs["fitted_step"].isna()
-    return growth_in(complab.analyze(runs.assign(accuracy=runs["accuracy"].mask(unfitted, 1.0))), task)
 
 
 def verdict(name: str, arm: str) -> str:
@@ -103,35 +106,13 @@ def setup(name: str) -> str:
     return f"{sum(part.runs for part in parts)} runs of up to {limit:,} steps, {tuning}"
 
 
-def cost_of_verdict(name: str) -> str:
-    """What a conclusive verdict on direct training would take, if further runs ended as these did."""
-    runs = runs_of(name).query("arm == 'alone'").drop(columns="run_id")
-    for times in (2, 3, 4, 8, 16):
-        copies = [runs.assign(seed=runs["seed"] + copy * len(runs)) for copy in range(times)]
-        (found,) = complab.analyze(copies).verdicts
-        if found.conclusive:
-            return (
-                f"{times} times the runs, or {(times - 1) * runs['seconds'].sum() / 3600:.1f} more core-hours"
-            )
-    return f"over {times} times the runs"
-
-
-def cost_of_cap(name: str, cap: str) -> str:
-    """The core-hours of direct training's runs, if each one that ended at its cap went on to this one."""
-    runs = runs_of(name).query("task == @name and arm == 'alone'")
-    steps = runs["steps"].mask(runs["stopped"] == "limit", int(cap))
-    return f"{(runs['seconds'] * steps / runs['steps']).sum() / 3600:.1f}"
-
-
 def speedups(part: str) -> str:
     """The range of the ratios in a part of `benchmarks.speed`."""
     return span(list(speed_rows(part)["ratio"].dropna()), 1)
 
 
 NUMBERS: dict[str, Callable[..., str]] = {
-    **{number.__name__: number for number in (need, over_sum, ratio, capped, growth, accuracies)},
-    **{number.__name__: number for number in (mastered, overlap, over_sum_by_trace, setup, speedups)},
-    **{number.__name__: number for number in (growth_if_unfitted_passed, cost_of_verdict, cost_of_cap)},
-    "over_scratchpad": lambda name, arm: ratio(name, arm, baseline="scratchpad"),
-    "token_ratio": lambda name, arm: ratio(name, arm, column="Ratio in tokens"),
+    **{number.__name__: number for number in (need, verdict, over_sum, over_sum_by_trace, capped, growth)},
+    **{number.__name__: number for number in (ratio, token_ratio, total_ratio, setup, speedups)},
+    **{number.__name__: number for number in (accuracies, mastered, generalised, overlap)},
 }

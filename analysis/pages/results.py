@@ -29,6 +29,12 @@ def analysis_of(name: str) -> complab.Analysis:
     return _analyze_once(RESULTS / f"{name}.csv")
 
 
+def passes_of(name: str) -> pd.DataFrame:
+    """The runs of the composed task that reached the target on the usual test set."""
+    runs = runs_of(name)
+    return runs[(runs["role"] == "composed") & (runs["accuracy"] >= analysis_of(name).target)]
+
+
 def explanation_of(name: str) -> complab.Explanation:
     return complab.Explanation.read(RESULTS / f"{name}.json")
 

@@ -2,25 +2,21 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import astuple
 
 import pandas as pd
 
-from pages.numbers import listed, need, verdict, within
-from pages.ratios import ratios_of
-from pages.results import ROOT, analysis_of, explanation_of, report_table, runs_of, scan_cells, speed_rows
+from pages.arms import ARMS
+from pages.numbers import composed_task, listed, need, ratio, token_ratio, total_ratio, verdict, within
+from pages.ratios import ratios_of, worded
+from pages.results import ROOT, analysis_of, explanation_of, runs_of, scan_cells, speed_rows
 
 EXPERIMENTS = {
     path.stem: path
     for folder in ("experiments/laptop", "analysis/experiments")
     for path in (ROOT / folder).glob("*.yaml")
 }
-ARMS = {
-    "alone": "Direct",
-    "mixed": "Mixed",
-    "aux-heads": "Auxiliary heads",
-    "scratchpad": "Scratchpad",
-    "climber": "Climber",
-}
+TITLES = {arm: look.label for arm, look in ARMS.items()} | {"climber": "Climber"}
 
 
 def markdown(table: pd.DataFrame, labels: int) -> str:
@@ -95,28 +91,75 @@ def paper(names: list[str]) -> str:
     columns = {}
     for name in names:
         parts = sorted(set(runs_of(name).query("role == 'subtask'")["task"]))
-        arms = {arm: title for arm, title in ARMS.items() if arm in set(runs_of(name)["arm"])}
         limits = " or ".join(dict.fromkeys(within(name, part) for part in parts))
         cells = {"Sub-tasks": [*(f"`{part}` {need(name, part)}" for part in parts), limits]}
-        for arm, title in arms.items():
-            cells[title] = [need(name, name, arm), verdict(name, arm), within(name, name, arm)]
+        for arm in (arm for arm in TITLES if arm in set(runs_of(name)["arm"])):
+            cells[TITLES[arm]] = [need(name, name, arm), verdict(name, arm), within(name, name, arm)]
         columns[name.upper()] = {title: "<br>".join(filter(None, lines)) for title, lines in cells.items()}
-    return markdown(
-        pd.DataFrame(columns, ["Sub-tasks", *ARMS.values()]).fillna("not measured").reset_index(names=""), 1
-    )
+    return markdown(pd.DataFrame(columns).fillna("not measured").reset_index(names=""), 1)
+
+
+def savings(names: list[str]) -> str:
+    """Each arm's N* over direct training's, in samples and in supervised tokens."""
+    columns = {
+        name.upper(): {
+            f"{TITLES[arm]}: {unit}": number(name, arm)
+            for arm in ("scratchpad", "aux-heads", "mixed")
+            for unit, number in (("samples", ratio), ("tokens", token_ratio))
+            # The other arms write the same answers as direct training, so both of their ratios are equal.
+            if unit == "samples" or arm == "scratchpad"
+        }
+        for name in names
+    }
+    return markdown(pd.DataFrame(columns).reset_index(names="Over direct training"), 1)
+
+
+def programs(names: list[str]) -> str:
+    """The composer's most frequent program, its verdict, and its samples against direct training's."""
+    rows = []
+    for name in names:
+        runs, task = runs_of(name).query("arm == 'composer'"), composed_task(name)
+        (program, count), *_ = runs["program"].value_counts().items()
+        (other_samples,) = set(runs["other_samples"])
+        cells = need(name, task, "composer"), verdict(name, "composer"), f"{other_samples:,.0f}"
+        rows.append(
+            (
+                f"`{task}`",
+                f"`{program}`, in {count} of {len(runs)} runs",
+                *cells,
+                total_ratio(name, "composer"),
+            )
+        )
+    header = ["Task", "Program", r"N\*", "Verdict", "Sub-task samples", "All samples over direct training's"]
+    return markdown(pd.DataFrame(rows, columns=header), 2)
 
 
 def steps(names: list[str]) -> str:
-    """Direct training's N* under each cap."""
-    rows = pd.concat(report_table(name, "steps").query("Task == @name and Arm == 'alone'") for name in names)
-    caps = {f"{cap:,}": cap for cap in sorted(int(cap.replace(",", "")) for cap in rows["Steps"])}
-    # A curve has no row after its last run has ended. Up to its own cap, the last row still holds.
-    table = rows.pivot(index="Steps", columns="Task", values=r"N\*").reindex(list(caps)).ffill()
+    """Direct training's ratio to the sum of its sub-tasks, at the step budget and two caps below it."""
+    columns = {}
     for name in names:
-        own_cap = runs_of(name).query("task == @name and arm == 'alone'")["max_steps"].max()
-        table.loc[[cap for cap, number in caps.items() if number > own_cap], name] = None
-    table = table[names].fillna("not measured")
-    return markdown(table.rename(columns=str.upper).reset_index(names="Cap on steps"), 0)
+        (found,) = (each for each in analysis_of(name).verdicts if each.arm == "alone")
+        columns[f"`{name}`"] = {
+            f"{each.max_steps:,}": worded(astuple(each.ratio_to_sum)) for each in (*found.earlier, found)
+        }
+    return markdown(pd.DataFrame(columns).reset_index(names="Steps"), 0)
+
+
+def tuned(names: list[str]) -> str:
+    """The settings that tuning chose for each curve."""
+    rows = [
+        (
+            name,
+            f"`{part.task}`",
+            part.arm,
+            ", ".join(f"`{path.partition('.')[2]}` {value}" for path, value in part.tuned.items())
+            or "the defaults",
+        )
+        for name in names
+        for part in analysis_of(name).requirements
+        if part.tuning_trials
+    ]
+    return markdown(pd.DataFrame(rows, columns=["Study", "Task", "Arm", "Chosen"]), 4)
 
 
 def by_arm(runs: pd.DataFrame, columns: dict[str, tuple[str, int]]) -> str:
@@ -144,14 +187,6 @@ def traces(names: list[str]) -> str:
     return by_arm(pd.concat(map(runs_of, names)), columns)
 
 
-def recipes(names: list[str]) -> str:
-    rows = [
-        (str(run.family).upper(), f"`{run.arm}`", f"{run.budget:,}", f"{run.validation_accuracy:.2f}")
-        for _, run in pd.concat(map(runs_of, names)).iterrows()
-    ]
-    return markdown(pd.DataFrame(rows, columns=["Family", "Arm", "Samples", "Validation accuracy"]), 2)
-
-
 def recipe_gains(names: list[str]) -> str:
     titles = {
         "previous": r"N\*, recipe of 0.2",
@@ -164,24 +199,6 @@ def recipe_gains(names: list[str]) -> str:
 def step_gains(names: list[str]) -> str:
     titles = {"longer": r"N\*(4T)", "alone": r"N\*(T) over that"}
     return markdown(ratios_of(names, "longer", titles), 1)
-
-
-def architectures(names: list[str]) -> str:
-    """Each one's N*, and every seed's accuracy at the largest budget, on the usual and the named test set."""
-    columns = {}
-    for name in names:
-        runs = runs_of(name).query("budget == budget.max()")
-        (task,), (test,) = set(runs["task"]), set(report_table(name, "generalisation")["Test set"])
-        arms = dict(list(runs.groupby("arm", sort=False)))
-        columns[rf"`{task}`: N\*"] = {arm: need(name, task, str(arm)) for arm in arms}
-        for title, column in {f"`{task}`: usual": "accuracy", f"`{test}`": f"accuracy.{test}"}.items():
-            columns[title] = {arm: listed(own[column], 2) for arm, own in arms.items()}
-    return markdown(pd.DataFrame(columns).reset_index(names="Model"), 1)
-
-
-def generalisation(names: list[str]) -> str:
-    table = pd.concat(report_table(name, "generalisation") for name in names)
-    return markdown(table, table.shape[1])
 
 
 def speed(parts: list[str]) -> str:
@@ -200,7 +217,6 @@ def speed(parts: list[str]) -> str:
 
 TABLES: dict[str, Callable[[list[str]], str]] = {
     "runs": every_run,
-    **{table.__name__: table for table in (paper, steps, recipes, architectures, by_digits, traces)},
-    **{table.__name__: table for table in (costs, reruns, scan, explained, generalisation, speed)},
-    **{table.__name__: table for table in (recipe_gains, step_gains)},
+    **{table.__name__: table for table in (paper, savings, programs, steps, tuned, by_digits, traces)},
+    **{table.__name__: table for table in (costs, reruns, scan, explained, speed, recipe_gains, step_gains)},
 }

@@ -66,8 +66,10 @@ def step_budget_sentence(parts: Iterable[Requirement]) -> str:
     for attribute in ("arm", "task", "family"):
         names = {limit: sorted({getattr(part, attribute) for part in own}) for limit, own in groups.items()}
         every = [name for some in names.values() for name in some]
-        if len(set(every)) == len(every) and len(groups) <= _NAMED_IN_HEADLINE:
-            text = " or ".join(f"{within_text([t])} ({shorten(', '.join(names[t]), 40)})" for t in groups)
+        lists = {limit: ", ".join(own) for limit, own in names.items()}
+        is_short = len(groups) <= _NAMED_IN_HEADLINE and max(map(len, lists.values())) <= 40
+        if len(set(every)) == len(every) and is_short:
+            text = " or ".join(f"{within_text([limit])} ({own})" for limit, own in lists.items())
             return f"Runs are judged {text}."
     usual, *others = sorted(groups, key=lambda limit: -len(groups[limit]))
     names = {limit: sorted({f"{part.task} ({part.arm})" for part in own}) for limit, own in groups.items()}

@@ -48,6 +48,14 @@ def test_a_figure_names_the_few_curves_with_another_step_budget():
     ) == ("Runs are judged within 8,000 steps, but those of whole (alone) within 64,000 steps.")
 
 
+def test_many_arms_with_one_step_budget_are_not_listed():
+    curves = [step("whole", 800, arm=f"a-long-name-{number}", **AT_T) for number in range(4)]
+    other = step("whole", 800, arm="other", **AT_T | {"max_steps": 64_000, "steps": 64_000})
+    assert headline(complab.analyze(table(*curves, other))).endswith(
+        "Runs are judged within 8,000 steps, but those of whole (other) within 64,000 steps."
+    )
+
+
 def test_scaling_laws_and_generalisations_say_their_step_budget_in_json():
     curves = (step("whole", 300 * n, **AT_T | {"axis.n": n, "accuracy.longer": 0.1}) for n in (1, 2))
     found = analyze_table(table(*curves)).to_json()
