@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -25,7 +24,6 @@ ARMS = {
     "curriculum": Look("Curriculum", "#56b4e9", "v"),
 }
 """The first four have the colours and markers of the figure of every run."""
-STYLE: Any = {"font.size": 8, "lines.markersize": 4.5, "lines.linewidth": 1, "axes.titlesize": 8}
 TARGET = 0.95
 
 
@@ -39,7 +37,6 @@ def draw_samples(axes: Axes, estimate: Any, floor: float, height: float, look: L
     axes.plot(place, height, look.marker, color=look.colour, mfc=fill)
 
 
-@plt.rc_context(STYLE)
 def samples_figure(rows: Mapping[str, Sequence[Any]], arms: Sequence[str]) -> Figure:
     """Each arm's N* beside the sum of the sub-tasks', with a labelled row for each group of verdicts."""
     figure = Figure((5, 1.05 + len(rows) * max(0.36, 0.14 * len(arms))), layout="constrained")
@@ -73,7 +70,6 @@ def samples_figure(rows: Mapping[str, Sequence[Any]], arms: Sequence[str]) -> Fi
     return figure
 
 
-@plt.rc_context(STYLE)
 def accuracy_figure(panels: Mapping[str, pd.DataFrame], column: str, label: str) -> Figure:
     """Every run's test accuracy, side by side for each value of `column`, in a panel for each table."""
     figure = Figure((6.5, 2.3), layout="constrained")

@@ -28,6 +28,7 @@ HARDER_TESTS = {
     "Lookups: eight in a row,\ntrained on two": ("lookup-generalisation", "longer"),
     "Best sum of 6-7 digits,\ntrained on 4-5": ("hss", "longer"),
 }
+STYLE: Any = {"font.size": 8, "lines.markersize": 4.5, "lines.linewidth": 1, "axes.titlesize": 8}
 
 
 def curves_figure(names: list[str], query: str) -> Figure:
@@ -37,20 +38,23 @@ def curves_figure(names: list[str], query: str) -> Figure:
 
 
 def studies_figure(labels: dict[str, str], *arms: str) -> Figure:
-    return samples_figure({label: analysis_of(name).verdicts for name, label in labels.items()}, arms)
+    with plt.rc_context(STYLE):
+        return samples_figure({label: analysis_of(name).verdicts for name, label in labels.items()}, arms)
 
 
 def depth_figure() -> Figure:
     verdicts = analysis_of("lookup-depth").verdicts
     depths = sorted({verdict.axes["sizes.depth"] for verdict in verdicts})
     rows = {f"{n} lookups": [each for each in verdicts if each.axes["sizes.depth"] == n] for n in depths}
-    return samples_figure(rows, ["alone", "curriculum"])
+    with plt.rc_context(STYLE):
+        return samples_figure(rows, ["alone", "curriculum"])
 
 
 def composer_figure() -> Figure:
     labels = {"hss": FAMILIES["hss"], "lookup-generalisation": "Two table\nlookups"}
     runs = {label: runs_of(name).query("arm == 'composer'") for name, label in labels.items()}
-    return accuracy_figure(runs, "budget", "Samples of the composed task")
+    with plt.rc_context(STYLE):
+        return accuracy_figure(runs, "budget", "Samples of the composed task")
 
 
 def generalisation_figure() -> Figure:
@@ -60,7 +64,8 @@ def generalisation_figure() -> Figure:
         .assign(accuracy=passes_of(name)[f"accuracy.{test}"])
         for title, (name, test) in HARDER_TESTS.items()
     }
-    return accuracy_figure(runs, "arm", "")
+    with plt.rc_context(STYLE):
+        return accuracy_figure(runs, "arm", "")
 
 
 def guide_figure() -> Figure:
