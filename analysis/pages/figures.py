@@ -61,7 +61,8 @@ def generalisation_figure() -> Figure:
     runs = {
         title: passes_of(name)
         .query("arm in ['alone', 'scratchpad', 'composer']")
-        .assign(accuracy=passes_of(name)[f"accuracy.{test}"])
+        .drop(columns="accuracy")
+        .rename(columns={f"accuracy.{test}": "accuracy"})
         for title, (name, test) in HARDER_TESTS.items()
     }
     with plt.rc_context(STYLE):

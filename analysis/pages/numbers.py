@@ -82,7 +82,9 @@ def growth(name: str) -> str:
     """The factor by which direct training's N* grows with each step along the axis, if it is exponential."""
     laws = analysis_of(name).scalings
     (law,) = (each for each in laws if (each.task, each.arm) == (composed_task(name), "alone"))
-    value, low, high = map(math.exp, astuple(law.exponential.slope))
+    if None in (slope := astuple(law.exponential.slope)):
+        raise complab.InputError(f"The runs give only a bound on the growth of {law.task}. Add runs.")
+    value, low, high = map(math.exp, slope)
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
 
 
@@ -112,7 +114,7 @@ def speedups(part: str) -> str:
 
 
 NUMBERS: dict[str, Callable[..., str]] = {
-    **{number.__name__: number for number in (need, verdict, over_sum, over_sum_by_trace, capped, growth)},
+    **{number.__name__: number for number in (need, over_sum, over_sum_by_trace, capped, growth)},
     **{number.__name__: number for number in (ratio, token_ratio, total_ratio, setup, speedups)},
     **{number.__name__: number for number in (accuracies, mastered, generalised, overlap)},
 }
