@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -25,6 +26,7 @@ ARMS = {
 }
 """The first four have the colours and markers of the figure of every run."""
 TARGET = 0.95
+STYLE: Any = {"font.size": 8, "lines.markersize": 4.5, "lines.linewidth": 1, "axes.titlesize": 8}
 
 
 def draw_samples(axes: Axes, estimate: Any, floor: float, height: float, look: Look, fill: str) -> None:
@@ -37,6 +39,7 @@ def draw_samples(axes: Axes, estimate: Any, floor: float, height: float, look: L
     axes.plot(place, height, look.marker, color=look.colour, mfc=fill)
 
 
+@rc_context(STYLE)
 def samples_figure(rows: Mapping[str, Sequence[Any]], arms: Sequence[str]) -> Figure:
     """Each arm's N* beside the sum of the sub-tasks', with a labelled row for each group of verdicts."""
     figure = Figure((5, 1.05 + len(rows) * max(0.36, 0.14 * len(arms))), layout="constrained")
@@ -70,19 +73,19 @@ def samples_figure(rows: Mapping[str, Sequence[Any]], arms: Sequence[str]) -> Fi
     return figure
 
 
+@rc_context(STYLE)
 def accuracy_figure(panels: Mapping[str, pd.DataFrame], column: str, label: str) -> Figure:
     """Every run's test accuracy, side by side for each value of `column`, in a panel for each table."""
     figure = Figure((6.5, 2.3), layout="constrained")
     grid = figure.subplots(1, len(panels), sharey=True)
     for axes, (title, runs) in zip(grid, panels.items(), strict=True):
-        values = [arm for arm in ARMS if arm in set(runs["arm"])] if column == "arm" else runs[column]
-        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-        for value, own in runs.groupby(column):
+        groups = {str(value): own for value, own in runs.groupby(column, observed=True)}
+        for place, own in enumerate(groups.values()):
             look, spread = ARMS[own["arm"].iloc[0]], np.linspace(-0.35, 0.35, len(own) + 2)[1:-1]
-            axes.plot(places[value] + spread, own["accuracy"], look.marker, color=look.colour, ms=3, mew=0)
+            axes.plot(place + spread, own["accuracy"], look.marker, color=look.colour, ms=3, mew=0)
         axes.axhline(TARGET, color="0.3", lw=0.6, ls="--", zorder=1)
-        axes.set_xticks(range(len(places)), [ARMS[v].label if v in ARMS else v for v in places])
-        axes.set(title=title, xlim=(-0.5, len(places) - 0.5))
+        axes.set_xticks(range(len(groups)), groups)
+        axes.set(title=title, xlim=(-0.5, len(groups) - 0.5))
         axes.spines[["top", "right"]].set_visible(False)
     grid[0].set(ylabel="Test accuracy", ylim=(-0.03, 1.03))
     if label:

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from matplotlib.figure import Figure
 
 import complab
-from pages.arms import accuracy_figure, samples_figure
+from pages.arms import ARMS, accuracy_figure, samples_figure
 from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, passes_of, runs_of, scan_cells
 
 FAMILIES = {
@@ -28,7 +29,6 @@ HARDER_TESTS = {
     "Lookups: eight in a row,\ntrained on two": ("lookup-generalisation", "longer"),
     "Best sum of 6-7 digits,\ntrained on 4-5": ("hss", "longer"),
 }
-STYLE: Any = {"font.size": 8, "lines.markersize": 4.5, "lines.linewidth": 1, "axes.titlesize": 8}
 
 
 def curves_figure(names: list[str], query: str) -> Figure:
@@ -38,35 +38,30 @@ def curves_figure(names: list[str], query: str) -> Figure:
 
 
 def studies_figure(labels: dict[str, str], *arms: str) -> Figure:
-    with plt.rc_context(STYLE):
-        return samples_figure({label: analysis_of(name).verdicts for name, label in labels.items()}, arms)
+    return samples_figure({label: analysis_of(name).verdicts for name, label in labels.items()}, arms)
 
 
 def depth_figure() -> Figure:
     verdicts = analysis_of("lookup-depth").verdicts
     depths = sorted({verdict.axes["sizes.depth"] for verdict in verdicts})
     rows = {f"{n} lookups": [each for each in verdicts if each.axes["sizes.depth"] == n] for n in depths}
-    with plt.rc_context(STYLE):
-        return samples_figure(rows, ["alone", "curriculum"])
+    return samples_figure(rows, ["alone", "curriculum"])
 
 
 def composer_figure() -> Figure:
     labels = {"hss": FAMILIES["hss"], "lookup-generalisation": "Two table\nlookups"}
     runs = {label: runs_of(name).query("arm == 'composer'") for name, label in labels.items()}
-    with plt.rc_context(STYLE):
-        return accuracy_figure(runs, "budget", "Samples of the composed task")
+    return accuracy_figure(runs, "budget", "Samples of the composed task")
 
 
 def generalisation_figure() -> Figure:
-    runs = {
-        title: passes_of(name)
-        .query("arm in ['alone', 'scratchpad', 'composer']")
-        .drop(columns="accuracy")
-        .rename(columns={f"accuracy.{test}": "accuracy"})
-        for title, (name, test) in HARDER_TESTS.items()
-    }
-    with plt.rc_context(STYLE):
-        return accuracy_figure(runs, "arm", "")
+    labels = {arm: ARMS[arm].label for arm in ("alone", "scratchpad", "composer")}
+    panels = {}
+    for title, (name, test) in HARDER_TESTS.items():
+        runs = passes_of(name)
+        way = pd.Categorical(runs["arm"].map(labels), list(labels.values()))
+        panels[title] = runs.assign(way=way, accuracy=runs[f"accuracy.{test}"])
+    return accuracy_figure(panels, "way", "")
 
 
 def guide_figure() -> Figure:

@@ -56,9 +56,8 @@ def capped(name: str, cap: str, arm: str = "alone") -> str:
     return row_of(report_table(name, "steps"), Task=composed_task(name), Arm=arm, Steps=cap)[r"N\*"]
 
 
-def accuracies(name: str, arm: str, budget: str = "") -> str:
-    runs = runs_of(name).query("arm == @arm and role == 'composed'")
-    *first, last = (runs[runs["budget"] == int(budget)] if budget else runs)["accuracy"]
+def accuracies(name: str, arm: str) -> str:
+    *first, last = runs_of(name).query("arm == @arm and role == 'composed'")["accuracy"]
     return f"{listed(first, 2)} and {last:.2f}" if first else f"{last:.2f}"
 
 
