@@ -49,7 +49,8 @@ def depth_figure() -> Figure:
 
 
 def composer_figure() -> Figure:
-    labels = {"hss": FAMILIES["hss"], "lookup-generalisation": "Two table\nlookups"}
+    labels = {name: FAMILIES[name] for name in ("hss", "pen", "perm")}
+    labels["lookup-generalisation"] = "Two table\nlookups"
     runs = {label: runs_of(name).query("arm == 'composer'") for name, label in labels.items()}
     return accuracy_figure(runs, "budget", "Samples of the composed task")
 

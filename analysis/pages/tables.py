@@ -41,7 +41,8 @@ def costs(names: list[str]) -> str:
     rows = []
     for name in names:
         runs, file = runs_of(name).drop_duplicates("run_id"), EXPERIMENTS[name].relative_to(ROOT)
-        misses = runs[(runs["accuracy"] < analysis_of(name).target) & (runs["arm"] != "climber")]
+        trained = runs.query("arm not in ['climber', 'composer']")
+        misses = trained[trained["accuracy"] < analysis_of(name).target]
         links = f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)"
         # A run that is still at chance goes on to the cap, and may count as converged there.
         at_cap = (misses["stopped"] == "limit") | (misses["steps"] >= misses.get("max_steps", math.inf))
