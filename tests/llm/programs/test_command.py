@@ -14,6 +14,8 @@ from complab.storage.claims import claim
 from tests.commands import call, refusal
 from tests.specs import TINY, train_here
 
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+
 
 def task(number, step, inputs=(1, 2, 3), **changes):
     return {

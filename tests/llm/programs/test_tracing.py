@@ -15,6 +15,8 @@ from complab.llm.sandbox import Limits
 from complab.llm.tracer import TooLongError, ValueWriter
 from complab.tasks.programs import INDENT, PythonExecution, execute
 
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+
 
 def traced(code, *asserts, sampled=None, **limits):
     return trace_program(CodeProblem(1, "train", code, asserts), sampled, Limits(**limits))

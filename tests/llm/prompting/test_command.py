@@ -55,6 +55,7 @@ def rows(tmp_path, name="scores.csv"):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_whole_study_is_paid_for_once_and_scored_again_from_its_transcripts(tmp_path, monkeypatch):
     flags = "--task pen --task perm --run-code --model other -n 2"
     with serving(oracle) as server:
@@ -178,6 +179,7 @@ def test_rows_that_cannot_be_compared_get_a_warning_and_a_note_in_the_table(tmp_
         assert words in (tmp_path / "out" / "scores.md").read_text()
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_program_is_run_mended_and_its_output_sent_back(tmp_path):
     def respond(body):
         last, program = body["messages"][-1]["content"], SOLVER.replace("BODY", question(body))
@@ -195,6 +197,7 @@ def test_a_program_is_run_mended_and_its_output_sent_back(tmp_path):
     assert (row["right"], row["programs_run"], len(server.seen)) == ("2", "4", 6)
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_program_that_is_mended_by_dropping_a_line_is_run_again(tmp_path):
     script = iter(["```python\nprint(7)\n1 / 0\n```", "```python\nprint(7)\n```", "Answer: aa aa0aa"])
     with serving(lambda body: next(script)) as server:
@@ -210,6 +213,7 @@ def test_no_other_strategy_runs_a_program(tmp_path):
     assert ({row["programs_run"] for row in rows(tmp_path)}, len(server.seen)) == ({"0"}, 7)
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_chat_ends_after_ten_rounds_and_resumes_for_free_though_its_programs_are_random(tmp_path):
     def respond(body):
         return f"```python\nimport os\nprint(os.urandom(9000).hex(), {len(body['messages'])})\n```"
@@ -223,6 +227,7 @@ def test_a_chat_ends_after_ten_rounds_and_resumes_for_free_though_its_programs_a
     assert len(last) < 2200
 
 
+@pytest.mark.usefixtures("bubblewrap")
 def test_a_chat_that_outgrows_the_context_counts_against_the_model(tmp_path):
     script = iter(["```python\nprint(1)\n```", fault(400, "Too much.", code="context_length_exceeded")])
     with serving(lambda body: next(script)) as server:

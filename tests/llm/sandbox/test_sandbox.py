@@ -20,9 +20,7 @@ UNCONFINED = Limits(sandboxed=False)
 
 
 @pytest.fixture
-def sandboxed():
-    if problem := sandbox._why_unusable():
-        pytest.skip(f"bubblewrap {problem}")
+def sandboxed(bubblewrap):
     return Limits()
 
 
