@@ -11,7 +11,16 @@ from matplotlib.figure import Figure
 
 import complab
 from pages.arms import ARMS, accuracy_figure, samples_figure
-from pages.results import ROOT, SCAN_SPLITS, analysis_of, explanation_of, passes_of, runs_of, scan_cells
+from pages.results import (
+    NETWORKS,
+    ROOT,
+    SCAN_SPLITS,
+    analysis_of,
+    explanation_of,
+    passes_of,
+    runs_of,
+    scan_cells,
+)
 
 FAMILIES = {
     "hss": "Best sum of\ndigits (HSS)",
@@ -98,7 +107,7 @@ FIGURES: dict[str, Callable[[], Figure]] = {
     "composer": composer_figure,
     "generalisation": generalisation_figure,
     # The budgets of the discrete learners would take half of the axis.
-    "every-run": lambda: curves_figure(list(FAMILIES), "arm not in ['climber', 'composer']"),
+    "every-run": lambda: curves_figure(list(FAMILIES), NETWORKS),
     "renaming": lambda: curves_figure(["pen-renaming"], "task == 'pen'"),
     "depth": depth_figure,
     "recurrent": guide_figure,

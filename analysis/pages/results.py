@@ -10,6 +10,8 @@ import complab
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "analysis" / "results"
+NETWORKS = "arm not in ['climber', 'composer']"
+"""The query for runs that train a network, and do not search for a program."""
 SCAN_SPLITS = {
     "random": ("accuracy", "Training commands"),
     "length": ("accuracy.longer", "Training commands"),

@@ -9,7 +9,7 @@ import pandas as pd
 from pages.arms import ARMS
 from pages.numbers import composed_task, listed, need, ratio, token_ratio, total_ratio, verdict, within
 from pages.ratios import ratios_of, worded
-from pages.results import ROOT, analysis_of, explanation_of, runs_of, scan_cells, speed_rows
+from pages.results import NETWORKS, ROOT, analysis_of, explanation_of, runs_of, scan_cells, speed_rows
 
 EXPERIMENTS = {
     path.stem: path
@@ -41,7 +41,7 @@ def costs(names: list[str]) -> str:
     rows = []
     for name in names:
         runs, file = runs_of(name).drop_duplicates("run_id"), EXPERIMENTS[name].relative_to(ROOT)
-        trained = runs.query("arm not in ['climber', 'composer']")
+        trained = runs.query(NETWORKS)
         misses = trained[trained["accuracy"] < analysis_of(name).target]
         links = f"[{file}](../{file})", f"[{name}.csv](../analysis/results/{name}.csv)"
         # A run that is still at chance goes on to the cap, and may count as converged there.
