@@ -7,7 +7,7 @@ from functools import lru_cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -143,14 +143,17 @@ def _grid(table: Table, width: int) -> RichTable:
         # Put each interval on a line of its own, so that folding does not break it in the middle.
         split = table.label_columns
         rows = [(*row[:split], *(cell.replace(" (", "\n(") for cell in row[split:])) for row in rows]
+    words = (" ".join(column).split() for column in zip(table.header, *rows, strict=True))
+    words_fit = sum(max(map(cell_len, column), default=0) + 2 for column in words) - 2 <= width
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column, name in enumerate(table.header):
         # Cells fold onto more lines when room is short, so that nothing is ever cut.
         is_label = column < table.label_columns
         whole_words = None if is_label else max(map(len, name.split()), default=0)
-        grid.add_column(
-            Text(name), justify="left" if is_label else "right", overflow="fold", min_width=whole_words
-        )
+        # Rich narrows the widest column first, so it would split a name while other cells have spaces.
+        is_name = words_fit and all(" " not in row[column] for row in (table.header, *rows))
+        justify: JustifyMethod = "left" if is_label else "right"
+        grid.add_column(Text(name), justify=justify, overflow="fold", min_width=whole_words, no_wrap=is_name)
     for row in rows:
         grid.add_row(*map(Text, row))
     return grid

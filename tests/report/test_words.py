@@ -2,10 +2,12 @@ import io
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
+from complab import analyze
 from complab.columns import Mistake
 from complab.report import formats, wording
 from complab.report.formats import to_latex, to_markdown
@@ -37,6 +39,11 @@ def test_no_number_is_cut_at_80_columns(scaled):
     for table in build_tables(scaled):
         numbers = [cell for row in table.rows for cell in row[table.label_columns :]]
         assert all(part in text for cell in numbers for part in cell.split(" ("))
+
+
+def test_an_arms_name_stays_whole_at_80_columns():
+    verdicts = printed(analyze(Path(__file__).parents[2] / "analysis/results/hss.csv")).split("\nVerdicts")[1]
+    assert "\nscratchpad " in verdicts
 
 
 def test_the_terminal_says_what_it_leaves_out(analysis, monkeypatch):
