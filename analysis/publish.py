@@ -17,14 +17,20 @@ from pages.numbers import NUMBERS
 from pages.results import ROOT
 from pages.tables import TABLES
 
+_MARKED = re.compile(
+    r"(?s)(?P<start><!-- (?P<kind>\w+): (?P<words>.+?) -->)((?!<!--).)*(?P<end><!-- end -->)?"
+)
+
 
 def filled(text: str) -> str:
     def fill(found: re.Match[str]) -> str:
         kind, words = found["kind"], found["words"].split()
+        if not found["end"]:
+            raise complab.InputError(f"{found['start']} is not closed. Add `<!-- end -->`.")
         content = NUMBERS[kind](*words) if kind in NUMBERS else f"\n{TABLES[kind](words)}\n"
         return f"{found['start']}{content}<!-- end -->"
 
-    return re.sub(r"(?P<start><!-- (?P<kind>\w+): (?P<words>.+?) -->).*?<!-- end -->", fill, text, flags=re.S)
+    return _MARKED.sub(fill, text)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import complab
+
 ROOT = Path(__file__).parents[1]
 PATHS = [*ROOT.glob("*.md"), ROOT / "analysis" / "README.md", *ROOT.glob("docs/**/*.md")]
 PAGES = {path: path.read_text() for path in sorted(PATHS)}
@@ -38,6 +40,12 @@ def test_the_published_tables_and_numbers_are_those_of_the_committed_runs():
     emptied = re.sub(r"(<!-- \w+: .+? -->).*?(<!-- end -->)", r"\1\2", TEXT, flags=re.DOTALL)
     assert emptied != TEXT
     assert filled(emptied) == TEXT
+
+
+def test_an_unclosed_marker_is_refused_and_takes_no_prose_with_it():
+    filled = runpy.run_path(str(ROOT / "analysis" / "publish.py"))["filled"]
+    with pytest.raises(complab.InputError, match="need: hss sse --> is not closed"):
+        filled("a <!-- need: hss sse -->1\n\nProse.\n\nb <!-- over_sum: hss -->2<!-- end -->")
 
 
 def test_no_line_of_prose_opens_with_a_comment():

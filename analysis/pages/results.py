@@ -24,11 +24,9 @@ def runs_of(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{name}.csv")
 
 
-_analyze_once = cache(complab.analyze)
-
-
+@cache
 def analysis_of(name: str) -> complab.Analysis:
-    return _analyze_once(RESULTS / f"{name}.csv")
+    return complab.analyze(RESULTS / f"{name}.csv")
 
 
 def passes_of(name: str) -> pd.DataFrame:
@@ -43,7 +41,7 @@ def explanation_of(name: str) -> complab.Explanation:
 
 @cache
 def report_table(name: str, table: str) -> pd.DataFrame:
-    return worded_table(_analyze_once(RESULTS / f"{name}.csv").to_markdown(table))
+    return worded_table(analysis_of(name).to_markdown(table))
 
 
 def worded_table(markdown: str) -> pd.DataFrame:

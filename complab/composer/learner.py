@@ -102,7 +102,7 @@ def learn(job: Job) -> Result | None:
 
     started = time.monotonic()
     program = search.run(must_end)
-    seconds, tokens = time.monotonic() - started, network.tokens
+    seconds, tokens, at_limit = time.monotonic() - started, network.tokens, must_end()
     if job.stop.is_set():
         return None
     save_program(program, folder)
@@ -113,8 +113,8 @@ def learn(job: Job) -> Result | None:
     return Result(
         run_id=spec.id,
         accuracy=accuracy,
-        # With a program that fits, more accuracy could come only from training the first stage on.
-        stopped=stage.stopped if fit >= FITS else "limit",
+        # Where a longer search would change nothing, only a longer first stage could.
+        stopped="limit" if at_limit and fit < FITS else stage.stopped,
         columns={
             "program": str(program),
             **tested,
@@ -133,7 +133,7 @@ def learn(job: Job) -> Result | None:
 
 def _test(job: Job, program: Program, network: "Network") -> tuple[float, list[Mistake], dict[str, Any]]:
     """The test accuracy, the mistakes and further columns. It leaves the report an error analysis."""
-    from complab.composer.diagnosis import calls_outside, examine_calls
+    from complab.composer.diagnosis import calls_made, examine_calls
     from complab.composer.network import is_right
     from complab.evaluation.diagnosis import examine
     from complab.evaluation.findings import Findings, Prediction
@@ -144,15 +144,17 @@ def _test(job: Job, program: Program, network: "Network") -> tuple[float, list[M
     tested = zip(bodies, answers, program.answers(bodies, network.ask), strict=True)
     predictions = [Prediction(*each, is_right(task, *each)) for each in tested]
     right, overlap = [each.right for each in predictions], float(seen.contains(bodies).mean())
+    made = calls_made(program, network, bodies)
 
     def find() -> Findings:
-        calls = examine_calls(program, network, task, predictions)
+        calls = examine_calls(program, network, task, predictions, made)
         return examine(spec, task, predictions, None).model_copy(update={"calls": calls})
 
     store_findings(job, find, overlap)
-    outside = [each for own in calls_outside(program, network, bodies).values() for each in own]
-    columns: dict[str, Any] = {"calls": len(outside) / len(bodies), OVERLAP: overlap}
-    columns["calls_outside"] = fmean(outside) if outside else None
+    columns: dict[str, Any] = {"calls": len(made) / len(bodies), OVERLAP: overlap}
+    if made:
+        columns["calls_outside"] = fmean(call.is_outside for call in made)
+        columns["calls_seen"] = fmean(call.is_seen for call in made)
     if isinstance(task, Arranged) and spec.data.split == "disjoint":
         columns |= task.group_columns(bodies, right)
     mistakes = [

@@ -32,9 +32,9 @@ class Network:
 
     def __init__(self, spec: RunSpec, folder: RunFolder, context: int | None = None) -> None:
         assert spec.start_from
-        trained = load_trained(folder.sibling(spec.start_from.id).path, context)
+        trained = load_trained(folder.sibling(spec.start_from.id).path, context or spec.model.context)
         if spec.composer.network != "trained":
-            fresh = make_model(trained.model.settings, len(trained.tokenizer), spec.seed)
+            fresh = make_model(trained.model.settings, len(trained.tokenizer), trained.spec.seed)
             trained = replace(trained, model=fresh.eval())
         self.trained, stage = trained, trained.spec
         self.tasks = {task.name: task for task in stage.tasks()}

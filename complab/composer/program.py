@@ -102,6 +102,10 @@ class Program:
             return f"fold({operator.task}, {listed}{operator.suffix and f', suffix={operator.suffix!r}'})"
         return f"{operator.task or operator.name}({listed})"
 
+    @property
+    def has_call(self) -> bool:
+        return bool(self.operator and self.operator.task) or any(each.has_call for each in self.arguments)
+
     def answers(self, bodies: Sequence[str], ask: Ask) -> list[str]:
         return [written(value) for value in self._values(bodies, ask)]
 

@@ -1,5 +1,6 @@
 """Bottom-up enumeration of programs, shortest first, pruned by observational equivalence."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,16 +72,18 @@ class Search:
         """The first program that fits the samples, or else the best when none can beat it or `must_end`.
 
         Some long variant of the right program always mends a wrong call by chance. So a program that is right
-        on most samples gives way only to one whose gain outweighs its place in the enumeration.
+        on most samples gives way only to one whose gain outweighs its place in the enumeration. A program
+        without a call cannot owe its misses to the network, so it gives way to any better one.
         """
-        best, most, place, samples = Program(), 0, 0, len(self.bodies)
+        best, most, place, samples = Program(), 0, math.inf, len(self.bodies)
 
         def beats_best(right: int, tried: int) -> bool:
-            return right > most and (2 * most <= samples or tried <= place * LUCK ** (right - most))
+            return right > most and tried <= place * LUCK ** (right - most)
 
         for tried, (program, values) in enumerate(self._programs(must_end), 1):
             if beats_best(right := self._count_right(program, values), tried):
-                best, most, place = program, right, tried
+                best, most = program, right
+                place = tried if program.has_call and 2 * right > samples else math.inf
             if most >= FITS * samples or not beats_best(samples, tried):
                 break
         return best

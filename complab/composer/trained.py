@@ -6,7 +6,7 @@ from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
-from complab.composer.diagnosis import examine_calls
+from complab.composer.diagnosis import calls_made, examine_calls
 from complab.composer.network import Network, is_right
 from complab.composer.program import CALL, Operator, Program
 from complab.data.corpus import Problems
@@ -71,7 +71,8 @@ class Composed(Trained):
         ]
 
     def calls(self, task: Task, predictions: Sequence[Prediction]) -> Calls:
-        return examine_calls(self.program, self.network, task, predictions)
+        made = calls_made(self.program, self.network, [prediction.body for prediction in predictions])
+        return examine_calls(self.program, self.network, task, predictions, made)
 
 
 def load_composed(folder: RunFolder, context: int | None = None) -> Composed:

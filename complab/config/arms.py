@@ -20,6 +20,7 @@ from complab.config.experiment import (
     Tune,
 )
 from complab.config.layers import check_layer, merged_groups, merged_task, with_heads_of
+from complab.config.model import ModelSettings
 from complab.config.run import LEARNERS, RunSpec, Source, unused_by
 from complab.config.settings import ClimberSettings, ComposerSettings, DataSettings, Format
 from complab.config.tuning import Candidate, auto_candidates, listed_candidates, paths_set, with_settings
@@ -185,7 +186,7 @@ class CurveBuilder:
     def _check_arm(self, name: str, arm: Arm) -> None:
         """Refuse settings that would have no effect, since the arm's label would then mislead."""
         given = {key for key in arm.model_fields_set if getattr(arm, key) != Arm.model_fields[key].default}
-        given |= {f"data.{key}" for key in arm.data}
+        given |= {f"data.{key}" for key in arm.data} | {f"model.{key}" for key in arm.model}
         rules: list[tuple[bool, Set[str], str]] = [
             (not self.family.subtasks, {"subtasks"}, f"family {self.family.name} has no sub-tasks"),
             (not arm.subtasks, {"leave_out", "mixing", "order"}, "it needs `subtasks`"),
@@ -196,6 +197,7 @@ class CurveBuilder:
                 "it chooses settings of a network that learns the task",
             ),
             (arm.learner == "composer", {"task"}, "the composer learns only the composed task"),
+            (arm.learner == "composer", {"model.aux_heads"}, "no network learns the composed task"),
             (bool(arm.start_from), {"curriculum"}, "`start_from` gives the arm its first samples already"),
             (arm.order != "together", {"start_from"}, "`order` gives the arm a first stage already"),
             (
@@ -287,6 +289,7 @@ class CurveBuilder:
             seed=0,
             learner=arm.learner,
             start_from=stage,
+            model=ModelSettings(context=stage.model.context),
             data=spec.data.model_copy(update={"relabel": False}),
             composer=validated(ComposerSettings, arm.composer, "", f"arms.{name}.composer"),
         )

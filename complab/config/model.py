@@ -99,9 +99,12 @@ class ModelSettings(Settings):
             "class" if self.class_ else "pretrained" if self.pretrained else self.architecture
         ]
 
-    def identity(self, traced: bool = False) -> dict[str, Any]:
-        """The values in a run's id. `context` counts only where it cuts off a trace or sizes an embedding."""
-        ignored = set() if traced or self.positions == "learned" else {"context"}
+    def identity(self, unbounded: bool = False) -> dict[str, Any]:
+        """The values in a run's id.
+
+        `context` counts only if it sizes an embedding, or cuts off what is `unbounded`: a trace or a call.
+        """
+        ignored = set() if unbounded or self.positions == "learned" else {"context"}
         ignored |= set() if self.positions == "rope" else {"rope_base"}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         # The same weights or source under another path give the same result.

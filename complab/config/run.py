@@ -141,7 +141,7 @@ class RunSpec(Settings):
         ignored["sources"] = {n: {"digest"} for n, source in enumerate(self.sources) if not source.revised}
         values = self.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         values |= {
-            "model": self.model.identity(self.sources[0].format != "direct"),
+            "model": self.model.identity(self.sources[0].format != "direct" or self.learner == "composer"),
             "train": self.resolved_train.identity(),
         }
         if self.start_from:

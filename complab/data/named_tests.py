@@ -120,9 +120,15 @@ def logged_problems(spec: RunSpec, tokenizer: Tokenizer) -> dict[str, list[Probl
 
 def _spent(spec: RunSpec, bodies: list[str], seen: Seen) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which bodies the run trained on, and which chose its checkpoint."""
-    task, count = spec.tasks()[0], spec.data.validation_size * spec.learning.has_network
-    key = token_key(spec.data.tokenizer, task)
-    validated = {key(body) for chunk, _ in draw_for(spec, task, "validation", count, seen) for body in chunk}
+    key = token_key(spec.data.tokenizer, spec.tasks()[0])
+    validated = {
+        key(body)
+        for stage in [stage for stage in spec.stages if stage.learning.has_network][:1]
+        for task in stage.tasks()
+        if task.name in stage.goal_tasks
+        for chunk, _ in draw_for(stage, task, "validation", stage.data.validation_size, seen)
+        for body in chunk
+    }
     return seen.contains(bodies), np.array([key(body) in validated for body in bodies], np.bool_)
 
 

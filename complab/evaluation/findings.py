@@ -102,6 +102,8 @@ class Calls(BaseModel):
     """The wrong answers by their first failed call, each with that call's prompt, answer and output."""
     outside: dict[str, Rate]
     """For each sub-task, the calls whose body is unlike all that it was trained on."""
+    seen: dict[str, Rate]
+    """For each sub-task, the calls whose body the network was trained on."""
 
 
 class Probe(BaseModel):

@@ -168,9 +168,10 @@ def _mistakes(findings: Findings) -> Iterator[str]:
 
 def _calls(calls: Calls) -> Iterator[str]:
     yield f"Its program is {calls.program}."
-    if calls.outside:
-        shares = _listed(f"{rate.value:.3f} for {name}" for name, rate in calls.outside.items())
-        yield f"The share of its calls that are outside a sub-task's training samples is {shares}."
+    for rates, which in ((calls.seen, "among"), (calls.outside, "unlike all of")):
+        if rates:
+            shares = _listed(f"{rate.value:.3f} for {name}" for name, rate in rates.items())
+            yield f"The share of its calls that are {which} the first stage's training samples is {shares}."
     for kind in calls.failures[:_MOST_NAMED]:
         prompt, output, answer = (excerpt(text, 120) for text in (kind.prompt, kind.output, kind.answer))
         example = f"for {prompt} it gets {output}" + f", not {answer}" * bool(kind.answer)

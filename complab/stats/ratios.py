@@ -40,14 +40,14 @@ def ratio(top: Posterior, bottom: Sequence[Posterior], plus: tuple[float, float]
     if any(posterior.beyond for posterior in (top, *bottom)):
         low, least, _ = quantiles("least", "most")
         _, most, high = quantiles("most", "least")
-        value = quantiles("likely", "likely")[1] if most < NEGLIGIBLE * least else None
+        has_value = most < NEGLIGIBLE * least
     else:
-        low, _, high = quantiles("likely", "likely")
-        value = (2**top.point + plus[0]) / (sum(sorted(2**each.point for each in bottom)) + plus[1])
+        (low, _, high), has_value = quantiles("likely", "likely"), True
     has_low, has_high = (1 / _FAR < end < _FAR for end in (low, high))
     if not (has_low and has_high):
         return Estimate(None, low if has_low else None, high if has_high else None)
-    if value is not None:
+    if has_value:
+        value = (2**top.point + plus[0]) / (sum(sorted(2**each.point for each in bottom)) + plus[1])
         return Estimate(value, min(low, value), max(high, value))
     # There is no point estimate, so report the one bound that best shows if the ratio is above or below 1.
     return Estimate(None, low, None) if low * high >= 1 else Estimate(None, None, high)

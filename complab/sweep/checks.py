@@ -222,8 +222,10 @@ def _check_tests(spec: RunSpec, try_training: bool) -> list[str]:
 
 
 def _check_subset(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> None:
-    if subset.count and spec.learning.has_network:
-        _estimated(spec, subset)
+    # A composer's first stage has the network that must read the problems.
+    reader = spec if spec.learning.has_network else spec.changed(model=spec.stages[-1].model)
+    if subset.count and spec.learning.takes_model:
+        _estimated(reader, subset)
     one = subset.model_copy(update={"count": min(subset.count, 1)})
     if not problems_of(spec, one, seen)[0]:
         cause = f" {account_of(spec, subset, seen)}" if seen and not subset.count else ""
@@ -231,8 +233,8 @@ def _check_subset(spec: RunSpec, subset: EvalSubset, seen: Seen | None) -> None:
             f"it has no problem that a budget of {spec.budget:,} leaves to test on.{cause} "
             "Change or remove it."
         )
-    if spec.learning.has_network:
-        implementation_of(spec).check(spec, _longest(spec, subset))
+    if spec.learning.takes_model:
+        implementation_of(spec).check(spec, _longest(reader, subset))
 
 
 def _longest(spec: RunSpec, subset: EvalSubset) -> int:

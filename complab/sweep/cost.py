@@ -93,7 +93,7 @@ def _probe(task: Task, direct: bool, longest: tuple[str, str] | None) -> Iterato
 
 def estimate(spec: RunSpec) -> Cost:
     tasks = zip(spec.tasks(), spec.sources, strict=True)
-    context = spec.model.context if spec.learning.has_network else sys.maxsize
+    context = spec.model.context if spec.learning.takes_model else sys.maxsize
     lengths = [
         sample_lengths(task, spec.data.tokenizer, spec.model.pretrained, source.format, context)
         for task, source in tasks

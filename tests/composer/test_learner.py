@@ -9,10 +9,14 @@ import pytest
 
 from complab.composer import learner
 from complab.composer.search import Search
+from complab.data.leakage import Seen, draw_for
+from complab.data.named_tests import problems_of
+from complab.data.splits import joined
 from complab.errors import InputError
 from complab.sweep import fingerprints
+from complab.sweep.checks import check_study
 from complab.tasks.hss import FAMILY as HSS
-from tests.specs import attempt, spec_of, study_of, train_here
+from tests.specs import TINY, attempt, spec_of, study_of, train_here
 
 ARM = {"learner": "composer", "subtasks": 64}
 SWAP = str.maketrans("abcd", "bcda")
@@ -65,6 +69,10 @@ def test_data_files_give_a_program_that_depends_only_on_their_training_rows(on_f
     honest, misleading = on_files(swap_last, swap_last), on_files(swap_last, lambda first, second: first)
     assert honest.columns["program"] == misleading.columns["program"] == "last(swap(words(prompt)))"
     assert honest.accuracy >= 0.9 and misleading.accuracy == 0
+
+
+def test_calls_seen_counts_the_calls_that_the_first_stage_trained_on(on_files):
+    assert 0.4 < on_files(swap_last, swap_last).columns["calls_seen"] < 0.8  # it has 150 of the 256 words
 
 
 def test_it_fails_when_the_parts_do_not_give_the_whole(on_files):
@@ -132,6 +140,32 @@ def test_an_edit_to_the_composers_code_changes_the_fingerprint_of_its_runs(monke
     assert not fingerprints.same_model(before, fingerprints.fingerprint(spec, None))
 
 
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"tables": 8}, "not among the trained model's tokens"), ({"depth": 30}, "the context is 24")],
+)
+def test_a_test_set_that_the_network_cannot_read_is_refused_before_training(sizes, message):
+    changes = {"family": "lookup", "sizes": {"tables": 4}, "model": TINY["model"] | {"context": 24}}
+    with pytest.raises(InputError, match=f"tests.more.*{message}"):
+        check_study(
+            study_of(arms={"a": ARM}, measure_subtasks=False, tests={"more": {"sizes": sizes}}, **changes)
+        )
+
+
+def test_a_listed_test_set_leaves_out_the_problems_that_chose_the_first_stages_checkpoint(tmp_path):
+    stage = spec_of(arms={"a": ARM}).start_from
+    bodies, _ = joined(draw_for(stage, stage.tasks()[0], "validation", 40, Seen.by(stage)))
+    rows = [(body, HSS.composed.solve(body)) for body in [*bodies, "1 2 3 4 5 6 7"]]
+    file = write_rows(tmp_path / "test.csv", [("prompt", "answer"), *rows])
+    spec = spec_of(arms={"a": ARM}, tests={"own": {"file": file}})
+    assert problems_of(spec, *spec.subsets.values(), Seen.by(spec))[0] == ["1 2 3 4 5 6 7"]
+
+
+def test_the_context_is_in_the_id_since_it_cuts_off_calls():
+    short, usual = spec_of({"model.context": 32}, arms={"a": ARM}), spec_of(arms={"a": ARM})
+    assert short.start_from.id == usual.start_from.id and short.id != usual.id
+
+
 def test_the_first_stage_trains_past_the_target_and_sub_tasks_are_measured_with_a_transformer():
     part, whole = study_of(arms={"composer": ARM}, train={"max_steps": 100}).curves
     stage = whole.template.start_from
@@ -147,6 +181,7 @@ def test_the_first_stage_trains_past_the_target_and_sub_tasks_are_measured_with_
         ({"learner": "composer"}, "needs sub-tasks to call. Add `subtasks: 8k`"),
         (ARM | {"format": "scratchpad"}, "arms.a.format: the composer has no use for it"),
         (ARM | {"tune": "auto"}, "arms.a.tune"),
+        (ARM | {"model": {"aux_heads": True}}, "arms.a.model.aux_heads: no network learns the composed task"),
         (ARM | {"task": "sse"}, "arms.a.task: the composer learns only the composed task"),
         (ARM | {"composer": {"network": "random"}}, "arms.a.composer.network"),
         ({"composer": {"network": "none"}}, "arms.a.composer: the transformer has no use for it"),

@@ -109,7 +109,9 @@ def test_five_samples_give_a_program_that_holds_at_larger_sizes(name, text, larg
     assert accuracy(program, drawn(name, 50, 1, **larger)) == 1
 
 
-@pytest.mark.parametrize("name", ["rcpy", "pe", "pev", "sse", "single-lookup", "pem", "per", "add"])
+@pytest.mark.parametrize(
+    "name", ["rcpy", "pe", "pev", "sse", "single-lookup", "perm-pe", "pem", "per", "dmul", "add"]
+)
 def test_the_operators_alone_do_not_do_a_sub_task(name):
     program, _ = found(drawn(name, 10), [], texts=30_000)
     assert accuracy(program, drawn(name, 100, 1)) < 0.5
@@ -134,6 +136,18 @@ def test_a_long_program_that_mends_one_wrong_call_does_not_replace_the_right_one
     program, search = found((bodies, answers), ["sse"], ask=erring, texts=10**7)
     assert str(program) == "last(numbers(sse(prompt)))"
     assert search.texts < 10**6
+
+
+def test_a_program_without_calls_that_is_mostly_right_by_chance_does_not_end_the_search():
+    bodies = ["19 52", "48 31", "27 90", "66 73", "81 15"]
+    answers = [max(body.split(), key=lambda number: number[::-1]) for body in bodies]
+    assert sum(map(str.startswith, bodies, answers)) == 4
+
+    def ask(name, asked):
+        return [body[::-1] if name == "mirror" else " ".join(sorted(body.split())) for body in asked]
+
+    search = Search(bodies, answers, {"mirror": Domain(["12"], r"\S"), "order": Domain(bodies, r"\S")}, ask)
+    assert search.run(lambda: search.texts >= 10**6).answers(bodies, ask) == answers
 
 
 def test_a_wrong_call_among_the_probes_does_not_hide_the_program():

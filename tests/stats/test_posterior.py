@@ -107,6 +107,12 @@ def test_hypotheses_and_ratios_match_plain_sampling():
     assert chance_fewer(composed, parts[0]) == pytest.approx(np.mean(whole < first), abs=0.005)
 
 
+def test_a_ratio_with_a_negligible_bound_is_the_quotient_of_the_estimates():
+    from_one_sample, direct = posterior(all_or_nothing((1, 5, 0), (2, 5, 0))), posterior(STUCK)
+    total = ratio(from_one_sample, [direct], plus=(5000, 0))
+    assert total.value == pytest.approx(5000 / direct.estimate().value, rel=1e-3)
+
+
 def test_a_ratio_is_the_inverse_of_its_reverse():
     there, back = ratio(posterior(NOISY), [posterior(SMOOTH)]), ratio(posterior(SMOOTH), [posterior(NOISY)])
     assert [there.low * back.high, there.value * back.value] == pytest.approx([1, 1], abs=0.003)
