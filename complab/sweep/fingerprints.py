@@ -101,7 +101,8 @@ def _probes() -> ModuleType:
 
 def _behaviour(spec: RunSpec, vocabulary: int, longest: int) -> list[list[float]]:
     length = min(spec.model.context, 1 << (longest - 1).bit_length())
-    return _probes().behaviour(spec.model.model_dump_json(), spec.train.model_dump_json(), vocabulary, length)
+    train = spec.resolved_train.model_dump_json()
+    return _probes().behaviour(spec.model.model_dump_json(), train, vocabulary, length)
 
 
 def had_faulty_optimizer(spec: RunSpec, vocabulary: int) -> bool:

@@ -187,6 +187,13 @@ def test_comments_and_code_that_changes_no_sample_train_nothing(project):
         complab.load(project.folder(first[0]).path)
 
 
+def test_runs_whose_recipe_follows_their_budget_are_reused(project):
+    project.experiment |= {"budgets": [64, 2000]}
+    first, _ = project.run()
+    assert len({project.folder(each).read_spec().train.learning_rate for each in first}) == 2
+    assert project.run() == (first, "Reusing 2 finished runs.\n")
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [("net.py", MODEL.replace("cumsum(1)", "cumsum(1).tanh()")), ("settings.json", {"gain": 2})],
