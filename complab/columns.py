@@ -78,6 +78,9 @@ FIRST_STAGE_CUT = "first_stage_cut"
 OTHER_SAMPLES = "other_samples"
 """The training samples that a run saw beside its budget: those of mixed-in tasks and of a first stage."""
 
+PROGRAM = "program"
+"""The program that a run of the composer found, as text."""
+
 EVALUATIONS = "evaluations"
 """The programs that a run of the climber or the composer tried. Empty for a network."""
 
@@ -98,7 +101,7 @@ AXIS_PREFIX = "axis."
 """`axis.sizes.hops` holds a swept setting. Rows that differ in any axis lie on different curves."""
 
 MIXED_PREFIX = "mixed."
-"""`mixed.pe` holds the test accuracy on a sub-task that was trained beside the row's task."""
+"""`mixed.pe` holds the test accuracy on a sub-task that was mixed in, or that a composer learned."""
 
 TEST_PREFIX, TRAINED_PREFIX, HELD_OUT_PREFIX = "accuracy.", "trained.", "held_out."
 """`accuracy.longer` holds the accuracy on a named test set, and `accuracy.longer.digits=7` that at one size.

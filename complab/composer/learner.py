@@ -10,8 +10,10 @@ from complab.columns import (
     EVALUATIONS,
     FIRST_STAGE,
     FIRST_STAGE_CUT,
+    MIXED_PREFIX,
     OTHER_SAMPLES,
     OVERLAP,
+    PROGRAM,
     TRAIN_ACCURACY,
     TRAIN_TARGET,
     Mistake,
@@ -110,14 +112,16 @@ def learn(job: Job) -> Result | None:
     accuracy, mistakes, tested = _test(job, program, network)
     is_trained, stage = limits.network == "trained", folder.sibling(spec.start_from.id).read_result()
     assert stage
+    learned = stage.accuracies(spec.start_from) if is_trained else {}
     return Result(
         run_id=spec.id,
         accuracy=accuracy,
         # Where a longer search would change nothing, only a longer first stage could.
         stopped="limit" if at_limit and fit < FITS else stage.stopped,
         columns={
-            "program": str(program),
+            PROGRAM: str(program),
             **tested,
+            **{MIXED_PREFIX + name: share for name, share in learned.items()},
             EVALUATIONS: search.evaluations,
             "search_tokens": tokens,
             TRAIN_ACCURACY: fit,

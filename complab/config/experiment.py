@@ -6,7 +6,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from complab.columns import BASELINE_ARM
-from complab.config.settings import AUTO, GROUPS, Curriculum, Format, Positive, SelfTrainingSettings
+from complab.config.settings import (
+    AUTO,
+    GROUPS,
+    ComposerSettings,
+    Curriculum,
+    Format,
+    Positive,
+    SelfTrainingSettings,
+)
 from complab.errors import excerpt
 from complab.inputs.fields import Count, Natural, Real, Settings, keys_of, parse_count
 from complab.tasks.family_files import FamilyFiles, FileForm
@@ -132,6 +140,8 @@ class SubtaskMix(Settings):
 
 def _mixture(value: object) -> object:
     """`subtasks` by name, each with a `budget`, whichever shorthand it was written in."""
+    if isinstance(value, list):
+        raise ValueError("expected one budget, or a budget for each name, as in `{a: 1k, b: 4k}`")
     by_name = value if isinstance(value, dict) else {ALL_SUBTASKS: value}
     return {name: mix if isinstance(mix, dict) else {"budget": mix} for name, mix in by_name.items()}
 
@@ -229,6 +239,8 @@ class Arm(CurveSettings):
     """One way of training, to compare with the others. An arm also takes its own `budgets`, `search`,
     `seeds`, `tune`, `sizes`, `data`, `model` and `train`.
     """
+
+    nested_keys = Layer.nested_keys | dict.fromkeys(keys_of(ComposerSettings), "composer")
 
     learner: Literal["transformer", "climber", "composer"] = "transformer"
     """`transformer` trains the neural network of `model`. `climber` is the hill climber. `composer` trains
@@ -345,6 +357,9 @@ class Experiment(CurveSettings):
     """An experiment trains the composed task in each arm, and each sub-task alone, at every budget and seed.
     The `scale` is overridden by the top level, that by `tasks`, and that by the arm.
     """
+
+    nested_keys = dict.fromkeys({*keys_of(Arm)} - {"task"}, "arms.NAME") | Layer.nested_keys
+    """A `task` is left out, since it more likely stands for `tasks`."""
 
     format_version: Annotated[int, BeforeValidator(_version)] = FORMAT_VERSION
     """The version of this file format."""

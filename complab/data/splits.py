@@ -153,7 +153,8 @@ def too_few(
     task: Task, split: Split, count: int, available: int, unseen: bool = False, without: HeldOut | None = None
 ) -> InputError:
     """The error for a split that has only `available` of the `count` problems that are asked for."""
-    setting = "the budget" if split == "train" else f"`data.{split}_size`"
+    settings = {"train": "the budget", "test": "`data.test_size` (`-n` for a trained model)"}
+    setting = settings.get(split, f"`data.{split}_size`")
     more = "raise `sizes`" if type(task).model_fields else "give it more problems"
     supply = (
         f"{available:,} distinct problems in its {split} split"

@@ -16,7 +16,7 @@ from complab.data.corpus import Problems
 from complab.data.leakage import Seen, draw_for
 from complab.data.run_data import check_context
 from complab.data.splits import Chunk, check_supply
-from complab.errors import InputError, excerpt, suggest
+from complab.errors import InputError, excerpt, located, suggest
 from complab.evaluation.findings import Prediction, Rate
 from complab.evaluation.loading import Trained
 from complab.evaluation.predictions import predictions_of
@@ -58,9 +58,11 @@ def sized_problems(
 ) -> Problems:
     """`count` test problems of `task`, with `sizes` changed."""
     resized = validated(type(task), {**task.model_dump(), **sizes}, f"task {task.name}", "sizes")
-    if trained.spec.data.split == "disjoint":
-        check_supply(resized, "test", count)
-    return problems_of(trained, resized, draw_for(trained.spec, resized, "test", count, seen))
+    with located(", ".join(f"{name}={value}" for name, value in sizes.items())):
+        if trained.spec.data.split == "disjoint":
+            check_supply(resized, "test", count)
+        drawn = list(draw_for(trained.spec, resized, "test", count, seen))
+    return problems_of(trained, resized, drawn)
 
 
 def named_problems(trained: Trained, name: str, seen: Seen) -> list[tuple[EvalSubset, Problems]]:

@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from statistics import fmean, median
 from typing import Any
 
 import pandas as pd
 
-from complab.columns import AXIS_PREFIX, COMPOSED, TRACE_ACCURACY, VALIDATION_ACCURACY, SweepDetail
+from complab.columns import AXIS_PREFIX, COMPOSED, PROGRAM, TRACE_ACCURACY, VALIDATION_ACCURACY, SweepDetail
 from complab.inputs.fields import format_count
 from complab.report import wording
 from complab.report.arms import main_comparisons
@@ -36,6 +36,7 @@ FRAMES = {
     "arms": [*_CURVE, *_SETUP],
     "steps": ["family", "task", "arm", "axes", "steps", "samples"],
     "accuracy": [*_CURVE, "budget", "runs", "accuracy", *_TRACE_MEASURES],
+    "programs": [*_CURVE, "program", "runs", "accuracy"],
     "comparisons": [*_PAIR, *_RATIOS, "probability_fewer", "accuracy_gain", "pairs"],
     "gains": [*_PAIR, "budget", "pairs", "accuracy_gain"],
     "scaling": [*_CURVE, "axis", "law", "slope", "probability", "warnings"],
@@ -78,6 +79,7 @@ _COLUMNS = {
     "optimizer": _Column(str, "Optimiser"),
     "batch_size": _Column(str, "Batch size"),
     "tuned": _Column(str, "Tuned"),
+    "program": _Column(str, "Program"),
     "earlier": _Column(str, "At lower T"),
     "role": _Column(str, "Role", lambda role: "composed" if role == COMPOSED else "sub-task"),
     "test": _Column(str, "Test set"),
@@ -141,6 +143,8 @@ def _rows(analysis: Analysis, name: str) -> Iterator[dict[str, Any]]:
                 yield from (vars(part) | {"steps": cap, "samples": n} for cap, n in part.by_steps.items())
         case "accuracy":
             yield from _median_accuracies(analysis.table)
+        case "programs":
+            yield from _programs_found(analysis.table)
         case "comparisons":
             yield from (vars(pair) | {"pairs": pair.pairs} for pair in analysis.comparisons)
         case "gains":
@@ -191,6 +195,16 @@ def _median_accuracies(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
                     values = [run[name] for run in runs if name in run]
                     row[name] = median(values) if values else None
                 yield row
+
+
+def _programs_found(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Each curve's programs, the most frequent first."""
+    for curve in chain.from_iterable(split_families(table).values()) if PROGRAM in table else ():
+        counts = Counter(run.program for run in curve.runs if run.program)
+        for program, count in counts.most_common():
+            accuracy = median(run.accuracy for run in curve.runs if run.program == program)
+            row = {"max_steps": curve.max_steps, "program": program, "runs": count, "accuracy": accuracy}
+            yield vars(curve) | row
 
 
 def flat_frame(analysis: Analysis, name: str) -> pd.DataFrame:
@@ -262,6 +276,7 @@ def build_tables(analysis: Analysis, brief: bool = False, sweeps: Sequence[Sweep
         "comparisons": _comparisons,
         "arms": _arms,
         "requirements": _requirements,
+        "programs": _programs,
         "steps": _steps,
         "accuracy": _accuracy,
         "gains": _gains,
@@ -377,6 +392,11 @@ def _tuning(sweeps: Sequence[SweepDetail]) -> Iterator[Table]:
             [tuple(row[index] for index in kept) for row in rows],
             label_columns=sum(index < header.index("Budget") for index in kept),
         )
+
+
+def _programs(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:
+    caption = "What the composer's runs found, over all budgets, with their median test accuracy."
+    return "Programs", caption, _cells(frame, *_CURVE, "program"), _cells(frame, "runs", "accuracy")
 
 
 def _steps(frame: pd.DataFrame, analysis: Analysis, brief: bool) -> _Layout:

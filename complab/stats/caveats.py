@@ -39,7 +39,7 @@ _ADVICE = {
     STOPPED_CLOSE: "Raise `train.target`, so that runs stop later.",
     STAGE_CUT: "Train the first stage longer.",
     GAVE_UP: "Train those that ended early on to the step budget.",
-    SUBTASKS_UNLEARNED: "Give the mixed-in sub-tasks more samples or steps.",
+    SUBTASKS_UNLEARNED: "Give the arm's `subtasks` more samples or steps.",
     UNFITTED: _LONGER,
     NO_PROGRAM: "If its primitives can give the answers at these sizes, raise the search's limits.",
     FIT_UNKNOWN: "Train longer. If they did fit their training set, say so in a column `train_accuracy`.",

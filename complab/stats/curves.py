@@ -32,6 +32,7 @@ from complab.columns import (
     OTHER_SAMPLES,
     OVERLAP,
     PARAMETERS,
+    PROGRAM,
     RUN_ID,
     STATUS,
     STEPS,
@@ -76,7 +77,7 @@ STOPPED_EARLY = "stopped at a lower target"
 STOPPED_CLOSE = "were close to it when validation ended them"
 STAGE_CUT = "had a first stage that ran out of steps"
 GAVE_UP = "ended before the step budget"
-SUBTASKS_UNLEARNED = "had not learned their mixed-in sub-tasks"
+SUBTASKS_UNLEARNED = "had not learned their sub-tasks"
 UNFITTED = "had not fitted their own training set"
 NO_PROGRAM = "found no program that fits their training set"
 FIT_UNKNOWN = "ran out of steps with an unknown training accuracy"
@@ -99,10 +100,11 @@ class FinishedRun:
     diverged: bool = False
     improving: bool = False
     mixed: tuple[tuple[str, float], ...] = ()
-    """Accuracy on each sub-task that was trained beside the curve's task."""
+    """Accuracy on each sub-task that was mixed in, or that the composer's network learned."""
     id: str = ""
     stopped: str = ""
     first_stage: str = ""
+    program: str = ""
     max_steps: int | None = field(default=None, compare=False)
     """The run's step budget T. None where the table gives none."""
     ended_early: bool = False
@@ -206,6 +208,7 @@ def finished_run(row: Mapping[str, Any]) -> FinishedRun:
         id=str(row.get(RUN_ID, "")),
         stopped=stopped,
         first_stage=str(row.get(FIRST_STAGE, "")),
+        program=str(row.get(PROGRAM, "")),
         max_steps=int(limit) if limit >= 1 else None,
         ended_early=limit >= 1 and steps < limit,
         measures={name: numbers[name] for name in _NUMBERS if name in numbers},

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from complab.columns import Mistake
+from complab.columns import MIXED_PREFIX, Mistake
 from complab.config.named_tests import Counts, EvalSubset
 from complab.config.run import RunSpec
 from complab.errors import DamagedError, InputError
@@ -49,6 +49,12 @@ class Result(_Record):
     """For a format with steps: the context's length at each token written for the first test problem."""
     judged: list[tuple[int, str, bool]] = []
     """Under a task's own scoring, each test output that is not the label: its problem, text and verdict."""
+
+    def accuracies(self, spec: RunSpec) -> dict[str, float]:
+        """The test accuracy on each task that the run of `spec` trained on, by name."""
+        others = {source.task: self.columns.get(MIXED_PREFIX + source.task) for source in spec.sources[1:]}
+        scored = {task: accuracy for task, accuracy in others.items() if isinstance(accuracy, float)}
+        return {spec.sources[0].task: self.accuracy, **scored}
 
 
 class Fingerprint(_Record):

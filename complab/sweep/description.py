@@ -43,7 +43,8 @@ def describe_curve(curve: Curve, compare_to: str | None) -> dict[str, int | str]
     elif stage and spec.composer.network == "trained":
         columns |= {MAX_STEPS: stage.train.limit, MODEL: f"{spec.learner} over {_model(stage.model)}"}
     else:
-        columns[MODEL] = spec.learner
+        controls = {"untrained": " over an untrained network", "none": " without a network"}
+        columns[MODEL] = spec.learner + controls.get(spec.composer.network, "")
     return {name: value for name, value in columns.items() if value is not None}
 
 

@@ -90,7 +90,10 @@ class Display:
         self._lengths.add(run.kind, run.spec, steps)
         self._flops_done += self._flops(run, steps)
         said = f"accuracy {outcome.accuracy:.3f}"
-        if run.trial_of:
+        if run.is_stage:
+            said = ", ".join(f"{task} {share:.3f}" for task, share in outcome.accuracies(run.spec).items())
+            said = f"accuracy on {said}"
+        elif run.trial_of:
             said = f"validation accuracy {validation_accuracy(outcome):.3f}"
         if outcome.stopped == "diverged":
             said = "diverged"

@@ -68,6 +68,31 @@ def test_only_the_trained_network_gives_the_task(guide):
     assert (runs.calls["composer"], runs.first_stage.nunique()) == (2, 1)
 
 
+def test_the_report_lists_each_arms_program(guide):
+    found = complab.analyze(guide["out"]).to_frame("programs").set_index("arm")
+    assert found[["program", "accuracy"]].equals(guide["runs"].loc[found.index, ["program", "accuracy"]])
+    assert len(found) == guide["runs"].model.nunique() == 3
+    assert PROGRAM in (guide["out"] / "tables/programs.tex").read_text()
+
+
+def test_a_miss_is_put_down_to_sub_tasks_that_the_network_has_not_learned(guide):
+    runs = guide["runs"].loc[["composer"]].reset_index()
+    stage = SweepFolder(guide["out"]).run(runs.first_stage[0]).read_result()
+    assert [runs["mixed.increment"][0], runs["mixed.sort"][0]] == [
+        stage.accuracy,
+        stage.columns["mixed.sort"],
+    ]
+    missed = runs.assign(accuracy=0.1, train_accuracy=0.1, stopped="limit", **{"mixed.sort": 0.2})
+    (need,) = complab.analyze(missed).requirements
+    assert any("`subtasks` more samples" in text and "limits" not in text for text in need.warnings)
+
+
+def test_the_experiment_for_a_verdict_is_valid(guide):
+    (file := guide["out"].parents[1] / "verdict.yaml").write_text(blocks("composer.md")[2])
+    called = call("run", file, "--dry-run")
+    assert called.returncode == 0 and "composer" in called.stdout, called.stderr
+
+
 def test_the_total_counts_the_sub_tasks_and_the_step_budget_is_the_first_stages(guide):
     needs = {part.arm: part for part in complab.analyze(guide["out"] / "results.csv").requirements}
     composer, stage = needs["composer"], SweepFolder(guide["out"]).run(guide["runs"].first_stage["composer"])

@@ -184,9 +184,16 @@ def test_the_first_stage_trains_past_the_target_and_sub_tasks_are_measured_with_
         (ARM | {"model": {"aux_heads": True}}, "arms.a.model.aux_heads: no network learns the composed task"),
         (ARM | {"task": "sse"}, "arms.a.task: the composer learns only the composed task"),
         (ARM | {"composer": {"network": "random"}}, "arms.a.composer.network"),
+        (ARM | {"network": "none"}, "Did you mean 'composer.network'"),
+        (ARM | {"subtasks": ["sse"]}, "arms.a.subtasks: expected one budget, or a budget for each name"),
         ({"composer": {"network": "none"}}, "arms.a.composer: the transformer has no use for it"),
     ],
 )
 def test_a_setting_that_does_not_apply_is_refused(arm, message):
     with pytest.raises(InputError, match=message):
         study_of(arms={"a": arm})
+
+
+def test_a_learner_outside_an_arm_is_pointed_to_one():
+    with pytest.raises(InputError, match=r"Did you mean 'arms\.NAME\.learner'"):
+        study_of(learner="composer")

@@ -24,7 +24,7 @@ def test_a_clean_sweep_has_none():
 @pytest.mark.parametrize(
     ("whole", "expected"),
     [
-        (step("whole", 5000, **{"mixed.a": 0.5}), "(30 had not learned their mixed-in sub-tasks)"),
+        (step("whole", 5000, **{"mixed.a": 0.5}), "(30 had not learned their sub-tasks)"),
         (step("whole", 5000, **{"mixed.a": 0.5}), "H4 is not conclusive"),
         (step("whole", 5000, overlap=0.3), "50 of 50 runs were trained on some of their test problems"),
         (
