@@ -44,7 +44,7 @@ def samples_figure(rows: Mapping[str, Sequence[Any]], arms: Sequence[str]) -> Fi
     """Each arm's N* beside the sum of the sub-tasks', with a labelled row for each group of verdicts."""
     figure = Figure((5, 1.05 + len(rows) * max(0.36, 0.14 * len(arms))), layout="constrained")
     axes = figure.subplots()
-    axes.plot([], [], "|", color="0.1", ms=9, label="All parts together")
+    axes.plot([], [], "|", color="0.1", ms=9, label="Sum of the parts")
     for arm in arms:
         axes.plot([], [], ARMS[arm].marker, color=ARMS[arm].colour, label=ARMS[arm].label)
     drawn = []

@@ -33,6 +33,12 @@ SIZES = {
     "hss-larger": "Best sum of\n10-12 digits",
     "perm": "Reversed chasing\nof 4-5 words",
 }
+HEADLINE = {
+    **{name: SIZES[name] for name in ("hss", "hss-larger")},
+    "pen": "Pointer\nchasing",
+    "perm": "Reversed\nchasing",
+    "mul": "Multiplication",
+}
 HARDER_TESTS = {
     "Lookups: held-out\npairs of tables": ("lookup-generalisation", "new-pairs"),
     "Lookups: eight in a row,\ntrained on two": ("lookup-generalisation", "longer"),
@@ -100,7 +106,7 @@ def scan_figure() -> Figure:
 
 
 FIGURES: dict[str, Callable[[], Figure]] = {
-    "headline": partial(studies_figure, FAMILIES, "alone", "scratchpad", "composer"),
+    "headline": partial(studies_figure, HEADLINE, "alone", "scratchpad", "composer"),
     "direct": partial(studies_figure, FAMILIES, "alone"),
     "arms": partial(studies_figure, FAMILIES, "alone", "mixed", "aux-heads", "scratchpad"),
     "sizes": partial(studies_figure, SIZES, "alone", "composer"),
