@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from complab.inputs.fields import Span
     from complab.loading import load
     from complab.report.explanations import Explanation
-    from complab.stats.estimates import Analysis
+    from complab.report.notebook import Analysis
     from complab.tasks.base import Family, Head, Task
     from complab.tasks.steps import Call, Restate
 
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Analysis": "complab.stats.estimates",
+    "Analysis": "complab.report.notebook",
     "Call": "complab.tasks.steps",
     "Explanation": "complab.report.explanations",
     "Family": "complab.tasks.base",

@@ -18,10 +18,9 @@ from complab.files import check_free, make_folder
 from complab.inputs.fields import parse_count, validated
 from complab.inputs.user_code import import_path
 from complab.report.explanations import EXPLANATION_FILES, Explanation
-from complab.report.notebook import NotebookAnalysis
+from complab.report.notebook import Analysis
 from complab.report.outputs import REPORT_FILES, RESULTS, VERDICTS, write_outputs
 from complab.stats.analysis import analyze_table, named_sets
-from complab.stats.estimates import Analysis
 from complab.sweep.executors.resources import Resources
 from complab.sweep.executors.slurm import check_can_submit
 from complab.sweep.folder import Manifest, SweepFolder
@@ -53,7 +52,7 @@ def run(
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
     **flags: Any,
-) -> NotebookAnalysis:
+) -> Analysis:
     """Train an experiment's missing runs, write its table, verdicts and report, and return its analysis.
 
     `experiment` is a file, a bundled experiment's name, a dict that may hold classes, or a family.
@@ -107,7 +106,7 @@ def prepare(
     return make_plan(document, validated(Resources, flags, "flags")), folder
 
 
-def carry_out(plan: Plan, out: Path, console: Console) -> tuple[NotebookAnalysis | None, SweepOutcome]:
+def carry_out(plan: Plan, out: Path, console: Console) -> tuple[Analysis | None, SweepOutcome]:
     """Run the sweep and analyse it. The analysis is None if runs are still training on a cluster."""
     check_free(out / name for name in (RESULTS, VERDICTS, *REPORT_FILES))
     tracking = plan.tracking
@@ -141,7 +140,7 @@ def analyze(
     last: str | None = None,
     wide: str | None = None,
     total: int | str | None = None,
-) -> NotebookAnalysis:
+) -> Analysis:
     """Requirements and verdicts from sweep folders, tables, DataFrames or `wandb:ENTITY/PROJECT`.
 
     With `out` it also writes a report.
@@ -213,7 +212,7 @@ def analyze(
         # What a run's folder adds, such as its wrong answers, is about the usual test set.
         found, details = found.tests[test], tuple(dataclasses.replace(each, runs={}) for each in details)
     notes += table.attrs["warnings"]
-    analysis = NotebookAnalysis.of(dataclasses.replace(found, warnings=(*notes, *found.warnings)), details)
+    analysis = Analysis.of(dataclasses.replace(found, warnings=(*notes, *found.warnings)), details)
     if out is not None:
         accounts = [line for folder, _ in sweeps for line in read_accounts(folder)]
         write_outputs(analysis, Path(out), details, paths, table, accounts)
@@ -246,9 +245,8 @@ def figure(
         raise InputError(f"`figure` takes what `analyze` or `run` returns, not {excerpt(analysis)}.")
     if name not in figures.NEEDS:
         raise InputError(f"there is no figure {excerpt(name)}. {suggest(name, figures.NEEDS)}")
-    sweeps = analysis.sweeps if isinstance(analysis, NotebookAnalysis) else ()
     sheets = read_style(CURRENT if style is None and ax is not None else style)
-    drawn = figures.draw(name, analysis, sweeps, families, sheets, arms, ax)
+    drawn = figures.draw(name, analysis, analysis.sweeps, families, sheets, arms, ax)
     if not drawn.axes:
         raise InputError(f"there is nothing to draw: the {name} figure needs {figures.NEEDS[name]}.")
     return drawn

@@ -1,4 +1,7 @@
-"""An analysis as Python callers get it: the statistics, with views of them for notebooks and papers."""
+"""An analysis as Python callers get it: the statistics, with views of them for notebooks and papers.
+
+The views are added in a subclass because statistics never import reports.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +14,7 @@ from complab.report.formats import TEMPLATES, to_latex, to_markdown
 from complab.report.runs import history_frame, tuning_frame
 from complab.report.tables import TABLE_NAMES, Table, build_tables, flat_frame
 from complab.report.wording import headline, shorten, step_trends, warnings_by_place
-from complab.stats.estimates import Analysis
+from complab.stats import estimates
 
 _LIMITS = {"sentences": 6, "rows": 20, "open_warnings": 4, "warnings": 30}
 _CELL, _SENTENCE = 120, 800
@@ -19,16 +22,16 @@ _CELL, _SENTENCE = 120, 800
 
 
 @dataclass(frozen=True, repr=False)
-class NotebookAnalysis(Analysis):
-    """What `analyze` and `run` return. The views are added here because statistics never import reports."""
+class Analysis(estimates.Analysis):
+    """Everything that a results table says, sorted by family, arm, axes and task."""
 
     sweeps: tuple[SweepDetail, ...] = field(default=(), compare=False, repr=False)
     """The sweep folders' details. They are read with the table, so that figures agree with it."""
 
     @classmethod
-    def of(cls, analysis: Analysis, sweeps: tuple[SweepDetail, ...] = ()) -> "NotebookAnalysis":
-        tests: dict[str, Analysis] = {name: cls.of(on_set) for name, on_set in analysis.tests.items()}
-        return cls(**vars(replace(analysis, tests=tests)), sweeps=sweeps)
+    def of(cls, analysis: estimates.Analysis, sweeps: tuple[SweepDetail, ...] = ()) -> "Analysis":
+        tests = {name: cls.of(on_set) for name, on_set in analysis.tests.items()}
+        return cls(**{**vars(analysis), "tests": tests}, sweeps=sweeps)
 
     def to_frame(self, name: str = "requirements") -> pd.DataFrame:
         """One of the report's tables, such as `requirements` or `verdicts`, with a number a cell.

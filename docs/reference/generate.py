@@ -239,8 +239,8 @@ def python_page() -> Iterator[str]:
             yield f"`{signature(name, value)}`"
         is_alias = get_origin(value) is not None
         yield prose(attribute_docstrings(fields)[name] if is_alias else value.__doc__)
-        if name in ("load", "Analysis"):  # the latter is returned as a subclass, which has the methods
-            kind = get_type_hints(complab.load if name == "load" else complab.analyze)["return"]
+        if name == "load":
+            kind = get_type_hints(complab.load)["return"]
         if members := PUBLIC_MEMBERS.get(name, "").split():
             header = "Member of the result" if inspect.isfunction(value) else "Member"
             yield table([header, "Meaning"], (member_row(kind, member) for member in members))

@@ -13,7 +13,7 @@ from rich.console import Console
 import complab
 from complab.report.arms import comparison_headline, comparison_sentences
 from complab.report.formats import print_analysis
-from complab.report.notebook import NotebookAnalysis
+from complab.report.notebook import Analysis
 from complab.report.page import render_page
 from complab.report.tables import build_tables
 from tests.stats.tables import step, table
@@ -132,7 +132,7 @@ def test_the_report_gives_what_tuning_tried_and_chose(analysis, sweep):
         for rate in (0, 0.1)
         for seed in (0, 1)
     )
-    tuned = NotebookAnalysis.of(analysis, (replace(sweep, tuning=trials),))
+    tuned = Analysis.of(analysis, (replace(sweep, tuning=trials),))
     tables = build_tables(tuned, sweeps=tuned.sweeps)
     assert next(each.rows for each in tables if each.name == "tuning") == [
         ("sort", "alone", "model.dropout=0", "", "1,000", "2", "0.550"),
@@ -144,14 +144,14 @@ def test_the_report_gives_what_tuning_tried_and_chose(analysis, sweep):
 
 
 def test_learning_curves_come_as_a_frame(analysis, sweep):
-    history = NotebookAnalysis.of(analysis, (sweep,)).to_frame("history")
+    history = Analysis.of(analysis, (sweep,)).to_frame("history")
     assert len(history) == sum(len(run.history) for run in sweep.runs.values())
     run = analysis.table.iloc[-1]
     own = history[history["run_id"] == run["run_id"]]
     assert set(zip(own["arm"], own["budget"], strict=True)) == {(run["arm"], run["budget"])}
     assert list(own["validation_accuracy"]) == list(sweep.runs[run["run_id"]].history["accuracy"])
     with pytest.raises(complab.InputError, match="Analyse the sweep's folder"):
-        NotebookAnalysis.of(analysis).to_frame("history")
+        Analysis.of(analysis).to_frame("history")
 
 
 def colours(figure):
@@ -180,7 +180,7 @@ def test_a_figure_goes_into_the_callers_axes(compared, name):
 
 
 def test_panels_are_stacked_in_one_column(scaled):
-    figure = complab.figure(scaled, "sample-efficiency", style={"figure.figsize": (3.25, 8)})
+    figure = complab.figure(Analysis.of(scaled), "sample-efficiency", style={"figure.figsize": (3.25, 8)})
     assert figure.axes[0].get_gridspec().get_geometry() == (4, 1)
 
 
